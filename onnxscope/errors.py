@@ -1,0 +1,39 @@
+"""The errors that bad models, inputs and devices surface as."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxscope.model.program import Node
+
+
+class OnnxScopeError(Exception):
+    """Base of every error that onnxscope raises for bad input."""
+
+
+class ModelError(OnnxScopeError):
+    """The model cannot be read, or is not a graph that can run."""
+
+
+class InputError(OnnxScopeError):
+    """An input, a saved value or an argument is missing or does not fit the model."""
+
+
+class DeviceError(OnnxScopeError):
+    """The device is unknown or cannot be used on this machine."""
+
+
+class NodeError(OnnxScopeError):
+    """A node failed while it ran. `node` is that node."""
+
+    def __init__(self, message: str, node: Node) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+class UnknownNameError(InputError, KeyError):
+    """No value has this name."""
+
+    # KeyError would print the whole message in quotes.
+    __str__ = Exception.__str__

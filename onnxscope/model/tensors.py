@@ -1,0 +1,109 @@
+"""Turn tensor and type protobufs into arrays and declared types."""
+
+from __future__ import annotations
+
+import math
+import mmap
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onnxscope.errors import ModelError
+from onnxscope.model.program import TensorType
+from onnxscope.text import printable
+from onnxscope.values import DType, HostArray, freeze
+
+
+def numpy_type(element_type: int) -> DType | None:
+    try:
+        return helper.tensor_dtype_to_np_dtype(element_type)
+    except KeyError:
+        return None
+
+
+def tensor_type(proto: onnx.TypeProto) -> TensorType | None:
+    """Return the declared type of a tensor, or None for any other kind of value."""
+    if not proto.HasField("tensor_type"):
+        return None
+    tensor = proto.tensor_type
+    shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return TensorType(numpy_type(tensor.elem_type), shape)
+
+
+def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
+    # Converters also spell "unknown" as -1 and "?".
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return None if dim.dim_param in ("", "?", "None") else str(dim.dim_param)
+
+
+class TensorReader:
+    """Reads one model's tensors. External data is memory-mapped, each file once."""
+
+    def __init__(self, model_path: Path | None) -> None:
+        self._model_path = model_path
+        self._mapped: dict[str, memoryview] = {}
+
+    def dense(self, tensor: onnx.TensorProto) -> HostArray:
+        try:
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                return freeze(self._external(tensor))
+            return freeze(numpy_helper.to_array(tensor))
+        except (KeyError, MemoryError, OSError, TypeError, ValueError) as error:
+            reason = printable(str(error))
+            raise ModelError(f"tensor {tensor.name!r} cannot be read: {reason}.") from error
+
+    def sparse(self, tensor: onnx.SparseTensorProto) -> HostArray:
+        values, indices = self.dense(tensor.values), self.dense(tensor.indices)
+        try:
+            dense = np.zeros(tuple(tensor.dims), values.dtype)
+            if indices.ndim == 1:
+                dense.reshape(-1)[indices] = values
+            else:
+                dense[tuple(indices.T)] = values
+        except (IndexError, MemoryError, ValueError) as error:
+            name = tensor.values.name
+            raise ModelError(f"sparse tensor {name!r} cannot be read: {error}.") from error
+        return freeze(dense)
+
+    def _external(self, tensor: onnx.TensorProto) -> HostArray:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, start = entries.get("location", ""), int(entries.get("offset", 0))
+        file = self._map(location)
+        dtype, size = helper.tensor_dtype_to_np_dtype(tensor.data_type), math.prod(tensor.dims)
+        packed = dtype.itemsize == 1 and dtype.isbuiltin != 1 and "8" not in dtype.name
+        length = int(entries.get("length", len(file) - start)) if packed else size * dtype.itemsize
+        if not 0 <= start <= start + length <= len(file):
+            raise ValueError(
+                f"it ends at byte {start + length:,} of {location!r}, which has {len(file):,}"
+            )
+        data = file[start : start + length]
+        if packed:  # Several elements share a byte, so these cannot be mapped.
+            inline = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims)
+            inline.raw_data = bytes(data)
+            return numpy_helper.to_array(inline)
+        return np.require(np.frombuffer(data, dtype).reshape(tuple(tensor.dims)), requirements="A")
+
+    def _map(self, location: str) -> memoryview:
+        if location not in self._mapped:
+            with self._locate(location).open("rb") as file:
+                empty = file.seek(0, 2) == 0
+                data = b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self._mapped[location] = memoryview(data)
+        return self._mapped[location]
+
+    def _locate(self, location: str) -> Path:
+        if self._model_path is None:
+            raise ValueError(f"its data is in {location!r}; pass the model's path instead")
+        # In the Hugging Face cache, the model and its data are both links into one other folder.
+        folders = (self._model_path.parent.resolve(), self._model_path.resolve().parent)
+        candidates = [(folder / location).resolve() for folder in folders]
+        inside = [path for path in candidates if any(map(path.is_relative_to, folders))]
+        if not inside:
+            raise ValueError(f"its data file {location!r} lies outside the model's folder")
+        for path in inside:
+            if path.is_file():
+                return path
+        raise ValueError(f"its data file {location!r} is missing from the model's folder")

@@ -1,0 +1,1 @@
+"""Running a program: dispatch, control flow, the interpreter and its drivers."""

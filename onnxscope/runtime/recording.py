@@ -1,0 +1,143 @@
+"""A run that keeps everything, and that can be paused, edited and forked."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from onnxscope.device import Device, open_device
+from onnxscope.errors import NodeError, UnknownNameError
+from onnxscope.model.loading import Model, load
+from onnxscope.model.program import Node
+from onnxscope.runtime.control import driver_of
+from onnxscope.runtime.dispatch import Dispatcher, Outcome
+from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_feeds
+from onnxscope.runtime.interpreter import Interpreter, Scope
+from onnxscope.text import suggestion
+from onnxscope.trace.events import Hook
+from onnxscope.trace.journal import Edit, Journal, Setup, Stop
+from onnxscope.trace.steps import Step, results_of
+from onnxscope.trace.trace import Trace
+from onnxscope.values import Value
+
+
+def record(
+    model: Model,
+    inputs: Inputs | None = None,
+    *,
+    device: str = "cpu",
+    overrides: Mapping[str, Any] | None = None,
+    hooks: Iterable[Hook] = (),
+) -> Trace:
+    """Run a model and keep every value, step and event.
+
+    Inputs that are left out are generated from the declared types with a fixed seed. `overrides`
+    replaces top-level values by name, as soon as they exist. A node that fails, or Ctrl-C, ends
+    the trace with its `error` set and a warning; the values before it are kept.
+    """
+    recording = Recording(set_up(model, inputs, device, overrides), hooks)
+    journal = recording.journal
+    try:
+        while not journal.ended:
+            recording.advance()
+    except KeyboardInterrupt:
+        if not journal.stops:
+            raise
+        node = journal.stops[-1].node
+        journal.error = NodeError(f"The run was interrupted at node {node}.", node)
+        journal.ended = True
+    if journal.error:
+        warnings.warn(str(journal.error), RuntimeWarning, stacklevel=2)
+    return Trace(journal)
+
+
+def set_up(
+    model: Model, inputs: Inputs | None, device: str, overrides: Mapping[str, Any] | None = None
+) -> Setup:
+    """Load and check all that a run needs."""
+    device_name = open_device(device).name
+    program = load(model)
+    graph = program.graph
+    feeds = generated_feeds(graph) if inputs is None else checked_feeds(graph, inputs)
+    edits = []
+    for name, value in (overrides or {}).items():
+        if name not in graph.value_names:
+            hint = suggestion(name, graph.value_names)
+            raise UnknownNameError(f"The model has no value {name!r} to override.{hint}")
+        edits.append(Edit(name, copy.deepcopy(value)))
+    return Setup(program, feeds, inputs is None, device_name, tuple(edits))
+
+
+class Recording:
+    """Drives the interpreter into a journal, one stop at a time.
+
+    `observed` holds the first steps of an earlier run, whose results are reused, not recomputed.
+    """
+
+    def __init__(
+        self, setup: Setup, hooks: Iterable[Hook] = (), observed: Sequence[Step] = ()
+    ) -> None:
+        self.journal = Journal(setup, hooks)
+        self._pending = list(setup.edits)
+        self._top = Scope()
+        dispatcher = _Replaying(open_device(setup.device), observed)
+        self._interpreter = Interpreter(dispatcher, self.journal)
+        self._running = self._interpreter.run_graph(self.journal.graph, setup.feeds, self._top)
+
+    @classmethod
+    def fork(cls, journal: Journal, position: int, *edits: Edit) -> Recording:
+        """Start a new run that is the old one up to a position, and is paused there."""
+        kept = [edit for edit in journal.setup.edits if (edit.position or 0) <= position]
+        setup = replace(journal.setup, edits=(*kept, *edits))
+        fork = cls(setup, observed=journal.steps[: journal.steps_done(position)])
+        while len(fork.journal.stops) <= position and not fork.journal.ended:
+            fork.advance()
+        return fork
+
+    def advance(self) -> None:
+        """Run to the next stop, or to the end. After Ctrl-C, only a fork can go on."""
+        journal = self.journal
+        try:
+            node, scope = next(self._running)
+        except StopIteration:
+            self._apply_edits(self._top)
+            journal.ended = True
+        except NodeError as error:
+            journal.error, journal.ended = error, True
+        else:
+            self._apply_edits(scope)
+            journal.stops.append(Stop(node, scope.frames, len(journal.steps)))
+
+    def _apply_edits(self, scope: Scope) -> None:
+        waiting = []
+        for edit in self._pending:
+            if edit.position is None and edit.name in self._top:
+                self._replace(self._top, edit)
+            elif edit.position == len(self.journal.stops):
+                self._replace(scope, edit)
+            else:
+                waiting.append(edit)
+        self._pending = waiting
+
+    def _replace(self, scope: Scope, edit: Edit) -> None:
+        while edit.name not in scope and scope.outer is not None:
+            scope = scope.outer
+        dtype = getattr(scope[edit.name], "dtype", None)
+        value = as_value(edit.value, dtype, f"The new value of {edit.name!r}")
+        self._interpreter.bind(scope, edit.name, value)
+        if scope is self._top:
+            self.journal.edited.add(edit.name)
+
+
+class _Replaying(Dispatcher):
+    def __init__(self, device: Device, observed: Sequence[Step]) -> None:
+        super().__init__(device)
+        self._observed = (step for step in observed if not driver_of(step.node))
+
+    def call(self, node: Node, operands: Sequence[Value]) -> Outcome:
+        if step := next(self._observed, None):
+            return Outcome(results_of(step), step.device, step.kernel)
+        return super().call(node, operands)

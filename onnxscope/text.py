@@ -1,0 +1,31 @@
+"""Wording shared by errors, reports and the widget."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that text from a model cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def count(number: int, noun: str) -> str:
+    """Return "1 node" or "2,000 nodes"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(names: Collection[str], limit: int = 5) -> str:
+    """Quote the first few names and count the rest."""
+    shown = ", ".join(repr(name) for name in islice(names, limit)) or "none"
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """Return a sentence with the nearest known names, or nothing if none is near."""
+    near = difflib.get_close_matches(str(name), list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""

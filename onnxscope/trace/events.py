@@ -1,0 +1,84 @@
+"""Events, and the log that hands them to hooks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from onnxscope.model.program import Node
+from onnxscope.text import printable
+from onnxscope.trace.steps import Frames, Step
+from onnxscope.values import DType, Value, type_text
+
+Change: TypeAlias = Literal["add", "replace", "remove"]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Event:
+    """A change to the value map, or a finished dispatch. It holds no tensor.
+
+    A change has `name`, `dtype` and `shape`; a dispatch has `node`, `seconds`, `device` and
+    `kernel`. The other fields are None.
+    """
+
+    action: Change | Literal["run_node"]
+    frames: Frames
+    name: str | None = None
+    dtype: DType | None = None
+    shape: tuple[int, ...] | None = None
+    node: Node | None = None
+    seconds: float | None = None
+    device: str | None = None
+    kernel: str | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the fields that apply, ready for JSON."""
+        fields: dict[str, Any]
+        if self.node:
+            fields = {"node": self.node.name, "node_id": self.node.id, "op_type": self.node.op_type}
+            fields |= {"seconds": self.seconds, "device": self.device, "kernel": self.kernel}
+        else:
+            dtype = None if self.dtype is None else self.dtype.name
+            shape = None if self.shape is None else list(self.shape)
+            fields = {"name": self.name, "dtype": dtype, "shape": shape}
+        frames = [
+            {"node": frame.node.name, "node_id": frame.node.id, "iteration": frame.iteration}
+            for frame in self.frames
+        ]
+        return {"action": self.action, **fields, "frames": frames}
+
+    def __repr__(self) -> str:
+        if self.node:
+            return f"{self.action} {self.node} on {self.device}"
+        return f"{self.action} {printable(self.name or '')}: {type_text(self.dtype, self.shape)}"
+
+
+Hook: TypeAlias = Callable[[Event], object]
+
+
+class EventLog:
+    """Turns what the interpreter reports into events, and calls each hook with each of them."""
+
+    def __init__(self, hooks: Iterable[Hook]) -> None:
+        self._hooks = tuple(hooks)
+
+    def changed(self, action: Change, name: str, value: Value, frames: Frames) -> None:
+        dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", None)
+        self._publish(Event(action, frames, name, dtype, shape))
+
+    def ran(self, step: Step) -> None:
+        self._publish(
+            Event(
+                "run_node",
+                step.frames,
+                node=step.node,
+                seconds=step.seconds,
+                device=step.device,
+                kernel=step.kernel,
+            )
+        )
+
+    def _publish(self, event: Event) -> None:
+        for hook in self._hooks:
+            hook(event)

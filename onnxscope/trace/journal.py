@@ -1,0 +1,100 @@
+"""The append-only record of one run. Going back in time is reading an earlier part of it."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
+
+from onnxscope.errors import NodeError
+from onnxscope.model.program import Node, Program
+from onnxscope.trace.events import Change, Event, EventLog, Hook
+from onnxscope.trace.steps import Frame, Frames, Step
+from onnxscope.values import Value
+
+
+class Stop(NamedTuple):
+    """The moment before a node runs. A position in a run is an index into its stops."""
+
+    node: Node
+    frames: Frames
+    steps_done: int
+
+
+class Edit(NamedTuple):
+    """Replace a value at a position or, with None, as soon as the main graph has it."""
+
+    name: str
+    value: Value
+    position: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """All that decides a run, and so all that is needed to run it again."""
+
+    program: Program
+    feeds: Mapping[str, Value]
+    feeds_generated: bool
+    device: str
+    edits: tuple[Edit, ...] = ()
+
+
+class Journal(EventLog):
+    """An event log that also keeps every step and value."""
+
+    def __init__(self, setup: Setup, hooks: Iterable[Hook] = ()) -> None:
+        self.setup = setup
+        self.graph = setup.program.graph
+        self.events: list[Event] = []
+        self.steps: list[Step] = []
+        """In order of completion: a Loop's step follows those of its body."""
+        self.stops: list[Stop] = []
+        """In order of entry: a Loop's stop precedes those of its body."""
+        self.values: dict[str, Value] = {}
+        """The latest value of each top-level name."""
+        self.edited: set[str] = set()
+        """The top-level names whose value the user replaced."""
+        self.ended = False
+        self.error: NodeError | None = None
+        # For each run of a graph and each name: the positions from which each value holds.
+        self._history: dict[Frame | None, dict[str, list[tuple[int, Value]]]] = defaultdict(dict)
+        super().__init__((self.events.append, *hooks))
+
+    def changed(self, action: Change, name: str, value: Value, frames: Frames) -> None:
+        history = self._history[frames[-1] if frames else None]
+        history.setdefault(name, []).append((len(self.stops), value))
+        if not frames:
+            self.values[name] = value
+        super().changed(action, name, value, frames)
+
+    def ran(self, step: Step) -> None:
+        self.steps.append(step)
+        super().ran(step)
+
+    def steps_done(self, position: int) -> int:
+        """Count the steps completed at a position. The one after the last stop is the end."""
+        return self.stops[position].steps_done if position < len(self.stops) else len(self.steps)
+
+    def values_at(self, position: int, frames: Frames) -> dict[str, Value]:
+        """Return the values that the graph running in `frames` can see at a position."""
+        scopes: list[Frame | None] = [None]
+        for frame in frames:  # A function sees nothing of its caller.
+            scopes = [frame] if frame.node.function else [*scopes, frame]
+        visible = {}
+        for scope in scopes:
+            for name, history in self._history[scope].items():
+                if held := bisect_right(history, position, key=itemgetter(0)):
+                    visible[name] = history[held - 1][1]
+        return visible
+
+    def failed_position(self) -> int | None:
+        """Return the position just before the node that failed, if one did."""
+        if self.error:
+            for position in reversed(range(len(self.stops))):
+                if self.stops[position].node is self.error.node:
+                    return position
+        return None

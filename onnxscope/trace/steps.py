@@ -1,0 +1,92 @@
+"""One dispatch, and the calls and loops around it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from onnxscope.errors import UnknownNameError
+from onnxscope.model.program import Graph, Node
+from onnxscope.text import listing, printable, suggestion
+from onnxscope.values import Value, describe, to_host
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Frame:
+    """One run of a body or function. `iteration` counts from 0, and stays 0 outside loops."""
+
+    node: Node
+    iteration: int
+    graph: Graph = field(repr=False)
+
+
+Frames: TypeAlias = tuple[Frame, ...]
+
+
+class Values(Mapping[str, Value]):
+    """Values by name, read-only. One that lies on a GPU is copied to the host when it is read."""
+
+    def __init__(self, values: Mapping[str, Value]) -> None:
+        self._values = values
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._values:
+            raise UnknownNameError(self._why_missing(name))
+        return to_host(self._values[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def get(self, name: str, default: Value = None, /) -> Value:
+        return to_host(self._values.get(name, default))  # A miss needs no suggestions.
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        if len(self) > 8:
+            return f"<values {listing(self)}>"
+        return "{" + ", ".join(f"{n!r}: {describe(v)}" for n, v in self._values.items()) + "}"
+
+    def _why_missing(self, name: str) -> str:
+        return f"There is no value {name!r} here.{suggestion(name, self)}"
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Step:
+    """One dispatch of a node. The time of a node with a body includes the steps inside it."""
+
+    node: Node
+    frames: Frames
+    device: str
+    kernel: str
+    seconds: float
+    _operands: Sequence[Value]
+    _results: Sequence[Value]
+
+    @property
+    def inputs(self) -> Mapping[str, Value]:
+        return Values(by_name(self.node.inputs, self._operands))
+
+    @property
+    def outputs(self) -> Mapping[str, Value]:
+        return Values(by_name(self.node.outputs, self._results))
+
+    def __repr__(self) -> str:
+        results = by_name(self.node.outputs, self._results).items()
+        made = ", ".join(f"{printable(name)}: {describe(value)}" for name, value in results)
+        return f"{self.node} -> {made}"
+
+
+def results_of(step: Step) -> Sequence[Value]:
+    """Return a step's results by position, on whichever device they lie."""
+    return step._results
+
+
+def by_name(names: Sequence[str], values: Sequence[Value]) -> dict[str, Value]:
+    """Pair a node's inputs or outputs with their values, leaving out the omitted ones."""
+    return {name: value for name, value in zip(names, values, strict=False) if name}

@@ -1,0 +1,85 @@
+"""The public face of a recorded run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnxscope.display import Displayable
+from onnxscope.errors import NodeError, OnnxScopeError
+from onnxscope.text import count, printable
+from onnxscope.trace.events import Event
+from onnxscope.trace.journal import Journal
+from onnxscope.trace.steps import Step, Values
+from onnxscope.values import Value, describe
+
+_OUTPUTS_SHOWN = 5
+
+
+class Trace(Values, Displayable):
+    """Every value of one run: a read-only mapping from top-level name to NumPy value.
+
+    It holds inputs, weights and intermediates. Get one from `record` or `Debugger.trace`.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal.values)
+        self._journal = journal
+
+    # Comparing arrays is `compare`'s job.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    @property
+    def outputs(self) -> dict[str, Value]:
+        """The model's outputs by name. Raises the error if the run failed."""
+        if self.error:
+            raise self.error.with_traceback(None)
+        if not self._journal.ended:
+            raise OnnxScopeError("The run has not reached its end. Call resume() on its debugger.")
+        return {name: self[name] for name in self._journal.graph.outputs}
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        """Every finished dispatch, those in bodies included, in order of completion."""
+        return self._journal.steps
+
+    @property
+    def events(self) -> Sequence[Event]:
+        return self._journal.events
+
+    @property
+    def error(self) -> NodeError | None:
+        """What ended the run early, if anything did."""
+        return self._journal.error
+
+    def __repr__(self) -> str:
+        journal = self._journal
+        lines = [
+            f"Trace of {journal.setup.program.name} on {journal.setup.device}: "
+            f"{count(len(self.steps), 'step')}, {count(len(self), 'value')}"
+        ]
+        if journal.setup.feeds_generated:
+            lines.append("The inputs were generated from their declared types.")
+        if self.error:
+            lines.append(str(self.error))
+        elif not journal.ended:
+            lines.append("The run has not reached its end.")
+        else:
+            outputs = journal.graph.outputs
+            lines += [
+                f"  {printable(name)}: {describe(journal.values[name])}"
+                for name in outputs[:_OUTPUTS_SHOWN]
+            ]
+            if len(outputs) > _OUTPUTS_SHOWN:
+                lines.append(f"  and {count(len(outputs) - _OUTPUTS_SHOWN, 'more output')}")
+        return "\n".join(lines)
+
+    def _why_missing(self, name: str) -> str:
+        if node := self._journal.graph.producers.get(name):
+            return f"The run did not get as far as {name!r}, the output of {node}."
+        return super()._why_missing(name)
+
+
+def journal_of(trace: Trace) -> Journal:
+    """Give the other layers what the public interface does not promise."""
+    return trace._journal

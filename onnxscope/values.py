@@ -1,0 +1,94 @@
+"""What flows along a graph's edges, on any device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias, TypeGuard
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxscope.text import count, printable
+
+# NumPy and CuPy share an interface but no type.
+Array: TypeAlias = Any
+ArrayModule: TypeAlias = Any
+HostArray: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Value: TypeAlias = Any
+"""An array, a list (a sequence), a dict (a map) or None (an omitted or empty optional)."""
+
+FLOAT32 = np.dtype(np.float32)
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+HALF_TYPES = frozenset({np.dtype(np.float16), BFLOAT16})
+
+_ABBREVIATIONS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "object": "str"}
+
+
+def is_tensor(value: Value) -> TypeGuard[Array]:
+    return hasattr(value, "dtype")
+
+
+def is_float(dtype: DType) -> bool:
+    """Unlike `dtype.kind`, this knows bfloat16 and the 8-bit floats."""
+    return dtype.kind == "f" or (dtype.isbuiltin != 1 and "float" in dtype.name)
+
+
+def is_numeric(dtype: DType) -> bool:
+    """Whether values are real numbers or booleans."""
+    return dtype.kind in "biuf" or dtype.type.__module__ == "ml_dtypes"
+
+
+def compute_type(dtype: DType) -> DType:
+    """The type in which arithmetic on `dtype` is done: half precision accumulates too badly."""
+    return FLOAT32 if dtype in HALF_TYPES else dtype
+
+
+def has_nan(value: Value) -> bool:
+    return is_tensor(value) and is_float(value.dtype) and bool((value != value).any())
+
+
+def freeze(array: HostArray) -> HostArray:
+    """Make an array of our own read-only, since traces and steps share it."""
+    array.setflags(write=False)
+    return array
+
+
+def to_host(value: Value) -> Value:
+    """Return the value with every array in host memory."""
+    if isinstance(value, list):
+        return [to_host(item) for item in value]
+    if hasattr(value, "__cuda_array_interface__"):
+        return freeze(value.get())
+    return value
+
+
+def from_foreign(value: Any) -> Any:
+    """Turn a PyTorch or CuPy tensor into a NumPy array, and leave anything else alone."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        is_bfloat16 = str(value.dtype) == "torch.bfloat16"  # PyTorch cannot export it.
+        return value.float().numpy().astype(BFLOAT16) if is_bfloat16 else value.numpy()
+    return to_host(value)
+
+
+def type_text(dtype: DType | None, shape: Iterable[int | str | None] | None) -> str:
+    """Return a short type such as "f32[batch,128]"."""
+    name = "?" if dtype is None else dtype.name
+    for long, short in _ABBREVIATIONS.items():
+        if name.startswith(long):
+            name = short + name.removeprefix(long)
+            break
+    if shape is None:
+        return name
+    return printable(f"{name}[{','.join('?' if size is None else str(size) for size in shape)}]")
+
+
+def describe(value: Value) -> str:
+    """Return the short type of a value."""
+    if is_tensor(value):
+        return type_text(value.dtype, value.shape)
+    if value is None:
+        return "none"
+    return f"{'map' if isinstance(value, dict) else 'sequence'} of {count(len(value), 'item')}"
