@@ -1,0 +1,1 @@
+"""Comparing two runs, and naming the node to blame."""

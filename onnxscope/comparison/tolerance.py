@@ -1,0 +1,76 @@
+"""How far two values may differ before anyone is to blame."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from onnxscope.errors import InputError
+from onnxscope.values import BFLOAT16, FLOAT32, DType, is_float
+
+# Each stands well above what rounding does to a sound node; docs/comparing.md has the evidence.
+_RELATIVE = {np.dtype(np.float64): 1e-9, FLOAT32: 1e-4, np.dtype(np.float16): 1e-2, BFLOAT16: 5e-2}
+_RELATIVE_OTHERWISE = 0.25  # The 8-bit and 4-bit floats.
+
+# Rounding builds up over many nodes. Half precision's tolerance is wide enough as it is.
+_BUILD_UP, _BUILD_UP_LIMIT = 10, 1e-3
+
+# Runtimes approximate these to an absolute error, which dwarfs results in their flat tails.
+_SATURATING = frozenset({"Elu", "Gelu", "Sigmoid", "Softplus"})
+_SATURATING_FLOOR = 5e-7
+
+
+def precision_of(*dtypes: DType) -> float:
+    """Return the relative tolerance of the coarsest float type, or 0 if there is none."""
+    return max((_RELATIVE.get(d, _RELATIVE_OTHERWISE) for d in dtypes if is_float(d)), default=0)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element is off when |actual - expected| > rtol * |expected| + atol.
+
+    With `atol=None`, it is rtol times the tensor's RMS. A difference within `floor` is none.
+    """
+
+    rtol: float
+    atol: float | None = None
+    floor: float = 0.0
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    """The user's `rtol` and `atol`, with a default by dtype and operator for what they left out."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, given in (("rtol", self.rtol), ("atol", self.atol)):
+            if given is not None and not (isinstance(given, Real) and float(given) >= 0):
+                raise InputError(f"{name} must be a number of at least 0, not {given!r}.")
+
+    def at(
+        self,
+        precision: float,
+        dtypes: tuple[DType, DType],
+        op_type: str = "",
+        *,
+        many_nodes: bool = False,
+    ) -> Tolerance:
+        """Return the tolerance for values that passed through types as coarse as `precision`."""
+        rtol = max(precision, precision_of(*dtypes)) if self.rtol is None else self.rtol
+        if self.rtol is not None or self.atol is not None:
+            return Tolerance(rtol, self.atol)
+        if many_nodes:
+            rtol = max(rtol, min(rtol * _BUILD_UP, _BUILD_UP_LIMIT))
+        floor = min(map(_smallest_step, dtypes))
+        return Tolerance(rtol, None, max(floor, _SATURATING_FLOOR * (op_type in _SATURATING)))
+
+
+def _smallest_step(dtype: DType) -> float:
+    if dtype == np.float16:
+        return float(np.finfo(dtype).smallest_subnormal)
+    # GPUs flush float32 subnormals to zero.
+    return float(np.finfo(np.float64 if dtype == np.float64 else np.float32).smallest_normal)
