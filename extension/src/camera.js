@@ -1,0 +1,134 @@
+// Pan and zoom. They stay in the browser, so they work while the kernel is busy.
+
+/** @typedef {{x: number, y: number, width: number, height: number}} Area */
+
+const DRAG_THRESHOLD = 4;
+const SMALLEST = 0.05;
+const LARGEST = 3;
+const READABLE = 0.8;
+const EDGE = 36;
+
+export class Camera {
+  x = 0;
+  y = 0;
+  scale = 1;
+
+  /**
+   * @param {HTMLElement} viewport
+   * @param {HTMLElement} sheet The child that moves.
+   */
+  constructor(viewport, sheet) {
+    this.viewport = viewport;
+    this.sheet = sheet;
+    viewport.addEventListener("pointerdown", (event) => this.#drag(event));
+    viewport.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+  }
+
+  /**
+   * Where an element lies on the sheet.
+   * @param {Element} element
+   * @returns {Area}
+   */
+  areaOf(element) {
+    const sheet = this.sheet.getBoundingClientRect();
+    const { x, y, width, height } = element.getBoundingClientRect();
+    const s = this.scale;
+    return { x: (x - sheet.x) / s, y: (y - sheet.y) / s, width: width / s, height: height / s };
+  }
+
+  /** Show the whole sheet, or its top if it would have to shrink below `smallest`. */
+  fit(smallest = SMALLEST) {
+    const { clientWidth, clientHeight } = this.viewport;
+    const { offsetWidth, offsetHeight } = this.sheet;
+    const whole = Math.min(clientWidth / offsetWidth, clientHeight / offsetHeight, 1);
+    this.scale = Math.max(whole, smallest);
+    this.x = (clientWidth - offsetWidth * this.scale) / 2;
+    this.y = Math.max((clientHeight - offsetHeight * this.scale) / 2, 0);
+    this.panBy(0, 0);
+  }
+
+  fitReadably() {
+    this.fit(READABLE);
+  }
+
+  /**
+   * Bring an area into view, moving only if it is out of view.
+   * @param {Area} area
+   */
+  include({ x, y, width, height }) {
+    /** @type {(start: number, size: number, room: number) => number} */
+    const shift = (start, size, room) => {
+      if (start >= EDGE && start + size <= room - EDGE) return 0;
+      return Math.max((room - size) / 2, EDGE) - start;
+    };
+    const { clientWidth, clientHeight } = this.viewport;
+    const s = this.scale;
+    this.panBy(
+      shift(this.x + x * s, width * s, clientWidth),
+      shift(this.y + y * s, height * s, clientHeight),
+    );
+  }
+
+  /** Use the room at the edges: a sheet that fits is centred, and a larger one fills the view. */
+  settle() {
+    /** @type {(at: number, size: number, room: number) => number} */
+    const within = (at, size, room) =>
+      size <= room ? (room - size) / 2 : Math.min(Math.max(at, room - size), 0);
+    this.x = within(this.x, this.sheet.offsetWidth * this.scale, this.viewport.clientWidth);
+    this.y = within(this.y, this.sheet.offsetHeight * this.scale, this.viewport.clientHeight);
+    this.panBy(0, 0);
+  }
+
+  /**
+   * @param {number} dx
+   * @param {number} dy
+   */
+  panBy(dx, dy) {
+    this.x += dx;
+    this.y += dy;
+    this.sheet.style.transform = `translate(${this.x}px, ${this.y}px) scale(${this.scale})`;
+  }
+
+  /** @param {number} factor */
+  zoomBy(factor, x = this.viewport.clientWidth / 2, y = this.viewport.clientHeight / 2) {
+    const scale = Math.min(Math.max(this.scale * factor, SMALLEST), LARGEST);
+    const growth = scale / this.scale - 1;
+    this.scale = scale;
+    this.panBy((this.x - x) * growth, (this.y - y) * growth);
+  }
+
+  /** @param {WheelEvent} event */
+  #wheel(event) {
+    if (event.ctrlKey || event.metaKey) {
+      const { x, y } = this.viewport.getBoundingClientRect();
+      const turn = Math.min(Math.max(event.deltaY, -40), 40);
+      this.zoomBy(Math.exp(-turn / 160), event.clientX - x, event.clientY - y);
+    } else if (this.viewport.matches(":focus")) {
+      this.panBy(-event.deltaX, -event.deltaY);
+    } else {
+      return; // Until the graph has been clicked, the wheel belongs to the notebook.
+    }
+    event.preventDefault();
+  }
+
+  /** @param {PointerEvent} start */
+  #drag(start) {
+    if (start.button !== 0) return;
+    const listening = new AbortController();
+    const { signal } = listening;
+    let last = start;
+    /** @param {PointerEvent} event */
+    const move = (event) => {
+      const [dx, dy] = [event.clientX - last.clientX, event.clientY - last.clientY];
+      if (last === start && Math.hypot(dx, dy) < DRAG_THRESHOLD) return;
+      // Capturing also keeps the release from counting as a click on a box.
+      this.viewport.setPointerCapture(event.pointerId);
+      this.panBy(dx, dy);
+      last = event;
+    };
+    window.addEventListener("pointermove", move, { signal });
+    for (const end of ["pointerup", "pointercancel"]) {
+      window.addEventListener(end, () => listening.abort(), { signal });
+    }
+  }
+}

@@ -1,0 +1,79 @@
+// Build elements. Strings always become text nodes, so a name from a model is never markup.
+
+/** @import { Facts } from "./screen.js" */
+/** @typedef {Node | string | null | undefined | false} Child */
+
+const SVG = "http://www.w3.org/2000/svg";
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Partial<HTMLElementTagNameMap[Tag]>} properties
+ * @param {Child[]} children
+ * @returns {HTMLElementTagNameMap[Tag]}
+ */
+export function h(tag, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  fill(element, ...children);
+  return element;
+}
+
+/**
+ * Replace an element's children, leaving out the empty ones.
+ * @param {Element} element
+ * @param {Child[]} children
+ */
+export function fill(element, ...children) {
+  element.replaceChildren(.../** @type {(Node | string)[]} */ (children.filter(Boolean)));
+}
+
+/**
+ * @param {string} className
+ * @param {Child[]} children
+ */
+export function div(className, ...children) {
+  return h("div", { className }, ...children);
+}
+
+/**
+ * @param {string} label
+ * @param {() => void} onclick
+ */
+export function button(label, onclick, className = "ox-button") {
+  return h("button", { type: "button", className, onclick }, label);
+}
+
+/**
+ * @param {string} path An outline on a 16 by 16 grid.
+ * @param {string} label What assistive technology and the tooltip say.
+ * @param {() => void} onclick
+ */
+export function iconButton(path, label, onclick, caption = "") {
+  const icon = document.createElementNS(SVG, "svg");
+  icon.setAttribute("viewBox", "0 0 16 16");
+  icon.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", path);
+  const properties = { className: "ox-button ox-icon", title: label, ariaLabel: label, onclick };
+  return h("button", { type: "button", ...properties }, icon, caption && h("span", {}, caption));
+}
+
+/**
+ * A name that loses its start, not its end, when there is too little room.
+ * @param {string} text
+ */
+export function name(text) {
+  return h("span", { className: "ox-name", title: text }, h("bdi", {}, text));
+}
+
+/** @param {Facts} pairs */
+export function facts(pairs) {
+  const items = pairs.map(([key, text]) => {
+    const alarming = key === "NaN" || key === "inf";
+    return div(alarming ? "ox-alarm" : "", h("dt", {}, key), h("dd", {}, text));
+  });
+  return pairs.length > 0 && h("dl", { className: "ox-facts" }, ...items);
+}
+
+/** @param {string} verdict */
+export function verdictChip(verdict) {
+  return h("span", { className: `ox-chip ox-${verdict}` }, verdict);
+}

@@ -1,0 +1,33 @@
+/**
+ * Import ES modules from their source text.
+ *
+ * anywidget loads its script from a blob, where relative imports cannot resolve. So each module
+ * becomes a blob of its own, with its imports rewritten to the others' addresses.
+ *
+ * @param {Record<string, string>} sources Source text by file name.
+ * @param {string} entry
+ * @returns {Promise<unknown>} The entry module's default export.
+ */
+export async function link(sources, entry) {
+  /** @type {Map<string, string>} */
+  const addresses = new Map();
+
+  /** @type {(name: string) => string} */
+  const addressOf = (name) => {
+    const known = addresses.get(name);
+    if (known) return known;
+    const source = sources[name].replace(
+      /from "\.\/([\w-]+\.js)";$/gm,
+      (_, file) => `from "${addressOf(file)}";`,
+    );
+    const address = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+    addresses.set(name, address);
+    return address;
+  };
+
+  try {
+    return (await import(addressOf(entry))).default;
+  } finally {
+    for (const address of addresses.values()) URL.revokeObjectURL(address);
+  }
+}

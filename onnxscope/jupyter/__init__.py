@@ -1,0 +1,1 @@
+"""The adapter between the presenter and Jupyter."""

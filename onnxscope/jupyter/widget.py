@@ -1,0 +1,74 @@
+"""The widget: it carries commands to the presenter, and screens back."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+
+from onnxscope.display import Displayable
+from onnxscope.errors import InputError
+from onnxscope.jupyter import modules
+from onnxscope.text import count
+from onnxscope.view.presenter import Presenter, Screen
+
+
+class Widget(anywidget.AnyWidget):  # type: ignore[misc]
+    """Shows a model or a result. It is an ipywidgets widget, and composes with the others."""
+
+    _esm = modules.script()
+    _css = modules.style_sheet()
+
+    # One trait for each part of the screen, so that only the parts that changed are sent.
+    _controls: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    _graph: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    _inspector: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    _tables: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, subject: Any) -> None:
+        self._result = subject if isinstance(subject, Displayable) else None
+        self._presenter = Presenter(subject, self._publish)
+        super().__init__()
+        self._presenter.repaint()
+        self.on_msg(self._receive)
+
+    def to_svg(self) -> str:
+        """Return the graph as it is shown now, as an SVG document that needs nothing else."""
+        return self._presenter.to_svg()
+
+    def to_graphviz(self) -> Any:
+        """Return the graph, folded as it is now, as a `graphviz.Digraph`."""
+        return self._presenter.to_graphviz()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_svg()` to a file whose name ends in .svg."""
+        name = os.fspath(path)
+        if Path(name).suffix.lower() != ".svg":
+            raise InputError(f"Cannot save {name!r}: the name must end in .svg.")
+        try:
+            Path(name).write_text(self.to_svg(), encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"Cannot save {name!r}: {error.strerror}.") from error
+
+    def __repr__(self) -> str:
+        if self._result is not None:
+            return repr(self._result)
+        program = self._presenter.program
+        return f"Graph of {program.name}: {count(len(program.graph.nodes), 'node')}"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        data, metadata = super()._repr_mimebundle_(**options)
+        # These two are what a saved notebook shows where there is no kernel.
+        return data | {"text/plain": repr(self), "image/svg+xml": self.to_svg()}, metadata
+
+    def _publish(self, screen: Screen) -> None:
+        if self.comm is not None:
+            with self.hold_sync():
+                for part, content in screen.items():
+                    setattr(self, f"_{part}", content)
+
+    def _receive(self, _widget: Widget, command: dict[str, Any], _buffers: object) -> None:
+        self._presenter.handle(command.get("action", ""), command.get("target"))

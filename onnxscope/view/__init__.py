@@ -1,0 +1,1 @@
+"""What the widget shows, as SVG and plain data. Nothing here imports Jupyter."""

@@ -1,0 +1,75 @@
+"""The graph pane's state: which graph is shown, and which of its groups are open."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from onnxscope.model.program import Graph, Node, Program
+from onnxscope.view.diagram import Diagram
+from onnxscope.view.folding import Folding, Group
+from onnxscope.view.layout import Layout, lay_out
+
+_LAYOUTS_KEPT = 64
+
+
+class GraphPane:
+    """Groups that the user opened stay open. Those opened to reveal a node close behind it."""
+
+    def __init__(self, program: Program) -> None:
+        self.graph = program.graph
+        self.nodes: dict[int, Node] = {}
+        self._graph_of: dict[Node, Graph] = {}
+        self._owners: dict[Graph, tuple[Node, str]] = {}
+        self._index(program.graph)
+        self._foldings: dict[Graph, Folding] = {}
+        self._kept_open: set[Group] = set()
+        self._revealing: set[Group] = set()
+        self._layout = lru_cache(_LAYOUTS_KEPT)(_layout_of)
+
+    @property
+    def folding(self) -> Folding:
+        if self.graph not in self._foldings:
+            self._foldings[self.graph] = folding = Folding(self.graph)
+            self._kept_open |= folding.opening_view()
+        return self._foldings[self.graph]
+
+    def layout(self) -> Layout:
+        return self._layout(self.folding, frozenset(self._kept_open | self._revealing))
+
+    def show(self, graph: Graph) -> None:
+        self.graph, self._revealing = graph, set()
+
+    def reveal(self, node: Node) -> str:
+        """Make a node visible, and return the key of its box."""
+        self.graph = self._graph_of[node]
+        self._revealing = set(self.folding.ancestors(node))
+        return f"n{self.folding.hosts.get(node, node).id}"
+
+    def toggle(self, group_id: int) -> str:
+        """Open or close a group, and return the key of its box or frame."""
+        group = self.folding.groups[group_id]
+        was_open = group in self._kept_open | self._revealing
+        self._kept_open |= {group, *self.folding.ancestors(group)}
+        if was_open:
+            self._kept_open.remove(group)
+            self._revealing.discard(group)
+        return f"g{group.id}"
+
+    def path(self) -> list[tuple[Node, str]]:
+        """Return each node around the shown graph, outermost first, with its body's name."""
+        path, graph = [], self.graph
+        while owner := self._owners.get(graph):
+            path.append(owner)
+            graph = self._graph_of[owner[0]]
+        return path[::-1]
+
+    def _index(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            self.nodes[node.id], self._graph_of[node] = node, graph
+            for name, body in node.bodies.items():
+                self._owners[body] = (node, name)
+                self._index(body)
+
+
+def _layout_of(folding: Folding, opened: frozenset[Group]) -> Layout:
+    return lay_out(Diagram(folding, opened))

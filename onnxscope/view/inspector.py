@@ -1,0 +1,127 @@
+"""The inspector: the selected node, and the selected value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from onnxscope.model.program import Graph, Node
+from onnxscope.text import printable
+from onnxscope.values import Value, describe, is_tensor, to_host
+from onnxscope.view import tensors
+from onnxscope.view.panels import error_text
+from onnxscope.view.scene import Scene
+
+_PORTS_SHOWN = 32
+
+
+class Inspector:
+    def __init__(self) -> None:
+        self.node: Node | None = None
+        self.value: str | None = None
+        self.focus: Sequence[int] | None = None
+        """The element in focus. None means the worst one, or the first."""
+        self._summarised: tuple[Value, dict[str, Any]] | None = None
+
+    def select(self, node: Node | None, value: str | None) -> None:
+        self.node, self.value, self.focus = node, value, None
+
+    def render(self, scene: Scene) -> dict[str, Any]:
+        return {
+            "node": self.node and _node_details(self.node, scene),
+            "ports": _ports(self.node, scene),
+            "value": None if self.value is None else self._value_details(self.value, scene),
+        }
+
+    def _value_details(self, name: str, scene: Scene) -> dict[str, Any]:
+        value, finding = scene.value(name), scene.findings.get(name)
+        worst = finding.worst_index if finding else None
+        known = value is not None or name in scene.values
+        details: dict[str, Any] = {
+            "name": name,
+            "label": printable(name),
+            "type": scene.type_of(name),
+            "absent": None
+            if known
+            else "Not computed yet."
+            if scene.cursor
+            else "It has no value until the model runs.",
+            "worst": worst and list(worst),
+            "finding": finding
+            and {
+                "verdict": finding.verdict,
+                "explanation": printable(finding.explanation),
+                "facts": [
+                    ["local error", error_text(finding.local_error)],
+                    ["total error", error_text(finding.total_error)],
+                    ["tolerance", error_text(finding.tolerance)],
+                ],
+            },
+        }
+        if self._summarised is None or self._summarised[0] is not value:
+            self._summarised = value, tensors.overview(to_host(value))
+        close_up = tensors.close_up(to_host(value), scene.expected(name), self.focus or worst)
+        if (
+            close_up
+            and scene.cursor
+            and scene.cursor.blame
+            and not scene.cursor.blame.ours_is_actual
+        ):
+            _swap_sides(close_up)
+        return details | self._summarised[1] | {"closeUp": close_up}
+
+
+def _swap_sides(close_up: dict[str, Any]) -> None:
+    """The model on screen is the expected side's, as after `compare(dump, trace)`."""
+    other = {"actual": "expected", "expected": "actual"}
+    for heat_map in close_up["maps"]:
+        heat_map["title"] = other.get(heat_map["title"], heat_map["title"])
+    close_up["table"]["focus"] = [[other[side], text] for side, text in close_up["table"]["focus"]]
+
+
+def _node_details(node: Node, scene: Scene) -> dict[str, Any]:
+    facts = [
+        [printable(name), _attribute_text(value)]
+        for name, value in node.attributes.items()
+        if not isinstance(value, Graph)
+    ]
+    step = scene.step_of(node)
+    return {
+        "id": node.id,
+        "label": node.label,
+        "opType": printable(node.op_type),
+        "facts": facts,
+        "source": printable(node.source),
+        "ran": step and f"{step.seconds * 1e3:.3g} ms on {step.device}",
+        "bodies": [[printable(name), index] for index, name in enumerate(node.bodies)],
+        "runnable": scene.cursor is not None,
+    }
+
+
+def _ports(node: Node | None, scene: Scene) -> list[dict[str, Any]]:
+    """List a node's inputs and outputs or, with none selected, the graph's."""
+
+    def side(direction: str, names: Iterable[str]) -> list[dict[str, Any]]:
+        return [
+            {
+                "direction": direction,
+                "name": name,
+                "label": printable(name),
+                "type": scene.type_of(name),
+                "known": scene.value(name) is not None,
+            }
+            for name in list(filter(None, names))[:_PORTS_SHOWN]
+        ]
+
+    if node:
+        return side("in", node.reads) + side("out", node.outputs)
+    return side("in", scene.graph.required_inputs) + side("out", scene.graph.outputs)
+
+
+def _attribute_text(value: Any) -> str:
+    if is_tensor(value):
+        return describe(value)
+    if isinstance(value, list):
+        more = ", …" if len(value) > 16 else ""
+        return f"[{', '.join(map(_attribute_text, value[:16]))}{more}]"
+    return tensors.element_text(value)

@@ -1,0 +1,151 @@
+"""The toolbar, the banner and the tables, as plain data. Tables have a bounded number of rows."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from onnxscope.comparison.report import headline, remarks
+from onnxscope.debugger.cursor import Cursor
+from onnxscope.model.program import Node
+from onnxscope.text import count, printable
+from onnxscope.values import describe
+from onnxscope.view.scene import Scene
+
+_ROWS = 200
+
+
+def error_text(error: float) -> str:
+    if not math.isfinite(error):
+        return "∞" if error > 0 else "–"
+    return f"{error:.1e}".replace("e-0", "e-").replace("e+0", "e") if error else "0"
+
+
+def position(cursor: Cursor) -> dict[str, Any]:
+    """Where the cursor is, in words and on the timeline."""
+    journal, stop = cursor.journal, cursor.stop
+    # Until the run has ended, bodies may add steps that nobody can count yet.
+    entered = sum(not known.frames for known in journal.stops)
+    length = len(journal.stops) + (0 if journal.ended else len(journal.graph.nodes) - entered)
+    if stop is None:
+        status = "Finished"
+    else:
+        status = f"{'Failed at' if cursor.error else 'Before'} {stop.node}"
+    if cursor.subject:
+        status = f"After {cursor.subject}"
+    if cursor.hit:
+        status = f"Breakpoint: {status[0].lower()}{status[1:]}"
+
+    culprits = {finding.node for finding in cursor.blame.culprits()} if cursor.blame else set()
+    breaks = frozenset().union(*(point.nodes for point in cursor.breakpoints))
+    marks = [
+        ["culprit" if known.node in culprits else "breakpoint", index]
+        for index, known in enumerate(journal.stops)
+        if known.node in culprits or known.node in breaks
+    ]
+    return {
+        "index": cursor.position,
+        "length": length,
+        "done": cursor.done,
+        "depth": len(cursor.frames),
+        "status": status,
+        "device": journal.setup.device,
+        "marks": marks[:_ROWS],
+    }
+
+
+def banner(cursor: Cursor) -> dict[str, Any] | None:
+    """The one thing that the user most needs to know, and the node that it is about."""
+    journal, blame = cursor.journal, cursor.blame
+    culprits = blame.culprits() if blame else []
+    if journal.error and (cursor.done or not culprits):
+        title, *lines = str(journal.error).splitlines()
+        detail = " · ".join(line.strip() for line in lines)
+        return {"tone": "bad", "title": title, "detail": detail, "node": journal.error.node.id}
+    if culprits:
+        worst = culprits[0]
+        more = f"{len(culprits):,} culprits. The worst" if len(culprits) > 1 else "Culprit"
+        detail = printable(worst.explanation)
+        return {
+            "tone": "bad",
+            "title": f"{more}: {worst.node}",
+            "detail": detail,
+            "node": worst.node.id,
+        }
+    if blame:
+        tone = "plain" if blame.unfinished() or blame.differing_outputs() else "good"
+        detail = printable(" ".join(remarks(blame))) if journal.ended else ""
+        return {"tone": tone, "title": headline(blame), "detail": detail, "node": None}
+    if journal.setup.feeds_generated:
+        title = "The inputs were generated from their declared types."
+        return {"tone": "plain", "title": title, "detail": "", "node": None}
+    return None
+
+
+def crumbs(model: str, path: list[tuple[Node, str]], cursor: Cursor | None) -> list[dict[str, Any]]:
+    """The way from the main graph down to the body that is shown."""
+    iterations = {frame.node: frame.iteration for frame in cursor.frames} if cursor else {}
+    trail: list[dict[str, Any]] = [{"label": model, "target": None}]
+    for node, body in path:
+        loops = node in iterations and node.op_type in ("Loop", "Scan")
+        label = f"{node.label}: {f'iteration {iterations[node]}' if loops else printable(body)}"
+        trail.append({"label": label, "target": [node.id, list(node.bodies).index(body)]})
+    return trail
+
+
+def findings(cursor: Cursor, query: str) -> dict[str, Any] | None:
+    """Culprits first, then the other values that differ, then those that match."""
+    if not (blame := cursor.blame):
+        return None
+    culprits = blame.culprits()
+    others = [finding for finding in blame.findings.values() if finding.verdict != "culprit"]
+    ranked = culprits + sorted(others, key=lambda finding: finding.verdict == "match")
+    kept = [f for f in ranked if _matches(query, f.value, repr(f.node), f.verdict)]
+    rows = [
+        {
+            "target": f.value,
+            "verdict": f.verdict,
+            "cells": [
+                f.node.label,
+                printable(f.node.op_type),
+                error_text(f.local_error),
+                error_text(f.total_error),
+            ],
+        }
+        for f in kept[:_ROWS]
+    ]
+    summary = printable(" ".join(remarks(blame)))
+    return {"rows": rows, "note": _overflow_note(len(kept)) + summary, "culprits": len(culprits)}
+
+
+def values(scene: Scene, query: str) -> dict[str, Any]:
+    """The values in scope, newest first."""
+    graph = scene.graph
+    kept = [name for name in reversed(list(scene.values)) if _matches(query, name)]
+
+    def origin(name: str) -> str:
+        if node := graph.producers.get(name):
+            return printable(node.op_type)
+        return "weight" if name in graph.weights else "input" if name in graph.inputs else "outer"
+
+    rows = [
+        {"target": name, "cells": [printable(name), origin(name), describe(scene.values[name])]}
+        for name in kept[:_ROWS]
+    ]
+    return {"rows": rows, "note": _overflow_note(len(kept))}
+
+
+def breakpoints(cursor: Cursor) -> list[str]:
+    return [
+        printable(point.description)
+        + (f" ({count(len(point.nodes), 'node')})" if len(point.nodes) > 1 else "")
+        for point in cursor.breakpoints
+    ]
+
+
+def _matches(query: str, *texts: str) -> bool:
+    return not query or any(query.lower() in text.lower() for text in texts)
+
+
+def _overflow_note(total: int) -> str:
+    return f"Showing {_ROWS} of {total:,}; filter for others. " if total > _ROWS else ""

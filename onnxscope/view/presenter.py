@@ -1,0 +1,213 @@
+"""The one presenter: it takes the browser's commands, and renders all that is on screen.
+
+All state lives here, so that every view of a widget shows the same, also after a page reload.
+The browser keeps only pan, zoom and the open tab. extension/src/screen.js types the screen.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from onnxscope.comparison.result import Comparison, blame_of
+from onnxscope.debugger.cursor import Cursor
+from onnxscope.debugger.session import Debugger, cursor_of
+from onnxscope.errors import OnnxScopeError
+from onnxscope.model.loading import load
+from onnxscope.model.program import Node
+from onnxscope.text import count, printable
+from onnxscope.trace.trace import Trace, journal_of
+from onnxscope.view import panels
+from onnxscope.view.graph_pane import GraphPane
+from onnxscope.view.inspector import Inspector
+from onnxscope.view.layout import to_graphviz
+from onnxscope.view.scene import Scene
+from onnxscope.view.svg import Overlay, draw
+from onnxscope.view.transport import Transport
+
+Screen = dict[str, Any]
+
+
+class Presenter:
+    """Presents a model, `Trace`, `Comparison` or `Debugger`. `publish` receives each new screen."""
+
+    def __init__(self, subject: Any, publish: Callable[[Screen], None]) -> None:
+        self._publish = publish
+        self._cursor = cursor = _cursor_for(subject)
+        self.program = cursor.journal.setup.program if cursor else load(subject)
+        self._transport = Transport(cursor) if cursor else None
+        self._pane = GraphPane(self.program)
+        self._inspector = Inspector()
+        self._query = ""
+        self._message = ""
+        self._spotlight = ""  # The key of the box that the browser should bring into view.
+        self._spotlights = 0
+        self._followed: object = None
+        if cursor:
+            cursor.listen(self.repaint)
+
+    def handle(self, action: str, target: Any = None) -> None:
+        """Carry out one command. An error shows in the widget, where the user is looking."""
+        with self._cursor.changing() if self._cursor else contextlib.nullcontext():
+            if action != "proceed":
+                self._message = ""
+            try:
+                self._obey(action, target)
+            except OnnxScopeError as error:
+                self._message = str(error)
+            except Exception as error:
+                self._message = printable(f"{type(error).__name__}: {error}")
+        if not self._cursor:
+            self.repaint()
+
+    def repaint(self) -> None:
+        with self._cursor.lock if self._cursor else contextlib.nullcontext():
+            self._follow_cursor()
+            self._publish(self._render())
+
+    def to_svg(self) -> str:
+        return draw(self._pane.layout(), self._overlay(self._scene()), standalone=True)
+
+    def to_graphviz(self) -> Any:
+        return to_graphviz(self._pane.layout().diagram)
+
+    def _obey(self, action: str, target: Any) -> None:
+        match action:
+            case "toggle":
+                self._spot(self._pane.toggle(target))
+            case "node":
+                self._select(self._pane.nodes[target])
+            case "value":
+                self._select_value(target)
+            case "focus":
+                self._inspector.focus = [int(i) for i in target]
+            case "filter":
+                self._query = target
+            case "body":
+                owner = None if target is None else self._pane.nodes[target[0]]
+                self._pane.show(
+                    [*owner.bodies.values()][target[1]] if owner else self.program.graph
+                )
+                self._inspector.select(None, None)
+            case _:
+                self._drive(action, target)
+
+    def _drive(self, action: str, target: Any) -> None:
+        cursor, transport = self._cursor, self._transport
+        if cursor is None or transport is None:
+            raise OnnxScopeError("This model is not running. Open it with onnxscope.debug.")
+        match action:
+            case "move":
+                transport.move(target)
+            case "proceed":
+                transport.proceed()
+            case "seek":
+                cursor.goto(max(int(target), 0))
+            case "run_past":
+                transport.run_past(self._pane.nodes[target])
+                self._followed = None
+            case "finding":
+                node = self.program.graph.producers[target]
+                self._drive("run_past", node.id)
+                self._follow_cursor()
+                self._select(node, target)
+            case "toggle_breakpoint":
+                transport.toggle_breakpoint(self._pane.nodes[target])
+            case "add_breakpoint":
+                transport.add_breakpoint(target)
+            case "remove_breakpoint":
+                del cursor.breakpoints[target]
+            case _:
+                raise OnnxScopeError(f"Unknown command {action!r}.")
+
+    def _follow_cursor(self) -> None:
+        """Once the cursor has come to rest somewhere new, select what matters there."""
+        cursor = self._cursor
+        if cursor is None or self._transport is None:
+            return
+        if cursor.blame:
+            cursor.blame.catch_up()
+        place = (cursor.journal, cursor.position)
+        if self._transport.moving or place == self._followed:
+            return
+        self._followed = place
+        culprits = cursor.blame.culprits() if cursor.blame else []
+        if cursor.subject:
+            self._select(cursor.subject)
+        elif cursor.stop:
+            self._select(cursor.stop.node)
+        elif culprits:
+            self._select(culprits[0].node, culprits[0].value)
+        else:
+            self._pane.show(self.program.graph)
+            self._inspector.select(None, next(iter(self.program.graph.outputs), None))
+
+    def _select(self, node: Node, value: str | None = None) -> None:
+        self._spot(self._pane.reveal(node))
+        self._inspector.select(node, value or self._scene().telling_value(node))
+
+    def _select_value(self, name: str) -> None:
+        node = self._inspector.node
+        if node is None or name not in (*node.reads, *node.outputs):
+            readers = (other for other in self._pane.graph.nodes if name in other.reads)
+            is_weight = name in self._pane.graph.weights
+            node = next(readers, None) if is_weight else self._pane.graph.producers.get(name)
+        self._inspector.select(node, name)
+
+    def _spot(self, key: str) -> None:
+        self._spotlight, self._spotlights = key, self._spotlights + 1
+
+    def _scene(self) -> Scene:
+        return Scene(self._pane.graph, self._cursor)
+
+    def _overlay(self, scene: Scene) -> Overlay:
+        marks = scene.marks()
+        if self._inspector.node:
+            marks[self._inspector.node].add("selected")
+        for constant, host in self._pane.folding.hosts.items():
+            marks[host] |= marks[constant] - {"pending", "match"}
+        return Overlay(marks, self._inspector.value, scene.type_of, self._cursor is not None)
+
+    def _render(self) -> Screen:
+        cursor, transport, scene = self._cursor, self._transport, self._scene()
+        return {
+            "controls": {
+                "title": f"{self.program.name} · {count(len(self.program.graph.nodes), 'node')}",
+                "position": cursor and panels.position(cursor),
+                "banner": cursor and panels.banner(cursor),
+                "moving": bool(transport and transport.moving),
+                "busy": bool(transport and transport.busy),
+                "message": self._message,
+                "slices": transport.slices if transport else 0,
+            },
+            "graph": {
+                "svg": draw(self._pane.layout(), self._overlay(scene)),
+                "crumbs": panels.crumbs(self.program.name, self._pane.path(), cursor),
+                "spotlight": self._spotlight,
+                "spotlights": self._spotlights,
+            },
+            "inspector": self._inspector.render(scene),
+            "tables": {
+                "findings": cursor and panels.findings(cursor, self._query),
+                "values": panels.values(scene, self._query),
+                "breakpoints": cursor and panels.breakpoints(cursor),
+                "query": self._query,
+                "selected": self._inspector.value,
+            },
+        }
+
+
+def _cursor_for(subject: Any) -> Cursor | None:
+    """A finished run is shown as a debugger that stands at its end."""
+    if isinstance(subject, Debugger):
+        return cursor_of(subject)
+    if isinstance(subject, Comparison):
+        cursor = Cursor(blame_of(subject).journal)
+        cursor.blame = blame_of(subject)
+    elif isinstance(subject, Trace):
+        cursor = Cursor(journal_of(subject))
+    else:
+        return None
+    cursor.position = len(cursor.journal.stops) - (not cursor.journal.ended)
+    return cursor

@@ -1,0 +1,100 @@
+"""One graph as it stands at the cursor: its values, and the state of each node."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxscope.comparison.finding import Finding
+from onnxscope.debugger.cursor import Cursor
+from onnxscope.model.program import Graph, Node
+from onnxscope.trace.steps import Frames, Step
+from onnxscope.values import Value, describe
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Without a cursor, the model is only being looked at."""
+
+    graph: Graph
+    cursor: Cursor | None
+
+    @cached_property
+    def frames(self) -> Frames | None:
+        """The frames in which the graph is running, or None if it is not."""
+        if self.cursor is None:
+            return None
+        if self.graph is self.cursor.journal.graph:
+            return ()
+        frames = self.cursor.frames
+        depths = (n for n, frame in enumerate(frames, 1) if frame.graph is self.graph)
+        return frames[:depth] if (depth := next(depths, 0)) else None
+
+    @cached_property
+    def values(self) -> Mapping[str, Value]:
+        if self.cursor is None or self.frames is None:
+            return self.graph.weights
+        return self.cursor.journal.values_at(self.cursor.position, self.frames)
+
+    @cached_property
+    def current(self) -> Node | None:
+        """The node of this graph that is about to run, is running a body, or has failed."""
+        if self.cursor is None or self.frames is None or (stop := self.cursor.stop) is None:
+            return None
+        return stop.node if stop.frames == self.frames else stop.frames[len(self.frames)].node
+
+    @cached_property
+    def findings(self) -> Mapping[str, Finding]:
+        blame = self.cursor and self.cursor.blame
+        return blame.findings if blame and self.frames == () else {}
+
+    def value(self, name: str) -> Value:
+        """Return a value, or None if it is not known here. A constant is known before it runs."""
+        source = self.graph.producers.get(name)
+        if name not in self.values and source and source.op_type == "Constant":
+            return source.attributes.get("value")
+        return self.values.get(name)
+
+    def expected(self, name: str) -> Value:
+        blame = self.cursor and self.cursor.blame
+        return blame.theirs.get(name) if blame and self.frames == () else None
+
+    def type_of(self, name: str) -> str:
+        """Return a value's type once it exists, and until then the declared one."""
+        if (value := self.value(name)) is not None:
+            return describe(value)
+        return str(self.graph.types.get(name, ""))
+
+    def telling_value(self, node: Node) -> str | None:
+        """Choose the value to show first: a blamed or any result, or else the main operand."""
+        outputs = [name for name in node.outputs if name]
+        blamed = [
+            n for n in outputs if n in self.findings and self.findings[n].verdict == "culprit"
+        ]
+        known = (name for name in (*outputs, *node.reads) if self.value(name) is not None)
+        return next(iter((*blamed, *known, *outputs)), None)
+
+    def step_of(self, node: Node) -> Step | None:
+        if self.cursor is None:
+            return None
+        journal = self.cursor.journal
+        earlier = reversed(journal.steps[: journal.steps_done(self.cursor.position)])
+        return next((s for s in earlier if s.node is node and s.frames == self.frames), None)
+
+    def marks(self) -> defaultdict[Node, set[str]]:
+        marks: defaultdict[Node, set[str]] = defaultdict(set)
+        if self.cursor is None:
+            return marks
+        nodes = self.graph.nodes
+        if self.current:
+            marks[self.current].add("failed" if self.cursor.error else "current")
+            for node in nodes[nodes.index(self.current) + 1 :]:
+                marks[node].add("pending")
+        for finding in self.findings.values():
+            marks[finding.node].add(finding.verdict)
+        for point in self.cursor.breakpoints:
+            for node in point.nodes:
+                marks[node].add("breakpoint")
+        return marks

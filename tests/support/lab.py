@@ -1,0 +1,125 @@
+"""A real JupyterLab on localhost, driven in Chromium."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import nbformat
+
+PATIENCE_MS = 90_000
+_SETTINGS = {
+    "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
+}
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+def find_chromium(playwright):
+    """Return $CHROMIUM, one on the PATH or Playwright's own, or None."""
+    names = (os.environ.get("CHROMIUM"), "chromium", "chromium-browser", "google-chrome")
+    candidates = (*filter(None, names), playwright.chromium.executable_path)
+    return next(filter(None, map(shutil.which, candidates)), None)
+
+
+def launch(playwright):
+    return playwright.chromium.launch(executable_path=find_chromium(playwright), args=_QUIET)
+
+
+def private_environment(home):
+    """Keep a server away from the user's own Jupyter settings, kernels and workspaces."""
+    for plugin, settings in _SETTINGS.items():
+        path = home / "config/lab/user-settings" / f"{plugin}.jupyterlab-settings"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(settings))
+    server = {"open_browser": False, "ip": "127.0.0.1"}
+    lab = {"open_browser": False, "expose_app_in_browser": True, "extension_manager": "readonly"}
+    config = {"ServerApp": server, "LabApp": lab}
+    (home / "config/jupyter_server_config.json").write_text(json.dumps(config))
+    return os.environ | {
+        "JUPYTER_CONFIG_DIR": str(home / "config"),
+        "JUPYTER_DATA_DIR": str(home / "data"),
+        "JUPYTER_RUNTIME_DIR": str(home / "runtime"),
+        "JUPYTER_TOKEN": secrets.token_hex(16),
+        "IPYTHONDIR": str(home / "ipython"),
+    }
+
+
+@contextmanager
+def running_lab(folder, command=(sys.executable, "-m", "jupyterlab", "--allow-root")):
+    """Run a command that starts JupyterLab in `folder`, and yield its `Lab`."""
+    home = folder / ".home"
+    environment = private_environment(home)
+    with (home / "log").open("w") as log:
+        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + PATIENCE_MS / 1000
+        while "is running at" not in (home / "log").read_text():
+            assert server.poll() is None, (home / "log").read_text()
+            assert time.monotonic() < deadline, "JupyterLab did not start"
+            time.sleep(0.1)
+        (info,) = (home / "runtime").glob("jpserver-*.json")
+        yield Lab(folder, json.loads(info.read_text())["url"], environment["JUPYTER_TOKEN"])
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+class Lab:
+    def __init__(self, folder: Path, url: str, token: str):
+        self.folder, self.url, self.token = folder, url, token
+
+    def new_notebook(self, page, *cells):
+        name = f"notebook-{secrets.token_hex(3)}.ipynb"
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(c) for c in cells])
+        notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+        nbformat.write(notebook, self.folder / name)
+        return self.open(page, name)
+
+    def open(self, page, name):
+        page.set_default_timeout(PATIENCE_MS)
+        workspace = secrets.token_hex(4)
+        page.goto(f"{self.url}lab/workspaces/{workspace}/tree/{name}?token={self.token}")
+        page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
+            " === 'idle'"
+        )
+        page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
+        return Notebook(page)
+
+
+class Notebook:
+    def __init__(self, page):
+        self.page = page
+
+    def command(self, name, **arguments):
+        script = "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }"
+        self.page.evaluate(script, [name, arguments])
+
+    def cell(self, index):
+        return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
+
+    def run(self, index):
+        """Run a cell, and return its output area once it has finished."""
+        self.page.evaluate(
+            "i => { jupyterapp.shell.currentWidget.content.activeCellIndex = i }", index
+        )
+        self.command("notebook:run-cell")
+        return self.cell(index).locator(".jp-OutputArea")
+
+    def widget(self, index):
+        """Run a cell, and return its widget once the graph is drawn."""
+        root = self.run(index).locator(".ox-root").first
+        root.or_(self.cell(index).locator("[data-mime-type$='stderr']")).first.wait_for()
+        assert root.count(), self.cell(index).inner_text()
+        root.scroll_into_view_if_needed()
+        root.locator(".ox-graph").wait_for()
+        return root
+
+    def close(self):
+        self.page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
