@@ -1,6 +1,6 @@
 """Time and peak memory from a model file to every intermediate, against ONNX Runtime.
 
-    python benchmarks/trace_speed.py [--models DIR] [--runs N] [NAME ...]
+    python benchmarks/trace_speed.py [--runs N] [NAME ...]
 
 Each measurement is a fresh process, and the contenders take turns. The clock starts after the
 imports, with the file in the page cache. Memory is the process's peak resident size, imports
@@ -37,7 +37,7 @@ def onnxscope_job() -> Job:
 
 def ort_job() -> Job:
     """What a user does today: load, make every value an output, create a session, run."""
-    import onnx  # noqa: F401  (imported before the clock starts)
+    from ort_dumps import exposed
 
     run = prepared_job()
     return lambda path, inputs: run(exposed(path).SerializeToString(), inputs)
@@ -56,16 +56,6 @@ def prepared_job() -> Job:
 
 OURS, PEER, PREPARED = "onnxscope", "ONNX Runtime", "ONNX Runtime, file prepared"
 CONTENDERS = {OURS: onnxscope_job, PEER: ort_job, PREPARED: prepared_job}
-
-
-def exposed(path: Path) -> Any:
-    import onnx
-
-    model = onnx.load(path)
-    outputs = {value.name for value in model.graph.output}
-    names = (name for node in model.graph.node for name in node.output)
-    model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n and n not in outputs)
-    return model
 
 
 def peak_megabytes() -> float:
@@ -87,6 +77,8 @@ def measure_here(contender: str, model: str, inputs_file: str) -> None:
 
 def benchmark(model: Path, runs: int) -> dict[str, list[float]]:
     """Return each contender's median seconds and megabytes."""
+    from ort_dumps import exposed
+
     samples: dict[str, list[list[float]]] = {contender: [] for contender in CONTENDERS}
     with tempfile.TemporaryDirectory() as folder:
         prepared = Path(folder, "exposed.onnx")
@@ -105,7 +97,6 @@ def benchmark(model: Path, runs: int) -> dict[str, list[float]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=["minilm"], metavar="NAME")
-    parser.add_argument("--models", type=Path, default=Path.home() / ".cache/onnxscope/models")
     parser.add_argument("--runs", type=int, default=9)
     parser.add_argument("--here", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -113,12 +104,12 @@ def main() -> int:
         measure_here(*arguments.here)
         return 0
 
-    from make_models import build
+    from make_models import CACHE, build
 
     print("| Model | Contender | Seconds | Peak MB | Our time | Our memory |\n" + "|---" * 6 + "|")
     behind = False
     for name in arguments.names:
-        results = benchmark(build(name, arguments.models), arguments.runs)
+        results = benchmark(build(name, CACHE), arguments.runs)
         our_seconds, our_megabytes = results[OURS]
         for contender, (seconds, megabytes) in results.items():
             ratios = f"{our_seconds / seconds:.2f}× | {our_megabytes / megabytes:.2f}×"

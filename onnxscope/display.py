@@ -12,7 +12,7 @@ def show(model_or_result: Any) -> Widget:
     """Return the widget for a model, a `Trace`, a `Comparison` or a `Debugger`."""
     from onnxscope.jupyter.widget import Widget
 
-    return Widget(model_or_result)
+    return model_or_result if isinstance(model_or_result, Widget) else Widget(model_or_result)
 
 
 class Displayable:

@@ -5,7 +5,7 @@
 const DRAG_THRESHOLD = 4;
 const SMALLEST = 0.05;
 const LARGEST = 3;
-const READABLE = 0.8;
+const READABLE = 0.9;
 const EDGE = 36;
 
 export class Camera {

@@ -68,9 +68,9 @@ export function name(text) {
 export function facts(pairs) {
   const items = pairs.map(([key, text]) => {
     const alarming = key === "NaN" || key === "inf";
-    return div(alarming ? "ox-alarm" : "", h("dt", {}, key), h("dd", {}, text));
+    return div(alarming ? "ox-alarm" : "", div("ox-fact-name", key), div("ox-fact-text", text));
   });
-  return pairs.length > 0 && h("dl", { className: "ox-facts" }, ...items);
+  return pairs.length > 0 && div("ox-facts", ...items);
 }
 
 /** @param {string} verdict */

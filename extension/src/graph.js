@@ -39,7 +39,8 @@ export function createGraph(send) {
   /** @param {string} key */
   const find = (key) => sheet.querySelector(`[data-key="${key}"]`);
   /** @param {Graph} graph */
-  const identity = (graph) => JSON.stringify(graph.crumbs.at(-1)?.target);
+  const identity = (graph) =>
+    JSON.stringify(graph.crumbs.findLast(({ action }) => action === "body")?.target);
 
   /** @param {Graph} graph */
   function place(graph) {
@@ -73,7 +74,7 @@ export function createGraph(send) {
       latest = graph;
       placeLatest();
       crumbs.hidden = graph.crumbs.length < 2;
-      const links = graph.crumbs.map((c) => button(c.label, () => send("body", c.target), ""));
+      const links = graph.crumbs.map((c) => button(c.label, () => send(c.action, c.target), ""));
       fill(crumbs, ...links);
     },
     dispose: () => observer.disconnect(),

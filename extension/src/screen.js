@@ -30,7 +30,7 @@
 /**
  * @typedef {object} Graph
  * @property {string} svg
- * @property {{label: string, target: unknown}[]} crumbs
+ * @property {{label: string, action: string, target: unknown}[]} crumbs
  * @property {string} spotlight The key of the box to bring into view.
  * @property {number} spotlights Counts such requests, so that a repeated one is seen.
  */

@@ -16,14 +16,18 @@ import { createTables } from "./tables.js";
  */
 
 /**
- * Call `listener` with a trait's value, now and after each change.
+ * Call `listener` with a trait's value, now and after each change. A part that the kernel failed
+ * to render is empty, and the controls then say why.
  * @param {Model} model
  * @param {string} trait
  * @param {(value: any) => void} listener
  */
 function watch(model, trait, listener) {
-  model.on(`change:${trait}`, () => listener(model.get(trait)));
-  listener(model.get(trait));
+  const notify = () => {
+    if (Object.keys(model.get(trait)).length > 0) listener(model.get(trait));
+  };
+  model.on(`change:${trait}`, notify);
+  notify();
 }
 
 /**

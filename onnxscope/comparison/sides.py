@@ -27,15 +27,15 @@ def tensors_of(side: Side, graph: Graph) -> dict[str, HostArray]:
             "Values to compare are a Trace, a mapping from names to arrays, or a path to saved "
             f"values, not {type(side).__name__}."
         )
+    tensors = {n: t for n, value in side.items() if (t := _tensor(n, value)) is not None}
     known = graph.producers.keys() | graph.outputs
     stopped_early = isinstance(side, Trace) and side.error
-    if known.isdisjoint(side) and not stopped_early:
+    if known.isdisjoint(tensors) and not stopped_early:
         raise InputError(
-            "Nothing lines up: the two sides share no name of a computed value. "
+            "Nothing lines up: the two sides share no name of a computed tensor. "
             f"The model computes {listing(graph.producers)}; the other side has {listing(side)}."
         )
-    tensors = {name: _tensor(name, value) for name, value in side.items()}
-    return {name: tensor for name, tensor in tensors.items() if tensor is not None}
+    return tensors
 
 
 def _tensor(name: str, value: Any) -> HostArray | None:

@@ -106,7 +106,10 @@ def softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
 @op("LogSoftmax", since=13)
 def log_softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     shifted = _below_maximum(x, axis)
-    return shifted - xp.log(xp.exp(shifted).sum(axis=axis, keepdims=True))
+    # Leaving the maximum's 1 out of the sum keeps log-probabilities near 0 accurate.
+    is_top = shifted == 0
+    others = xp.where(is_top, 0, xp.exp(shifted)).sum(axis=axis, keepdims=True)
+    return shifted - xp.log1p(others + (is_top.sum(axis=axis, keepdims=True) - 1).astype(x.dtype))
 
 
 @op("Softmax")

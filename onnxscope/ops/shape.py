@@ -112,14 +112,14 @@ def pad(
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         axis = checked_axis(axis, x.ndim)
         widths[axis] = (max(before, 0), max(after, 0))
-        kept[axis] = slice(max(-before, 0), max(x.shape[axis] + min(after, 0), 0))
+        kept[axis] = slice(max(-before, 0), after if after < 0 else None)
     if x.ndim == 0:
         return x
     if mode != "constant":
         return xp.pad(x[*kept], widths, mode)
     fill = value[0] if isinstance(value, list) and value else value
     zero = "" if x.dtype.kind == "O" else 0
-    return xp.pad(x[*kept], widths, constant_values=zero if fill in (None, []) else fill)
+    return xp.pad(x, widths, constant_values=zero if fill in (None, []) else fill)[*kept]
 
 
 def _as_tuple(numbers: Ints | int) -> tuple[int, ...]:

@@ -19,12 +19,11 @@ class Axis:
     stride: int
     dilation: int
     before: int
-    after: int
     steps: int
 
     @property
     def reach(self) -> int:
-        """How far past the input the last window ends. With `ceil_mode` that can exceed `after`."""
+        """How far past the input the last window ends. `ceil_mode` can exceed the padding."""
         end = (self.steps - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
         return max(end - self.before - self.size, 0)
 
@@ -59,7 +58,7 @@ def window_axes(
             steps -= 1  # A window must not start in the padding at the end.
         if steps < 1:
             raise ValueError(f"a window of {span} does not fit axis {i + 2} of size {size}")
-        axes.append(Axis(size, kernel, stride, dilations[i], before, after, steps))
+        axes.append(Axis(size, kernel, stride, dilations[i], before, steps))
     return axes
 
 

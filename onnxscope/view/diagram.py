@@ -44,8 +44,8 @@ class Box:
         heading = (
             text_width(self.title, 7.8) + text_width(self.caption, 6.2) + 8 * bool(self.caption)
         )
-        margins = {"node": 44, "group": 58}.get(self.kind, 24)
-        return max([heading + margins, 72, *(text_width(r.text, 6.1) + 24 for r in self.rows)])
+        margins = {"node": 48, "group": 58}.get(self.kind, 24)
+        return max([heading + margins, 88, *(text_width(r.text, 6.1) + 24 for r in self.rows)])
 
     @property
     def height(self) -> float:
@@ -59,6 +59,8 @@ class Wire:
     value: str
     labelled: bool
     """Only the first wire of a value shows its type."""
+    minor: bool = False
+    """It carries a shape, not data."""
 
 
 class Diagram:
@@ -108,13 +110,13 @@ class Diagram:
         joined: set[tuple[Box, Box]] = set()
         for name, boxes in targets.items():
             wired = 0 if name not in sources else 1 if len(boxes) > _WIDEST_FAN_OUT else len(boxes)
-            labelled = False
+            labelled = minor = graph.producers.get(name) in self.folding.shape_arithmetic
             for index, box in enumerate(boxes):
                 if index >= wired:
                     self._add_row(box, name)
                 elif (sources[name], box) not in joined:
                     joined.add((sources[name], box))
-                    self.wires.append(Wire(sources[name], box, name, not labelled))
+                    self.wires.append(Wire(sources[name], box, name, not labelled, minor))
                     labelled = True
         for name in graph.outputs[:_MOST_TERMINALS]:
             box = self._terminal("output", name)
@@ -155,7 +157,8 @@ def text_width(text: str, per_letter: float) -> float:
 
 def _node_box(node: Node, scope: str) -> Box:
     leaf = node.name.rpartition("/")[2].removeprefix("node_")
-    caption = scope or ("" if leaf.lower() == node.op_type.lower() else leaf)
+    says_nothing = leaf.rstrip("0123456789").replace("_", "").lower() == node.op_type.lower()
+    caption = scope or ("" if says_nothing else leaf)
     return Box(f"n{node.id}", "node", shorten(node.op_type), shorten(caption, 22), item=node)
 
 

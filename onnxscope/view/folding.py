@@ -55,7 +55,11 @@ class Folding:
         """For the nodes of a scope too small to be a group, that scope."""
         self._order = {node: index for index, node in enumerate(graph.nodes)}
         drawn = [node for node in graph.nodes if node not in self.hosts]
+        self.shape_arithmetic = frozenset(_shape_arithmetic(graph))
         self._paths = _paths(graph, drawn)
+        for node in self.shape_arithmetic:
+            if self._paths[node]:
+                self._paths[node] += (_SHAPE_ARITHMETIC,)
         self.root = self._group("", drawn, 0)
         self.groups: list[Group] = []
         self._parents: dict[Group | Node, Group] = {}
@@ -157,9 +161,6 @@ def _paths(graph: Graph, drawn: Sequence[Node]) -> dict[Node, _Path]:
                     lambda names: len(set(names)) == 1, zip(*known, strict=False)
                 )
                 paths[node] = tuple(names[0] for names in levels)
-    for node in _shape_arithmetic(graph):
-        if paths.get(node):
-            paths[node] += (_SHAPE_ARITHMETIC,)
     return paths
 
 

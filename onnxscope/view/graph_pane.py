@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 from onnxscope.model.program import Graph, Node, Program
+from onnxscope.values import HostArray
 from onnxscope.view.diagram import Diagram
 from onnxscope.view.folding import Folding, Group
 from onnxscope.view.layout import Layout, lay_out
@@ -23,7 +25,8 @@ class GraphPane:
         self._index(program.graph)
         self._foldings: dict[Graph, Folding] = {}
         self._kept_open: set[Group] = set()
-        self._revealing: set[Group] = set()
+        self.revealing: list[Group] = []
+        """The groups around the revealed node, outermost first."""
         self._layout = lru_cache(_LAYOUTS_KEPT)(_layout_of)
 
     @property
@@ -34,26 +37,36 @@ class GraphPane:
         return self._foldings[self.graph]
 
     def layout(self) -> Layout:
-        return self._layout(self.folding, frozenset(self._kept_open | self._revealing))
+        return self._layout(self.folding, frozenset((*self._kept_open, *self.revealing)))
 
     def show(self, graph: Graph) -> None:
-        self.graph, self._revealing = graph, set()
+        self.graph, self.revealing = graph, []
 
     def reveal(self, node: Node) -> str:
         """Make a node visible, and return the key of its box."""
         self.graph = self._graph_of[node]
-        self._revealing = set(self.folding.ancestors(node))
+        self.revealing = self.folding.ancestors(node)[::-1]
         return f"n{self.folding.hosts.get(node, node).id}"
 
     def toggle(self, group_id: int) -> str:
         """Open or close a group, and return the key of its box or frame."""
         group = self.folding.groups[group_id]
-        was_open = group in self._kept_open | self._revealing
-        self._kept_open |= {group, *self.folding.ancestors(group)}
-        if was_open:
+        if group in self.revealing:
+            del self.revealing[self.revealing.index(group) :]
+            self._kept_open.discard(group)
+        elif group in self._kept_open:
             self._kept_open.remove(group)
-            self._revealing.discard(group)
+        else:
+            self._kept_open |= {group, *self.folding.ancestors(group)}
         return f"g{group.id}"
+
+    def weights(self) -> Mapping[str, HostArray]:
+        """The weights of the shown graph, and of the graphs around it that it can see."""
+        graph, visible = self.graph, [self.graph.weights]
+        while (owner := self._owners.get(graph)) and not owner[0].function:
+            graph = self._graph_of[owner[0]]
+            visible.append(graph.weights)
+        return {name: weight for weights in visible[::-1] for name, weight in weights.items()}
 
     def path(self) -> list[tuple[Node, str]]:
         """Return each node around the shown graph, outermost first, with its body's name."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import graphviz
 import pygraphviz
@@ -13,11 +13,9 @@ import pygraphviz
 from onnxscope.model.program import Node
 from onnxscope.view.diagram import Box, Diagram, Wire, shorten, text_width
 from onnxscope.view.folding import Group
-
-Point: TypeAlias = tuple[float, float]
+from onnxscope.view.labels import LabelPlacer, Point
 
 _POINTS_PER_INCH = 72
-LABEL_WIDTH = 124  # Types appear as the run goes on. Room is kept, so that nothing moves then.
 _GRAPHVIZ_LOCK = threading.Lock()  # It keeps its state in globals.
 
 
@@ -32,7 +30,8 @@ class Route(NamedTuple):
     curve: list[Point]
     """A start, then three points for each cubic segment."""
     tip: Point
-    label: Point | None
+    label: tuple[Point, bool] | None
+    """Where the type is written, and whether leftwards from there."""
 
 
 @dataclass(frozen=True)
@@ -66,20 +65,22 @@ def lay_out(diagram: Diagram) -> Layout:
         if cluster := objects.get(_cluster_name(group)):
             left, bottom, right, top = _numbers(cluster["bb"])
             frames[group] = Rectangle(left, height - top, right - left, top - bottom)
-    for edge in placed.get("edges", ()):
-        if "pos" in edge:
-            tip, *curve = edge["pos"].removeprefix("e,").split()
-            label = point(edge["lp"]) if "lp" in edge else None
-            routes[diagram.wires[int(edge["id"])]] = Route(
-                list(map(point, curve)), point(tip), label
-            )
+    paths = {  # The arrow's tip, then the curve.
+        diagram.wires[int(edge["id"])]: list(map(point, edge["pos"].removeprefix("e,").split()))
+        for edge in placed.get("edges", ())
+        if "pos" in edge
+    }
+    headings = [(x, y, _heading_width(group), 20) for group, (x, y, _, _) in frames.items()]
+    labels = LabelPlacer([*boxes.values(), *headings], [path[1:] for path in paths.values()])
+    for wire, (tip, *curve) in paths.items():
+        routes[wire] = Route(curve, tip, labels.place(curve) if wire.labelled else None)
     return Layout(diagram, width, height, boxes, frames, routes)
 
 
 def to_graphviz(diagram: Diagram, *, blank: bool = False) -> graphviz.Digraph:
     """Write the diagram as DOT. A `blank` one has only sizes, for `lay_out` to place."""
     dot = graphviz.Digraph(
-        graph_attr={"nodesep": "0.3", "ranksep": "0.22", "labeljust": "l", "newrank": "true"},
+        graph_attr={"nodesep": "0.5", "ranksep": "0.42", "labeljust": "l", "newrank": "true"},
         node_attr={"shape": "box", "style": "rounded", "fontname": "Helvetica", "fontsize": "11"},
         edge_attr={"arrowsize": "0.6"},
     )
@@ -88,8 +89,8 @@ def to_graphviz(diagram: Diagram, *, blank: bool = False) -> graphviz.Digraph:
             _add_box(dot, box, blank)
     _add_members(dot, diagram, diagram.folding.root, blank)
     for number, wire in enumerate(diagram.wires):
-        label = _blank_label(LABEL_WIDTH, 12) if blank and wire.labelled else None
-        dot.edge(wire.source.key, wire.target.key, label=label, id=str(number))
+        weight = "1" if wire.minor else "4"  # Keep the data's path straight.
+        dot.edge(wire.source.key, wire.target.key, weight=weight, id=str(number))
     return dot
 
 
@@ -99,8 +100,7 @@ def _add_members(dot: Any, diagram: Diagram, group: Group, blank: bool) -> None:
             _add_box(dot, diagram.box_of[member], blank)
             continue
         with dot.subgraph(name=_cluster_name(member)) as cluster:
-            title = shorten(member.label)
-            label = _blank_label(text_width(title, 7.8) + 24, 12) if blank else _literal(title)
+            label = _blank_heading(member) if blank else _literal(shorten(member.label))
             cluster.attr(label=label, margin="12")
             _add_members(cluster, diagram, member, blank)
 
@@ -121,8 +121,12 @@ def _literal(*lines: str) -> str:
     return label
 
 
-def _blank_label(width: float, height: float) -> str:
-    size = f'fixedsize="true" width="{width:.0f}" height="{height:.0f}"'
+def _heading_width(group: Group) -> float:
+    return text_width(shorten(group.label), 7.4) + 26
+
+
+def _blank_heading(group: Group) -> str:
+    size = f'fixedsize="true" width="{_heading_width(group):.0f}" height="10"'
     return f'<<table border="0" cellspacing="0" {size}><tr><td></td></tr></table>>'
 
 

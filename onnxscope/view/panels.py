@@ -7,9 +7,10 @@ from typing import Any
 
 from onnxscope.comparison.report import headline, remarks
 from onnxscope.debugger.cursor import Cursor
-from onnxscope.model.program import Node
 from onnxscope.text import count, printable
 from onnxscope.values import describe
+from onnxscope.view.diagram import shorten
+from onnxscope.view.graph_pane import GraphPane
 from onnxscope.view.scene import Scene
 
 _ROWS = 200
@@ -82,15 +83,19 @@ def banner(cursor: Cursor) -> dict[str, Any] | None:
     return None
 
 
-def crumbs(model: str, path: list[tuple[Node, str]], cursor: Cursor | None) -> list[dict[str, Any]]:
-    """The way from the main graph down to the body that is shown."""
+def crumbs(model: str, pane: GraphPane, cursor: Cursor | None) -> list[dict[str, Any]]:
+    """The way from the main graph, through bodies and groups, down to the revealed node."""
     iterations = {frame.node: frame.iteration for frame in cursor.frames} if cursor else {}
-    trail: list[dict[str, Any]] = [{"label": model, "target": None}]
-    for node, body in path:
+    trail: list[tuple[str, str, object]] = [(model, "body", None)]
+    for node, body in pane.path():
         loops = node in iterations and node.op_type in ("Loop", "Scan")
-        label = f"{node.label}: {f'iteration {iterations[node]}' if loops else printable(body)}"
-        trail.append({"label": label, "target": [node.id, list(node.bodies).index(body)]})
-    return trail
+        label = f"{node.label}: {f'iteration {iterations[node]}' if loops else body}"
+        trail.append((label, "body", [node.id, list(node.bodies).index(body)]))
+    trail += [(group.label, "toggle", group.id) for group in pane.revealing]
+    return [
+        {"label": shorten(label), "action": action, "target": target}
+        for label, action, target in trail
+    ]
 
 
 def findings(cursor: Cursor, query: str) -> dict[str, Any] | None:
@@ -126,7 +131,7 @@ def values(scene: Scene, query: str) -> dict[str, Any]:
     def origin(name: str) -> str:
         if node := graph.producers.get(name):
             return printable(node.op_type)
-        return "weight" if name in graph.weights else "input" if name in graph.inputs else "outer"
+        return "weight" if name in scene.weights else "input" if name in graph.inputs else "outer"
 
     rows = [
         {"target": name, "cells": [printable(name), origin(name), describe(scene.values[name])]}

@@ -7,7 +7,8 @@ The browser keeps only pan, zoom and the open tab. extension/src/screen.js types
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from onnxscope.comparison.result import Comparison, blame_of
@@ -27,6 +28,8 @@ from onnxscope.view.svg import Overlay, draw
 from onnxscope.view.transport import Transport
 
 Screen = dict[str, Any]
+
+_LOG = logging.getLogger(__name__)
 
 
 class Presenter:
@@ -52,25 +55,34 @@ class Presenter:
         with self._cursor.changing() if self._cursor else contextlib.nullcontext():
             if action != "proceed":
                 self._message = ""
-            try:
+            with self._reporting():
                 self._obey(action, target)
-            except OnnxScopeError as error:
-                self._message = str(error)
-            except Exception as error:
-                self._message = printable(f"{type(error).__name__}: {error}")
         if not self._cursor:
             self.repaint()
 
     def repaint(self) -> None:
         with self._cursor.lock if self._cursor else contextlib.nullcontext():
-            self._follow_cursor()
-            self._publish(self._render())
+            panes: Screen = {}
+            with self._reporting():
+                self._follow_cursor()
+                panes = self._render_panes()
+            self._publish({**panes, "controls": self._render_controls()})
 
     def to_svg(self) -> str:
         return draw(self._pane.layout(), self._overlay(self._scene()), standalone=True)
 
     def to_graphviz(self) -> Any:
         return to_graphviz(self._pane.layout().diagram)
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OnnxScopeError as error:
+            self._message = str(error)
+        except Exception as error:
+            _LOG.debug("The widget caught an error", exc_info=True)
+            self._message = printable(f"{type(error).__name__}: {error}")
 
     def _obey(self, action: str, target: Any) -> None:
         match action:
@@ -159,7 +171,7 @@ class Presenter:
         self._spotlight, self._spotlights = key, self._spotlights + 1
 
     def _scene(self) -> Scene:
-        return Scene(self._pane.graph, self._cursor)
+        return Scene(self._pane.graph, self._pane.weights(), self._cursor)
 
     def _overlay(self, scene: Scene) -> Overlay:
         marks = scene.marks()
@@ -169,21 +181,24 @@ class Presenter:
             marks[host] |= marks[constant] - {"pending", "match"}
         return Overlay(marks, self._inspector.value, scene.type_of, self._cursor is not None)
 
-    def _render(self) -> Screen:
-        cursor, transport, scene = self._cursor, self._transport, self._scene()
+    def _render_controls(self) -> Screen:
+        cursor, transport = self._cursor, self._transport
         return {
-            "controls": {
-                "title": f"{self.program.name} · {count(len(self.program.graph.nodes), 'node')}",
-                "position": cursor and panels.position(cursor),
-                "banner": cursor and panels.banner(cursor),
-                "moving": bool(transport and transport.moving),
-                "busy": bool(transport and transport.busy),
-                "message": self._message,
-                "slices": transport.slices if transport else 0,
-            },
+            "title": f"{self.program.name} · {count(len(self.program.graph.nodes), 'node')}",
+            "position": cursor and panels.position(cursor),
+            "banner": cursor and panels.banner(cursor),
+            "moving": bool(transport and transport.moving),
+            "busy": bool(transport and transport.busy),
+            "message": self._message,
+            "slices": transport.slices if transport else 0,
+        }
+
+    def _render_panes(self) -> Screen:
+        cursor, scene = self._cursor, self._scene()
+        return {
             "graph": {
                 "svg": draw(self._pane.layout(), self._overlay(scene)),
-                "crumbs": panels.crumbs(self.program.name, self._pane.path(), cursor),
+                "crumbs": panels.crumbs(self.program.name, self._pane, cursor),
                 "spotlight": self._spotlight,
                 "spotlights": self._spotlights,
             },

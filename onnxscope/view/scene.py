@@ -19,6 +19,7 @@ class Scene:
     """Without a cursor, the model is only being looked at."""
 
     graph: Graph
+    weights: Mapping[str, Value]
     cursor: Cursor | None
 
     @cached_property
@@ -35,7 +36,7 @@ class Scene:
     @cached_property
     def values(self) -> Mapping[str, Value]:
         if self.cursor is None or self.frames is None:
-            return self.graph.weights
+            return self.weights
         return self.cursor.journal.values_at(self.cursor.position, self.frames)
 
     @cached_property

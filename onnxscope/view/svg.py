@@ -16,9 +16,10 @@ from onnxscope.model.program import Node
 from onnxscope.text import printable
 from onnxscope.view.diagram import ROW_HEIGHT, TITLE_HEIGHT, Box, Wire, shorten
 from onnxscope.view.folding import Group, nodes_of
-from onnxscope.view.layout import LABEL_WIDTH, Layout, Rectangle, Route
+from onnxscope.view.labels import LABEL_LETTERS
+from onnxscope.view.layout import Layout, Rectangle, Route
 
-_MARGIN = 16
+_TOP_MARGIN, _SIDE_MARGIN = 32, 96  # Room for the breadcrumbs, and for the outermost labels.
 _BADGES = {"failed": "✕", "culprit": "!", "inherited": "≈", "amplified": "≈", "match": "✓"}
 """Worst first. A group wears the worst badge of its nodes."""
 
@@ -57,10 +58,12 @@ class Overlay:
 
 def draw(layout: Layout, overlay: Overlay, *, standalone: bool = False) -> str:
     """Return the SVG. A `standalone` one carries its own style sheet."""
-    width, height = layout.width + 2 * _MARGIN, layout.height + 2 * _MARGIN
+    width, height = layout.width + 2 * _SIDE_MARGIN, layout.height + 2 * _TOP_MARGIN
     svg = Element("svg", {"xmlns": "http://www.w3.org/2000/svg", "class": "ox-graph"})
     svg.attrib |= _attributes(
-        width=width, height=height, viewBox=f"{-_MARGIN} {-_MARGIN} {width:.1f} {height:.1f}"
+        width=width,
+        height=height,
+        viewBox=f"{-_SIDE_MARGIN} {-_TOP_MARGIN} {width:.1f} {height:.1f}",
     )
     if standalone:
         svg.set("class", "ox-graph ox-standalone")
@@ -85,8 +88,8 @@ def _draw_frame(svg: Element, group: Group, place: Rectangle) -> None:
 
 
 def _draw_wire(svg: Element, wire: Wire, route: Route, overlay: Overlay) -> None:
-    selected = " ox-selected" if wire.value == overlay.selected_value else ""
-    element = _clickable(_add(svg, "g", f"ox-wire{selected}"), "value", wire.value, wire.value)
+    states = " ox-selected" * (wire.value == overlay.selected_value) + " ox-minor" * wire.minor
+    element = _clickable(_add(svg, "g", f"ox-wire{states}"), "value", wire.value, wire.value)
     start, *rest = (f"{x:.1f} {y:.1f}" for x, y in route.curve)
     path = f"M{start}C{' '.join(rest)}"
     _add(element, "path", "ox-grip", d=path)
@@ -96,9 +99,11 @@ def _draw_wire(svg: Element, wire: Wire, route: Route, overlay: Overlay) -> None
     turn = f"translate({x:.1f} {y:.1f}) rotate({angle:.0f})"
     _add(element, "path", "ox-arrow", d="M-1 -3.2L7 0L-1 3.2z", transform=turn)
     if route.label:
-        x, y = route.label
-        label = _add(element, "text", "ox-type", x=x - LABEL_WIDTH / 2 + 6, y=y + 3)
-        label.text = shorten(overlay.type_of(wire.value), 21, tail=False)
+        (x, y), leftwards = route.label
+        label = _add(
+            element, "text", "ox-type ox-leftwards" if leftwards else "ox-type", x=x, y=y + 3
+        )
+        label.text = shorten(overlay.type_of(wire.value), LABEL_LETTERS, tail=False)
 
 
 def _draw_box(svg: Element, box: Box, place: Rectangle, overlay: Overlay) -> None:

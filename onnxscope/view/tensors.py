@@ -14,7 +14,8 @@ from onnxscope.values import HostArray, Value, describe, is_float, is_numeric, i
 
 _SAMPLE_SIZE = 200_000
 _BINS = 48
-_MAP_ROWS, _MAP_COLUMNS = 128, 192
+# Fewer cells than a map has pixels, so that the browser drops none.
+_MAP_ROWS, _MAP_COLUMNS, _MAP_COLUMNS_SIDE_BY_SIDE = 64, 192, 64
 _TABLE_ROWS, _TABLE_COLUMNS = 5, 4
 _ITEMS_LISTED = 20
 
@@ -114,7 +115,8 @@ def _histogram(tensor: HostArray) -> dict[str, Any] | None:
 
 def _heat_maps(planes: dict[str, HostArray]) -> list[dict[str, Any]]:
     numbers = {name: plane.astype(np.float32, copy=False) for name, plane in planes.items()}
-    cells = {name: _pooled(plane) for name, plane in numbers.items()}
+    columns = _MAP_COLUMNS if len(planes) == 1 else _MAP_COLUMNS_SIDE_BY_SIDE
+    cells = {name: _pooled(plane, columns) for name, plane in numbers.items()}
     # One scale for both sides, which a few outliers must not flatten.
     sizes = np.abs(np.concatenate([_sample(pooled) for pooled in cells.values()]))
     limit = float(np.quantile(sizes, 0.995) or sizes.max()) if sizes.size else 0.0
@@ -123,7 +125,7 @@ def _heat_maps(planes: dict[str, HostArray]) -> list[dict[str, Any]]:
         actual, expected = planes["actual"], planes["expected"]
         same = (actual == expected) | ((actual != actual) & (expected != expected))
         cells["difference"] = gaps = _pooled(
-            np.where(same, 0, numbers["actual"] - numbers["expected"])
+            np.where(same, 0, numbers["actual"] - numbers["expected"]), columns
         )
         limits["difference"] = float(np.abs(gaps).max(where=np.isfinite(gaps), initial=0))
     return [
@@ -138,10 +140,10 @@ def _heat_maps(planes: dict[str, HostArray]) -> list[dict[str, Any]]:
     ]
 
 
-def _pooled(plane: HostArray) -> HostArray:
+def _pooled(plane: HostArray, columns: int) -> HostArray:
     """Shrink a plane, keeping each block's most extreme element, so that no outlier vanishes."""
     high = low = plane
-    for axis, most in enumerate((_MAP_ROWS, _MAP_COLUMNS)):
+    for axis, most in enumerate((_MAP_ROWS, columns)):
         if plane.shape[axis] > most:
             starts = -(-np.arange(most) * plane.shape[axis] // most)
             high = np.maximum.reduceat(high, starts, axis)

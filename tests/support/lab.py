@@ -51,10 +51,12 @@ def private_environment(home):
 
 
 @contextmanager
-def running_lab(folder, command=(sys.executable, "-m", "jupyterlab", "--allow-root")):
+def running_lab(
+    folder, command=(sys.executable, "-m", "jupyterlab", "--allow-root"), variables=None
+):
     """Run a command that starts JupyterLab in `folder`, and yield its `Lab`."""
     home = folder / ".home"
-    environment = private_environment(home)
+    environment = private_environment(home) | (variables or {})
     with (home / "log").open("w") as log:
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:

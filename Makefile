@@ -1,0 +1,35 @@
+# Each target sets up what it needs in .venv. Only `lint` needs more than Python: npm.
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint format
+
+demo: .venv/with-lab
+	$(BIN)/onnxscope demo $(ARGS)
+
+test: .venv/with-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/with-dev extension/node_modules
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	npm --prefix extension run check
+
+format: .venv/with-dev extension/node_modules
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+	npm --prefix extension run format
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable ".[$*]"
+	touch $@
+
+extension/node_modules: extension/package.json
+	cd extension && npm install
+	touch $@

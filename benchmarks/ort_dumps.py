@@ -1,0 +1,76 @@
+"""Every value of a run in ONNX Runtime, with faults planted in that run on request."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import ArrayLike, NDArray
+from onnx import helper, numpy_helper
+
+Values = dict[str, NDArray[Any]]
+Fault = tuple[ArrayLike, ArrayLike]
+"""A gain and an offset."""
+
+
+def exposed(model: Path | onnx.ModelProto) -> onnx.ModelProto:
+    """Return a copy of the model in which every top-level value is an output."""
+    if isinstance(model, onnx.ModelProto):
+        model = onnx.ModelProto.FromString(model.SerializeToString())
+    else:
+        model = onnx.load(model)
+    outputs = {value.name for value in model.graph.output}
+    names = (name for node in model.graph.node for name in node.output)
+    model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n and n not in outputs)
+    return model
+
+
+def ort_dump(model: Path | onnx.ModelProto, inputs: Values) -> Values:
+    return _run(exposed(model), inputs)
+
+
+def faulty_dump(
+    model: Path | onnx.ModelProto, inputs: Values, faults: Mapping[str, Fault]
+) -> Values:
+    """Return a dump in which each named float32 value is `value * gain + offset`.
+
+    The later nodes compute from the faulty value, as they would after a real fault.
+    """
+    faulty = exposed(model)
+    graph = faulty.graph
+    for name, fault in faults.items():
+        index = next(i for i, node in enumerate(graph.node) if name in node.output)
+        outputs = graph.node[index].output
+        outputs[list(outputs).index(name)] = f"sound:{name}"
+        for role, value in zip(("gain", "offset"), fault, strict=True):
+            tensor = np.asarray(value, np.float32)
+            graph.initializer.append(numpy_helper.from_array(tensor, f"{role}:{name}"))
+        scale = helper.make_node("Mul", [f"sound:{name}", f"gain:{name}"], [f"scaled:{name}"])
+        shift = helper.make_node("Add", [f"scaled:{name}", f"offset:{name}"], [name])
+        graph.node.insert(index + 1, shift)
+        graph.node.insert(index + 1, scale)
+    return _run(faulty, inputs)
+
+
+def one_element(value: NDArray[Any], gain: float = 1.05) -> Fault:
+    """Scale one element: the one at the upper quartile by size, leaving out zeros and masks."""
+    sizes = np.abs(value).ravel()
+    candidates = np.flatnonzero((sizes > 0) & (sizes < 1e30))
+    gains = np.ones(value.size, np.float32)
+    gains[candidates[np.argsort(sizes[candidates])[len(candidates) * 3 // 4]]] = gain
+    return gains.reshape(value.shape), 0
+
+
+def _run(model: onnx.ModelProto, inputs: Values) -> Values:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+    names = [output.name for output in model.graph.output]
+    return dict(zip(names, session.run(names, inputs), strict=True))

@@ -1,0 +1,57 @@
+import math
+
+import numpy as np
+import pytest
+
+from onnxscope.comparison.metrics import measure
+from onnxscope.comparison.tolerance import Tolerance
+from tests.support.models import floats, normal
+
+DEFAULT = Tolerance(1e-4)
+
+
+def test_the_figures_follow_their_definitions():
+    expected = normal(300, 400).astype(np.float64)
+    actual = expected + normal(300, 400, seed=1) * 1e-3
+    gap = np.abs(actual - expected)
+    errors = gap / (np.abs(expected) + np.sqrt(np.mean(expected**2)))
+    norms = np.linalg.norm(actual) * np.linalg.norm(expected)
+
+    difference = measure(actual, expected, Tolerance(1e-3))
+    assert difference.error == pytest.approx(errors.max())
+    assert difference.worst_index == np.unravel_index(errors.argmax(), errors.shape)
+    assert difference.off == (errors > 1e-3).sum()
+    assert difference.max_abs_error == gap.max()
+    assert difference.relative_l2 == pytest.approx(np.linalg.norm(gap) / np.linalg.norm(expected))
+    assert difference.cosine == pytest.approx((actual * expected).sum() / norms, abs=1e-12)
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min, -np.inf])
+def test_a_mask_does_not_hide_a_fault(mask):
+    expected = np.where(np.arange(1000) < 200, np.float32(1), np.float32(mask))
+    actual = expected.copy()
+    actual[7] *= 1.05
+    assert measure(actual, expected, DEFAULT).error == pytest.approx(0.025, rel=1e-3)
+
+
+def test_nan_and_infinity_are_compared_by_position():
+    odd = floats(np.nan, np.inf, -np.inf, 1)
+    assert measure(odd, odd.copy(), DEFAULT).error == 0
+    difference = measure(odd, floats(np.nan, np.inf, np.inf, np.nan), DEFAULT)
+    assert (difference.error, difference.off, difference.worst_index) == (math.inf, 2, (2,))
+
+
+def test_integers_and_strings_must_be_equal():
+    assert measure(np.array([2**62]), np.array([2**62 + 1]), Tolerance(0.5)).off == 1
+    assert measure(np.array(["a", "b"], object), np.array(["a", "c"], object), DEFAULT).off == 1
+    assert measure(np.array([1], np.int32), np.array([1], np.int64), DEFAULT).off == 0
+
+
+def test_shapes_are_not_broadcast():
+    assert measure(np.ones((2, 1)), np.ones((2, 2)), DEFAULT).error == math.inf
+    assert measure(np.ones((0, 1)), np.ones((0, 2)), DEFAULT).off
+    assert not measure(np.ones(0, np.float16), np.ones(0), DEFAULT).off
+
+
+def test_a_tiny_tensor_is_judged_at_its_own_scale():
+    assert measure(floats(1.05e-20, 1e-20), floats(1e-20, 1e-20), DEFAULT).off == 1

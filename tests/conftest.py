@@ -1,0 +1,57 @@
+import importlib.util
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.requirements import unavailable
+
+
+@pytest.fixture(scope="session")
+def cuda():
+    """The name of a CUDA device: a GPU with ONNXSCOPE_GPU=1, else CuPy emulated on the CPU."""
+    if os.environ.get("ONNXSCOPE_GPU") != "1":
+        try:
+            import tests.support.cupy_on_cpu  # noqa: F401
+        except (ImportError, RuntimeError) as error:
+            unavailable(f"CuPy cannot be emulated here: {error}")
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("cuda")
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """Return a function from a name in benchmarks/make_models.py to its path and inputs."""
+
+    from benchmarks.make_models import CACHE, build
+
+    def get(name):
+        inputs = CACHE / name / "inputs.npz"
+        can_export = all(map(importlib.util.find_spec, ("torch", "transformers")))
+        if not (inputs.exists() or can_export or name == "minilm"):
+            unavailable(f"exporting {name} needs `pip install -r benchmarks/requirements.txt`")
+        try:
+            return build(name, CACHE), dict(np.load(inputs))
+        except OSError as error:
+            unavailable(f"{name} cannot be downloaded: {error}")
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def installed_wheel(tmp_path_factory):
+    """Build the wheel from the source archive, and return variables that make Python use it."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder]
+    subprocess.run(build, cwd=Path(__file__).parent.parent, check=True, capture_output=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+        wheel.extractall(folder / "site")
+    return {"PYTHONPATH": str(folder / "site"), "PATH": str(folder / "no-programs")}

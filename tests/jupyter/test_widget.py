@@ -1,0 +1,81 @@
+from xml.etree import ElementTree
+
+import graphviz
+import ipywidgets
+import pygraphviz
+import pytest
+
+import onnxscope as ox
+from tests.support.models import HOSTILE, chain, hostile, parse
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+def texts(svg):
+    return ["".join(text.itertext()) for text in ElementTree.fromstring(svg).iterfind(".//{*}text")]
+
+
+def results(model):
+    trace = ox.record(model, [[4]])
+    wrong = {name: value + 1 for name, value in trace.items()}
+    return [ox.show(model), trace, ox.compare(trace, wrong), ox.debug(trace, expected=wrong)]
+
+
+def test_each_result_shows_as_a_widget_with_a_picture_and_text_to_fall_back_on():
+    for result in results(chain()):
+        bundle, _ = result._repr_mimebundle_()
+        assert bundle.keys() == {WIDGET, "image/svg+xml", "text/plain"}
+        assert bundle["text/plain"] == repr(result)
+        assert "0x" not in repr(result)
+        assert any(text.startswith("Sqrt") for text in texts(bundle["image/svg+xml"]))
+
+
+def test_it_composes_with_other_widgets():
+    widget = ox.show(chain())
+    assert ipywidgets.VBox([ipywidgets.Button(), ox.show(widget)]).children[1] is widget
+
+
+def test_a_closed_widget_lets_the_debugger_go_on():
+    debugger = ox.debug(chain(), [[4]])
+    ox.show(debugger).close()
+    debugger.resume()
+    assert debugger.done
+
+
+def test_save(tmp_path):
+    widget = ox.show(chain())
+    widget.save(tmp_path / "graph.svg")
+    assert (tmp_path / "graph.svg").read_text(encoding="utf-8") == widget.to_svg()
+    with pytest.raises(ox.InputError, match=r"must end in \.svg"):
+        widget.save(tmp_path / "graph.png")
+    with pytest.raises(ox.InputError, match="No such file"):
+        widget.save(tmp_path / "absent/graph.svg")
+
+
+@pytest.mark.parametrize("graph", ["g () => () {}", "g (float x) => (float x) {}"])
+def test_a_graph_without_nodes(graph):
+    assert set(texts(ox.show(parse(graph)).to_svg())) <= {"x", "f32[]"}
+
+
+@pytest.mark.parametrize("name", ["<b>x</b>", 'a"];b->c[x="', "\\N\\", "&lt;", "日本語"])
+def test_a_name_stays_text_in_svg_and_dot(name):
+    model = chain()
+    model.graph.input[0].name = model.graph.node[0].input[0] = name
+    widget = ox.show(model)
+    assert name in texts(widget.to_svg())
+    dot = widget.to_graphviz()
+    assert isinstance(dot, graphviz.Digraph)
+    assert name in texts(pygraphviz.AGraph(string=dot.source).draw(format="svg", prog="dot"))
+
+
+def test_no_control_character_reaches_a_terminal():
+    model = hostile()
+    _, trace, comparison, debugger = shown = results(model)
+    debugger.resume()
+    with pytest.raises(ox.InputError) as missing:
+        ox.record(model, {})
+    with pytest.warns(RuntimeWarning):
+        failed = ox.record(model, [[4]], overrides={"a": [1, 2], "one": [1, 2, 3]})
+    shown += [missing.value, failed, debugger.values, debugger.break_at(f"{HOSTILE}/Add{HOSTILE}")]
+    for thing in (*shown, *trace.steps, *trace.events, *comparison.findings):
+        assert str(thing).replace("\n", "").isprintable()

@@ -1,0 +1,150 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+import onnxscope as ox
+from tests.support.models import chain, floats, parse
+
+X = {"x": floats(4, 12)}
+Y = [-3, -5]
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".json", ".textproto", ".onnxtxt", ""])
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+def test_a_file_in_any_format_and_at_any_path(tmp_path, suffix):
+    path = tmp_path / f"modèle 1{suffix}"
+    onnx.save(chain(), path)
+    assert ox.record(path, X)["y"].tolist() == Y
+    assert ox.record(str(path), X)["y"].tolist() == Y
+
+
+def test_text_as_windows_saves_it(tmp_path):
+    path = tmp_path / "model.textproto"
+    onnx.save(chain(), path)
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert ox.record(path, X)["y"].tolist() == Y
+
+
+def test_bytes_graph_node_and_function():
+    assert ox.record(chain().SerializeToString(), X)["y"].tolist() == Y
+    assert ox.record(chain().graph, X)["y"].tolist() == Y
+    node = helper.make_node("Add", ["x", "x"], ["y"])
+    assert ox.record(node, X)["y"].tolist() == [8, 24]
+    function = helper.make_function("f", "f", ["x"], ["y"], [node], [helper.make_opsetid("", 20)])
+    assert ox.record(function, X)["y"].tolist() == [8, 24]
+
+
+def test_the_callers_proto_is_neither_changed_nor_kept():
+    model = chain()
+    evaluator = ox.Evaluator(model)
+    assert model == chain()
+    model.Clear()
+    assert evaluator.run(None, X)[0].tolist() == Y
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "it is empty"),
+        (b"just some text\n", "truncated, damaged or in another format"),
+        (chain().SerializeToString()[:40], "truncated"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
+        (b"PK\x03\x04\x00\x00", "ZIP archive"),
+        (b"\x14\x00\x00\x00ORTM", "ONNX Runtime's own format"),
+        (onnx.ModelProto(ir_version=10).SerializeToString(), "holds no graph"),
+    ],
+)
+@pytest.mark.parametrize("function", [ox.record, ox.debug, ox.show, ox.Evaluator])
+def test_a_file_that_is_no_model(tmp_path, content, cause, function):
+    (tmp_path / "wrong.onnx").write_bytes(content)
+    with pytest.raises(ox.ModelError, match=rf"wrong\.onnx' is not an ONNX model: .*{cause}"):
+        function(tmp_path / "wrong.onnx")
+
+
+def test_what_is_no_file(tmp_path):
+    with pytest.raises(ox.ModelError, match=r"absent\.onnx': No such file"):
+        ox.record(tmp_path / "absent.onnx")
+    with pytest.raises(ox.ModelError, match="Cannot read the model"):
+        ox.record(tmp_path)
+    with pytest.raises(ox.ModelError, match="not int"):
+        ox.record(7)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cause"),
+    [
+        ("[a] y = Neg(ghost)", r"node a \(Neg\) reads 'ghost', which nothing produces"),
+        ("[end] y = Neg(p) [a] p = Neg(q) [a] q = Add(p, x)", "cycle through node a"),
+        ("z = Neg(x)", "nothing produces the output 'y'"),
+    ],
+)
+def test_a_graph_that_cannot_run(nodes, cause):
+    with pytest.raises(ox.ModelError, match=cause):
+        ox.record(parse(f"g (float[1] x) => (float[1] y) {{ {nodes} }}"))
+
+
+def test_a_recursive_function():
+    text = """g (float[1] x) => (float[1] y) { y = my.again(x) }
+        <domain: "my", opset_import: ["my": 1]> again (a) => (b) { b = my.again(a) }"""
+    with pytest.raises(ox.ModelError, match="'again' is recursive"):
+        ox.record(parse(text, domains=', "my": 1'))
+
+
+def test_a_weight_that_is_too_short():
+    model = chain()
+    model.graph.initializer[0].dims.append(5)
+    with pytest.raises(ox.ModelError, match="tensor 'two' cannot be read"):
+        ox.record(model, X)
+
+
+def test_damaged_bytes_only_ever_give_our_errors():
+    data, random = chain().SerializeToString(), np.random.default_rng(0)
+    outcomes = set()
+    for _ in range(1500):
+        damaged = bytearray(data)
+        damaged[random.integers(len(data))] = random.integers(256)
+        try:
+            ox.Evaluator(bytes(damaged)).run(None, X)
+            outcomes.add("ran")
+        except ox.OnnxScopeError as error:
+            outcomes.add(type(error).__name__)
+    assert {"ran", "ModelError", "InputError"} <= outcomes
+
+
+@pytest.fixture
+def external(tmp_path):
+    model = chain()
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor), tensor.name))
+    path = tmp_path / "folder/model.onnx"
+    path.parent.mkdir()
+    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+    return path
+
+
+def test_external_weights(external):
+    assert ox.record(external, X)["y"].tolist() == Y
+
+
+def test_external_weights_through_a_cache_of_links(external, tmp_path):
+    (tmp_path / "snapshot").mkdir()
+    for number, name in enumerate(("model.onnx", "weights")):
+        blob = external.with_name(name).rename(external.with_name(f"blob{number}"))
+        (tmp_path / "snapshot" / name).symlink_to(blob)
+    assert ox.record(tmp_path / "snapshot/model.onnx", X)["y"].tolist() == Y
+
+
+def test_external_weights_that_are_short_missing_or_elsewhere(external, tmp_path):
+    weights = external.with_name("weights")
+    with pytest.raises(ox.ModelError, match="pass the model's path"):
+        ox.record(external.read_bytes(), X)
+    weights.write_bytes(weights.read_bytes()[:6])
+    with pytest.raises(ox.ModelError, match="ends at byte 8 of 'weights', which has 6"):
+        ox.record(external, X)
+    weights.rename(tmp_path / "outside")
+    with pytest.raises(ox.ModelError, match="'weights' is missing"):
+        ox.record(external, X)
+    weights.symlink_to(tmp_path / "outside")
+    with pytest.raises(ox.ModelError, match="outside the model's folder"):
+        ox.record(external, X)
