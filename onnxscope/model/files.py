@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx
 
 from onnxscope.errors import ModelError
+from onnxscope.model.skeleton import read_skeleton
 from onnxscope.text import printable
 
 _OTHER_FORMATS = (  # Offset, signature, what it is and what to do.
@@ -22,13 +23,15 @@ _OTHER_FORMATS = (  # Offset, signature, what it is and what to do.
 
 def read_file(path: Path) -> onnx.ModelProto:
     """Read a binary model, or one in the text format that the extension names."""
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix) or "protobuf"
+    if form == "protobuf" and (skeleton := read_skeleton(path)):
+        return skeleton
     subject = repr(os.fspath(path))
     try:
         data = path.read_bytes()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ModelError(f"Cannot read the model {subject}: {reason}.") from error
-    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix) or "protobuf"
     return parse(data, subject, form)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import onnx
 from onnx import helper
@@ -26,11 +26,10 @@ def load(
     *,
     opsets: Mapping[str, int] | None = None,
     functions: Iterable[onnx.FunctionProto] = (),
-    attributes: Mapping[str, Any] | None = None,
 ) -> Program:
     """Return the model as a frozen program. Inline weights are copied, external ones mapped.
 
-    `opsets` and `functions` serve a bare graph or node; `attributes` serves a bare function.
+    `opsets` and `functions` serve a bare graph or node.
     """
     path = Path(model).expanduser() if isinstance(model, str | os.PathLike) else None
     proto = files.read_file(path) if path else _in_memory(model)
@@ -45,7 +44,7 @@ def load(
     versions |= {canonical_domain(domain): version for domain, version in (opsets or {}).items()}
 
     lowering = Lowering(TensorReader(path), functions)
-    context = Context(versions, attributes or {})
+    context = Context(versions)
     try:
         if isinstance(proto, onnx.FunctionProto):
             graph = lowering.function(proto, context)

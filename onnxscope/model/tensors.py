@@ -6,14 +6,16 @@ import math
 import mmap
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from onnxscope.errors import ModelError
 from onnxscope.model.program import TensorType
+from onnxscope.model.skeleton import OWN_FILE
 from onnxscope.text import printable
-from onnxscope.values import DType, HostArray, freeze
+from onnxscope.values import DType, HostArray, freeze, is_float
 
 
 def numpy_type(element_type: int) -> DType | None:
@@ -37,6 +39,12 @@ def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
     return None if dim.dim_param in ("", "?", "None") else str(dim.dim_param)
+
+
+def _bits(dtype: DType) -> int:
+    if dtype.isbuiltin == 1:
+        return 8 * dtype.itemsize
+    return int((ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits)
 
 
 class TensorReader:
@@ -71,20 +79,25 @@ class TensorReader:
     def _external(self, tensor: onnx.TensorProto) -> HostArray:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, start = entries.get("location", ""), int(entries.get("offset", 0))
-        file = self._map(location)
         dtype, size = helper.tensor_dtype_to_np_dtype(tensor.data_type), math.prod(tensor.dims)
-        packed = dtype.itemsize == 1 and dtype.isbuiltin != 1 and "8" not in dtype.name
-        length = int(entries.get("length", len(file) - start)) if packed else size * dtype.itemsize
+        length = int(entries.get("length", 0)) or math.ceil(size * _bits(dtype) / 8)
+        data = self._bytes(location, start, length)
+        if _bits(dtype) < 8:  # Several elements share a byte, so onnx has to unpack them.
+            inline = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims)
+            inline.raw_data = data.tobytes()
+            return numpy_helper.to_array(inline)
+        return np.require(np.frombuffer(data, dtype).reshape(tuple(tensor.dims)), requirements="A")
+
+    def _bytes(self, location: str, start: int, length: int) -> memoryview:
+        if location == OWN_FILE and self._model_path:
+            # Not mapped: people export over a model while they still look at its trace.
+            return np.fromfile(self._model_path, np.uint8, length, offset=start).data
+        file = self._map(location)
         if not 0 <= start <= start + length <= len(file):
             raise ValueError(
                 f"it ends at byte {start + length:,} of {location!r}, which has {len(file):,}"
             )
-        data = file[start : start + length]
-        if packed:  # Several elements share a byte, so these cannot be mapped.
-            inline = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims)
-            inline.raw_data = bytes(data)
-            return numpy_helper.to_array(inline)
-        return np.require(np.frombuffer(data, dtype).reshape(tuple(tensor.dims)), requirements="A")
+        return file[start : start + length]
 
     def _map(self, location: str) -> memoryview:
         if location not in self._mapped:

@@ -1,0 +1,87 @@
+"""Parse a binary model without the bytes of its large weights.
+
+Protobuf would copy each weight three times on its way to an array: into the file's bytes, into
+the message and out again. That takes as long as running MiniLM. So this finds the weights in the
+wire format, leaves them in the file as if they were external data, and has protobuf parse the rest.
+"""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError, Message
+
+OWN_FILE = "\0"
+"""The location of a weight that was left in the model's own file. No real path is spelled so."""
+
+_LARGE = 1 << 12
+_VARINT, _DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+def read_skeleton(path: Path) -> onnx.ModelProto | None:
+    """Return None for anything unusual, so that the ordinary parser can read it or say why not."""
+    model = onnx.ModelProto()
+    try:
+        if not path.is_file():  # A pipe can be read only once.
+            return None
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            for graph in _merge_all_but(model, "graph", data, range(len(data))):
+                for initializer in _merge_all_but(model.graph, "initializer", data, graph):
+                    _add_weight(model.graph.initializer.add(), data, initializer)
+    except (DecodeError, IndexError, OSError, ValueError):
+        return None
+    return model if model.HasField("graph") else None
+
+
+def _add_weight(tensor: onnx.TensorProto, data: mmap.mmap, span: range) -> None:
+    for raw in _merge_all_but(tensor, "raw_data", data, span):
+        if len(raw) < _LARGE:
+            tensor.raw_data = data[raw.start : raw.stop]
+        elif tensor.data_location != onnx.TensorProto.EXTERNAL:
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in (("location", OWN_FILE), ("offset", raw.start), ("length", len(raw))):
+                tensor.external_data.add(key=key, value=str(value))
+
+
+def _merge_all_but(message: Message, field: str, data: mmap.mmap, span: range) -> list[range]:
+    """Parse a span into a message, but for one field. Return where that field's contents lie."""
+    skipped_key = message.DESCRIPTOR.fields_by_name[field].number << 3 | _DELIMITED
+    kept, skipped, kept_from = [], [], span.start
+    for key, start, content in _fields(data, span):
+        if key == skipped_key:
+            kept.append(data[kept_from:start])
+            skipped.append(content)
+            kept_from = content.stop
+    message.MergeFromString(b"".join([*kept, data[kept_from : span.stop]]))
+    return skipped
+
+
+def _fields(data: mmap.mmap, span: range) -> Iterator[tuple[int, int, range]]:
+    """Yield each field's key, where the field starts, and where its content lies."""
+    end = span.start
+    while (start := end) < span.stop:
+        key, content = _varint(data, start)
+        if (kind := key & 7) == _DELIMITED:
+            length, content = _varint(data, content)
+            end = content + length
+        elif kind == _VARINT:
+            _, end = _varint(data, content)
+        else:
+            end = content + _FIXED_SIZES.get(kind, len(data))
+        if end > span.stop or key >> 3 == 0:
+            raise ValueError("not a well-formed field")
+        yield key, start, range(content, end)
+
+
+def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
+    """Return a base-128 number, and the offset after it."""
+    number = 0
+    for size in range(10):
+        number |= (data[at + size] & 0x7F) << 7 * size
+        if data[at + size] < 0x80:
+            return number, at + size + 1
+    raise ValueError("not a well-formed number")
