@@ -4,7 +4,7 @@
 
 Each measurement is a fresh process, and the contenders take turns. The clock starts after the
 imports, with the file in the page cache. Memory is the process's peak resident size, imports
-included. The exit status is 1 if onnxscope is slower or larger than ONNX Runtime's usual route.
+included. The exit status is 1 if onnxscope is slower or larger than either way of using the peer.
 """
 
 from __future__ import annotations
@@ -114,7 +114,7 @@ def main() -> int:
         for contender, (seconds, megabytes) in results.items():
             ratios = f"{our_seconds / seconds:.2f}× | {our_megabytes / megabytes:.2f}×"
             print(f"| {name} | {contender} | {seconds:.3f} | {megabytes:.0f} | {ratios} |")
-        behind |= our_seconds > results[PEER][0] or our_megabytes > results[PEER][1]
+            behind |= our_seconds > seconds or our_megabytes > megabytes
     return int(behind)
 
 

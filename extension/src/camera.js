@@ -1,5 +1,7 @@
 // Pan and zoom. They stay in the browser, so they work while the kernel is busy.
 
+import { onRelease } from "./pointer.js";
+
 /** @typedef {{x: number, y: number, width: number, height: number}} Area */
 
 const DRAG_THRESHOLD = 4;
@@ -114,8 +116,6 @@ export class Camera {
   /** @param {PointerEvent} start */
   #drag(start) {
     if (start.button !== 0) return;
-    const listening = new AbortController();
-    const { signal } = listening;
     let last = start;
     /** @param {PointerEvent} event */
     const move = (event) => {
@@ -126,9 +126,6 @@ export class Camera {
       this.panBy(dx, dy);
       last = event;
     };
-    window.addEventListener("pointermove", move, { signal });
-    for (const end of ["pointerup", "pointercancel"]) {
-      window.addEventListener(end, () => listening.abort(), { signal });
-    }
+    window.addEventListener("pointermove", move, { signal: onRelease() });
   }
 }

@@ -55,7 +55,7 @@ export function createControls(send) {
     /** @param {number} index */
     const share = (index) => `${(100 * index) / Math.max(position.length, 1)}%`;
     slider.max = String(position.length);
-    if (!slider.matches(":active")) slider.value = String(position.index);
+    slider.value = String(position.index);
     timeline.style.setProperty("--ox-progress", share(position.index));
     const ticks = position.marks.map(([kind, index]) => {
       const tick = div(`ox-mark ox-${kind}`);
@@ -75,7 +75,6 @@ export function createControls(send) {
     );
   }
 
-  let shownBanner = "";
   const toolbar = div("ox-toolbar", moves, counter, status, title);
   return {
     element: div("ox-controls", toolbar, timeline, banner, message),
@@ -86,10 +85,7 @@ export function createControls(send) {
       for (const part of [moves, counter, status, timeline]) part.hidden = !position;
       if (position) showPosition(controls, position);
       banner.hidden = !controls.banner;
-      // Replacing the button between press and release would swallow the click.
-      const news = JSON.stringify(controls.banner);
-      if (controls.banner && news !== shownBanner) showBanner(controls.banner);
-      shownBanner = news;
+      if (controls.banner) showBanner(controls.banner);
       message.hidden = !controls.message;
       message.textContent = controls.message;
     },

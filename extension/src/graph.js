@@ -18,18 +18,12 @@ export function createGraph(send) {
     iconButton("M2 6V2h4M10 2h4v4M14 10v4h-4M6 14H2v-4", "Fit the graph", () => camera.fit()),
   );
 
-  // The SVG can be replaced between press and release, so the target is read at the press.
-  /** @type {SVGElement | null} */
-  let pressed = null;
-  viewport.addEventListener("pointerdown", ({ target, button }) => {
-    pressed = button === 0 && target instanceof Element ? target.closest("[data-action]") : null;
-  });
-  viewport.addEventListener("pointerup", ({ pointerId }) => {
-    if (pressed && !viewport.hasPointerCapture(pointerId)) {
-      send(pressed.dataset.action ?? "", JSON.parse(pressed.dataset.target ?? "null"));
+  viewport.onclick = ({ target }) => {
+    const element = target instanceof Element ? target.closest("[data-action]") : null;
+    if (element instanceof SVGElement) {
+      send(element.dataset.action ?? "", JSON.parse(element.dataset.target ?? "null"));
     }
-    pressed = null;
-  });
+  };
 
   /** @type {Graph | null} */
   let latest = null;

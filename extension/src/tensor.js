@@ -79,9 +79,14 @@ function indexInput({ shape, index }, axis, send) {
     title: `Axis ${axis}, of size ${shape[axis]}`,
   });
   input.style.width = `${String(shape[axis]).length + 5}ch`;
-  input.onchange = () => {
+  const commit = () => {
     const moved = index.map((i, a) => (a === axis ? input.valueAsNumber || 0 : i));
     send("focus", moved);
+  };
+  input.onchange = commit;
+  // JupyterLab cancels Enter's default action, which is what fires "change".
+  input.onkeydown = ({ key }) => {
+    if (key === "Enter") commit();
   };
   return input;
 }

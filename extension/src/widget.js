@@ -4,6 +4,7 @@ import { createControls } from "./controls.js";
 import { div } from "./dom.js";
 import { createGraph } from "./graph.js";
 import { createInspector } from "./inspector.js";
+import { betweenClicks } from "./pointer.js";
 import { createTables } from "./tables.js";
 
 /** @import { Send } from "./screen.js" */
@@ -63,7 +64,10 @@ function render({ model, el }) {
   root.dataset.lmSuppressShortcuts = "true";
   el.classList.add("ox-host");
   el.append(root);
-  for (const [trait, part] of Object.entries(parts)) watch(model, trait, part.update);
+  const repaint = betweenClicks(root);
+  for (const [trait, part] of Object.entries(parts)) {
+    watch(model, trait, (content) => repaint(trait, () => part.update(content)));
+  }
   return parts._graph.dispose;
 }
 

@@ -10,7 +10,7 @@ import numpy as np
 from onnxscope.errors import InputError
 from onnxscope.values import BFLOAT16, FLOAT32, DType, is_float
 
-# Each stands well above what rounding does to a sound node; docs/comparing.md has the evidence.
+# Each stands well above what rounding does to a sound node; docs/measurements.md has the evidence.
 _RELATIVE = {np.dtype(np.float64): 1e-9, FLOAT32: 1e-4, np.dtype(np.float16): 1e-2, BFLOAT16: 5e-2}
 _RELATIVE_OTHERWISE = 0.25  # The 8-bit and 4-bit floats.
 

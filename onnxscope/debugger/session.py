@@ -37,8 +37,8 @@ def debug(
     Each value is compared with `expected` as `compare` would, with the same `rtol` and `atol`.
     """
     if isinstance(model, Trace):
-        if inputs is not None:
-            raise InputError("A Trace has its own inputs. To use others, pass the model.")
+        if inputs is not None or device != "cpu":
+            raise InputError("A Trace has its own inputs and device. For others, pass the model.")
         cursor = Cursor(journal_of(model))
     else:
         recording = Recording(set_up(model, inputs, device))

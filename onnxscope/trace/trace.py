@@ -24,6 +24,9 @@ class Trace(Values, Displayable):
     def __init__(self, journal: Journal) -> None:
         super().__init__(journal.values)
         self._journal = journal
+        # Callers get copies, so that sorting the steps cannot reorder the run.
+        self._steps: list[Step] = []
+        self._events: list[Event] = []
 
     # Comparing arrays is `compare`'s job.
     __eq__ = object.__eq__
@@ -41,11 +44,15 @@ class Trace(Values, Displayable):
     @property
     def steps(self) -> Sequence[Step]:
         """Every finished dispatch, those in bodies included, in order of completion."""
-        return self._journal.steps
+        if len(self._steps) != len(self._journal.steps):
+            self._steps = list(self._journal.steps)
+        return self._steps
 
     @property
     def events(self) -> Sequence[Event]:
-        return self._journal.events
+        if len(self._events) != len(self._journal.events):
+            self._events = list(self._journal.events)
+        return self._events
 
     @property
     def error(self) -> NodeError | None:

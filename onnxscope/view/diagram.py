@@ -95,29 +95,32 @@ class Diagram:
             self.boxes.append(box)
 
     def _connect(self) -> None:
-        graph = self.folding.graph
+        graph, shape_arithmetic = self.folding.graph, self.folding.shape_arithmetic
         sources = {
             name: self.box_of[node] for name, node in graph.producers.items() if node in self.box_of
         }
         for name in (*graph.required_inputs, *graph.captures)[:_MOST_TERMINALS]:
             sources.setdefault(name, self._terminal("input", name))
-        targets: dict[str, dict[Box, None]] = {}
+        targets: dict[str, dict[Box, bool]] = {}  # Whether the box takes only the value's shape.
         for node in graph.nodes:
             for name in node.reads:
                 if (box := self.box_of[node]) is not sources.get(name):
-                    targets.setdefault(name, {})[box] = None
+                    readers = targets.setdefault(name, {})
+                    readers[box] = readers.get(box, True) and node in shape_arithmetic
 
         joined: set[tuple[Box, Box]] = set()
         for name, boxes in targets.items():
+            is_shape = graph.producers.get(name) in shape_arithmetic
+            data_first = sorted(boxes, key=boxes.__getitem__)
             wired = 0 if name not in sources else 1 if len(boxes) > _WIDEST_FAN_OUT else len(boxes)
-            labelled = minor = graph.producers.get(name) in self.folding.shape_arithmetic
-            for index, box in enumerate(boxes):
-                if index >= wired:
-                    self._add_row(box, name)
-                elif (sources[name], box) not in joined:
+            for box in data_first[wired:]:
+                self._add_row(box, name)
+            for box in data_first[:wired]:
+                if (sources[name], box) not in joined:
                     joined.add((sources[name], box))
-                    self.wires.append(Wire(sources[name], box, name, not labelled, minor))
-                    labelled = True
+                    minor = is_shape or boxes[box]
+                    labelled = box is data_first[0] and not minor
+                    self.wires.append(Wire(sources[name], box, name, labelled, minor))
         for name in graph.outputs[:_MOST_TERMINALS]:
             box = self._terminal("output", name)
             if name in sources:

@@ -15,7 +15,6 @@ _MOST_MEMBERS = 48
 _REGION_SIZE = 16
 _OPENING_BUDGET = 16
 _DEEPEST_SCOPE = 24
-_SHAPE_ARITHMETIC = "shape arithmetic"
 _CONSUMES_SHAPES = frozenset({"ConstantOfShape", "Expand", "Range", "Tile"})
 
 _Path: TypeAlias = tuple[str, ...]
@@ -57,9 +56,7 @@ class Folding:
         drawn = [node for node in graph.nodes if node not in self.hosts]
         self.shape_arithmetic = frozenset(_shape_arithmetic(graph))
         self._paths = _paths(graph, drawn)
-        for node in self.shape_arithmetic:
-            if self._paths[node]:
-                self._paths[node] += (_SHAPE_ARITHMETIC,)
+        self._fold_shape_arithmetic()
         self.root = self._group("", drawn, 0)
         self.groups: list[Group] = []
         self._parents: dict[Group | Node, Group] = {}
@@ -87,11 +84,24 @@ class Folding:
             largest = max((len(group.nodes) for group in inner), default=0)
             peers = [group for group in inner if len(group.nodes) * 4 >= largest]
             extra = sum(len(group.members) - 1 for group in peers)
-            if boxes + extra <= _OPENING_BUDGET:
+            is_the_model = len(peers) == 1 and largest * 3 > len(self.root.nodes) * 2
+            if boxes + extra <= _OPENING_BUDGET or (is_the_model and boxes <= _OPENING_BUDGET):
                 boxes += extra
                 opened.update(peers)
                 waiting.extend(peers)
         return opened
+
+    def _fold_shape_arithmetic(self) -> None:
+        """Give each separate computation a group. A shared one would tie the graph into cycles."""
+        scopes = dict(self._paths)
+        for node in sorted(self.shape_arithmetic, key=self.order, reverse=True):
+            if not (scope := scopes[node]):
+                continue
+            if self._paths[node] == scope:  # No reader has claimed it, so it ends a computation.
+                self._paths[node] += (f"shape arithmetic\0{node.id}",)  # A label ends at \0.
+            for source in map(self.graph.producers.get, node.reads):
+                if source in self.shape_arithmetic and source and scopes[source] == scope:
+                    self._paths[source] = self._paths[node]
 
     def _group(self, label: str, nodes: Sequence[Node], depth: int) -> Group:
         scopes: dict[str | Node, list[Node]] = {}
@@ -112,7 +122,7 @@ class Folding:
         members.sort(key=lambda member: self._order[nodes_of(member)[0]])
         while len(members) > _MOST_MEMBERS:
             members = list(self._regions(members))
-        return Group(label, members)
+        return Group(label.partition("\0")[0], members)
 
     def _regions(self, members: list[Group | Node]) -> Iterator[Group]:
         number = -(-len(members) // _REGION_SIZE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import takewhile
 
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.values import HostArray
@@ -27,6 +28,7 @@ class GraphPane:
         self._kept_open: set[Group] = set()
         self.revealing: list[Group] = []
         """The groups around the revealed node, outermost first."""
+        self._trailing: set[Group] = set()
         self._layout = lru_cache(_LAYOUTS_KEPT)(_layout_of)
 
     @property
@@ -37,25 +39,34 @@ class GraphPane:
         return self._foldings[self.graph]
 
     def layout(self) -> Layout:
-        return self._layout(self.folding, frozenset((*self._kept_open, *self.revealing)))
+        return self._layout(
+            self.folding, frozenset((*self._kept_open, *self.revealing, *self._trailing))
+        )
 
     def show(self, graph: Graph) -> None:
         self.graph, self.revealing = graph, []
 
-    def reveal(self, node: Node) -> str:
-        """Make a node visible, and return the key of its box."""
+    def reveal(self, node: Node, previous: Node | None = None) -> str:
+        """Make a node visible, with the one that ran before it, and return the key of its box."""
         self.graph = self._graph_of[node]
+        self._trailing = set()
+        if previous and self._graph_of[previous] is self.graph:
+            self._trailing.update(self.folding.ancestors(previous))
         self.revealing = self.folding.ancestors(node)[::-1]
         return f"n{self.folding.hosts.get(node, node).id}"
+
+    def point_at(self, node: Node) -> None:
+        """Follow a click on a node that is visible already. Nothing opens or closes."""
+        self._trailing.update(self.revealing)
+        self.revealing = self.folding.ancestors(node)[::-1]
 
     def toggle(self, group_id: int) -> str:
         """Open or close a group, and return the key of its box or frame."""
         group = self.folding.groups[group_id]
-        if group in self.revealing:
-            del self.revealing[self.revealing.index(group) :]
+        if group in self.layout().frames:
             self._kept_open.discard(group)
-        elif group in self._kept_open:
-            self._kept_open.remove(group)
+            self._trailing.discard(group)
+            self.revealing = list(takewhile(lambda outer: outer is not group, self.revealing))
         else:
             self._kept_open |= {group, *self.folding.ancestors(group)}
         return f"g{group.id}"

@@ -85,14 +85,18 @@ def _node_details(node: Node, scene: Scene) -> dict[str, Any]:
         for name, value in node.attributes.items()
         if not isinstance(value, Graph)
     ]
-    step = scene.step_of(node)
+    ran = None
+    if step := scene.step_of(node):
+        ran = f"{step.seconds * 1e3:.3g} ms on {step.device}"
+    elif scene.cursor and scene.cursor.error and node is scene.current:
+        ran = "failed"
     return {
         "id": node.id,
         "label": node.label,
         "opType": printable(node.op_type),
         "facts": facts,
         "source": printable(node.source),
-        "ran": step and f"{step.seconds * 1e3:.3g} ms on {step.device}",
+        "ran": ran,
         "bodies": [[printable(name), index] for index, name in enumerate(node.bodies)],
         "runnable": scene.cursor is not None,
     }

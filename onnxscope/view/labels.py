@@ -5,7 +5,7 @@ Graphviz can place labels itself, but it bends the wires around them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _SAMPLES = np.linspace(0, 1, 12)[:, None]
 _BERNSTEIN = np.hstack(
     [weight * _SAMPLES**k * (1 - _SAMPLES) ** (3 - k) for k, weight in enumerate((1, 3, 3, 1))]
 )
-_PLACES_TRIED = 24
+_PLACES_TRIED = 16
 
 
 class LabelPlacer:
@@ -29,36 +29,42 @@ class LabelPlacer:
     def __init__(
         self, boxes: Sequence[tuple[float, float, float, float]], curves: Sequence[Sequence[Point]]
     ) -> None:
-        self._taken = [(x, y, x + width, y + height) for x, y, width, height in boxes]
+        corners = [(x, y, x + width, y + height) for x, y, width, height in boxes]
+        self._taken = np.array(corners).reshape(-1, 4)
         self._wires = np.concatenate([np.empty((0, 2)), *map(_points_along, curves)])
 
     def place(self, curve: Sequence[Point]) -> tuple[Point, bool] | None:
         """Return the label's anchor and whether it lies to the left, or None if nothing is free."""
-        taken, best = np.array(self._taken), None
-        for x, y, leftwards in self._candidates(curve):
-            left, top = x - _WIDTH * leftwards, y - _HEIGHT / 2
-            area = (left, top, left + _WIDTH, top + _HEIGHT)
-            if ((taken[:, :2] < area[2:]) & (taken[:, 2:] > area[:2])).all(axis=1).any():
-                continue
-            inside = self._wires[((self._wires > area[:2]) & (self._wires < area[2:])).all(axis=1)]
-            if (np.abs(inside[:, 0] - x) < _SHORTEST).any():
-                continue
-            crossings = len(inside)
-            if best is None or crossings < best[0]:
-                best = (crossings, area, ((x, y), leftwards))
-            if not crossings:
-                break
-        if best is None:
+        x, y, side = _candidates(curve).T[:, :, None]  # One row for each candidate.
+        if not x.size:
             return None
-        self._taken.append(best[1])
-        return best[2]
+        left, right = np.minimum(x, x + side * _WIDTH), np.maximum(x, x + side * _WIDTH)
+        top, bottom = y - _HEIGHT / 2, y + _HEIGHT / 2
+        x0, y0, x1, y1 = self._taken.T
+        covers = (x0 < right) & (x1 > left) & (y0 < bottom) & (y1 > top)
 
-    def _candidates(self, curve: Sequence[Point]) -> Iterator[tuple[float, float, bool]]:
-        points = _points_along(curve)
-        for x, y in points[points[:, 1] >= points[0, 1] + _HEIGHT][:_PLACES_TRIED].tolist():
-            for lift in (0, -_HEIGHT / 2, _HEIGHT / 2):  # To clear a wire that runs nearly level.
-                yield x + _GAP, y + lift, False
-                yield x - _GAP, y + lift, True
+        heights = self._wires[:, 1]
+        wire_x, wire_y = self._wires[(heights > top.min()) & (heights < bottom.max())].T
+        crosses = (wire_x > left) & (wire_x < right) & (wire_y > top) & (wire_y < bottom)
+        is_blocked = covers.any(axis=1) | (crosses & (abs(wire_x - x) < _SHORTEST)).any(axis=1)
+        best = np.where(is_blocked, np.inf, crosses.sum(axis=1)).argmin()
+        if is_blocked[best]:
+            return None
+        self._taken = np.vstack([self._taken, np.hstack([left, top, right, bottom])[best]])
+        return (x[best].item(), y[best].item()), side[best].item() < 0
+
+
+def _candidates(curve: Sequence[Point]) -> HostArray:
+    """Return anchors as x, y and side (1 or -1), nearest to the wire's source first."""
+    points = _points_along(curve)
+    clear_of_source = points[points[:, 1] >= points[0, 1] + _HEIGHT][:_PLACES_TRIED]
+    anchors = [
+        (x + side * _GAP, y + lift, side)
+        for x, y in clear_of_source.tolist()
+        for lift in (0, -_HEIGHT / 2, _HEIGHT / 2)  # To clear a wire that runs nearly level.
+        for side in (1, -1)
+    ]
+    return np.array(anchors).reshape(-1, 3)
 
 
 def _points_along(curve: Sequence[Point]) -> HostArray:

@@ -18,6 +18,7 @@ from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
 from onnxscope.model.program import Node
 from onnxscope.text import count, printable
+from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.view import panels
 from onnxscope.view.graph_pane import GraphPane
@@ -89,7 +90,9 @@ class Presenter:
             case "toggle":
                 self._spot(self._pane.toggle(target))
             case "node":
-                self._select(self._pane.nodes[target])
+                node = self._pane.nodes[target]
+                self._pane.point_at(node)
+                self._inspector.select(node, self._scene().telling_value(node))
             case "value":
                 self._select_value(target)
             case "focus":
@@ -148,15 +151,15 @@ class Presenter:
         if cursor.subject:
             self._select(cursor.subject)
         elif cursor.stop:
-            self._select(cursor.stop.node)
+            self._select(cursor.stop.node, previous=cursor.last)
         elif culprits:
             self._select(culprits[0].node, culprits[0].value)
         else:
             self._pane.show(self.program.graph)
             self._inspector.select(None, next(iter(self.program.graph.outputs), None))
 
-    def _select(self, node: Node, value: str | None = None) -> None:
-        self._spot(self._pane.reveal(node))
+    def _select(self, node: Node, value: str | None = None, previous: Step | None = None) -> None:
+        self._spot(self._pane.reveal(node, previous.node if previous else None))
         self._inspector.select(node, value or self._scene().telling_value(node))
 
     def _select_value(self, name: str) -> None:

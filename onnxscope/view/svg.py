@@ -158,7 +158,7 @@ def _marks_of(box: Box, overlay: Overlay) -> set[str]:
         return {"selected"} if box.value == overlay.selected_value else set()
     each = [overlay.marks.get(node, frozenset()) for node in nodes_of(box.item)]
     marks = set[str]().union(*each)
-    if not all("pending" in own for own in each):
+    if "current" in marks or not all("pending" in own for own in each):
         marks.discard("pending")
     return marks
 

@@ -30,7 +30,10 @@ def overview(value: Value) -> dict[str, Any]:
         return {"facts": facts, "histogram": None}
     if value.size <= 1 or not is_numeric(value.dtype):
         return {"facts": [], "histogram": None}
-    return {"facts": _statistics(value), "histogram": _histogram(value)}
+    return {
+        "facts": _statistics(value),
+        "histogram": _histogram(value) if value.size > _TABLE_COLUMNS else None,
+    }
 
 
 @np.errstate(all="ignore")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import nbformat
 
-PATIENCE_MS = 90_000
+PATIENCE_MS = 60_000
 _SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},

@@ -71,6 +71,8 @@ def test_the_view_follows_python_and_closes_groups_behind_it(debugger):
     viewer = Viewer(debugger)
     debugger.goto(2)
     assert viewer.boxes("current") == ["/block1/Relu"]
+    debugger.goto(6)
+    assert "/block1/Relu_1" in viewer.boxes("node"), "the node just run stays in sight"
     debugger.goto(7)
     assert "Open block1" in viewer.boxes("group")
 
