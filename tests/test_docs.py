@@ -1,0 +1,53 @@
+"""The manual's examples run, and what it shows as output is what they print."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import onnxscope as ox
+from onnxscope import example
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.fixture
+def reader(tmp_path, monkeypatch):
+    """The files and names that the examples take for granted."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(example.MODEL, "model.onnx")
+    shutil.copy(example.EXPECTED, "dump.npz")
+    return {"ox": ox, "inputs": dict(np.load(example.INPUTS)), "expected": example.EXPECTED}
+
+
+def run(page, names):
+    for code in blocks(page, "python"):
+        exec(code, names)
+    return names
+
+
+def test_readme(reader):
+    trace = run("README.md", reader)["trace"]
+    assert blocks("README.md", "text") == [f"{ox.compare(trace, 'dump.npz')}\n"]
+
+
+def test_debugging(reader):
+    names = run("docs/debugging.md", reader)
+    assert names["before"]["/norm/Add_output_0"].max() == np.inf
+    assert names["debugger"].trace["/norm/Add_output_0"].max() == 5000
+
+
+def test_comparing(reader):
+    assert "logits" in run("docs/comparing.md", reader)["expected"]
+
+
+def test_the_api_page_has_every_public_name(reader):
+    assert run("docs/api.md", reader)["outputs"][0].shape == (4, 10)
+    page = (ROOT / "docs/api.md").read_text("utf-8")
+    assert [name for name in ox.__all__ if f"`{name}" not in page] == []
