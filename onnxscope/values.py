@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxscope.errors import InputError
 from onnxscope.text import count, printable
 
 # NumPy and CuPy share an interface but no type.
@@ -71,6 +72,21 @@ def from_foreign(value: Any) -> Any:
         is_bfloat16 = str(value.dtype) == "torch.bfloat16"  # PyTorch cannot export it.
         return value.float().numpy().astype(BFLOAT16) if is_bfloat16 else value.numpy()
     return to_host(value)
+
+
+def plain_array(given: Any, subject: str) -> HostArray:
+    """Return a user's numbers or strings as an array, without copying one that is fine as it is."""
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise InputError(f"{subject} is not a rectangular array.") from error
+    if array.dtype.kind in "US":
+        return array.astype(str).astype(object)
+    if array.dtype.kind == "V" and not is_numeric(array.dtype):
+        raise InputError(f"{subject} holds raw bytes, as bfloat16 does after numpy.save.")
+    if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
+        raise InputError(f"{subject} must be an array, not {type(given).__name__}.")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
 def type_text(dtype: DType | None, shape: Iterable[int | str | None] | None) -> str:

@@ -39,6 +39,7 @@ export function createGraph(send) {
   /** @param {Graph} graph */
   function place(graph) {
     const before = find(graph.spotlight)?.getBoundingClientRect();
+    const { offsetWidth, offsetHeight } = sheet;
     const picture = new DOMParser().parseFromString(graph.svg, "image/svg+xml");
     sheet.replaceChildren(picture.documentElement);
     const isNew = !placed || identity(placed) !== identity(graph);
@@ -50,7 +51,7 @@ export function createGraph(send) {
       camera.panBy(before.x - after.x, before.y - after.y);
     }
     if (spot) camera.include(camera.areaOf(spot));
-    if (spot && before?.width !== spot.getBoundingClientRect().width) camera.settle();
+    if (offsetWidth !== sheet.offsetWidth || offsetHeight !== sheet.offsetHeight) camera.settle();
     placed = graph;
   }
 

@@ -13,7 +13,7 @@ from onnxscope.model.program import Graph
 from onnxscope.text import listing
 from onnxscope.trace.saved import read_saved
 from onnxscope.trace.trace import Trace
-from onnxscope.values import HostArray, from_foreign
+from onnxscope.values import HostArray, from_foreign, plain_array
 
 Side: TypeAlias = Trace | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -45,10 +45,4 @@ def _tensor(name: str, value: Any) -> HostArray | None:
         return None
     if isinstance(value, list) and any(isinstance(item, np.ndarray | dict) for item in value):
         return None
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise InputError(f"The value {name!r} to compare is not a rectangular array.") from error
-    if not array.dtype.isnative:
-        return array.astype(array.dtype.newbyteorder())
-    return array.astype(str).astype(object) if array.dtype.kind in "US" else array
+    return plain_array(value, f"The value {name!r} to compare")

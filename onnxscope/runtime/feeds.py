@@ -12,7 +12,16 @@ from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, TensorType
 from onnxscope.text import count, listing, suggestion
 from onnxscope.trace.saved import read_saved
-from onnxscope.values import DType, HostArray, Value, describe, freeze, from_foreign, is_float
+from onnxscope.values import (
+    DType,
+    HostArray,
+    Value,
+    describe,
+    freeze,
+    from_foreign,
+    is_float,
+    plain_array,
+)
 
 Inputs: TypeAlias = Mapping[str, Any] | Sequence[Any] | str | os.PathLike[str]
 
@@ -52,16 +61,7 @@ def as_value(given: Any, dtype: DType | None, subject: str) -> Value:
         return given
     if dtype is None and isinstance(given, list) and all(hasattr(v, "ndim") for v in given):
         return [as_value(item, None, subject) for item in given]
-    try:
-        array = np.array(given)
-    except ValueError as error:
-        raise InputError(f"{subject} is not a rectangular array.") from error
-    if array.dtype.kind in "US":
-        array = array.astype(str).astype(object)
-    elif array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
-        raise InputError(f"{subject} must be an array, not {type(given).__name__}.")
-    elif not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder())
+    array = np.array(plain_array(given, subject))
     if dtype is None or array.dtype == dtype:
         return freeze(array)
     if not hasattr(given, "dtype") and _converts_to(array, dtype):

@@ -80,6 +80,12 @@ def test_the_main_job_on_a_real_model(lab, page, real_model, name, operator):
     widget = notebook.widget(1)
     expect(widget.locator(".ox-banner strong")).to_have_text("No culprit: the two sides agree.")
     expect(widget.locator(".ox-culprit")).to_have_count(0)
+    widget.locator(".ox-list tbody tr").last.click()
+    expect(widget.get_by_role("status")).to_contain_text("After")
+    press(widget, "Run")
+    expect(widget.get_by_role("status")).to_have_text("Finished")
+    # The groups have closed again, and the smaller graph must not be left out of sight.
+    expect(widget.locator(".ox-graph")).to_be_in_viewport(ratio=0.25)
     for dump in ("clean.npz", "dump.npz"):
         (lab.folder / dump).unlink()
 
@@ -96,6 +102,17 @@ def test_buttons_and_python_move_the_same_debugger(lab, page):
     expect(widget.get_by_role("status")).to_contain_text("Before /flatten/Flatten")
     press(widget, "Restart")
     expect(widget.get_by_role("button", name="Step back")).to_be_disabled()
+
+
+def test_the_widget_survives_a_page_reload(lab, page):
+    notebook = lab.new_notebook(page, EXAMPLE)
+    press(notebook.widget(0), "Go to it")
+    expect(page.locator(".ox-counter")).to_have_text("17 / 25")
+    notebook.command("docmanager:save")
+    page.reload()
+    expect(page.locator(".ox-numbers .ox-selected")).to_have_text("inf")
+    press(page.locator(".ox-root"), "Step")
+    expect(page.locator(".ox-counter")).to_have_text("18 / 25")
 
 
 def test_the_graph_opens_pans_zooms_and_takes_breakpoints(lab, page):

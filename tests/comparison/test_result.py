@@ -60,6 +60,8 @@ def test_a_failed_run_on_either_side_is_not_ok():
         ({"y": None}, {}, "Nothing lines up"),
         ([floats(1)], {}, "not list"),
         ({"y": [[1], [1, 2]]}, {}, "'y' to compare is not a rectangular array"),
+        ({"y": object()}, {}, "'y' to compare must be an array, not object"),
+        ({"y": floats(1).view("V2")}, {}, "'y' to compare holds raw bytes"),
         (RIGHT, {"rtol": -1}, "rtol must be"),
         (RIGHT, {"atol": "small"}, "atol must be"),
     ],
