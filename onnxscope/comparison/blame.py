@@ -238,8 +238,6 @@ class Blame:
     def _clues(self, node: Node, name: str, lineage: _Lineage) -> str:
         if name in self.journal.edited:
             return " This value was replaced by hand."
-        if node.attributes.get("ceil_mode") and node.attributes.get("count_include_pad"):
-            return " ONNX and ONNX Runtime disagree on ceil_mode together with count_include_pad."
         graph = self.journal.graph
         if weights := [n for n in node.reads if n in self.differing_givens and n in graph.weights]:
             return f" Its weight {listing(weights)} differs between the two sides."

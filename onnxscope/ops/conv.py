@@ -105,8 +105,9 @@ def _counted(axis: Axis, include_pad: int) -> HostArray:
     """Return how many elements each window along one axis is averaged over."""
     starts = np.arange(axis.steps) * axis.stride - axis.before
     seen = starts[:, None] + np.arange(axis.kernel) * axis.dilation
-    # ONNX's own cases count what `ceil_mode` overhangs as padding. ONNX Runtime does not.
-    return np.asarray((((seen >= 0) & (seen < axis.size)) | bool(include_pad)).sum(axis=1))
+    # What `ceil_mode` overhangs is no padding, and never counts; see docs/operators.md.
+    low, high = (-axis.before, axis.size + axis.after) if include_pad else (0, axis.size)
+    return np.asarray(((seen >= low) & (seen < high)).sum(axis=1))
 
 
 @op("GlobalAveragePool")

@@ -19,6 +19,7 @@ class Axis:
     stride: int
     dilation: int
     before: int
+    after: int
     steps: int
 
     @property
@@ -58,7 +59,7 @@ def window_axes(
             steps -= 1  # A window must not start in the padding at the end.
         if steps < 1:
             raise ValueError(f"a window of {span} does not fit axis {i + 2} of size {size}")
-        axes.append(Axis(size, kernel, stride, dilations[i], before, steps))
+        axes.append(Axis(size, kernel, stride, dilations[i], before, after, steps))
     return axes
 
 

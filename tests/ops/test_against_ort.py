@@ -50,9 +50,7 @@ def test_pooling(seed, device):
     attributes["ceil_mode"] = seed % 2 if "pads" in attributes else 0
     x = [normal(2, 3, *sizes) - 5]  # All negative, so that padding must not win.
     assert_agrees(device, "MaxPool", x, outputs=2, storage_order=seed // 2 % 2, **attributes)
-    # With both flags ONNX Runtime departs from ONNX's own case; see docs/operators.md.
-    include_pad = seed // 2 % 2 if not attributes["ceil_mode"] else 0
-    assert_agrees(device, "AveragePool", x, count_include_pad=include_pad, **attributes)
+    assert_agrees(device, "AveragePool", x, count_include_pad=seed // 2 % 2, **attributes)
 
 
 def test_conv_in_several_batches(monkeypatch):

@@ -9,10 +9,15 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import onnxscope as ox
+from benchmarks.ort_dumps import ort_dump
 from onnxscope.model.loading import load
 from onnxscope.ops.registry import KERNELS
 
 OPERATORS = sorted({*KERNELS, "If", "Loop", "Scan"})
+
+# onnx 1.23 and 1.24 expect different values here under the same specification, so no kernel can
+# meet both. ONNX Runtime decides, and agrees with 1.23.
+_DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 @cache
@@ -44,6 +49,8 @@ def is_beyond_stated_limits(case):
 def check(case, device="cpu"):
     evaluator = ox.Evaluator(case.model, device=device)
     for inputs, outputs in case.data_sets:
+        if case.name == _DISPUTED:
+            outputs = ort_dump(case.model, {"x": inputs[0]}).values()
         results = evaluator.run(None, [_array(value) for value in inputs])
         for result, output in zip(results, outputs, strict=True):
             _assert_same(result, _array(output), case)
