@@ -23,7 +23,8 @@ _OTHER_FORMATS = (  # Offset, signature, what it is and what to do.
 
 def read_file(path: Path) -> onnx.ModelProto:
     """Read a binary model, or one in the text format that the extension names."""
-    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix) or "protobuf"
+    extension = path.suffix.lower()
+    form = onnx.serialization.registry.get_format_from_file_extension(extension) or "protobuf"
     if form == "protobuf" and (skeleton := read_skeleton(path)):
         return skeleton
     subject = repr(os.fspath(path))

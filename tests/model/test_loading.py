@@ -20,8 +20,8 @@ def test_a_file_in_any_format_and_at_any_path(tmp_path, suffix):
 
 
 def test_text_as_windows_saves_it(tmp_path):
-    path = tmp_path / "model.textproto"
-    onnx.save(chain(), path)
+    path = tmp_path / "MODEL.TEXTPROTO"
+    onnx.save(chain(), path, "textproto")
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     assert ox.record(path, X)["y"].tolist() == Y
 
