@@ -107,7 +107,8 @@ function heatMapView({ title, rows, columns, cells, limit }, plane) {
   }
   const canvas = h("canvas", { width: columns, height: rows, role: "img", ariaLabel: title });
   canvas.getContext("2d")?.putImageData(image, 0, 0);
-  canvas.style.height = `${Math.min(Math.max(rows * 14, 22), 104)}px`;
+  const height = Math.min(Math.max(rows * 14, 22), 104);
+  canvas.style.height = `${height}px`;
 
   /** @param {MouseEvent} event */
   const under = ({ offsetX, offsetY }) => {
@@ -134,7 +135,10 @@ function heatMapView({ title, rows, columns, cells, limit }, plane) {
   ring.style.top = `${(100 * (plane.row + 0.5)) / plane.rows}%`;
   const key = div("ox-key", swatch(GRADIENT, "ox-ramp"), `±${formatLimit(limit)}`);
   for (const kind of special) key.append(h("span", {}, swatch(`rgb(${SPECIAL[kind]})`), kind));
-  return h("figure", {}, h("figcaption", {}, title), div("ox-map", canvas, ring), key);
+  const picture = div("ox-map", canvas, ring);
+  // An image keeps its proportions where there is room.
+  picture.style.maxWidth = `${Math.max((height * plane.columns) / plane.rows, 104)}px`;
+  return h("figure", {}, h("figcaption", {}, title), picture, key);
 }
 
 /** @param {number} limit */
