@@ -207,7 +207,7 @@ class Blame:
             verdict, explanation = "amplified", _AMPLIFIED
         else:
             verdict = "culprit"
-            explanation = evidence(*self._oriented(again, theirs), local) + self._clues(
+            explanation = evidence(*self.oriented(again, theirs), local) + self._clues(
                 node, name, lineage
             )
 
@@ -281,8 +281,8 @@ class Blame:
         )
 
     def _measure(self, ours: HostArray, theirs: HostArray, tolerance: Tolerance) -> Difference:
-        return measure(*self._oriented(ours, theirs), tolerance)
+        return measure(*self.oriented(ours, theirs), tolerance)
 
-    def _oriented(self, ours: HostArray, theirs: HostArray) -> tuple[HostArray, HostArray]:
+    def oriented(self, ours: HostArray, theirs: HostArray) -> tuple[HostArray, HostArray]:
         """Return the actual value, then the expected one."""
         return (ours, theirs) if self.ours_is_actual else (theirs, ours)

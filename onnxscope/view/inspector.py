@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from onnxscope.comparison.finding import Finding
 from onnxscope.model.program import Graph, Node
 from onnxscope.text import printable
 from onnxscope.values import Value, describe, is_tensor, to_host
@@ -34,49 +35,38 @@ class Inspector:
         }
 
     def _value_details(self, name: str, scene: Scene) -> dict[str, Any]:
-        value, finding = scene.value(name), scene.findings.get(name)
+        (actual, expected), finding = scene.sides(name), scene.findings.get(name)
         worst = finding.worst_index if finding else None
-        known = value is not None or name in scene.values
-        details: dict[str, Any] = {
+        on_host = to_host(actual)
+        if self._summarised is None or self._summarised[0] is not actual:
+            self._summarised = actual, tensors.overview(on_host)
+        absent = None
+        if actual is None and name not in scene.values:
+            absent = (
+                "Not computed yet." if scene.cursor else "It has no value until the model runs."
+            )
+        return {
             "name": name,
             "label": printable(name),
             "type": scene.type_of(name),
-            "absent": None
-            if known
-            else "Not computed yet."
-            if scene.cursor
-            else "It has no value until the model runs.",
+            "absent": absent,
             "worst": worst and list(worst),
-            "finding": finding
-            and {
-                "verdict": finding.verdict,
-                "explanation": printable(finding.explanation),
-                "facts": [
-                    ["local error", error_text(finding.local_error)],
-                    ["total error", error_text(finding.total_error)],
-                    ["tolerance", error_text(finding.tolerance)],
-                ],
-            },
+            "finding": finding and _finding_details(finding),
+            "closeUp": tensors.close_up(on_host, to_host(expected), self.focus or worst),
+            **self._summarised[1],
         }
-        if self._summarised is None or self._summarised[0] is not value:
-            self._summarised = value, tensors.overview(to_host(value))
-        close_up = tensors.close_up(to_host(value), scene.expected(name), self.focus or worst)
-        if (
-            close_up
-            and scene.cursor
-            and scene.cursor.blame
-            and not scene.cursor.blame.ours_is_actual
-        ):
-            _swap_sides(close_up)
-        return details | self._summarised[1] | {"closeUp": close_up}
 
 
-def _swap_sides(close_up: dict[str, Any]) -> None:
-    """The model on screen is the expected side's, as after `compare(dump, trace)`."""
-    other = {"actual": "expected", "expected": "actual"}
-    for heat_map in close_up["maps"]:
-        heat_map["title"] = other.get(heat_map["title"], heat_map["title"])
-    close_up["table"]["focus"] = [[other[side], text] for side, text in close_up["table"]["focus"]]
+def _finding_details(finding: Finding) -> dict[str, Any]:
+    return {
+        "verdict": finding.verdict,
+        "explanation": printable(finding.explanation),
+        "facts": [
+            ["local error", error_text(finding.local_error)],
+            ["total error", error_text(finding.total_error)],
+            ["tolerance", error_text(finding.tolerance)],
+        ],
+    }
 
 
 def _node_details(node: Node, scene: Scene) -> dict[str, Any]:

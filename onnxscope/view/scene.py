@@ -11,7 +11,7 @@ from onnxscope.comparison.finding import Finding
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Graph, Node
 from onnxscope.trace.steps import Frames, Step
-from onnxscope.values import Value, describe
+from onnxscope.values import Value, describe, is_tensor
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,13 @@ class Scene:
             return source.attributes.get("value")
         return self.values.get(name)
 
-    def expected(self, name: str) -> Value:
-        blame = self.cursor and self.cursor.blame
-        return blame.theirs.get(name) if blame and self.frames == () else None
+    def sides(self, name: str) -> tuple[Value, Value]:
+        """Return the actual value, and the expected one if there is one to set beside it."""
+        ours, blame = self.value(name), self.cursor.blame if self.cursor else None
+        theirs = blame.theirs.get(name) if blame and self.frames == () else None
+        if blame and is_tensor(ours) and theirs is not None and ours.shape == theirs.shape:
+            return blame.oriented(ours, theirs)
+        return ours, None
 
     def type_of(self, name: str) -> str:
         """Return a value's type once it exists, and until then the declared one."""

@@ -52,7 +52,7 @@ def close_up(value: Value, expected: Value, focus: Sequence[int] | None) -> dict
         return np.atleast_2d(cut)
 
     planes = {"actual": plane(value)}
-    if is_tensor(expected) and expected.shape == value.shape:
+    if is_tensor(expected):
         planes["expected"] = plane(expected)
     drawable = value.size > _TABLE_COLUMNS and all(is_numeric(p.dtype) for p in planes.values())
     return {
