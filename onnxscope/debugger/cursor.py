@@ -117,6 +117,9 @@ class Cursor:
                 return self.done
         return True
 
+    def back(self) -> None:
+        self.goto(max(self.position - 1, 0))
+
     def backward_to_breakpoint(self) -> None:
         self._stand_at(self.position)
         while self.position > 0 and not self.hit:

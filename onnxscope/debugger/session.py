@@ -131,7 +131,8 @@ class Debugger(Displayable):
 
     def back(self) -> None:
         """Undo one `step`."""
-        self.goto(max(self.position - 1, 0))
+        with self._cursor.changing():
+            self._cursor.back()
 
     def resume_back(self) -> None:
         """Go back to the previous breakpoint hit, or to the start."""

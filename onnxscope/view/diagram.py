@@ -9,7 +9,7 @@ from typing import Literal
 
 from onnxscope.model.program import Node
 from onnxscope.text import count, printable
-from onnxscope.values import HostArray, describe, is_numeric
+from onnxscope.values import Value, describe, is_numeric, is_tensor
 from onnxscope.view.folding import Folding, Group
 
 _WIDEST_FAN_OUT = 4  # A value that feeds more boxes would tangle the picture and slow the layout.
@@ -82,14 +82,7 @@ class Diagram:
                 self._add_members(member)
                 continue
             else:
-                box = Box(f"g{member.id}", "group", shorten(member.label), item=member)
-                box.rows.append(
-                    Row(
-                        shorten(
-                            f"{count(len(member.nodes), 'node')}: {member.summary()}", tail=False
-                        )
-                    )
-                )
+                box = _group_box(member)
                 self.box_of |= dict.fromkeys(member.nodes, box)
             self.box_of[member] = box
             self.boxes.append(box)
@@ -158,6 +151,11 @@ def text_width(text: str, per_letter: float) -> float:
     return per_letter * sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
 
 
+def _group_box(group: Group) -> Box:
+    summary = shorten(f"{count(len(group.nodes), 'node')}: {group.summary()}", tail=False)
+    return Box(f"g{group.id}", "group", shorten(group.label), item=group, rows=[Row(summary)])
+
+
 def _node_box(node: Node, scope: str) -> Box:
     leaf = node.name.rpartition("/")[2].removeprefix("node_")
     says_nothing = leaf.rstrip("0123456789").replace("_", "").lower() == node.op_type.lower()
@@ -165,14 +163,13 @@ def _node_box(node: Node, scope: str) -> Box:
     return Box(f"n{node.id}", "node", shorten(node.op_type), shorten(caption, 22), item=node)
 
 
-def _constant_text(name: str, constant: HostArray | object) -> str:
-    if not hasattr(constant, "dtype"):
+def _constant_text(name: str, constant: Value) -> str:
+    if not is_tensor(constant):
         return shorten(f"= {constant}", tail=False)
-    array: HostArray = constant  # type: ignore[assignment]
-    if array.size <= 6 and array.ndim <= 1 and is_numeric(array.dtype):
+    if constant.size <= 6 and constant.ndim <= 1 and is_numeric(constant.dtype):
         items = ", ".join(
-            f"{x:.4g}" if isinstance(x, float) else str(x) for x in array.ravel().tolist()
+            f"{x:.4g}" if isinstance(x, float) else str(x) for x in constant.ravel().tolist()
         )
-        return shorten(f"= [{items}]" if array.ndim else f"= {items}", tail=False)
+        return shorten(f"= [{items}]" if constant.ndim else f"= {items}", tail=False)
     leaf = name.rpartition(".")[2].removeprefix("onnx::")
-    return f"{shorten(leaf, 14)} {describe(array)}".strip()
+    return f"{shorten(leaf, 14)} {describe(constant)}".strip()

@@ -71,9 +71,6 @@ class Folding:
             parent = self._parents[parent]
         return found
 
-    def order(self, node: Node) -> int:
-        return self._order[node]
-
     def opening_view(self) -> set[Group]:
         """Open groups, outermost first, as long as the picture stays small."""
         opened, boxes = set(), len(self.root.members)
@@ -94,8 +91,8 @@ class Folding:
     def _fold_shape_arithmetic(self) -> None:
         """Give each separate computation a group. A shared one would tie the graph into cycles."""
         scopes = dict(self._paths)
-        for node in sorted(self.shape_arithmetic, key=self.order, reverse=True):
-            if not (scope := scopes[node]):
+        for node in reversed(self.graph.nodes):
+            if node not in self.shape_arithmetic or not (scope := scopes[node]):
                 continue
             if self._paths[node] == scope:  # No reader has claimed it, so it ends a computation.
                 self._paths[node] += (f"shape arithmetic\0{node.id}",)  # A label ends at \0.

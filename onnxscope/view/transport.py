@@ -38,7 +38,7 @@ class Transport:
         cursor = self._cursor
         self._goal = None
         if move == "back":
-            cursor.goto(max(cursor.position - 1, 0))
+            cursor.back()
         elif move == "restart":
             cursor.goto(0)
         elif move == "pause":
