@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, TypeAlias, TypeGuard
 
 import ml_dtypes
@@ -22,7 +23,10 @@ Value: TypeAlias = Any
 
 FLOAT32 = np.dtype(np.float32)
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-HALF_TYPES = frozenset({np.dtype(np.float16), BFLOAT16})
+NARROW_FLOATS = frozenset(
+    {np.dtype(np.float16), BFLOAT16}
+    | {np.dtype(getattr(ml_dtypes, name)) for name in dir(ml_dtypes) if name.startswith("float")}
+)
 
 _ABBREVIATIONS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "object": "str"}
 
@@ -43,7 +47,21 @@ def is_numeric(dtype: DType) -> bool:
 
 def compute_type(dtype: DType) -> DType:
     """The type in which arithmetic on `dtype` is done: half precision accumulates too badly."""
-    return FLOAT32 if dtype in HALF_TYPES else dtype
+    return FLOAT32 if dtype in NARROW_FLOATS else dtype
+
+
+def kind_of(value: Value | DType) -> str:
+    """Say what a value is, or a tensor of a dtype, whatever its width: "floats", "a map"."""
+    if isinstance(value, list | dict):
+        return "a sequence" if isinstance(value, list) else "a map"
+    return _kind_of_dtype(getattr(value, "dtype", value))
+
+
+@cache
+def _kind_of_dtype(dtype: DType) -> str:
+    if is_float(dtype):
+        return "floats"
+    return {"b": "booleans", "c": "complex numbers", "O": "strings"}.get(dtype.kind, "integers")
 
 
 def has_nan(value: Value) -> bool:

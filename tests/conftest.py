@@ -7,8 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 
 from tests.support.requirements import unavailable
+
+# CI draws the same examples each time. `--hypothesis-profile=deep` searches further, and anew.
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
+settings.register_profile("seeded", derandomize=True, max_examples=60, **_COMMON)
+settings.register_profile("deep", derandomize=False, max_examples=1500, **_COMMON)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

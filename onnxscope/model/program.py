@@ -52,6 +52,11 @@ class Node:
         return printable(self.name or f"{self.op_type}#{self.id}")
 
     @property
+    def operator(self) -> str:
+        """The operator with its domain, safe to print."""
+        return printable(f"{self.domain}.{self.op_type}" if self.domain else self.op_type)
+
+    @property
     def bodies(self) -> dict[str, Graph]:
         """The graphs that run inside this node."""
         if self.function:

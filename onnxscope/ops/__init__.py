@@ -4,26 +4,8 @@ A kernel never modifies an operand, touches tensors only through `xp`, and knows
 events, devices or precision. docs/architecture.md has the rules in full.
 """
 
-from onnxscope.ops import (
-    activation,
-    conv,
-    create,
-    elementwise,
-    index,
-    linear,
-    normalize,
-    reduce,
-    shape,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "activation",
-    "conv",
-    "create",
-    "elementwise",
-    "index",
-    "linear",
-    "normalize",
-    "reduce",
-    "shape",
-]
+for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)

@@ -2,9 +2,27 @@
 
 from __future__ import annotations
 
+import math
+import os
+from collections.abc import Sequence
+
 import numpy as np
 
-from onnxscope.values import Array
+from onnxscope.values import Array, DType, type_text
+
+# Windows has no sysconf, and no overcommitting either: there NumPy's own MemoryError suffices.
+_MEMORY = (
+    os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 1 << 48
+)
+
+
+def check_fits(shape: Sequence[int], dtype: DType) -> None:
+    """Refuse a tensor larger than the memory. Filling it would get the process killed."""
+    if (size := math.prod(shape) * np.dtype(dtype).itemsize) > _MEMORY:
+        raise MemoryError(
+            f"{type_text(np.dtype(dtype), shape)} cannot be allocated: it takes "
+            f"{size / 2**30:,.1f} GiB, and this machine has {_MEMORY / 2**30:,.1f} GiB of memory"
+        )
 
 
 def checked_axis(axis: int, rank: int) -> int:

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 Ints: TypeAlias = Sequence[int]
+Floats: TypeAlias = Sequence[float]
+HostRule: TypeAlias = bool | Callable[[Mapping[str, Any]], bool]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-REVIEWED_OPSET = 29
-"""The kernels were checked against the specification up to here, and serve nothing newer."""
+ML = "ai.onnx.ml"
+PREVIEW = "ai.onnx.preview"
+TRAINING = "ai.onnx.preview.training"
+MICROSOFT = "com.microsoft"
+
+REVIEWED_OPSETS = {"": 29, ML: 5, PREVIEW: 1, TRAINING: 1, MICROSOFT: 1}
+"""The kernels were checked against the specifications up to here, and serve nothing newer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,38 +30,55 @@ class Kernel:
     numbers: frozenset[int]
     """The positions of the inputs that are handed over as Python numbers."""
     exact: bool
+    host: HostRule
+    typed_like: tuple[int | None, ...] | None
 
     @property
     def name(self) -> str:
         return f"{self.function.__module__}.{self.function.__name__}"
 
 
-KERNELS: dict[str, list[Kernel]] = {}
+KERNELS: dict[tuple[str, str], list[Kernel]] = {}
+"""By domain and operator."""
 
 
 def op(
-    op_type: str, *, since: int = 1, numbers: Sequence[str] = (), exact: bool = False
+    op_type: str,
+    *,
+    domain: str = "",
+    since: int = 1,
+    numbers: Sequence[str] = (),
+    exact: bool = False,
+    host: HostRule = False,
+    typed_like: tuple[int | None, ...] | None = None,
 ) -> Callable[[_Function], _Function]:
-    """Register a kernel for an operator of the default domain, from version `since` on.
+    """Register a kernel for an operator, from version `since` on.
 
     `numbers` names the shape-like inputs, which arrive as Python numbers and lists. An `exact`
-    kernel only moves or converts data, so half-precision operands are not widened for it.
-    A parameter called `output_count` receives the number of outputs that the node has.
+    kernel only moves or converts data, so floats narrower than float32 are not widened for it.
+    `host` keeps it off the GPU: always, or when a predicate holds for the node's attributes.
+
+    `typed_like` is for operators that ONNX has no schema for. It gives, for each output, the
+    position of the input whose dtype it takes, or None to leave it as returned. The function's
+    own signature then serves as the schema, with its keyword-only parameters as the attributes.
+
+    Two parameter names are special: `output_count` receives the number of outputs that the node
+    has, and `random` a NumPy generator, seeded by the node's `seed` attribute or else by the run.
     """
 
     def register(function: _Function) -> _Function:
         parameters = tuple(inspect.signature(function).parameters)[1:]
         positions = frozenset(map(parameters.index, numbers))
-        kernel = Kernel(function, since, parameters, positions, exact)
-        KERNELS.setdefault(op_type, []).append(kernel)
+        kernel = Kernel(function, since, parameters, positions, exact, host, typed_like)
+        KERNELS.setdefault((domain, op_type), []).append(kernel)
         return function
 
     return register
 
 
-def find_kernel(op_type: str, version: int) -> Kernel | None:
+def find_kernel(domain: str, op_type: str, version: int) -> Kernel | None:
     """Return the kernel for the schema whose `since_version` is `version`."""
-    if version > REVIEWED_OPSET:
+    if version > REVIEWED_OPSETS.get(domain, 0):
         return None
-    usable = (kernel for kernel in KERNELS.get(op_type, ()) if kernel.since <= version)
+    usable = (kernel for kernel in KERNELS.get((domain, op_type), ()) if kernel.since <= version)
     return max(usable, key=lambda kernel: kernel.since, default=None)

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from onnxscope.model.program import Graph, Node
-from onnxscope.runtime.dispatch import checked_signature
+from onnxscope.runtime.planning import checked_signature
 from onnxscope.values import FLOAT32, HostArray, Value, freeze, to_host
 
 

@@ -126,7 +126,7 @@ class Evaluator:
         for node in self._program.graph.walk():
             if not driver_of(node):
                 try:
-                    self._dispatcher.prepare(node)
+                    self._dispatcher.planner.plan(node)
                 except (NotImplementedError, ValueError) as error:
                     problems.setdefault(str(error), node)
         if problems:

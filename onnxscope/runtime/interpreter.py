@@ -64,7 +64,7 @@ class Interpreter:
             outcome = yield from self._run_bodies(driver, node, operands, scope)
         else:
             try:
-                outcome = self._dispatcher.call(node, operands)
+                outcome = self._dispatcher.call(node, operands, scope.frames)
                 if self._log:
                     self._dispatcher.device.wait()
             except Exception as error:

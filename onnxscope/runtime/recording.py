@@ -19,7 +19,7 @@ from onnxscope.runtime.interpreter import Interpreter, Scope
 from onnxscope.text import suggestion
 from onnxscope.trace.events import Hook
 from onnxscope.trace.journal import Edit, Journal, Setup, Stop
-from onnxscope.trace.steps import Step, results_of
+from onnxscope.trace.steps import Frames, Step, results_of
 from onnxscope.trace.trace import Trace
 from onnxscope.values import Value
 
@@ -137,7 +137,7 @@ class _Replaying(Dispatcher):
         super().__init__(device)
         self._observed = (step for step in observed if not driver_of(step.node))
 
-    def call(self, node: Node, operands: Sequence[Value]) -> Outcome:
+    def call(self, node: Node, operands: Sequence[Value], frames: Frames = ()) -> Outcome:
         if step := next(self._observed, None):
             return Outcome(results_of(step), step.device, step.kernel)
-        return super().call(node, operands)
+        return super().call(node, operands, frames)

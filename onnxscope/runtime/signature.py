@@ -2,16 +2,37 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from onnx.defs import OpSchema
 
 from onnxscope.model.lowering import plain_attribute
-from onnxscope.values import DType, Value, compute_type, type_text
+from onnxscope.model.program import Node
+from onnxscope.model.tensors import numpy_type
+from onnxscope.ops.registry import Kernel
+from onnxscope.text import listing
+from onnxscope.values import DType, Value, compute_type, describe, kind_of, type_text
+
+SUPPLIED = frozenset({"output_count", "random"})
+"""The kernel parameters that the dispatcher fills."""
+
+
+class Formal(NamedTuple):
+    """An input or output. Those with one `variable` have one type; "" ties it to no other."""
+
+    name: str
+    variable: str = ""
+    required: bool = False
+    kinds: frozenset[str] | None = None
+    """What `kind_of` may say of it. Widths are not checked, as kernels serve them all alike."""
+    dtype: DType | None = None
+    """Its dtype, if only one is allowed."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +44,23 @@ class Signature:
     required_attributes: frozenset[str]
     attributes: frozenset[str]
     arity: range
-    required_inputs: tuple[tuple[int, str], ...]
-    input_types: tuple[str, ...]
-    output_types: tuple[str, ...]
+    inputs: tuple[Formal, ...]
+    outputs: tuple[Formal, ...]
+
+    def check(self, node: Node) -> None:
+        """Raise an error that says how the node departs from this signature, if it does."""
+        operator, opset = node.operator, node.opset
+        if len(node.inputs) not in self.arity:
+            raise ValueError(f"{operator} cannot take {len(node.inputs)} inputs at opset {opset}")
+        given = zip(self.inputs, node.inputs, strict=False)
+        if omitted := [formal.name for formal, name in given if formal.required and not name]:
+            raise ValueError(f"it lacks the input {listing(omitted)}")
+        if missing := self.required_attributes - node.attributes.keys():
+            raise ValueError(f"it lacks the attribute {listing(sorted(missing))}")
+        # ONNX reserves the double underscore for the notes of tools.
+        if unknown := [n for n in node.attributes.keys() - self.attributes if n[:2] != "__"]:
+            names = listing(sorted(unknown))
+            raise ValueError(f"{operator} has no attribute {names} at opset {opset}")
 
     def bind_types(self, operands: Sequence[Value], *, strict: bool) -> dict[str, DType]:
         """Return the dtype of each type variable. NumPy would promote where they conflict.
@@ -33,10 +68,15 @@ class Signature:
         Unless `strict`, half precision may mix with float32, and the result is float32.
         """
         bound: dict[str, DType] = {}
-        last = len(self.input_types) - 1
+        last = len(self.inputs) - 1
         for position, operand in enumerate(operands):
-            if (dtype := getattr(operand, "dtype", None)) is not None:
-                variable = self.input_types[min(position, last)]
+            if operand is None:
+                continue
+            name, variable, _, kinds, _ = self.inputs[min(position, last)]
+            if kinds and kind_of(operand) not in kinds:
+                takes = " or ".join(sorted(kinds))
+                raise TypeError(f"its input {name} takes {takes}, but is {describe(operand)}")
+            if variable and (dtype := getattr(operand, "dtype", None)) is not None:
                 first = bound.setdefault(variable, dtype)
                 if first != dtype:
                     if strict or compute_type(first) != compute_type(dtype):
@@ -45,18 +85,28 @@ class Signature:
                     bound[variable] = compute_type(dtype)
         return bound
 
-    def output_type(self, position: int) -> str:
-        return self.output_types[min(position, len(self.output_types) - 1)]
+    def output_type(self, position: int, bound: Mapping[str, DType]) -> DType | None:
+        """Return an output's dtype, or None where attributes decide it, and so the kernel does."""
+        formal = self.outputs[min(position, len(self.outputs) - 1)]
+        return bound.get(formal.variable, formal.dtype)
+
+
+@cache
+def schema_of(op_type: str, domain: str, opset: int) -> OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset, domain)
+    except (onnx.defs.SchemaError, TypeError):  # The latter for an opset beyond 32 bits.
+        return None
 
 
 @cache
 def signature_of(op_type: str, domain: str, opset: int) -> Signature | None:
     """Return the signature in force at an opset, or None if ONNX defines no such operator."""
-    try:
-        schema = onnx.defs.get_schema(op_type, opset, domain)
-    except (onnx.defs.SchemaError, TypeError):  # The latter for an opset beyond 32 bits.
+    schema = schema_of(op_type, domain, opset)
+    if schema is None:
         return None
-    single = OpSchema.FormalParameterOption.Single
+    # Exporters use types before the opset that admits them, and those have only one meaning.
+    later = {formal.name: formal.types for formal in onnx.defs.get_schema(op_type, domain).inputs}
     return Signature(
         version=schema.since_version,
         defaults={
@@ -67,9 +117,52 @@ def signature_of(op_type: str, domain: str, opset: int) -> Signature | None:
         required_attributes=frozenset(n for n, a in schema.attributes.items() if a.required),
         attributes=frozenset(schema.attributes),
         arity=range(schema.min_input, schema.max_input + 1),
-        required_inputs=tuple(
-            (i, formal.name) for i, formal in enumerate(schema.inputs) if formal.option == single
-        ),
-        input_types=tuple(formal.type_str for formal in schema.inputs),
-        output_types=tuple(formal.type_str for formal in schema.outputs),
+        inputs=tuple(_formal(f, {*f.types, *later.get(f.name, ())}) for f in schema.inputs),
+        outputs=tuple(_formal(formal, formal.types) for formal in schema.outputs),
     )
+
+
+@cache
+def signature_of_kernel(kernel: Kernel) -> Signature:
+    """Read the signature of an operator that ONNX does not define off its kernel."""
+    assert kernel.typed_like is not None
+    _, *parameters = inspect.signature(kernel.function).parameters.values()
+    inputs = [p for p in parameters if p.kind != p.KEYWORD_ONLY]
+    attributes = [p for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in SUPPLIED]
+    required = [p.name for p in inputs if p.default is p.empty and p.kind != p.VAR_POSITIONAL]
+    variadic = any(p.kind == p.VAR_POSITIONAL for p in inputs)
+    return Signature(
+        version=kernel.since,
+        defaults={},
+        required_attributes=frozenset(p.name for p in attributes if p.default is p.empty),
+        attributes=frozenset(p.name for p in attributes),
+        arity=range(len(required), sys.maxsize if variadic else len(inputs) + 1),
+        inputs=tuple(Formal(p.name, p.name, p.name in required) for p in inputs),
+        outputs=tuple(Formal("", "" if i is None else inputs[i].name) for i in kernel.typed_like),
+    )
+
+
+def _formal(formal: OpSchema.FormalParameter, types: set[str]) -> Formal:
+    dtypes = [_dtype(text) for text in types]
+    return Formal(
+        name=formal.name,
+        variable=formal.type_str if formal.is_homogeneous else "",
+        required=formal.option == OpSchema.FormalParameterOption.Single,
+        kinds=frozenset(map(_kind, types)),
+        dtype=dtypes[0] if len(dtypes) == 1 else None,
+    )
+
+
+def _dtype(text: str) -> DType | None:
+    """Return the dtype that a schema spells as "tensor(float)", or None for other values."""
+    if not text.startswith("tensor("):
+        return None
+    return numpy_type(onnx.TensorProto.DataType.Value(text[len("tensor(") : -1].upper()))
+
+
+def _kind(text: str) -> str:
+    if text.startswith("optional("):  # One that holds a value is that value.
+        return _kind(text[len("optional(") : -1])
+    if (dtype := _dtype(text)) is not None:
+        return kind_of(dtype)
+    return kind_of([] if text.startswith("seq(") else {})

@@ -21,9 +21,9 @@ def dispatched(monkeypatch):
     """The names of the nodes whose kernels have been called."""
     names, call = [], Dispatcher.call
 
-    def counting(self, node, operands):
+    def counting(self, node, *rest):
         names.append(node.name)
-        return call(self, node, operands)
+        return call(self, node, *rest)
 
     monkeypatch.setattr(Dispatcher, "call", counting)
     return names
@@ -218,11 +218,11 @@ def test_a_refused_set_value_loses_nothing(flat):
 def test_ctrl_c_in_a_kernel_pauses_and_the_run_can_go_on(nested, monkeypatch):
     call = Dispatcher.call
 
-    def interrupted(self, node, operands):
+    def interrupted(self, node, operands, frames):
         if node.name == "double" and operands[0][0] == 2:
             monkeypatch.undo()
             raise KeyboardInterrupt
-        return call(self, node, operands)
+        return call(self, node, operands, frames)
 
     monkeypatch.setattr(Dispatcher, "call", interrupted)
     nested.resume()

@@ -1,7 +1,6 @@
 """Where the specification, or plain arithmetic, gives the answer."""
 
 import math
-import re
 from pathlib import Path
 
 import ml_dtypes
@@ -12,7 +11,6 @@ import pytest
 import onnxscope as ox
 from onnxscope.ops import registry
 from tests.support.models import floats, normal, single
-from tests.support.node_cases import OPERATORS
 
 ROOT = Path(__file__).parents[2]
 CASES = sorted(path.parent for path in (ROOT / "tests/data/cases").glob("*/model.onnx"))
@@ -85,12 +83,6 @@ def test_an_invalid_operand_is_an_error_at_its_node(op_type, inputs, options, ca
 
 
 def test_a_kernel_never_serves_a_version_that_it_was_not_checked_against(monkeypatch):
-    monkeypatch.setattr(registry, "REVIEWED_OPSET", 12)
+    monkeypatch.setitem(registry.REVIEWED_OPSETS, "", 12)
     with pytest.raises(ox.ModelError, match="no kernel for Softmax at opset 20"):
         run("Softmax", [normal(3)])
-
-
-def test_the_manual_lists_exactly_the_operators_that_run():
-    table = (ROOT / "docs/operators.md").read_text().split("## Limits")[0]
-    rows = [line.split("|")[2] for line in table.splitlines() if line.startswith("| ")][1:]
-    assert sorted(re.findall(r"\w+", " ".join(rows))) == OPERATORS

@@ -9,13 +9,16 @@ def parse(text, opset=20, domains=""):
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}{domains}]>{text}')
 
 
-def single(op_type, inputs, *, opset=20, outputs=1, **attributes):
-    """Return a one-node model and its feeds. An input that is None is omitted."""
+def single(op_type, inputs, *, opset=20, domain="", outputs=1, **attributes):
+    """Return a one-node model and its feeds. An input or attribute that is None is omitted.
+
+    `opset` is that of `domain`.
+    """
     names = ["" if value is None else f"x{i}" for i, value in enumerate(inputs)]
     feeds = {name: np.asarray(value) for name, value in zip(names, inputs, strict=True) if name}
     results = [f"y{i}" for i in range(outputs)]
     graph = helper.make_graph(
-        [helper.make_node(op_type, names, results, name="only", **attributes)],
+        [helper.make_node(op_type, names, results, name="only", domain=domain, **attributes)],
         op_type,
         [
             helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape)
@@ -23,7 +26,7 @@ def single(op_type, inputs, *, opset=20, outputs=1, **attributes):
         ],
         [onnx.ValueInfoProto(name=name) for name in results],
     )
-    imports = [helper.make_opsetid("", opset)]
+    imports = [helper.make_opsetid(*entry) for entry in {"": 20, domain: opset}.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=10), feeds
 
 
