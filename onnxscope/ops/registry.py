@@ -64,12 +64,14 @@ def op(
 
     Two parameter names are special: `output_count` receives the number of outputs that the node
     has, and `random` a NumPy generator, seeded by the node's `seed` attribute or else by the run.
+    A kernel that takes `random` runs on the host, unless its `host` predicate says otherwise.
     """
 
     def register(function: _Function) -> _Function:
         parameters = tuple(inspect.signature(function).parameters)[1:]
         positions = frozenset(map(parameters.index, numbers))
-        kernel = Kernel(function, since, parameters, positions, exact, host, typed_like)
+        on_host = host or "random" in parameters
+        kernel = Kernel(function, since, parameters, positions, exact, on_host, typed_like)
         KERNELS.setdefault((domain, op_type), []).append(kernel)
         return function
 

@@ -66,4 +66,4 @@ def _own_plan(node: Node) -> Plan:
     offered = {**signature.defaults, **node.attributes, "output_count": len(node.outputs)}
     attributes = {name: value for name, value in offered.items() if name in kernel.parameters}
     on_host = kernel.host(offered) if callable(kernel.host) else kernel.host
-    return Plan(kernel, signature, attributes, on_host or "random" in kernel.parameters)
+    return Plan(kernel, signature, attributes, on_host)
