@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 
 import numpy as np
 
+from onnxscope.ops.axes import as_tuple
 from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.registry import Ints, op
 from onnxscope.values import Array, ArrayModule, HostArray, Value
@@ -42,12 +42,12 @@ def flatten(xp: ArrayModule, x: Array, *, axis: int) -> Array:
 
 @op("Squeeze", numbers=["axes"], exact=True)
 def squeeze(xp: ArrayModule, x: Array, axes: Ints | int | None = None) -> Array:
-    return x.squeeze(_as_tuple(axes)) if axes is not None and axes != [] else x.squeeze()
+    return x.squeeze(as_tuple(axes)) if axes is not None and axes != [] else x.squeeze()
 
 
 @op("Unsqueeze", numbers=["axes"], exact=True)
 def unsqueeze(xp: ArrayModule, x: Array, axes: Ints | int) -> Array:
-    return xp.expand_dims(x, _as_tuple(axes))
+    return xp.expand_dims(x, as_tuple(axes))
 
 
 @op("Transpose", exact=True)
@@ -57,42 +57,7 @@ def transpose(xp: ArrayModule, x: Array, *, perm: Ints | None = None) -> Array:
 
 @op("Expand", numbers=["shape"], exact=True)
 def expand(xp: ArrayModule, x: Array, shape: Ints | int) -> Array:
-    return xp.broadcast_to(x, np.broadcast_shapes(x.shape, _as_tuple(shape)))
-
-
-@op("Tile", since=6, numbers=["repeats"], exact=True)
-def tile(xp: ArrayModule, x: Array, repeats: Ints) -> Array:
-    if len(repeats) != x.ndim:
-        raise ValueError(f"{len(repeats)} repeats do not fit a tensor of rank {x.ndim}")
-    return xp.tile(x, tuple(repeats))
-
-
-@op("Concat", since=4, exact=True)
-def concat(xp: ArrayModule, *parts: Array, axis: int) -> Array:
-    return xp.concatenate(parts, axis=axis)
-
-
-@op("Split", since=2, numbers=["split"], exact=True)
-def split(
-    xp: ArrayModule,
-    x: Array,
-    split: Ints | None = None,
-    *,
-    axis: int,
-    output_count: int,
-    num_outputs: int | None = None,
-) -> tuple[Array, ...]:
-    axis = checked_axis(axis, x.ndim)
-    size = x.shape[axis]
-    if not split:
-        if num_outputs is None and size % output_count:
-            raise ValueError(f"an axis of size {size} has no {output_count} equal parts")
-        part = -(-size // output_count)
-        split = [part] * (output_count - 1) + [size - part * (output_count - 1)]
-    if sum(split) != size or min(split) < 0 or len(split) != output_count:
-        raise ValueError(f"{split} does not cut an axis of size {size} into {output_count} parts")
-    bounds = itertools.pairwise(itertools.accumulate(split, initial=0))
-    return tuple(x[*[slice(None)] * axis, start:end] for start, end in bounds)
+    return xp.broadcast_to(x, np.broadcast_shapes(x.shape, as_tuple(shape)))
 
 
 @op("Pad", since=2, numbers=["pads", "value", "axes"], exact=True)
@@ -120,8 +85,3 @@ def pad(
     fill = value[0] if isinstance(value, list) and value else value
     zero = "" if x.dtype.kind == "O" else 0
     return xp.pad(x, widths, constant_values=zero if fill in (None, []) else fill)[*kept]
-
-
-def _as_tuple(numbers: Ints | int) -> tuple[int, ...]:
-    """Exporters sometimes give a scalar where the specification asks for a list."""
-    return (numbers,) if isinstance(numbers, int) else tuple(numbers)

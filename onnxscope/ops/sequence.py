@@ -1,0 +1,110 @@
+"""Sequences, which are lists that never change, and optionals, which are their value or None.
+
+Sequences are made on the host, because every node that reads one runs there.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+
+from onnxscope.ops.axes import along, only_number
+from onnxscope.ops.checks import checked_axis
+from onnxscope.ops.join import concat, cut
+from onnxscope.ops.registry import Ints, op
+from onnxscope.values import Array, ArrayModule, HostArray, Value, compute_type, type_text
+
+
+@op("SequenceEmpty")
+def sequence_empty(xp: ArrayModule, *, dtype: int | None = None) -> list[Array]:
+    return []
+
+
+@op("SequenceConstruct", exact=True, host=True)
+def sequence_construct(xp: ArrayModule, *tensors: Array) -> list[Array]:
+    return list(tensors)
+
+
+@op("SequenceLength")
+def sequence_length(xp: ArrayModule, sequence: list[Array]) -> HostArray:
+    return np.array(len(sequence), np.int64)
+
+
+@op("SequenceAt", numbers=["position"])
+def sequence_at(xp: ArrayModule, sequence: list[Array], position: Ints | int) -> Array:
+    return sequence[_checked_position(position, len(sequence))]
+
+
+@op("SequenceErase", numbers=["position"])
+def sequence_erase(
+    xp: ArrayModule, sequence: list[Array], position: Ints | int | None = None
+) -> list[Array]:
+    index = _checked_position(-1 if position is None else position, len(sequence))
+    return sequence[:index] + sequence[index + 1 :]
+
+
+@op("SequenceInsert", numbers=["position"], exact=True)
+def sequence_insert(
+    xp: ArrayModule, sequence: list[Array], tensor: Array, position: Ints | int | None = None
+) -> list[Array]:
+    # Half precision may meet float32 when a node is recomputed from another runtime's values.
+    if sequence and compute_type(sequence[0].dtype) != compute_type(tensor.dtype):
+        held, given = type_text(sequence[0].dtype, None), type_text(tensor.dtype, None)
+        raise TypeError(f"a sequence of {held} cannot take a tensor of {given}")
+    index = len(sequence) if position is None else only_number(position, "position")
+    if index != len(sequence):
+        index = _checked_position(index, len(sequence))
+    return [*sequence[:index], tensor, *sequence[index:]]
+
+
+def _checked_position(position: Ints | int, length: int) -> int:
+    index: int = only_number(position, "position")
+    if not -length <= index < length:
+        raise IndexError(f"position {index} is out of range for a sequence of length {length}")
+    return index % length
+
+
+@op("SplitToSequence", numbers=["split"], exact=True, host=True)
+def split_to_sequence(
+    xp: ArrayModule, x: Array, split: Ints | int | None = None, *, axis: int, keepdims: int
+) -> list[Array]:
+    axis = checked_axis(axis, x.ndim)
+    size = x.shape[axis]
+    if split is None:
+        return [x[along(axis, slice(i, i + 1) if keepdims else i)] for i in range(size)]
+    if not isinstance(split, int):
+        return cut(x, split, axis)
+    if split < 1:
+        raise ValueError(f"a scalar split must be positive, not {split}")
+    return cut(x, [min(split, size - start) for start in range(0, size, split)], axis)
+
+
+@op("ConcatFromSequence")
+def concat_from_sequence(
+    xp: ArrayModule, sequence: list[Array], *, axis: int, new_axis: int
+) -> Array:
+    if not sequence:
+        raise ValueError("the sequence is empty")
+    if not new_axis:
+        return concat(xp, *sequence, axis=axis)
+    shape = sequence[0].shape
+    if others := [item.shape for item in sequence if item.shape != shape]:
+        raise ValueError(f"shapes {shape} and {others[0]} do not stack")
+    return xp.stack(sequence, axis=checked_axis(axis, len(shape) + 1))
+
+
+@op("Optional", exact=True)
+def optional(xp: ArrayModule, value: Value = None, *, type: onnx.TypeProto | None = None) -> Value:
+    return value
+
+
+@op("OptionalHasElement", exact=True)
+def optional_has_element(xp: ArrayModule, value: Value = None) -> HostArray:
+    return np.array(value is not None)
+
+
+@op("OptionalGetElement", exact=True)
+def optional_get_element(xp: ArrayModule, value: Value) -> Value:
+    if value is None:
+        raise ValueError("the optional is empty")
+    return value
