@@ -1,0 +1,128 @@
+"""Operators that draw random numbers. Only their distributions match those of other runtimes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.random import Generator
+from onnx import TensorProto, helper
+
+from onnxscope.ops.checks import check_fits
+from onnxscope.ops.registry import Ints, op
+from onnxscope.values import Array, ArrayModule, DType, HostArray, compute_type, is_float
+
+
+@op("RandomNormal")
+def random_normal(
+    xp: ArrayModule, *, shape: Ints, dtype: int, mean: float, scale: float, random: Generator
+) -> HostArray:
+    check_fits(shape, np.dtype(np.float64))
+    return random.normal(mean, scale, shape).astype(_float_type(dtype))
+
+
+@op("RandomNormalLike", exact=True)
+def random_normal_like(
+    xp: ArrayModule,
+    x: HostArray,
+    *,
+    mean: float,
+    scale: float,
+    random: Generator,
+    dtype: int | None = None,
+) -> HostArray:
+    dtype = _given_or_like(dtype, x)
+    return random_normal(xp, shape=x.shape, dtype=dtype, mean=mean, scale=scale, random=random)
+
+
+@op("RandomUniform")
+def random_uniform(
+    xp: ArrayModule, *, shape: Ints, dtype: int, low: float, high: float, random: Generator
+) -> HostArray:
+    if not -math.inf < low <= high < math.inf:
+        raise ValueError(f"low and high must be finite and in order, but are {low} and {high}")
+    check_fits(shape, np.dtype(np.float64))
+    result_type = _float_type(dtype)
+    draws = random.uniform(low, high, shape).astype(result_type)
+    # Rounding reaches `high`, as often as once in 500 for bfloat16, and log(1 - u) is then -inf.
+    first, last, up, down = np.array([low, high, np.inf, -np.inf]).astype(result_type)
+    first = first if float(first) >= low else np.nextafter(first, up)
+    last = last if float(last) < high else np.nextafter(last, down)
+    return np.minimum(np.maximum(draws, first), last) if first <= last else draws
+
+
+@op("RandomUniformLike", exact=True)
+def random_uniform_like(
+    xp: ArrayModule,
+    x: HostArray,
+    *,
+    low: float,
+    high: float,
+    random: Generator,
+    dtype: int | None = None,
+) -> HostArray:
+    dtype = _given_or_like(dtype, x)
+    return random_uniform(xp, shape=x.shape, dtype=dtype, low=low, high=high, random=random)
+
+
+@op("Bernoulli", exact=True)
+def bernoulli(xp: ArrayModule, p: Array, *, random: Generator, dtype: int | None = None) -> Array:
+    probabilities = p.astype(np.float64)
+    if not ((probabilities >= 0) & (probabilities <= 1)).all():
+        raise ValueError("a probability is outside [0, 1]")
+    hits = random.random(p.shape) < probabilities
+    return hits.astype(helper.tensor_dtype_to_np_dtype(_given_or_like(dtype, p)))
+
+
+@op("Multinomial")
+def multinomial(
+    xp: ArrayModule, logits: HostArray, *, dtype: int, sample_size: int, random: Generator
+) -> HostArray:
+    if logits.ndim != 2 or logits.shape[1] == 0:
+        raise ValueError(f"the input must have shape [batch, classes], not {logits.shape}")
+    if dtype not in (TensorProto.INT32, TensorProto.INT64):
+        raise ValueError("dtype must be int32 or int64")
+    largest = logits.max(axis=1, keepdims=True).astype(np.float64)
+    if not np.isfinite(largest).all():
+        raise ValueError("a row of log-probabilities holds NaN or inf, or only -inf")
+    check_fits((len(logits), sample_size), np.dtype(np.float64))
+    samples = np.empty((len(logits), sample_size), helper.tensor_dtype_to_np_dtype(dtype))
+    for row, totals in zip(samples, np.exp(logits - largest).cumsum(axis=1), strict=True):
+        row[:] = np.searchsorted(totals / totals[-1], random.random(sample_size), side="right")
+    return samples
+
+
+@op("Dropout", since=7, numbers=["ratio", "training_mode"], exact=True, host=lambda _: False)
+def dropout(
+    xp: ArrayModule,
+    x: Array,
+    ratio: float | list[float] | None = None,
+    training_mode: bool | list[bool] | None = None,
+    *,
+    random: Generator,
+) -> tuple[Array, Array]:
+    rate = 0.5 if ratio is None else np.asarray(ratio).item()
+    if not np.asarray(training_mode).item() or rate == 0:
+        return x, xp.broadcast_to(xp.ones((), bool), x.shape)
+    if not 0 <= rate < 1:
+        raise ValueError(f"the ratio must be in [0, 1), not {rate}")
+    kept = xp.asarray(random.random(x.shape) >= rate)
+    return x.astype(compute_type(x.dtype), copy=False) * kept * (1 / (1 - rate)), kept
+
+
+@op("Dropout", exact=True, host=lambda _: False)
+def dropout_unless_test(
+    xp: ArrayModule, x: Array, *, ratio: float, is_test: int, random: Generator
+) -> tuple[Array, Array]:
+    return dropout(xp, x, ratio, not is_test, random=random)
+
+
+def _given_or_like(dtype: int | None, x: HostArray) -> int:
+    return helper.np_dtype_to_tensor_dtype(x.dtype) if dtype is None else dtype
+
+
+def _float_type(code: int) -> DType:
+    dtype = helper.tensor_dtype_to_np_dtype(code)
+    if not is_float(dtype):
+        raise ValueError(f"the result must have a float type, not {dtype.name}")
+    return dtype
