@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnxscope.ops.axes import as_tuple, distinct_axes, without
 from onnxscope.ops.checks import checked_axis, checked_indices
 from onnxscope.ops.registry import Ints, op
 from onnxscope.values import Array, ArrayModule
@@ -11,17 +12,20 @@ from onnxscope.values import Array, ArrayModule
 def slice_axes(
     xp: ArrayModule,
     x: Array,
-    starts: Ints,
-    ends: Ints,
-    axes: Ints | None = None,
-    steps: Ints | None = None,
+    starts: Ints | int,
+    ends: Ints | int,
+    axes: Ints | int | None = None,
+    steps: Ints | int | None = None,
 ) -> Array:
-    axes, steps = axes or range(len(starts)), steps or [1] * len(starts)
+    starts, ends = as_tuple(starts), as_tuple(ends)
+    axes = distinct_axes(range(len(starts)) if axes is None else axes, x.ndim)
+    steps = (1,) * len(starts) if steps is None else as_tuple(steps)
     if not len(starts) == len(ends) == len(axes) == len(steps):
         raise ValueError("starts, ends, axes and steps differ in length")
+    if 0 in steps:
+        raise ValueError("a step is zero")
     slices = [slice(None)] * x.ndim
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
-        axis = checked_axis(axis, x.ndim)
         # Going backwards from before the front, ONNX takes the first element and Python none.
         slices[axis] = slice(max(start, -x.shape[axis]), end, step)
     return x[*slices, ...]
@@ -37,39 +41,80 @@ def gather(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
 
 @op("GatherElements", exact=True)
 def gather_elements(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
-    if indices.ndim != x.ndim:
-        raise ValueError(f"the indices have rank {indices.ndim} and the data has rank {x.ndim}")
-    axis = checked_axis(axis, x.ndim)
-    if any(n > x.shape[i] for i, n in enumerate(indices.shape) if i != axis):
-        raise ValueError("the indices are larger than the data along an axis that is not gathered")
+    return x[*element_coordinates(xp, x.shape, indices, axis)]
+
+
+def element_coordinates(
+    xp: ArrayModule, shape: tuple[int, ...], indices: Array, axis: int
+) -> list[Array]:
+    """Return where each index points: along `axis` by its value, elsewhere by its position."""
+    if indices.ndim != len(shape):
+        raise ValueError(f"the indices have rank {indices.ndim} and the data has rank {len(shape)}")
+    axis = checked_axis(axis, len(shape))
+    if any(
+        n > size for n, size in zip(without(indices.shape, axis), without(shape, axis), strict=True)
+    ):
+        raise ValueError(f"indices of shape {indices.shape} exceed data of shape {shape}")
     coordinates = _grid(xp, indices.shape, indices.ndim)
-    coordinates[axis] = checked_indices(indices, x.shape[axis], axis)
-    return x[*coordinates]
+    coordinates[axis] = checked_indices(indices, shape[axis], axis)
+    return coordinates
 
 
 @op("GatherND", exact=True)
 def gather_nd(xp: ArrayModule, x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
-    depth = indices.shape[-1]
-    if batch_dims + depth > x.ndim or indices.shape[:batch_dims] != x.shape[:batch_dims]:
-        raise ValueError(f"the indices do not fit the data with {batch_dims} batch dimensions")
-    coordinates = [
-        checked_indices(indices[..., i], x.shape[batch_dims + i], batch_dims + i)
-        for i in range(depth)
-    ]
+    coordinates = tuple_coordinates(x.shape, indices, batch_dims)
+    if not coordinates:
+        raise ValueError("the index tuples are empty")
     return x[*_grid(xp, x.shape[:batch_dims], indices.ndim - 1), *coordinates, ...]
+
+
+def tuple_coordinates(shape: tuple[int, ...], indices: Array, batch_dims: int = 0) -> list[Array]:
+    """Split the tuples along the last axis of `indices` into one array for each axis they index."""
+    if not (
+        0 <= batch_dims < indices.ndim
+        and batch_dims + indices.shape[-1] <= len(shape)
+        and indices.shape[:batch_dims] == shape[:batch_dims]
+    ):
+        batches = f" with {batch_dims} batch dimensions" if batch_dims else ""
+        raise ValueError(
+            f"indices of shape {indices.shape} do not fit data of shape {shape}{batches}"
+        )
+    return [
+        checked_indices(indices[..., i], shape[batch_dims + i], batch_dims + i)
+        for i in range(indices.shape[-1])
+    ]
+
+
+@op("Compress", exact=True)
+def compress(xp: ArrayModule, x: Array, condition: Array, *, axis: int | None = None) -> Array:
+    if condition.ndim != 1:
+        raise ValueError(f"the condition has rank {condition.ndim}, not 1")
+    if axis is None:
+        x, axis = x.ravel(), 0
+    return gather(xp, x, xp.flatnonzero(condition), axis=axis)
 
 
 @op("NonZero")
 def non_zero(xp: ArrayModule, x: Array) -> Array:
     if x.ndim == 0:
         return xp.zeros((0, int(bool(x))), xp.int64)
-    return xp.stack(xp.nonzero(x)).astype(xp.int64)
+    return xp.stack(xp.nonzero(x))
 
 
-@op("Trilu", numbers=["k"], exact=True)
-def triangle(xp: ArrayModule, x: Array, k: Ints | int | None = None, *, upper: int) -> Array:
-    diagonal = k if isinstance(k, int) else k[0] if k else 0
-    return xp.triu(x, diagonal) if upper else xp.tril(x, diagonal)
+@op("ReverseSequence", exact=True)
+def reverse_sequence(
+    xp: ArrayModule, x: Array, lengths: Array, *, batch_axis: int, time_axis: int
+) -> Array:
+    if {batch_axis, time_axis} != {0, 1}:
+        raise ValueError(f"the batch and time axes are {batch_axis} and {time_axis}, not 0 and 1")
+    if x.ndim < 2 or lengths.shape != (x.shape[batch_axis],):
+        raise ValueError(f"lengths of shape {lengths.shape} do not fit data of shape {x.shape}")
+    if ((lengths < 0) | (lengths > x.shape[time_axis])).any():
+        raise ValueError(f"a length is outside 0 to {x.shape[time_axis]}")
+    coordinates = _grid(xp, x.shape[:2], 2)
+    times, ends = coordinates[time_axis], lengths[coordinates[batch_axis]]
+    coordinates[time_axis] = xp.where(times < ends, ends - 1 - times, times)
+    return x[*coordinates]
 
 
 def _grid(xp: ArrayModule, sizes: Ints, rank: int) -> list[Array]:
