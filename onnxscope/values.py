@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeGuard
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+from onnx import helper
 
 from onnxscope.errors import InputError
 from onnxscope.text import count, printable
@@ -29,6 +30,13 @@ NARROW_FLOATS = frozenset(
 )
 
 _ABBREVIATIONS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "object": "str"}
+
+
+def numpy_type(element_type: int) -> DType | None:
+    try:
+        return helper.tensor_dtype_to_np_dtype(element_type)
+    except KeyError:
+        return None
 
 
 def is_tensor(value: Value) -> TypeGuard[Array]:
@@ -86,9 +94,14 @@ def to_host(value: Value) -> Value:
 def from_foreign(value: Any) -> Any:
     """Turn a PyTorch or CuPy tensor into a NumPy array, and leave anything else alone."""
     if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        is_bfloat16 = str(value.dtype) == "torch.bfloat16"  # PyTorch cannot export it.
-        return value.float().numpy().astype(BFLOAT16) if is_bfloat16 else value.numpy()
+        # PyTorch cannot export the types that NumPy lacks, but names them as ml_dtypes does.
+        narrow = getattr(ml_dtypes, str(value.dtype).removeprefix("torch."), None)
+        try:
+            if narrow:
+                return value.float().numpy(force=True).astype(narrow)
+            return value.numpy(force=True)
+        except (NotImplementedError, RuntimeError, TypeError) as error:
+            raise InputError(f"A PyTorch tensor cannot be read: {error}") from error
     return to_host(value)
 
 
@@ -98,13 +111,19 @@ def plain_array(given: Any, subject: str) -> HostArray:
         array = np.asarray(given)
     except ValueError as error:
         raise InputError(f"{subject} is not a rectangular array.") from error
-    if array.dtype.kind in "US":
-        return array.astype(str).astype(object)
+    if array.dtype.kind in "UST":
+        array = array.astype(object)
     if array.dtype.kind == "V" and not is_numeric(array.dtype):
         raise InputError(f"{subject} holds raw bytes, as bfloat16 does after numpy.save.")
-    if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
-        raise InputError(f"{subject} must be an array, not {type(given).__name__}.")
+    if array.dtype == object and not all(isinstance(item, str) for item in array.flat):
+        if not all(isinstance(item, str | bytes) for item in array.flat):
+            raise InputError(f"{subject} must be an array, not {type(given).__name__}.")
+        return np.array([*map(as_text, array.flat)], object).reshape(array.shape)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def as_text(raw: str | bytes) -> str:
+    return raw if isinstance(raw, str) else raw.decode(errors="backslashreplace")
 
 
 def type_text(dtype: DType | None, shape: Iterable[int | str | None] | None) -> str:

@@ -80,7 +80,7 @@ class Blame:
         """By value name, in execution order."""
         self.differing_givens: list[str] = []
         """The inputs and weights that both sides hold, and that differ."""
-        self._recomputer = Recomputer(journal.setup.device)
+        self._recomputer = Recomputer(journal.setup)
         self._shadow: dict[str, Value] = {}  # Their live values, where those may not be ours.
         self._lineage: dict[str, _Lineage] = {}
         self._steps_judged = 0

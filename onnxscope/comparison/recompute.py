@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from onnxscope.device import open_device
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node
-from onnxscope.runtime.dispatch import Dispatcher
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
+from onnxscope.runtime.recording import SetupDispatcher
+from onnxscope.trace.journal import Setup
 from onnxscope.values import DType, HostArray, Value, compute_type, is_float, to_host
 
 # These add up many terms, so cancellation can leave little but the order of the additions.
@@ -37,8 +37,8 @@ _NUDGES_TRIED = 4
 class Recomputer:
     """Runs nodes on the device that a run used, so that the device's own faults show again."""
 
-    def __init__(self, device: str) -> None:
-        self._interpreter = Interpreter(Dispatcher(open_device(device), strict=False))
+    def __init__(self, setup: Setup) -> None:
+        self._interpreter = Interpreter(SetupDispatcher(setup, strict=False))
 
     def outputs(self, node: Node, reads: Mapping[str, Value]) -> dict[str, Value] | None:
         """Return the node's outputs by name, or None if it cannot run on these values."""

@@ -16,6 +16,7 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError
 from onnxscope.model.loading import Model
 from onnxscope.model.program import Node
+from onnxscope.runtime.custom import NewOps
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.recording import Recording, set_up
 from onnxscope.trace.steps import Frame, Step, Values
@@ -31,17 +32,22 @@ def debug(
     expected: Side | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    new_ops: NewOps | None = None,
+    seed: int = 0,
 ) -> Debugger:
     """Return a debugger, paused before the first node of a model or of a recorded run.
 
     Each value is compared with `expected` as `compare` would, with the same `rtol` and `atol`.
+    `new_ops` and `seed` are as for `record`.
     """
     if isinstance(model, Trace):
-        if inputs is not None or device != "cpu":
-            raise InputError("A Trace has its own inputs and device. For others, pass the model.")
+        if inputs is not None or device != "cpu" or new_ops or seed:
+            raise InputError(
+                "A Trace has its own inputs, device, kernels and seed. For others, pass the model."
+            )
         cursor = Cursor(journal_of(model))
     else:
-        recording = Recording(set_up(model, inputs, device))
+        recording = Recording(set_up(model, inputs, device, new_ops, seed))
         recording.advance()
         cursor = Cursor(recording.journal, recording)
     if expected is not None:

@@ -21,19 +21,20 @@ _OTHER_FORMATS = (  # Offset, signature, what it is and what to do.
 )
 
 
+def read_skeleton_or_file(path: Path) -> onnx.ModelProto:
+    """Read a model, leaving its large weights in the file where that is possible."""
+    return (_format_of(path) == "protobuf" and read_skeleton(path)) or read_file(path)
+
+
 def read_file(path: Path) -> onnx.ModelProto:
     """Read a binary model, or one in the text format that the extension names."""
-    extension = path.suffix.lower()
-    form = onnx.serialization.registry.get_format_from_file_extension(extension) or "protobuf"
-    if form == "protobuf" and (skeleton := read_skeleton(path)):
-        return skeleton
     subject = repr(os.fspath(path))
     try:
         data = path.read_bytes()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ModelError(f"Cannot read the model {subject}: {reason}.") from error
-    return parse(data, subject, form)
+    return parse(data, subject, _format_of(path))
 
 
 def parse(data: bytes, subject: str, form: str = "protobuf") -> onnx.ModelProto:
@@ -52,6 +53,11 @@ def parse(data: bytes, subject: str, form: str = "protobuf") -> onnx.ModelProto:
     if not model.HasField("graph"):
         raise _not_a_model(data, subject, "it holds no graph" if data else "it is empty")
     return model
+
+
+def _format_of(path: Path) -> str:
+    extension = path.suffix.lower()
+    return onnx.serialization.registry.get_format_from_file_extension(extension) or "protobuf"
 
 
 def _not_a_model(data: bytes, subject: str, fallback: str) -> ModelError:

@@ -3,22 +3,32 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import onnx
 from onnx import helper
+from onnx.model_container import ModelContainer
 
 from onnxscope.errors import ModelError
 from onnxscope.model import files
-from onnxscope.model.lowering import Context, Lowering, canonical_domain, opsets_of
+from onnxscope.model.calls import Functions, canonical_domain
+from onnxscope.model.lowering import Context, Lowering, opsets_of
 from onnxscope.model.program import Program
 from onnxscope.model.tensors import TensorReader
 from onnxscope.text import printable
 
 Proto: TypeAlias = onnx.ModelProto | onnx.GraphProto | onnx.FunctionProto | onnx.NodeProto
-Model: TypeAlias = str | os.PathLike[str] | bytes | Proto
+Model: TypeAlias = str | os.PathLike[str] | bytes | Proto | ModelContainer
+
+# ONNX Runtime runs operators of these domains in models that do not import them.
+_IMPLIED_OPSETS = {
+    "ai.onnx.ml": onnx.defs.onnx_ml_opset_version(),
+    "ai.onnx.preview": 1,
+    "ai.onnx.preview.training": 1,
+    "com.microsoft": 1,
+}
 
 
 def load(
@@ -26,37 +36,46 @@ def load(
     *,
     opsets: Mapping[str, int] | None = None,
     functions: Iterable[onnx.FunctionProto] = (),
+    attributes: Sequence[onnx.AttributeProto] = (),
 ) -> Program:
     """Return the model as a frozen program. Inline weights are copied, external ones mapped.
 
-    `opsets` and `functions` serve a bare graph or node.
+    `opsets` and `functions` serve a bare graph or node, and `attributes` a function.
     """
-    path = Path(model).expanduser() if isinstance(model, str | os.PathLike) else None
-    proto = files.read_file(path) if path else _in_memory(model)
-    # A bare graph or node imports no opset, so it gets the newest.
-    versions = {"": onnx.defs.onnx_opset_version()}
+    path = path_of(model)
+    proto = files.read_skeleton_or_file(path) if path else in_memory(model)
+    versions = _imported_opsets(proto)
+    versions |= {canonical_domain(domain): version for domain, version in (opsets or {}).items()}
     if isinstance(proto, onnx.ModelProto):
-        versions = opsets_of(proto.opset_import)
         functions = (*proto.functions, *functions)
         proto = proto.graph
     elif isinstance(proto, onnx.NodeProto):
         proto = _graph_around(proto)
-    versions |= {canonical_domain(domain): version for domain, version in (opsets or {}).items()}
 
-    lowering = Lowering(TensorReader(path), functions)
-    context = Context(versions)
+    held = model.large_initializers if isinstance(model, ModelContainer) else {}
+    local = Functions(functions)
+    lowering = Lowering(TensorReader(path, held), local)
+    context = Context(_IMPLIED_OPSETS | versions)
     try:
+        local.check_calls(proto.node)
         if isinstance(proto, onnx.FunctionProto):
-            graph = lowering.function(proto, context)
+            graph = lowering.function(proto, context, lowering.attributes(attributes, context))
         else:
             graph = lowering.graph(proto, context)
     except ModelError as error:
         subject = repr(os.fspath(path)) if path else "the model"
         raise ModelError(f"Cannot load {subject}: {error}") from error.__cause__
-    return Program(printable(path.name if path else graph.name or "model"), graph)
+    return Program(printable(path.name if path else graph.name or "model"), graph, versions)
 
 
-def _in_memory(model: object) -> Proto:
+def path_of(model: Model) -> Path | None:
+    return Path(os.fsdecode(model)).expanduser() if isinstance(model, str | os.PathLike) else None
+
+
+def in_memory(model: object) -> Proto:
+    """Return the protobuf of a model that is not a path."""
+    if isinstance(model, ModelContainer):
+        model = model.model_proto
     if isinstance(model, bytes | bytearray | memoryview):
         return files.parse(bytes(model), "The bytes object")
     if isinstance(model, onnx.ModelProto) and not model.HasField("graph"):
@@ -69,8 +88,26 @@ def _in_memory(model: object) -> Proto:
     )
 
 
+def _imported_opsets(proto: Proto) -> dict[str, int]:
+    if isinstance(proto, onnx.ModelProto):
+        # Opset imports came with version 3 of the file format.
+        return opsets_of(proto.opset_import) or ({"": 1} if proto.ir_version in (1, 2) else {})
+    own = opsets_of(proto.opset_import) if isinstance(proto, onnx.FunctionProto) else {}
+    return {"": onnx.defs.onnx_opset_version()} | own
+
+
 def _graph_around(node: onnx.NodeProto) -> onnx.GraphProto:
     def untyped(names: Iterable[str]) -> list[onnx.ValueInfoProto]:
         return [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names) if name]
 
-    return helper.make_graph([node], node.op_type, untyped(node.input), untyped(node.output))
+    inputs = untyped((*node.input, *_captured(node)))
+    return helper.make_graph([node], node.op_type, inputs, untyped(node.output))
+
+
+def _captured(node: onnx.NodeProto) -> Iterable[str]:
+    """Yield the names that a node's bodies take from outside it."""
+    for body in (attribute.g for attribute in node.attribute):
+        own = {value.name for value in body.input} | {weight.name for weight in body.initializer}
+        own |= {name for inner in body.node for name in inner.output}
+        used = [name for inner in body.node for name in (*inner.input, *_captured(inner))]
+        yield from (n for n in (*used, *(value.name for value in body.output)) if n not in own)

@@ -7,19 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from onnxscope.model.declared import Declared
 from onnxscope.text import printable
-from onnxscope.values import DType, HostArray, type_text
-
-
-@dataclass(frozen=True, slots=True)
-class TensorType:
-    """A declared type. Whatever the model leaves open is None; a named dimension is a string."""
-
-    dtype: DType | None
-    shape: tuple[int | str | None, ...] | None
-
-    def __str__(self) -> str:
-        return type_text(self.dtype, self.shape)
+from onnxscope.values import HostArray
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -42,7 +32,10 @@ class Node:
     source: str
     """The line of the exporter's input that this node came from, or ""."""
     function: Graph | None
-    """The body of the model-local function that this node calls, with its attributes filled in."""
+    """The body of the model-local function that this node calls, with its attributes filled in.
+
+    For Gradient, the part of the graph that it differentiates, with every value as an output.
+    """
     reads: tuple[str, ...]
     """Each value that the node needs, once: its inputs, and what its bodies capture."""
 
@@ -76,7 +69,7 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     weights: Mapping[str, HostArray]
-    types: Mapping[str, TensorType]
+    types: Mapping[str, Declared]
     captures: tuple[str, ...]
     """The values of enclosing graphs that it reads."""
 
@@ -121,3 +114,4 @@ class Program:
 
     name: str
     graph: Graph
+    opsets: Mapping[str, int]

@@ -1,9 +1,10 @@
-"""Turn tensor and type protobufs into arrays and declared types."""
+"""Turn tensor protobufs into arrays."""
 
 from __future__ import annotations
 
 import math
 import mmap
+from collections.abc import Mapping
 from pathlib import Path
 
 import ml_dtypes
@@ -12,33 +13,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxscope.errors import ModelError
-from onnxscope.model.program import TensorType
 from onnxscope.model.skeleton import OWN_FILE
 from onnxscope.text import printable
 from onnxscope.values import DType, HostArray, freeze, is_float
-
-
-def numpy_type(element_type: int) -> DType | None:
-    try:
-        return helper.tensor_dtype_to_np_dtype(element_type)
-    except KeyError:
-        return None
-
-
-def tensor_type(proto: onnx.TypeProto) -> TensorType | None:
-    """Return the declared type of a tensor, or None for any other kind of value."""
-    if not proto.HasField("tensor_type"):
-        return None
-    tensor = proto.tensor_type
-    shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return TensorType(numpy_type(tensor.elem_type), shape)
-
-
-def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
-    # Converters also spell "unknown" as -1 and "?".
-    if dim.HasField("dim_value"):
-        return dim.dim_value if dim.dim_value >= 0 else None
-    return None if dim.dim_param in ("", "?", "None") else str(dim.dim_param)
 
 
 def _bits(dtype: DType) -> int:
@@ -48,10 +25,16 @@ def _bits(dtype: DType) -> int:
 
 
 class TensorReader:
-    """Reads one model's tensors. External data is memory-mapped, each file once."""
+    """Reads one model's tensors. External data is memory-mapped, each file once.
 
-    def __init__(self, model_path: Path | None) -> None:
+    `held` has the external tensors that a `ModelContainer` keeps in memory, by location.
+    """
+
+    def __init__(
+        self, model_path: Path | None, held: Mapping[str, HostArray] | None = None
+    ) -> None:
         self._model_path = model_path
+        self._held = held or {}
         self._mapped: dict[str, memoryview] = {}
 
     def dense(self, tensor: onnx.TensorProto) -> HostArray:
@@ -67,6 +50,8 @@ class TensorReader:
         values, indices = self.dense(tensor.values), self.dense(tensor.indices)
         try:
             dense = np.zeros(tuple(tensor.dims), values.dtype)
+            if values.dtype == object:
+                dense[...] = ""
             if indices.ndim == 1:
                 dense.reshape(-1)[indices] = values
             else:
@@ -79,6 +64,8 @@ class TensorReader:
     def _external(self, tensor: onnx.TensorProto) -> HostArray:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, start = entries.get("location", ""), int(entries.get("offset", 0))
+        if location in self._held:
+            return self._held[location].view()
         dtype, size = helper.tensor_dtype_to_np_dtype(tensor.data_type), math.prod(tensor.dims)
         length = int(entries.get("length", 0)) or math.ceil(size * _bits(dtype) / 8)
         data = self._bytes(location, start, length)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.model.tensors import numpy_type
 from onnxscope.ops.axes import as_tuple, only_number
 from onnxscope.ops.checks import check_fits, checked_axis
 from onnxscope.ops.registry import Floats, Ints, op
@@ -20,6 +19,7 @@ from onnxscope.values import (
     DType,
     HostArray,
     is_numeric,
+    numpy_type,
 )
 
 

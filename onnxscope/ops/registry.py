@@ -23,19 +23,16 @@ REVIEWED_OPSETS = {"": 29, ML: 5, PREVIEW: 1, TRAINING: 1, MICROSOFT: 1}
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
+    name: str
     function: Callable[..., Any]
-    since: int
-    parameters: tuple[str, ...]
+    since: int = 1
+    parameters: tuple[str, ...] = ()
     """Those after `xp`. Inputs fill them by position, attributes by name."""
-    numbers: frozenset[int]
+    numbers: frozenset[int] = frozenset()
     """The positions of the inputs that are handed over as Python numbers."""
-    exact: bool
-    host: HostRule
-    typed_like: tuple[int | None, ...] | None
-
-    @property
-    def name(self) -> str:
-        return f"{self.function.__module__}.{self.function.__name__}"
+    exact: bool = False
+    host: HostRule = False
+    typed_like: tuple[int | None, ...] | None = None
 
 
 KERNELS: dict[tuple[str, str], list[Kernel]] = {}
@@ -71,7 +68,8 @@ def op(
         parameters = tuple(inspect.signature(function).parameters)[1:]
         positions = frozenset(map(parameters.index, numbers))
         on_host = host or "random" in parameters
-        kernel = Kernel(function, since, parameters, positions, exact, on_host, typed_like)
+        name = f"{function.__module__}.{function.__name__}"
+        kernel = Kernel(name, function, since, parameters, positions, exact, on_host, typed_like)
         KERNELS.setdefault((domain, op_type), []).append(kernel)
         return function
 

@@ -1,114 +1,102 @@
-"""Nodes that run other graphs: If, Loop, Scan and function calls.
+"""Nodes that run other graphs: function calls, If, SequenceMap, FlexAttention and the loops.
 
-Each is a generator that asks for a body to be run by yielding a `Call`, and is sent the body's
-outputs. The interpreter runs the body, so its nodes are stepped and logged like any others.
+Each driver is a generator that asks for a body to be run by yielding a `Call`, and is sent the
+body's outputs. The interpreter runs the body, so its nodes are stepped and logged like any others.
 """
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple, TypeAlias
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from onnxscope.model.program import Graph, Node
-from onnxscope.runtime.planning import checked_signature
-from onnxscope.values import FLOAT32, HostArray, Value, freeze, to_host
+from onnxscope.model.lowering import GRADIENT
+from onnxscope.model.program import Node
+from onnxscope.ops.activation import softmax
+from onnxscope.ops.registry import PREVIEW
+from onnxscope.runtime import gradient, loops
+from onnxscope.runtime.bodies import Call, Control, Visible, scalar
+from onnxscope.runtime.signature import checked_signature
+from onnxscope.values import Value, compute_type, describe, freeze, numpy_type, to_host
 
-
-class Call(NamedTuple):
-    graph: Graph
-    arguments: Sequence[Value]
-    iteration: int = 0
-
-
-Control: TypeAlias = Generator[Call, list[Value], list[Value]]
-Driver: TypeAlias = Callable[[Node, Sequence[Value]], Control]
+Driver: TypeAlias = Callable[[Node, Sequence[Value], Visible], Control]
 
 
 def driver_of(node: Node) -> Driver | None:
     """Return what runs a node that has a body, or None for an ordinary node."""
-    if node.function:
-        return call_function
-    return None if node.domain else _DRIVERS.get(node.op_type)
+    operator = node.domain, node.op_type
+    return call_function if node.function and operator != GRADIENT else _DRIVERS.get(operator)
 
 
-def call_function(node: Node, operands: Sequence[Value]) -> Control:
+def check(node: Node) -> None:
+    """Raise an error that says why a node that has a driver cannot run, if it cannot."""
+    driver = driver_of(node)
+    if driver is not call_function:
+        checked_signature(node)
+    if driver is gradient.gradient:
+        gradient.check(node)
+
+
+def call_function(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
     assert node.function
     omitted = [None] * (len(node.function.inputs) - len(operands))
     return (yield Call(node.function, [*operands, *omitted]))
 
 
-def branch(node: Node, operands: Sequence[Value]) -> Control:
-    checked_signature(node)
-    taken = "then_branch" if _scalar(operands[0], "condition") else "else_branch"
+def branch(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+    taken = "then_branch" if scalar(operands[0], "condition") else "else_branch"
     return (yield Call(node.attributes[taken], ()))
 
 
-def loop(node: Node, operands: Sequence[Value]) -> Control:
-    checked_signature(node)
-    body: Graph = node.attributes["body"]
-    trips, condition, *state = operands
-    going = freeze(np.array(True)) if condition is None else condition
-    scans: list[list[Value]] = [[] for _ in body.outputs[1 + len(state) :]]
-    for i in itertools.count() if trips is None else range(int(_scalar(trips, "trip count"))):
-        if condition is not None and not _scalar(going, "condition"):
-            break
-        going, *results = yield Call(body, [freeze(np.array(i, np.int64)), going, *state], i)
-        state = _collect(results, len(state), scans)
-    names = body.outputs[1 + len(state) :]
-    return [*state, *(_stack(rows, 0, body, n) for rows, n in zip(scans, names, strict=True))]
+def sequence_map(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+    if not isinstance(operands[0], list):
+        raise TypeError(f"its first input must be a sequence, but is {describe(operands[0])}")
+    if len(lengths := {len(value) for value in operands if isinstance(value, list)}) > 1:
+        raise ValueError(f"the sequences differ in length: {sorted(lengths)}")
+    body = node.attributes["body"]
+    sequences: list[list[Value]] = [[] for _ in body.outputs]
+    for i in range(len(operands[0])):
+        items = [value[i] if isinstance(value, list) else value for value in operands]
+        for sequence, result in zip(sequences, (yield Call(body, items, i)), strict=True):
+            sequence.append(to_host(result))
+    return sequences
 
 
-def scan(node: Node, operands: Sequence[Value]) -> Control:
-    if checked_signature(node).version < 9:
-        raise NotImplementedError("onnxscope runs Scan from opset 9 on")
-    body: Graph = node.attributes["body"]
-    carried = len(operands) - node.attributes["num_scan_inputs"]
-    state, sources, names = list(operands[:carried]), operands[carried:], body.outputs[carried:]
+def flex_attention(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+    query, key, value = map(to_host, operands)
+    if {query.ndim, key.ndim, value.ndim} != {4}:
+        raise ValueError("Q, K and V must have rank 4")
+    if key.shape[1] != value.shape[1] or not key.shape[1] or query.shape[1] % key.shape[1]:
+        raise ValueError("K and V must have equally many heads, and Q a multiple of that")
+    wide = compute_type(query.dtype)
+    key, value = (x.astype(wide).repeat(query.shape[1] // x.shape[1], 1) for x in (key, value))
+    precision = numpy_type(node.attributes.get("softmax_precision", 0)) or wide
 
-    def layout(side: str, number: int) -> list[tuple[int, int]]:
-        """Return the axis and the step, 1 or -1, of each scanned input or output."""
-        axes = node.attributes.get(f"scan_{side}_axes", [0] * number)
-        backwards = node.attributes.get(f"scan_{side}_directions", [0] * number)
-        return [(axis, -1 if back else 1) for axis, back in zip(axes, backwards, strict=True)]
+    def modified(role: str, x: Value) -> Control:
+        x = freeze(x.astype(precision))
+        if role not in node.attributes:
+            return [x]
+        result = to_host((yield Call(node.attributes[role], [x]))[0])
+        if (result.dtype, result.shape) != (x.dtype, x.shape):
+            raise ValueError(f"{role} turns {describe(x)} into {describe(result)}")
+        return [result]
 
-    rows = [
-        np.moveaxis(to_host(source), axis, 0)[::step]
-        for source, (axis, step) in zip(sources, layout("input", len(sources)), strict=True)
-    ]
-    if len(lengths := {len(source) for source in rows}) != 1:
-        raise ValueError(f"the scanned inputs differ in length: {sorted(lengths)}")
-    scans: list[list[Value]] = [[] for _ in names]
-    for i in range(len(rows[0])):
-        results = yield Call(body, [*state, *(source[i, ...] for source in rows)], i)
-        state = _collect(results, carried, scans)
-    stacked = zip(scans, layout("output", len(names)), names, strict=True)
-    return [*state, *(_stack(made[::step], axis, body, n) for made, (axis, step), n in stacked)]
-
-
-_DRIVERS: dict[str, Driver] = {"If": branch, "Loop": loop, "Scan": scan}
+    scale = node.attributes.get("scale", 1 / math.sqrt(query.shape[3]))
+    (scores,) = yield from modified("score_mod", query.astype(wide) @ key.mT * scale)
+    weights = softmax(np, scores.astype(compute_type(precision)), axis=-1)
+    (weights,) = yield from modified("prob_mod", weights)
+    return [freeze((weights.astype(wide) @ value).astype(query.dtype))]
 
 
-def _scalar(value: Value, role: str) -> Value:
-    if value.size != 1:
-        raise ValueError(f"the {role} must be one value, but has shape {value.shape}")
-    return value.item()
-
-
-def _collect(results: list[Value], carried: int, scans: list[list[Value]]) -> list[Value]:
-    """Append one iteration's scan outputs, and return its state."""
-    for rows, row in zip(scans, results[carried:], strict=True):
-        rows.append(to_host(row))
-    return results[:carried]
-
-
-def _stack(rows: list[Value], axis: int, body: Graph, name: str) -> HostArray:
-    if rows:
-        return freeze(np.stack(rows, axis))
-    # With no iteration, only the declared type says what the rows would have been.
-    declared = body.types.get(name)
-    dtype = declared.dtype if declared and declared.dtype is not None else FLOAT32
-    sizes = [size if isinstance(size, int) else 0 for size in (declared and declared.shape) or ()]
-    return freeze(np.moveaxis(np.empty((0, *sizes), dtype), 0, axis))
+_DRIVERS: dict[tuple[str, str], Driver] = {
+    ("", "If"): branch,
+    ("", "Loop"): loops.loop,
+    ("", "Scan"): loops.scan,
+    ("", "SequenceMap"): sequence_map,
+    (PREVIEW, "FlexAttention"): flex_attention,
+    GRADIENT: gradient.gradient,
+}
+DRIVEN = frozenset(_DRIVERS)
+"""The operators that run here and not in a kernel."""

@@ -6,18 +6,44 @@ The policy: widen floats narrower than float32, compute, and round once to the d
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from onnxscope.device import CPU, Device
+from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.registry import Kernel
-from onnxscope.runtime.planning import Plan, Planner
+from onnxscope.runtime.signature import OPEN, Signature
+from onnxscope.text import listing
 from onnxscope.trace.steps import Frames
 from onnxscope.values import FLOAT32, NARROW_FLOATS, DType, Value, freeze, is_tensor
+
+if TYPE_CHECKING:
+    from onnxscope.runtime.planning import Planner
+
+
+class Plan(NamedTuple):
+    kernel: Kernel
+    signature: Signature
+    attributes: dict[str, Any]
+    on_host: bool
+
+
+def foreign_plan(node: Node, run: Callable[..., tuple[Value, ...]], name: str) -> Plan:
+    """Plan a kernel that is not ours. It runs on the host, and gets its operands as they are."""
+    if captured := [read for read in node.reads if read not in node.inputs]:
+        raise NotImplementedError(f"{name} cannot be given {listing(captured)}, which a body reads")
+    return Plan(Kernel(name, lambda xp, *operands: run(*operands), exact=True), OPEN, {}, True)
+
+
+def checked_seed(seed: object) -> int:
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise InputError(f"seed must be an integer of at least 0, not {seed!r}.")
+    return int(seed)
 
 
 class Outcome(NamedTuple):
@@ -35,13 +61,13 @@ class Dispatcher:
     def __init__(
         self,
         device: Device,
-        planner: Planner | None = None,
+        planner: Planner,
         *,
         seed: int | None = None,
         strict: bool = True,
     ) -> None:
         self.device = device
-        self.planner = planner or Planner()
+        self.planner = planner
         self._seed = seed
         self._strict = strict
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, overload
@@ -10,47 +11,67 @@ import numpy as np
 import onnx
 
 from onnxscope.device import open_device
-from onnxscope.errors import InputError, ModelError, UnknownNameError
+from onnxscope.errors import InputError, UnknownNameError
+from onnxscope.model.declared import type_proto
 from onnxscope.model.loading import Model, load
 from onnxscope.model.program import Graph
-from onnxscope.runtime.control import driver_of
-from onnxscope.runtime.dispatch import Dispatcher
+from onnxscope.model.raising import attribute_proto
+from onnxscope.runtime.custom import NewOps, by_operator
+from onnxscope.runtime.dispatch import Dispatcher, checked_seed
 from onnxscope.runtime.feeds import Inputs, checked_feeds
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
-from onnxscope.text import suggestion
+from onnxscope.runtime.planning import Planner
+from onnxscope.runtime.type_check import AnnotationCheck
+from onnxscope.text import listing, suggestion
 from onnxscope.trace.events import Event, EventLog, Hook
 from onnxscope.values import Value, to_host
-
-_PROBLEMS_SHOWN = 10
 
 
 class Evaluator:
     """Runs a model with onnxscope's kernels, called as `onnx.reference.ReferenceEvaluator` is.
 
     `opsets` and `functions` complete a bare graph or node. `verbose=1` prints each dispatch.
+    `new_ops` supplies kernels: functions, or subclasses of `onnx.reference.op_run.OpRun`.
+    `check_shape_annotations` checks each value against the type that the model declares for it.
+
     Each hook is called with every `Event`, and `events_enabled` keeps them for `events()`.
-    `release_intermediates` frees each value after its last consumer.
+    `release_intermediates` frees each value after its last consumer. With a `seed`, random
+    operators draw the same numbers in every run.
     """
 
     def __init__(
         self,
         proto: Model,
         opsets: Mapping[str, int] | None = None,
-        functions: Iterable[onnx.FunctionProto] | None = None,
+        functions: Iterable[onnx.FunctionProto | Evaluator] | None = None,
         verbose: int = 0,
+        new_ops: NewOps | None = None,
+        check_shape_annotations: bool = False,
         *,
         device: str = "cpu",
         events_enabled: bool = False,
         release_intermediates: bool = True,
         hooks: Iterable[Hook] = (),
+        seed: int | None = None,
     ) -> None:
-        self._dispatcher = Dispatcher(open_device(device))
-        self._program = load(proto, opsets=opsets, functions=functions or ())
+        self._device = open_device(device)
+        self._seed = None if seed is None else checked_seed(seed)
+        self._new_ops = by_operator(new_ops)
+        self._checks_annotations = check_shape_annotations
         self._events_enabled = events_enabled
         self._release = release_intermediates
         self._hooks = (*hooks, _print_dispatch) if verbose else tuple(hooks)
         self._events: list[Event] = []
-        self._check_kernels()
+
+        self._opsets = opsets
+        self._functions = [p for function in functions or () for p in _function_protos(function)]
+        # A function is lowered anew when a run gives it other attributes.
+        self._function = copy.copy(proto) if isinstance(proto, onnx.FunctionProto) else None
+        self._attributes: list[onnx.AttributeProto] | None = None
+        self._prepare(proto, [])
+        if not self._attribute_names():
+            self._dispatcher.planner.check()
+            self._attributes = []
 
     @property
     def input_names(self) -> list[str]:
@@ -60,13 +81,26 @@ class Evaluator:
     def output_names(self) -> list[str]:
         return list(self._program.graph.outputs)
 
+    @property
+    def input_types(self) -> list[onnx.TypeProto]:
+        return [type_proto(self._program.graph.types.get(name)) for name in self.input_names]
+
+    @property
+    def output_types(self) -> list[onnx.TypeProto]:
+        return [type_proto(self._program.graph.types.get(name)) for name in self.output_names]
+
+    @property
+    def opsets(self) -> dict[str, int]:
+        return dict(self._program.opsets)
+
     @overload
     def run(
         self,
         output_names: Sequence[str] | None,
         feed_inputs: Inputs,
-        *,
+        attributes: Mapping[str, Any] | None = None,
         intermediate: Literal[False] = False,
+        check_shape_annotations: bool | None = None,
     ) -> list[Value]: ...
 
     @overload
@@ -74,22 +108,33 @@ class Evaluator:
         self,
         output_names: Sequence[str] | None,
         feed_inputs: Inputs,
+        attributes: Mapping[str, Any] | None = None,
         *,
         intermediate: Literal[True],
+        check_shape_annotations: bool | None = None,
     ) -> dict[str, Value]: ...
 
     def run(
-        self, output_names: Sequence[str] | None, feed_inputs: Inputs, *, intermediate: bool = False
+        self,
+        output_names: Sequence[str] | None,
+        feed_inputs: Inputs,
+        attributes: Mapping[str, Any] | None = None,
+        intermediate: bool = False,
+        check_shape_annotations: bool | None = None,
     ) -> list[Value] | dict[str, Value]:
         """Return the named top-level values, or the model's outputs for None.
 
-        With `intermediate=True`, return every top-level value by name instead, read-only.
-        A node that fails raises `NodeError`; `record` keeps the values before it.
+        `attributes` are those of a `FunctionProto`. With `intermediate=True`, return every
+        top-level value by name instead, read-only. A node that fails raises `NodeError`; `record`
+        keeps the values before it.
         """
+        self._events = []
+        self._use_attributes(attributes or {})
         graph = self._graph_giving(output_names)
         feeds = checked_feeds(graph, feed_inputs)
-        self._events = []
-        hooks = (self._events.append, *self._hooks) if self._events_enabled else self._hooks
+        hooks = [self._events.append, *self._hooks] if self._events_enabled else [*self._hooks]
+        if self._checks_annotations if check_shape_annotations is None else check_shape_annotations:
+            hooks.append(AnnotationCheck(graph))
         interpreter = Interpreter(
             self._dispatcher,
             EventLog(hooks) if hooks else None,
@@ -107,7 +152,40 @@ class Evaluator:
         return list(self._events)
 
     def __repr__(self) -> str:
-        return f"Evaluator of {self._program.name} on {self._dispatcher.device.name}"
+        return f"Evaluator of {self._program.name} on {self._device.name}"
+
+    def _prepare(self, model: Model, attributes: list[onnx.AttributeProto]) -> None:
+        self._program = load(
+            model, opsets=self._opsets, functions=self._functions, attributes=attributes
+        )
+        planner = Planner(self._program, self._new_ops)
+        self._dispatcher = Dispatcher(self._device, planner, seed=self._seed)
+
+    def _attribute_names(self) -> set[str]:
+        if not (function := self._function):
+            return set()
+        # Functions written by hand often refer to attributes that they do not declare.
+        referred = {a.ref_attr_name for node in function.node for a in node.attribute} - {""}
+        return {*function.attribute, *(a.name for a in function.attribute_proto), *referred}
+
+    def _use_attributes(self, given: Mapping[str, Any]) -> None:
+        if not given and self._attributes == []:
+            return
+        known, protos = self._attribute_names(), []
+        for name, value in given.items():
+            if name not in known:
+                raise InputError(
+                    f"{self._program.name} has no attribute {name!r}. It has {listing(known)}."
+                )
+            try:
+                protos.append(attribute_proto(name, value))
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{value!r} cannot be the attribute {name!r}.") from error
+        if self._function and protos != self._attributes:
+            self._attributes = None
+            self._prepare(self._function, protos)
+            self._dispatcher.planner.check()
+            self._attributes = protos
 
     def _graph_giving(self, names: Sequence[str] | None) -> Graph:
         """Return the graph with `names` among its outputs, so that none of them is released."""
@@ -121,17 +199,15 @@ class Evaluator:
                 raise UnknownNameError(f"The model has no value {name!r}.{hint}")
         return replace(graph, outputs=(*graph.outputs, *extra)) if extra else graph
 
-    def _check_kernels(self) -> None:
-        problems: dict[str, Any] = {}
-        for node in self._program.graph.walk():
-            if not driver_of(node):
-                try:
-                    self._dispatcher.planner.plan(node)
-                except (NotImplementedError, ValueError) as error:
-                    problems.setdefault(str(error), node)
-        if problems:
-            lines = [f"  node {node}: {why}" for why, node in problems.items()][:_PROBLEMS_SHOWN]
-            raise ModelError("\n".join([f"Cannot run {self._program.name}:", *lines]))
+
+def _function_protos(function: object) -> list[onnx.FunctionProto]:
+    """Return a function, which an evaluator may stand for, after those that it calls."""
+    if isinstance(function, Evaluator) and function._function:
+        return [*function._functions, function._function]
+    proto = getattr(function, "proto_", function)  # Where ReferenceEvaluator keeps it.
+    if not isinstance(proto, onnx.FunctionProto):
+        raise InputError(f"functions takes FunctionProtos or their evaluators, not {function!r}.")
+    return [proto]
 
 
 def _print_dispatch(event: Event) -> None:
@@ -143,4 +219,4 @@ def _owned(value: Value) -> Value:
     """Copy a result, which may be a weight or a view of one, so that the caller can change it."""
     if isinstance(value, list):
         return [_owned(item) for item in value]
-    return value.copy() if isinstance(value, np.ndarray) else value
+    return value.copy() if isinstance(value, np.ndarray | dict) else value

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from onnxscope.errors import InputError
-from onnxscope.model.program import Graph, TensorType
+from onnxscope.model.declared import (
+    Declared,
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    misfit,
+)
+from onnxscope.model.program import Graph
+from onnxscope.ops.checks import check_fits
 from onnxscope.text import count, listing, suggestion
 from onnxscope.trace.saved import read_saved
-from onnxscope.values import (
-    DType,
-    HostArray,
-    Value,
-    describe,
-    freeze,
-    from_foreign,
-    is_float,
-    plain_array,
-)
+from onnxscope.values import DType, HostArray, Value, freeze, from_foreign, is_float, plain_array
 
 Inputs: TypeAlias = Mapping[str, Any] | Sequence[Any] | str | os.PathLike[str]
 
@@ -30,7 +31,8 @@ _OPEN_DIMENSION = 32  # Stands in for any dimension left open but the first, whi
 
 def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Value]:
     """Return read-only copies of the inputs, by name and in the graph's order."""
-    given = _by_name(graph, inputs)
+    optional = [n for n in graph.required_inputs if isinstance(graph.types.get(n), OptionalType)]
+    given = {**dict.fromkeys(optional), **_by_name(graph, inputs)}
     for name in given:
         if name not in graph.inputs and name not in graph.weights:
             hint = suggestion(name, graph.inputs)
@@ -43,58 +45,73 @@ def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Value]:
         raise InputError(f"Missing input {needs}.")
 
     feeds = {}
-    dimensions: dict[str, tuple[int, str]] = {}
+    sizes: dict[str, tuple[int, str]] = {}
     for name in dict.fromkeys((*graph.inputs, *given)):
         if name in given:
             declared = graph.types.get(name)
-            dtype = declared.dtype if declared else None
-            feeds[name] = as_value(given[name], dtype, f"Input {name!r}")
-            if declared:
-                _check_shape(name, feeds[name], declared, dimensions)
+            feeds[name] = as_value(given[name], declared, f"Input {name!r}")
+            if wrong := misfit(feeds[name], declared, sizes, f"input {name!r}"):
+                raise InputError(f"Input {name!r} has the wrong shape: {wrong}.")
     return feeds
 
 
-def as_value(given: Any, dtype: DType | None, subject: str) -> Value:
-    """Copy a user's value. A list or number takes `dtype`; an array must already have it."""
+def as_value(given: Any, declared: Declared | None, subject: str) -> Value:
+    """Copy a user's value. A list or number takes the declared dtype; an array must have it."""
     given = from_foreign(given)
-    if dtype is None and (given is None or isinstance(given, dict)):
-        return given
-    if dtype is None and isinstance(given, list) and all(hasattr(v, "ndim") for v in given):
+    match declared:
+        case TensorType(dtype, _):
+            return _as_tensor(given, dtype, subject)
+        case OptionalType(item):
+            return None if given is None else as_value(given, item, subject)
+        case SequenceType(item) if isinstance(given, list | tuple):
+            return [as_value(v, item, f"{subject}, item {i},") for i, v in enumerate(given)]
+        case MapType() if isinstance(given, Mapping):
+            return _as_map(given, declared, subject)
+        case SequenceType() | MapType():
+            python = "list" if isinstance(declared, SequenceType) else "dict"
+            raise InputError(
+                f"{subject} is a {declared}, so it must be a {python}, not {type(given).__name__}."
+            )
+    if given is None or isinstance(given, dict):
+        return given and dict(given)
+    if isinstance(given, list) and all(hasattr(v, "ndim") or type(v) is dict for v in given):
         return [as_value(item, None, subject) for item in given]
-    array = np.array(plain_array(given, subject))
-    if dtype is None or array.dtype == dtype:
-        return freeze(array)
-    if not hasattr(given, "dtype") and _converts_to(array, dtype):
-        return freeze(array.astype(dtype))
-    raise InputError(
-        f"{subject} has dtype {array.dtype}, but the model needs {dtype}. "
-        f"Convert it with .astype({dtype.name!r})."
-    )
+    return _as_tensor(given, None, subject)
 
 
 def generated_feeds(graph: Graph) -> dict[str, Value]:
     """Make seeded inputs from the declared types: normal floats, and integers that are 0 or 1."""
     random = np.random.default_rng(0)
     dimensions: dict[str, int] = {}
-    feeds = {}
-    for name in graph.required_inputs:
-        declared = graph.types.get(name)
-        if declared is None or declared.dtype is None or declared.shape is None:
-            raise InputError(f"Input {name!r} declares no tensor type to generate. Pass inputs.")
-        shape = []
-        for axis, size in enumerate(declared.shape):
-            guess = _OPEN_DIMENSION if axis else 1
-            if isinstance(size, str):
-                size = dimensions.setdefault(size, guess)
-            shape.append(guess if size is None else size)
-        try:
-            feeds[name] = freeze(_generate(random, name, declared.dtype, shape))
-        except (MemoryError, ValueError) as error:
-            raise InputError(f"Input {name!r}, {declared}, does not fit in memory.") from error
-    return feeds
+
+    def generated(name: str, declared: Declared | None) -> Value:
+        match declared:
+            case OptionalType(item):
+                return generated(name, item)
+            case SequenceType(item):
+                return [generated(name, item)]
+            case TensorType(np.dtype() as dtype, tuple(sizes)):
+                shape = [_size(size, axis, dimensions) for axis, size in enumerate(sizes)]
+                try:
+                    return freeze(_generate(random, name, dtype, shape))
+                except (MemoryError, ValueError) as error:
+                    raise InputError(
+                        f"Input {name!r}, {declared}, does not fit in memory."
+                    ) from error
+        raise InputError(f"Input {name!r} declares no tensor type to generate. Pass inputs.")
+
+    return {name: generated(name, graph.types.get(name)) for name in graph.required_inputs}
+
+
+def _size(declared: int | str | None, axis: int, dimensions: dict[str, int]) -> int:
+    guess = _OPEN_DIMENSION if axis else 1
+    if isinstance(declared, str):
+        return dimensions.setdefault(declared, guess)
+    return guess if declared is None else declared
 
 
 def _generate(random: np.random.Generator, name: str, dtype: DType, shape: list[int]) -> HostArray:
+    check_fits(shape, np.dtype(np.float64))  # The type in which numbers are drawn.
     if dtype.kind == "O":
         return np.full(shape, "text", object)
     if "mask" in name.lower():  # A random mask could hide everything.
@@ -119,29 +136,42 @@ def _by_name(graph: Graph, inputs: Inputs) -> Mapping[str, Any]:
     return dict(zip(names, inputs, strict=False))
 
 
+def _as_tensor(given: Any, dtype: DType | None, subject: str) -> HostArray:
+    array = plain_array(given, subject)
+    if dtype is None:
+        dtype = array.dtype
+    if array.dtype != dtype and (hasattr(given, "dtype") or not _converts_to(array, dtype)):
+        wanted = "str" if dtype.kind == "O" else dtype.name
+        raise InputError(
+            f"{subject} has dtype {array.dtype}, but the model needs {wanted}. "
+            f"Convert it with .astype({wanted!r})."
+        )
+    try:
+        check_fits(array.shape, dtype)
+        return freeze(array.astype(dtype))
+    except MemoryError as error:
+        raise InputError(f"{subject} does not fit in memory: {error}.") from error
+
+
+def _as_map(given: Mapping[Any, Any], declared: MapType, subject: str) -> dict[Any, Value]:
+    text_keys = declared.key == np.dtype(object)
+    entries = {}
+    for key, item in given.items():
+        if not isinstance(key, str if text_keys else Integral):
+            raise InputError(f"{subject} is a {declared}, but has the key {key!r}.")
+        # NumPy's scalars are taken as numbers, since that is what a map holds.
+        item = item.item() if isinstance(item, np.generic) else item
+        value = as_value(item, declared.item, f"{subject}, key {key!r},")
+        entries[str(key) if text_keys else int(key)] = (
+            value.item() if getattr(value, "ndim", None) == 0 else value
+        )
+    return entries
+
+
 def _converts_to(array: HostArray, dtype: DType) -> bool:
     if array.dtype == object or dtype.kind == "O":
         return array.size == 0
+    if array.dtype.kind == "c":
+        return dtype.kind == "c"
     with np.errstate(all="ignore"):
-        return is_float(dtype) or bool((array.astype(dtype) == array).all())
-
-
-def _check_shape(
-    name: str, value: Value, declared: TensorType, dimensions: dict[str, tuple[int, str]]
-) -> None:
-    if declared.shape is None or not isinstance(value, np.ndarray):
-        return
-    sizes = list(zip(declared.shape, value.shape, strict=False))
-    if len(declared.shape) != value.ndim or any(isinstance(d, int) and d != n for d, n in sizes):
-        raise InputError(
-            f"Input {name!r} has the wrong shape: it is {describe(value)}, "
-            f"but the model declares {declared}."
-        )
-    for dimension, size in sizes:
-        if isinstance(dimension, str):
-            first_size, first_name = dimensions.setdefault(dimension, (size, name))
-            if size != first_size:
-                raise InputError(
-                    f"The dimension {dimension!r} is {first_size} in input {first_name!r} "
-                    f"but {size} in input {name!r}."
-                )
+        return is_float(dtype) or dtype.kind == "c" or bool((array.astype(dtype) == array).all())

@@ -6,8 +6,9 @@ from collections.abc import Generator, Mapping, Sequence
 from time import perf_counter
 from typing import TypeAlias, TypeVar
 
+from onnxscope.device import CPU
 from onnxscope.model.program import Graph, Node
-from onnxscope.runtime.control import Driver, driver_of
+from onnxscope.runtime import control
 from onnxscope.runtime.dispatch import Dispatcher, Outcome
 from onnxscope.runtime.failure import node_failure
 from onnxscope.trace.events import Change, EventLog
@@ -60,7 +61,7 @@ class Interpreter:
     def run_node(self, node: Node, scope: Scope) -> Running[None]:
         operands = [scope[name] if name else None for name in node.inputs]
         start = perf_counter()
-        if driver := driver_of(node):
+        if driver := self._dispatcher.planner.driver_of(node):
             outcome = yield from self._run_bodies(driver, node, operands, scope)
         else:
             try:
@@ -88,14 +89,17 @@ class Interpreter:
             self._log.changed(action, name, value, scope.frames)
 
     def _run_bodies(
-        self, driver: Driver, node: Node, operands: Sequence[Value], scope: Scope
+        self, driver: control.Driver, node: Node, operands: Sequence[Value], scope: Scope
     ) -> Running[Outcome]:
-        control = driver(node, operands)
+        driving = driver(node, operands, scope)
         outputs = None
         while True:
             # Only the driver is guarded: a failure in the body belongs to the node inside it.
             try:
-                graph, arguments, iteration = control.send(outputs)  # type: ignore[arg-type]
+                if outputs is None:
+                    control.check(node)
+                with CPU.active():
+                    graph, arguments, iteration = driving.send(outputs)  # type: ignore[arg-type]
                 if not len(graph.required_inputs) <= len(arguments) <= len(graph.inputs):
                     raise ValueError(
                         f"its body takes {len(graph.inputs)} inputs, not {len(arguments)}"

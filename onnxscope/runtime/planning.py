@@ -1,57 +1,99 @@
-"""Choose each node's kernel before it runs. Nothing falls back on another after a failure."""
+"""Choose how each node runs, before it runs. Nothing falls back on another way after a failure.
+
+In order: the user's kernel, a body (control flow or a local function), our kernel, the function
+body that the specification gives, ONNX Runtime.
+"""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import onnx
 
-from onnxscope.model.program import Node
-from onnxscope.ops.registry import Kernel, find_kernel
-from onnxscope.runtime.signature import Signature, signature_of, signature_of_kernel
-from onnxscope.text import listing
+from onnxscope.errors import ModelError
+from onnxscope.model.program import Graph, Node, Program
+from onnxscope.ops.registry import find_kernel
+from onnxscope.runtime import control, custom, expansion, ort_kernel
+from onnxscope.runtime.dispatch import Plan
+from onnxscope.runtime.signature import checked_signature, schema_of
+from onnxscope.text import count, listing
 
 # A memory hint of opsets 1 to 5, and the seed that the dispatcher turns into `random`.
 _NOT_FOR_KERNELS = frozenset({"consumed_inputs", "seed"})
-
-
-class Plan(NamedTuple):
-    kernel: Kernel
-    signature: Signature
-    attributes: dict[str, Any]
-    on_host: bool
+_PROBLEMS_SHOWN = 10
 
 
 class Planner:
-    """Plans each node once."""
+    """Plans each node of one program once."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: Program, new_ops: Mapping[tuple[str, str], Any]) -> None:
+        newest, imported = onnx.defs.onnx_opset_version(), program.opsets.get("", 1)
+        if not 1 <= imported <= newest:
+            raise ModelError(
+                f"Cannot run {program.name}: it imports opset {imported}, and the installed onnx "
+                f"knows 1 to {newest}. Upgrade onnx, or export the model at an opset in that range."
+            )
+        self.new_ops = new_ops
+        self._program = program
         self._plans: dict[Node, Plan] = {}
 
+    def driver_of(self, node: Node) -> control.Driver | None:
+        """Return what runs a node's bodies, or None if a kernel runs it."""
+        return None if (node.domain, node.op_type) in self.new_ops else control.driver_of(node)
+
     def plan(self, node: Node) -> Plan:
-        """Return how the node runs, or raise an error that says why it cannot."""
+        """Return the kernel for a node that has no driver, or raise why there is none."""
         if node not in self._plans:
-            self._plans[node] = _own_plan(node)
+            self._plans[node] = self._choose(node)
         return self._plans[node]
 
+    def check(self) -> None:
+        """Raise an error that lists the nodes that cannot run, if there are any."""
+        problems: dict[str, Node] = {}
+        for node, why in self._problems(self._program.graph):
+            problems.setdefault(why, node)
+        if problems:
+            lines = [f"  node {node}: {why}" for why, node in problems.items()]
+            if more := lines[_PROBLEMS_SHOWN:]:
+                lines[_PROBLEMS_SHOWN:] = [f"  and {count(len(more), 'other problem')}"]
+            raise ModelError("\n".join([f"Cannot run {self._program.name}:", *lines]))
 
-def checked_signature(node: Node) -> Signature:
-    """Return the node's signature, or raise an error that says how the node departs from it."""
-    if not node.opset:
-        raise ValueError(f"the model imports no opset for the operator {node.operator}")
-    newest = onnx.defs.onnx_opset_version()
-    if not node.domain and node.opset > newest:
-        raise NotImplementedError(f"the installed onnx knows opsets to {newest}, not {node.opset}")
-    signature = signature_of(node.op_type, node.domain, node.opset)
-    if signature is None:
-        kernel = find_kernel(node.domain, node.op_type, node.opset)
-        if kernel is None or kernel.typed_like is None:
-            raise NotImplementedError(
-                f"ONNX defines no operator {node.operator} at opset {node.opset}"
-            )
-        signature = signature_of_kernel(kernel)
-    signature.check(node)
-    return signature
+    def _problems(self, graph: Graph) -> Iterator[tuple[Node, str]]:
+        for node in graph.nodes:
+            try:
+                if not self.driver_of(node):
+                    self.plan(node)
+                    continue
+                control.check(node)
+            except (NotImplementedError, ValueError) as error:
+                yield node, str(error)
+            else:
+                for body in node.bodies.values():
+                    yield from self._problems(body)
+
+    def _choose(self, node: Node) -> Plan:
+        if supplied := self.new_ops.get((node.domain, node.op_type)):
+            if custom.asks_for_expansion(supplied):
+                return self._expansion_plan(node)
+            return custom.plan(node, supplied, self._program.opsets)
+        schema = schema_of(node.op_type, node.domain, node.opset)
+        try:
+            return _own_plan(node)
+        except (NotImplementedError, ValueError) as lacking:
+            # A node that breaks ONNX's schema is wrong. One that only outgrows our kernel is not.
+            if schema and isinstance(lacking, ValueError):
+                raise
+            if schema and expansion.has_body(schema, node.opset):
+                return self._expansion_plan(node)
+            if ort_kernel.serves(node, schema):
+                return ort_kernel.plan(node, self._program.opsets)
+            if isinstance(lacking, ValueError):
+                raise
+            raise NotImplementedError(f"{lacking}. {ort_kernel.advice(node)}") from None
+
+    def _expansion_plan(self, node: Node) -> Plan:
+        return expansion.plan(node, lambda body: Planner(body, self.new_ops))
 
 
 def _own_plan(node: Node) -> Plan:

@@ -8,14 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from onnxscope.device import Device, open_device
+from onnxscope.device import open_device
 from onnxscope.errors import NodeError, UnknownNameError
+from onnxscope.model.declared import type_of
 from onnxscope.model.loading import Model, load
 from onnxscope.model.program import Node
-from onnxscope.runtime.control import driver_of
-from onnxscope.runtime.dispatch import Dispatcher, Outcome
+from onnxscope.runtime.custom import NewOps, by_operator
+from onnxscope.runtime.dispatch import Dispatcher, Outcome, checked_seed
 from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_feeds
 from onnxscope.runtime.interpreter import Interpreter, Scope
+from onnxscope.runtime.planning import Planner
 from onnxscope.text import suggestion
 from onnxscope.trace.events import Hook
 from onnxscope.trace.journal import Edit, Journal, Setup, Stop
@@ -31,14 +33,19 @@ def record(
     device: str = "cpu",
     overrides: Mapping[str, Any] | None = None,
     hooks: Iterable[Hook] = (),
+    new_ops: NewOps | None = None,
+    seed: int = 0,
 ) -> Trace:
     """Run a model and keep every value, step and event.
 
     Inputs that are left out are generated from the declared types with a fixed seed. `overrides`
-    replaces top-level values by name, as soon as they exist. A node that fails, or Ctrl-C, ends
-    the trace with its `error` set and a warning; the values before it are kept.
+    replaces top-level values by name, as soon as they exist. `new_ops` supplies kernels, as for
+    `Evaluator`, and `seed` decides what random operators draw.
+
+    A node that fails, or Ctrl-C, ends the trace with its `error` set and a warning; the values
+    before it are kept.
     """
-    recording = Recording(set_up(model, inputs, device, overrides), hooks)
+    recording = Recording(set_up(model, inputs, device, new_ops, seed, overrides), hooks)
     journal = recording.journal
     try:
         while not journal.ended:
@@ -55,7 +62,12 @@ def record(
 
 
 def set_up(
-    model: Model, inputs: Inputs | None, device: str, overrides: Mapping[str, Any] | None = None
+    model: Model,
+    inputs: Inputs | None,
+    device: str,
+    new_ops: NewOps | None,
+    seed: int,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Setup:
     """Load and check all that a run needs."""
     device_name = open_device(device).name
@@ -68,7 +80,15 @@ def set_up(
             hint = suggestion(name, graph.value_names)
             raise UnknownNameError(f"The model has no value {name!r} to override.{hint}")
         edits.append(Edit(name, copy.deepcopy(value)))
-    return Setup(program, feeds, inputs is None, device_name, tuple(edits))
+    return Setup(
+        program,
+        feeds,
+        inputs is None,
+        device_name,
+        by_operator(new_ops),
+        checked_seed(seed),
+        tuple(edits),
+    )
 
 
 class Recording:
@@ -83,7 +103,7 @@ class Recording:
         self.journal = Journal(setup, hooks)
         self._pending = list(setup.edits)
         self._top = Scope()
-        dispatcher = _Replaying(open_device(setup.device), observed)
+        dispatcher = _Replaying(setup, observed)
         self._interpreter = Interpreter(dispatcher, self.journal)
         self._running = self._interpreter.run_graph(self.journal.graph, setup.feeds, self._top)
 
@@ -125,17 +145,24 @@ class Recording:
     def _replace(self, scope: Scope, edit: Edit) -> None:
         while edit.name not in scope and scope.outer is not None:
             scope = scope.outer
-        dtype = getattr(scope[edit.name], "dtype", None)
-        value = as_value(edit.value, dtype, f"The new value of {edit.name!r}")
+        value = as_value(edit.value, type_of(scope[edit.name]), f"The new value of {edit.name!r}")
         self._interpreter.bind(scope, edit.name, value)
         if scope is self._top:
             self.journal.edited.add(edit.name)
 
 
-class _Replaying(Dispatcher):
-    def __init__(self, device: Device, observed: Sequence[Step]) -> None:
-        super().__init__(device)
-        self._observed = (step for step in observed if not driver_of(step.node))
+class SetupDispatcher(Dispatcher):
+    """Runs nodes with the device, kernels and seed of a recorded run."""
+
+    def __init__(self, setup: Setup, *, strict: bool = True) -> None:
+        planner = Planner(setup.program, setup.new_ops)
+        super().__init__(open_device(setup.device), planner, seed=setup.seed, strict=strict)
+
+
+class _Replaying(SetupDispatcher):
+    def __init__(self, setup: Setup, observed: Sequence[Step]) -> None:
+        super().__init__(setup)
+        self._observed = (step for step in observed if not self.planner.driver_of(step.node))
 
     def call(self, node: Node, operands: Sequence[Value], frames: Frames = ()) -> Outcome:
         if step := next(self._observed, None):

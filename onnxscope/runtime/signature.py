@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
@@ -14,10 +15,9 @@ from onnx.defs import OpSchema
 
 from onnxscope.model.lowering import plain_attribute
 from onnxscope.model.program import Node
-from onnxscope.model.tensors import numpy_type
-from onnxscope.ops.registry import Kernel
+from onnxscope.ops.registry import Kernel, find_kernel
 from onnxscope.text import listing
-from onnxscope.values import DType, Value, compute_type, describe, kind_of, type_text
+from onnxscope.values import DType, Value, compute_type, describe, kind_of, numpy_type, type_text
 
 SUPPLIED = frozenset({"output_count", "random"})
 """The kernel parameters that the dispatcher fills."""
@@ -33,6 +33,7 @@ class Formal(NamedTuple):
     """What `kind_of` may say of it. Widths are not checked, as kernels serve them all alike."""
     dtype: DType | None = None
     """Its dtype, if only one is allowed."""
+    takes_optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,11 @@ class Signature:
         bound: dict[str, DType] = {}
         last = len(self.inputs) - 1
         for position, operand in enumerate(operands):
+            name, variable, required, kinds, _, takes_optional = self.inputs[min(position, last)]
             if operand is None:
+                if required and not takes_optional:
+                    raise ValueError(f"its input {name} is an empty optional, or was omitted")
                 continue
-            name, variable, _, kinds, _ = self.inputs[min(position, last)]
             if kinds and kind_of(operand) not in kinds:
                 takes = " or ".join(sorted(kinds))
                 raise TypeError(f"its input {name} takes {takes}, but is {describe(operand)}")
@@ -89,6 +92,40 @@ class Signature:
         """Return an output's dtype, or None where attributes decide it, and so the kernel does."""
         formal = self.outputs[min(position, len(self.outputs) - 1)]
         return bound.get(formal.variable, formal.dtype)
+
+
+OPEN = Signature(1, {}, frozenset(), frozenset(), range(sys.maxsize), (Formal(""),), (Formal(""),))
+"""For the kernels of others, which take and give what they like."""
+
+
+def checked_signature(node: Node) -> Signature:
+    """Return the node's signature, or raise an error that says how the node departs from it."""
+    if not node.opset:
+        raise NotImplementedError(f"the model imports no opset for the operator {node.operator}")
+    signature = signature_of(node.op_type, node.domain, node.opset)
+    if signature is None:
+        kernel = find_kernel(node.domain, node.op_type, node.opset)
+        if kernel is None or kernel.typed_like is None:
+            raise NotImplementedError(_why_unknown(node))
+        signature = _signature_of_kernel(kernel)
+    signature.check(node)
+    return signature
+
+
+def _why_unknown(node: Node) -> str:
+    if not (first_opsets := _first_opsets(node.domain)):
+        return f"onnxscope has no kernel for {node.operator}"
+    undefined = f"ONNX defines no operator {node.operator} at opset {node.opset}"
+    if node.op_type in first_opsets:
+        return f"{undefined}; it came with opset {first_opsets[node.op_type]}"
+    near = difflib.get_close_matches(node.op_type, first_opsets, n=1, cutoff=0.8)
+    return f"{undefined}, but there is {near[0]}" if near else undefined
+
+
+@cache
+def _first_opsets(domain: str) -> dict[str, int]:
+    schemas = sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: -s.since_version)
+    return {schema.name: schema.since_version for schema in schemas if schema.domain == domain}
 
 
 @cache
@@ -123,7 +160,7 @@ def signature_of(op_type: str, domain: str, opset: int) -> Signature | None:
 
 
 @cache
-def signature_of_kernel(kernel: Kernel) -> Signature:
+def _signature_of_kernel(kernel: Kernel) -> Signature:
     """Read the signature of an operator that ONNX does not define off its kernel."""
     assert kernel.typed_like is not None
     _, *parameters = inspect.signature(kernel.function).parameters.values()
@@ -150,6 +187,7 @@ def _formal(formal: OpSchema.FormalParameter, types: set[str]) -> Formal:
         required=formal.option == OpSchema.FormalParameterOption.Single,
         kinds=frozenset(map(_kind, types)),
         dtype=dtypes[0] if len(dtypes) == 1 else None,
+        takes_optional=any(text.startswith("optional(") for text in types),
     )
 
 

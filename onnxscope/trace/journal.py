@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node, Program
@@ -40,6 +40,8 @@ class Setup:
     feeds: Mapping[str, Value]
     feeds_generated: bool
     device: str
+    new_ops: Mapping[tuple[str, str], Callable[..., Any]]
+    seed: int
     edits: tuple[Edit, ...] = ()
 
 

@@ -1,0 +1,148 @@
+"""The drivers of Loop and Scan."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxscope.model.declared import Declared, TensorType, type_of
+from onnxscope.model.program import Graph, Node
+from onnxscope.model.raising import inferred_outputs
+from onnxscope.ops.checks import checked_axis
+from onnxscope.runtime.bodies import Call, Control, Visible, scalar
+from onnxscope.values import FLOAT32, HostArray, Value, describe, freeze, is_tensor, to_host
+
+_TRUE = freeze(np.array(True))
+
+
+def loop(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+    body: Graph = node.attributes["body"]
+    trips, condition, *state = operands
+    going = _TRUE if condition is None else condition
+    rows = _Rows(body, first=1 + len(state))
+    for i in itertools.count() if trips is None else range(int(scalar(trips, "trip count"))):
+        if condition is not None and not scalar(going, "condition"):
+            break
+        results = yield Call(body, [freeze(np.array(i, np.int64)), going, *state], i)
+        going, *state = rows.take_from(results)
+    inputs = [TensorType(np.dtype(np.int64), ()), *map(type_of, (going, *state))]
+    return [*state, *rows.stacked(inputs, visible)]
+
+
+def scan(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+    if node.opset < 9:
+        return (yield from _batched_scan(node, operands, visible))
+    state, sources = _state_and_sources(node, operands)
+    oriented = [
+        np.moveaxis(source, checked_axis(axis, source.ndim), 0)[::step]
+        for source, (axis, step) in zip(sources, _layout(node, "input", len(sources)), strict=True)
+    ]
+    results = yield from _scan_forwards(node.attributes["body"], state, oriented, visible)
+    stacks = results[len(state) :]
+    layouts = zip(stacks, _layout(node, "output", len(stacks)), strict=True)
+    turned = [np.moveaxis(x[::step], 0, checked_axis(axis, x.ndim)) for x, (axis, step) in layouts]
+    return [*results[: len(state)], *turned]
+
+
+def _batched_scan(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+    """Scan at opset 8: one scan for each entry of a batch, padded with zeros to one length."""
+    state, sources = _state_and_sources(node, [to_host(value) for value in operands[1:]])
+    if len({x.shape[:2] for x in sources}) > 1 or sources[0].ndim < 2:
+        raise ValueError("the scanned inputs must share a batch size and a length")
+    batch, longest = sources[0].shape[:2]
+    lengths = [longest] * batch if operands[0] is None else operands[0].tolist()
+    if len(lengths) != batch or not all(0 <= length <= longest for length in lengths):
+        raise ValueError(f"sequence_lens must be {batch} numbers from 0 to {longest}")
+    if not batch or any(x.shape[:1] != (batch,) for x in state):
+        raise ValueError("the batch must not be empty, and the states must share its size")
+    steps = _steps(node.attributes.get("directions"), len(sources))
+    entries = []
+    for entry, length in enumerate(lengths):
+        oriented = [x[entry, :length][::step] for x, step in zip(sources, steps, strict=True)]
+        start = [x[entry, ...] for x in state]
+        results = yield from _scan_forwards(node.attributes["body"], start, oriented, visible)
+        padded = [_padded(x, longest) for x in results[len(state) :]]
+        entries.append([*map(to_host, results[: len(state)]), *padded])
+    return [freeze(np.stack(parts)) for parts in zip(*entries, strict=True)]
+
+
+def _scan_forwards(
+    body: Graph, state: list[Value], sources: list[HostArray], visible: Visible
+) -> Control:
+    if len(lengths := {len(source) for source in sources}) != 1:
+        raise ValueError(f"the scanned inputs differ in length: {sorted(lengths)}")
+    rows = _Rows(body, first=len(state))
+    for i in range(len(sources[0])):
+        state = rows.take_from((yield Call(body, [*state, *(x[i, ...] for x in sources)], i)))
+    inputs = [*map(type_of, state), *(TensorType(x.dtype, x.shape[1:]) for x in sources)]
+    return [*state, *rows.stacked(inputs, visible)]
+
+
+def _state_and_sources(node: Node, operands: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    scanned = node.attributes["num_scan_inputs"]
+    if not 1 <= scanned <= len(operands):
+        raise ValueError(f"num_scan_inputs must be from 1 to {len(operands)}, not {scanned}")
+    return list(operands[:-scanned]), [to_host(source) for source in operands[-scanned:]]
+
+
+def _layout(node: Node, side: str, number: int) -> list[tuple[int, int]]:
+    """Return the axis and the step of each scanned input or output."""
+    axes = node.attributes.get(f"scan_{side}_axes") or [0] * number
+    if len(axes) != number:
+        raise ValueError(f"scan_{side}_axes must have {number} entries, not {len(axes)}")
+    steps = _steps(node.attributes.get(f"scan_{side}_directions"), number)
+    return list(zip(axes, steps, strict=True))
+
+
+def _steps(directions: Sequence[int] | None, number: int) -> list[int]:
+    directions = directions or [0] * number
+    if len(directions) != number or not set(directions) <= {0, 1}:
+        raise ValueError(f"the directions must be {number} zeros or ones, not {directions}")
+    return [-1 if backwards else 1 for backwards in directions]
+
+
+def _padded(rows: HostArray, length: int) -> HostArray:
+    blank = np.full((length - len(rows), *rows.shape[1:]), "" if rows.dtype == object else 0)
+    return np.concatenate([rows, blank.astype(rows.dtype)])
+
+
+class _Rows:
+    """Collects the scan outputs of a body: its outputs from position `first` on."""
+
+    def __init__(self, body: Graph, first: int) -> None:
+        if len(body.outputs) < first:
+            raise ValueError(
+                f"its body must give at least {first} outputs, not {len(body.outputs)}"
+            )
+        self._body, self._first = body, first
+        self._rows: list[list[HostArray]] = [[] for _ in body.outputs[first:]]
+
+    def take_from(self, results: list[Value]) -> list[Value]:
+        """Keep one iteration's rows, and return the results before them."""
+        for position, rows in enumerate(self._rows, self._first):
+            row, name = results[position], self._body.outputs[position]
+            if not is_tensor(row):
+                raise TypeError(f"the scan output {name!r} must be a tensor, not {describe(row)}")
+            if rows and (row.dtype, row.shape) != (rows[0].dtype, rows[0].shape):
+                raise ValueError(
+                    f"the scan output {name!r} is {describe(rows[0])} in iteration 0 "
+                    f"but {describe(row)} in iteration {len(rows)}"
+                )
+            rows.append(to_host(row))
+        return results[: self._first]
+
+    def stacked(self, inputs: Sequence[Declared | None], visible: Visible) -> list[HostArray]:
+        """With no iteration, the types of the body's `inputs` tell what rows it would have made."""
+        if all(self._rows):
+            return [freeze(np.stack(rows)) for rows in self._rows]
+        given = dict(zip(self._body.inputs, inputs, strict=False))
+        given |= {name: type_of(visible[name]) for name in self._body.captures}
+        return [_no_rows(row) for row in inferred_outputs(self._body, given)[self._first :]]
+
+
+def _no_rows(row: Declared | None) -> HostArray:
+    row = row if isinstance(row, TensorType) else TensorType(None, None)
+    sizes = [size if isinstance(size, int) else 0 for size in row.shape or ()]
+    return freeze(np.empty((0, *sizes), FLOAT32 if row.dtype is None else row.dtype))

@@ -1,0 +1,85 @@
+"""Run a single node in ONNX Runtime, for the operators that only it knows."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+from onnx import helper
+from onnx.defs import OpSchema
+
+from onnxscope.model.declared import Declared, TensorType, type_of
+from onnxscope.model.program import Node
+from onnxscope.model.raising import node_proto, value_infos
+from onnxscope.ops.registry import MICROSOFT
+from onnxscope.runtime.dispatch import Plan, foreign_plan
+from onnxscope.values import Value, is_tensor
+
+_IR_VERSION = 10
+_OPSET = 21  # Of the default domain, for a node of another. ONNX Runtime refuses the newest.
+
+
+def serves(node: Node, schema: OpSchema | None) -> bool:
+    """Whether ONNX Runtime is installed and knows this very version of the operator."""
+    versions = [v for v in _versions().get((node.domain, node.op_type), ()) if v <= node.opset]
+    return bool(versions) and (schema is None or max(versions) == schema.since_version)
+
+
+def advice(node: Node) -> str:
+    """Say how to run a node that nothing serves."""
+    if node.domain.startswith(MICROSOFT) and not _versions():
+        return "Install onnxruntime to have it run this node, or pass a kernel in new_ops"
+    return "To supply a kernel, pass it in new_ops"
+
+
+def plan(node: Node, opsets: Mapping[str, int]) -> Plan:
+    names = [name for name in node.outputs if name]
+
+    @lru_cache(maxsize=8)
+    def session(*types: Declared | None) -> Any:
+        inputs = {name: kind for name, kind in zip(node.inputs, types, strict=True) if name}
+        graph = helper.make_graph(
+            [node_proto(node)], "node", value_infos(inputs, inputs), value_infos(names, {})
+        )
+        versions = {"": min(opsets.get("", _OPSET), _OPSET), node.domain: node.opset}
+        imports = [helper.make_opsetid(*entry) for entry in versions.items()]
+        model = helper.make_model(graph, opset_imports=imports, ir_version=_IR_VERSION)
+        return _open_session(model.SerializeToString())
+
+    def run(*operands: Value) -> tuple[Value, ...]:
+        feeds = {name: value for name, value in zip(node.inputs, operands, strict=True) if name}
+        results = iter(session(*map(_type_without_sizes, operands)).run(names, feeds))
+        return tuple(next(results) if name else None for name in node.outputs)
+
+    return foreign_plan(node, run, "onnxruntime")
+
+
+@cache
+def _versions() -> Mapping[tuple[str, str], list[int]]:
+    versions = defaultdict(list)
+    try:
+        from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+    except ImportError:
+        return {}
+    for schema in get_all_operator_schema():
+        versions[schema.domain, schema.name].append(schema.since_version)
+    return versions
+
+
+def _type_without_sizes(value: Value) -> Declared | None:
+    """One session then serves every step of a loop whose shapes grow."""
+    return TensorType(value.dtype, (None,) * value.ndim) if is_tensor(value) else type_of(value)
+
+
+def _open_session(model: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4  # Its errors reach the user as ours.
+    # There is a session for each node, so none may keep threads or an arena of its own.
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
