@@ -1,18 +1,29 @@
-"""Convolution and pooling, for any number of spatial axes."""
+"""Convolutions for any number of spatial axes, as matrix products with the unfolded input."""
 
 from __future__ import annotations
 
-import functools
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnxscope.ops.reduce import extremes, reduce_max, reduce_mean
+from onnxscope.ops.blocks import blocks
+from onnxscope.ops.checks import check_fits
+from onnxscope.ops.interpolate import Pixels, linear_taps
 from onnxscope.ops.registry import Ints, op
-from onnxscope.ops.window import Axis, taps, window_axes
-from onnxscope.values import Array, ArrayModule, HostArray
+from onnxscope.ops.window import (
+    Axis,
+    canvas,
+    padded,
+    transposed_axes,
+    unpadded,
+    window_axes,
+    windows,
+)
+from onnxscope.values import Array, ArrayModule
 
-_COLUMN_BUDGET = 1 << 26  # Elements of unfolded input that a convolution holds at once.
+_COLUMN_BUDGET = 1 << 18  # Elements of unfolded input held at once: few enough to stay in cache.
+_MIN_COLUMNS = 1024  # With fewer, BLAS spends its time repacking the weights.
 
 
 @op("Conv")
@@ -29,92 +40,192 @@ def conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    if x.ndim < 3 or x.ndim != weights.ndim:
-        raise ValueError(f"the input has rank {x.ndim} and the weights have rank {weights.ndim}")
-    filters, depth, *kernel = weights.shape
-    if x.shape[1] != depth * group:
-        raise ValueError(f"the input has {x.shape[1]} channels; the weights need {depth * group}")
-    if kernel_shape and list(kernel_shape) != kernel:
-        raise ValueError(f"kernel_shape is {kernel_shape}, but the weights have {kernel}")
+    kernel = _checked_kernel(x, weights, group, kernel_shape)
     axes = window_axes(x.shape[2:], kernel, auto_pad, pads, strides, dilations)
-    steps = [axis.steps for axis in axes]
-    inner, positions = depth * math.prod(kernel), math.prod(steps)
+    seen = windows(xp, padded(xp, _grouped(x, group), axes, 0), axes)
 
-    matrices = weights.reshape((group, filters // group, inner))
-    y = xp.empty((len(x), group, filters // group, positions), x.dtype)
-    batch = max(_COLUMN_BUDGET // max(group * inner * positions, 1), 1)
-    for start in range(0, len(x), batch):
-        seen = list(taps(xp, x[start : start + batch], axes, 0))
-        columns = seen[0] if len(seen) == 1 else xp.stack(seen, axis=2)
-        columns = xp.ascontiguousarray(columns).reshape((len(columns), group, inner, positions))
-        xp.matmul(matrices, columns, out=y[start : start + batch])
-    if bias is not None:
-        y += bias.reshape((group, filters // group, 1))
-    return y.reshape((len(x), filters, *steps))
+    def unfold(images: slice, groups: slice, *steps: slice) -> Array:
+        return seen[images, groups, ..., *steps]
+
+    return _biased(_apply_filters(xp, x, weights, group, axes, unfold), bias)
 
 
-@op("MaxPool")
-def max_pool(
+@op("DeformConv")
+def deform_conv(
     xp: ArrayModule,
     x: Array,
+    weights: Array,
+    offset: Array,
+    bias: Array = None,
+    mask: Array = None,
     *,
-    auto_pad: str,
-    kernel_shape: Ints,
-    output_count: int,
-    ceil_mode: int = 0,
+    group: int,
+    offset_group: int,
     dilations: Ints | None = None,
+    kernel_shape: Ints | None = None,
     pads: Ints | None = None,
-    storage_order: int = 0,
     strides: Ints | None = None,
-) -> Array | tuple[Array, Array]:
-    axes = window_axes(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    seen = list(taps(xp, x, axes, extremes(x.dtype)[0]))
-    y = functools.reduce(xp.maximum, seen)
-    if output_count == 1:
-        return y
-    positions = xp.arange(x.size, dtype=xp.int64)
-    if storage_order:  # Column-major within each channel.
-        positions = positions.reshape((*x.shape[:2], *x.shape[:1:-1]))
-        positions = positions.transpose((0, 1, *range(x.ndim - 1, 1, -1)))
-    places = taps(xp, positions.reshape(x.shape), axes, -1)
-    indices = xp.full(y.shape, -1, xp.int64)
-    for values, place in zip(seen, places, strict=True):
-        indices = xp.where((indices < 0) & ((values == y) | (values != values)), place, indices)
-    return y, indices
+) -> Array:
+    kernel = _checked_kernel(x, weights, group, kernel_shape)
+    axes = window_axes(x.shape[2:], kernel, "NOTSET", pads, strides, dilations)
+    if offset_group < 1 or x.shape[1] % offset_group:
+        raise ValueError(f"{x.shape[1]} channels do not form {offset_group} offset groups")
+    rank, steps = len(axes), [axis.steps for axis in axes]
+    for role, operand, each in (("offset", offset, rank), ("mask", mask, 1)):
+        needed = (len(x), offset_group * math.prod(kernel) * each, *steps)
+        if operand is not None and operand.shape != needed:
+            raise ValueError(f"the {role} has shape {operand.shape}, not {needed}")
+
+    # Channels that share both their group and their offsets are sampled together, as one image.
+    parts = math.lcm(group, offset_group)
+    pixels = Pixels(xp, x.reshape((len(x) * parts, x.shape[1] // parts, *x.shape[2:])))
+    layout = (len(x), offset_group, *kernel)
+    shifts = xp.moveaxis(offset.reshape((*layout, rank, *steps)), rank + 2, 0)
+    undeformed = [_tap_positions(xp, axes, i, x) for i in range(rank)]
+
+    def unfold(images: slice, groups: slice, *at: slice) -> Array:
+        part = xp.arange(groups.start * parts // group, groups.stop * parts // group)
+        chosen = (images, part // (parts // offset_group), ..., *at)
+        image = xp.arange(images.start, images.stop)[:, None] * parts + part
+        taps = [linear_taps(xp, shifts[i][chosen] + undeformed[i][..., *at]) for i in range(rank)]
+        seen = pixels.interpolate(image.reshape((*image.shape, *[1] * (2 * rank))), taps)
+        if mask is not None:
+            seen *= mask.reshape((*layout, *steps))[chosen][..., None]
+        return xp.moveaxis(seen, -1, 2)
+
+    return _biased(_apply_filters(xp, x, weights, group, axes, unfold), bias)
 
 
-@op("AveragePool")
-def average_pool(
+@op("ConvTranspose")
+def conv_transpose(
     xp: ArrayModule,
     x: Array,
+    weights: Array,
+    bias: Array = None,
     *,
     auto_pad: str,
-    kernel_shape: Ints,
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
+    group: int,
+    dilations: Ints | None = None,
+    kernel_shape: Ints | None = None,
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Array:
+    # Version 1 says both that SAME_UPPER puts an odd pad at the end and that it puts it at the
+    # start. Version 11 keeps the former, and ONNX Runtime reads both versions that way.
+    kernel = _checked_kernel(x, weights, group, kernel_shape, transposed=True)
+    axes = transposed_axes(
+        x.shape[2:], kernel, auto_pad, pads, strides, dilations, output_padding, output_shape
+    )
+    depth, filters = len(weights) // group, weights.shape[1]
+    rows = filters * math.prod(kernel)
+    matrices = weights.reshape((group, depth, rows)).swapaxes(1, 2)
+    product = xp.multiply if depth == 1 else xp.matmul  # NumPy's outer products bypass BLAS.
+    y = canvas(xp, (len(x), group * filters), axes, 0, x.dtype)
+    targets, x = windows(xp, _grouped(y, group), axes), _grouped(x, group)
+    for images, groups, *steps in blocks(xp, (len(x), group, *x.shape[3:]), _columns(rows)):
+        target = targets[images, groups, ..., *steps]
+        columns = _as_matrices(xp, x[images, groups, :, *steps], len(axes))
+        _fold(target, product(matrices[groups], columns).reshape(target.shape), kernel)
+    return _biased(xp.ascontiguousarray(unpadded(y, axes)), bias)
+
+
+@op("Col2Im", numbers=["image_shape", "block_shape"])
+def columns_to_image(
+    xp: ArrayModule,
+    columns: Array,
+    image_shape: Ints,
+    block_shape: Ints,
+    *,
     dilations: Ints | None = None,
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    axes = window_axes(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    counts = functools.reduce(np.multiply.outer, [_counted(a, count_include_pad) for a in axes])
-    return functools.reduce(xp.add, taps(xp, x, axes, 0)) / xp.asarray(counts, x.dtype)
+    axes = window_axes(image_shape, block_shape, "NOTSET", pads, strides, dilations)
+    taps, count = math.prod(block_shape), math.prod(axis.steps for axis in axes)
+    if columns.ndim != 3 or columns.shape[1] % taps or columns.shape[2] != count:
+        raise ValueError(f"the input has shape {columns.shape}, not (N, C * {taps}, {count})")
+    is_text = columns.dtype.kind == "O"
+    if is_text and any(np.unique(a.positions()).size < a.kernel * a.steps for a in axes):
+        raise ValueError("blocks of strings overlap, and strings cannot be summed")
+    leading = (len(columns), columns.shape[1] // taps)
+    y = canvas(xp, leading, axes, "" if is_text else 0, columns.dtype)
+    target = windows(xp, y, axes)
+    _fold(target, columns.reshape(target.shape), block_shape)
+    return unpadded(y, axes)
 
 
-def _counted(axis: Axis, include_pad: int) -> HostArray:
-    """Return how many elements each window along one axis is averaged over."""
-    starts = np.arange(axis.steps) * axis.stride - axis.before
-    seen = starts[:, None] + np.arange(axis.kernel) * axis.dilation
-    # What `ceil_mode` overhangs is no padding, and never counts; see docs/operators.md.
-    low, high = (-axis.before, axis.size + axis.after) if include_pad else (0, axis.size)
-    return np.asarray(((seen >= low) & (seen < high)).sum(axis=1))
+def _apply_filters(
+    xp: ArrayModule,
+    x: Array,
+    weights: Array,
+    group: int,
+    axes: Sequence[Axis],
+    unfold: Callable[..., Array],
+) -> Array:
+    """`unfold` returns [images, groups, channels, *kernel, *steps] for slices of the output."""
+    filters, inner = len(weights) // group, math.prod(weights.shape[1:])
+    matrices, steps = weights.reshape((group, filters, inner)), [axis.steps for axis in axes]
+    check_fits((len(x), len(weights), *steps), x.dtype)
+    y = xp.empty((len(x), len(weights), *steps), x.dtype)
+    for images, groups, *at in blocks(xp, (len(x), group, *steps), _columns(inner)):
+        target = _grouped(y, group)[images, groups, :, *at]
+        count = math.prod(target.shape[3:])
+        columns = xp.ascontiguousarray(unfold(images, groups, *at))
+        columns = columns.reshape((*target.shape[:2], inner, count))
+        # A block's steps are contiguous, so this reshape is a view.
+        xp.matmul(matrices[groups], columns, out=target.reshape((*target.shape[:3], count)))
+    return y
 
 
-@op("GlobalAveragePool")
-def global_average_pool(xp: ArrayModule, x: Array) -> Array:
-    return reduce_mean(xp, x, tuple(range(2, x.ndim)))
+def _as_matrices(xp: ArrayModule, x: Array, rank: int) -> Array:
+    return xp.ascontiguousarray(x).reshape((*x.shape[:-rank], math.prod(x.shape[-rank:])))
 
 
-@op("GlobalMaxPool")
-def global_max_pool(xp: ArrayModule, x: Array) -> Array:
-    return reduce_max(xp, x, tuple(range(2, x.ndim)))
+def _fold(target: Array, columns: Array, kernel: Ints) -> None:
+    """Add to a view of windows. They overlap, but what a single tap sees does not."""
+    for tap in np.ndindex(*kernel):
+        at = (..., *tap, *[slice(None)] * len(kernel))
+        seen = target[at]
+        seen += columns[at]
+
+
+def _tap_positions(xp: ArrayModule, axes: Sequence[Axis], index: int, like: Array) -> Array:
+    """Return where each tap is along one axis, as [*kernel, *steps]."""
+    shape = (*(axis.kernel for axis in axes), *(axis.steps for axis in axes))
+    own = [size if i % len(axes) == index else 1 for i, size in enumerate(shape)]
+    return xp.broadcast_to(xp.asarray(axes[index].positions().reshape(own), like.dtype), shape)
+
+
+def _columns(height: int) -> int:
+    return max(_COLUMN_BUDGET // max(height, 1), _MIN_COLUMNS)
+
+
+def _grouped(x: Array, group: int) -> Array:
+    return x.reshape((len(x), group, x.shape[1] // group, *x.shape[2:]))
+
+
+def _biased(y: Array, bias: Array) -> Array:
+    """Add the bias in place."""
+    if bias is not None:
+        if bias.shape != y.shape[1:2]:
+            raise ValueError(f"the bias has shape {bias.shape}, not {y.shape[1:2]}")
+        y += bias.reshape((len(bias), *[1] * (y.ndim - 2)))
+    return y
+
+
+def _checked_kernel(
+    x: Array, weights: Array, group: int, kernel_shape: Ints | None, *, transposed: bool = False
+) -> Ints:
+    if x.ndim < 3 or x.ndim != weights.ndim:
+        raise ValueError(f"the input has rank {x.ndim} and the weights have rank {weights.ndim}")
+    if group < 1 or len(weights) % group:
+        raise ValueError(f"weights of shape {weights.shape} do not form {group} groups")
+    channels = len(weights) if transposed else weights.shape[1] * group
+    if x.shape[1] != channels:
+        raise ValueError(f"the input has {x.shape[1]} channels; the weights need {channels}")
+    kernel = list(weights.shape[2:])
+    if kernel_shape and list(kernel_shape) != kernel:
+        raise ValueError(f"kernel_shape is {kernel_shape}, but the weights have {kernel}")
+    return kernel

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from onnxscope.ops.checks import check_fits
+from onnxscope.ops.choices import check_choice
 from onnxscope.ops.registry import Ints
-from onnxscope.values import Array, ArrayModule
+from onnxscope.values import Array, ArrayModule, DType, HostArray
+
+_SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
 @dataclass(frozen=True)
 class Axis:
-    """How the window moves along one spatial axis."""
+    """How the window moves along one spatial axis, of `size` elements without the padding."""
 
     size: int
     kernel: int
@@ -23,10 +28,22 @@ class Axis:
     steps: int
 
     @property
-    def reach(self) -> int:
-        """How far past the input the last window ends. `ceil_mode` can exceed the padding."""
-        end = (self.steps - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
-        return max(end - self.before - self.size, 0)
+    def span(self) -> int:
+        return _span(self.kernel, self.dilation)
+
+    @property
+    def extent(self) -> int:
+        """The length that holds the elements and every window. A pool can overhang the padding."""
+        return max((self.steps - 1) * self.stride + self.span, self.before + self.size)
+
+    @property
+    def unpadded(self) -> slice:
+        return slice(self.before, self.before + self.size)
+
+    def positions(self) -> HostArray:
+        """Return the element that each tap (row) sees at each step (column)."""
+        starts = np.arange(self.steps) * self.stride - self.before
+        return np.arange(self.kernel)[:, None] * self.dilation + starts
 
 
 def window_axes(
@@ -37,43 +54,124 @@ def window_axes(
     strides: Ints | None,
     dilations: Ints | None,
     ceil_mode: int = 0,
+    *,
+    may_overhang: bool = False,
 ) -> list[Axis]:
-    rank = len(sizes)
-    pads = pads if pads and auto_pad in ("NOTSET", "") else [0] * (2 * rank)
-    strides, dilations = strides or [1] * rank, dilations or [1] * rank
-    if not len(kernel_shape) == len(strides) == len(dilations) == len(pads) / 2 == rank:
-        raise ValueError(f"the kernel, strides, dilations or pads do not fit {rank} spatial axes")
-    if min(*kernel_shape, *strides, *dilations) < 1 or min(pads) < 0:
-        raise ValueError("kernel sizes, strides and dilations must be positive, pads not negative")
-    axes = []
-    for i, (size, kernel, stride) in enumerate(zip(sizes, kernel_shape, strides, strict=True)):
-        span = (kernel - 1) * dilations[i] + 1
-        before, after = pads[i], pads[rank + i]
-        if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-            total = max((-(-size // stride) - 1) * stride + span - size, 0)
-            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-            after = total - before
+    """With `may_overhang`, the window may be larger than the padded input, as a pool's can be."""
+    axes: list[Axis] = []
+    settings = _settings(len(sizes), kernel_shape, auto_pad, pads, strides, dilations)
+    for size, (kernel, stride, dilation, before, after) in zip(sizes, settings, strict=True):
+        span = _span(kernel, dilation)
+        if auto_pad in _SAME:
+            before, after = _split((-(-size // stride) - 1) * stride + span - size, auto_pad)
         room = size + before + after - span
-        steps = (-(-room // stride) if ceil_mode else room // stride) + 1
+        # ONNX's shape inference divides towards zero, which rounds a lack of room up.
+        steps = (-(-room // stride) if ceil_mode or room < 0 else room // stride) + 1
         if ceil_mode and (steps - 1) * stride >= size + before:
             steps -= 1  # A window must not start in the padding at the end.
-        if steps < 1:
-            raise ValueError(f"a window of {span} does not fit axis {i + 2} of size {size}")
-        axes.append(Axis(size, kernel, stride, dilations[i], before, after, steps))
+        if auto_pad in _SAME and size == 0:
+            steps = 0
+        elif steps < 0 or (room < 0 and not may_overhang):
+            raise ValueError(f"a window of {span} does not fit axis {len(axes) + 2} of size {size}")
+        axes.append(Axis(size, kernel, stride, dilation, before, after, steps))
+    _check_pads_agree(pads, auto_pad, axes)
     return axes
 
 
-def taps(xp: ArrayModule, x: Array, axes: list[Axis], fill: float) -> Iterator[Array]:
-    """For each position in the kernel, yield what it sees at every step of the window."""
-    if any(axis.before or axis.reach for axis in axes):
-        sizes = [axis.before + axis.size + axis.reach for axis in axes]
-        padded = xp.full((*x.shape[: -len(axes)], *sizes), fill, x.dtype)
-        padded[..., *(slice(axis.before, axis.before + axis.size) for axis in axes)] = x
-        x = padded
-    for slices in itertools.product(*map(_slices, axes)):
-        yield x[..., *slices]
+def transposed_axes(
+    steps: Ints,
+    kernel_shape: Ints,
+    auto_pad: str,
+    pads: Ints | None,
+    strides: Ints | None,
+    dilations: Ints | None,
+    output_padding: Ints | None,
+    output_shape: Ints | None = None,
+) -> list[Axis]:
+    """Return the axes along which a window that takes so many `steps` writes its output."""
+    rank, axes = len(steps), []
+    settings = _settings(rank, kernel_shape, auto_pad, pads, strides, dilations)
+    extras = output_padding or [0] * rank
+    if len(extras) != rank or len(output_shape or extras) != rank:
+        raise ValueError(f"output_padding or output_shape does not fit {rank} spatial axes")
+    for i, (kernel, stride, dilation, before, after) in enumerate(settings):
+        if not 0 <= extras[i] < max(stride, dilation):
+            raise ValueError(f"output_padding {extras[i]} is not below the stride or the dilation")
+        full = (steps[i] - 1) * stride + _span(kernel, dilation) + extras[i]
+        size = full - before - after
+        if output_shape or auto_pad in _SAME:
+            size = output_shape[i] if output_shape else min(steps[i] * stride, full)
+            before, after = _split(full - size, auto_pad)
+        if size < 0:
+            raise ValueError(f"axis {i + 2} of the output would have size {size}")
+        axes.append(Axis(size, kernel, stride, dilation, before, after, steps[i]))
+    if not output_shape:
+        _check_pads_agree(pads, auto_pad, axes)
+    return axes
 
 
-def _slices(axis: Axis) -> list[slice]:
-    starts = range(0, axis.kernel * axis.dilation, axis.dilation)
-    return [slice(s, s + (axis.steps - 1) * axis.stride + 1, axis.stride) for s in starts]
+def padded(xp: ArrayModule, x: Array, axes: Sequence[Axis], fill: float) -> Array:
+    """Return `x` with its last axes grown to hold every window."""
+    if all(axis.extent == axis.size for axis in axes):
+        return x
+    grown = canvas(xp, x.shape[: -len(axes)], axes, fill, x.dtype)
+    unpadded(grown, axes)[...] = x
+    return grown
+
+
+def canvas(
+    xp: ArrayModule, leading: Ints, axes: Sequence[Axis], fill: float | str, dtype: DType
+) -> Array:
+    """Return a new tensor whose last axes hold every window."""
+    shape = (*leading, *(axis.extent for axis in axes))
+    check_fits(shape, dtype)
+    return xp.zeros(shape, dtype) if fill == 0 else xp.full(shape, fill, dtype)
+
+
+def unpadded(x: Array, axes: Sequence[Axis]) -> Array:
+    return x[..., *(axis.unpadded for axis in axes)]
+
+
+def windows(xp: ArrayModule, x: Array, axes: Sequence[Axis]) -> Array:
+    """View a padded tensor as [..., *kernel, *steps]: what each tap sees at each step."""
+    rank = len(axes)
+    shape = (*x.shape[:-rank], *(axis.kernel for axis in axes), *(axis.steps for axis in axes))
+    pairs = list(zip(axes, x.strides[-rank:], strict=True))
+    strides = (*(a.dilation * s for a, s in pairs), *(a.stride * s for a, s in pairs))
+    return xp.lib.stride_tricks.as_strided(x, shape, (*x.strides[:-rank], *strides))
+
+
+def _settings(
+    rank: int,
+    kernel_shape: Ints,
+    auto_pad: str,
+    pads: Ints | None,
+    strides: Ints | None,
+    dilations: Ints | None,
+) -> list[tuple[int, int, int, int, int]]:
+    """Return the kernel size, stride, dilation and explicit pads of each axis."""
+    check_choice("auto_pad", auto_pad or "NOTSET", ("NOTSET", "VALID", *_SAME))
+    pads = pads if pads and auto_pad in ("NOTSET", "") else [0] * (2 * rank)
+    strides, dilations = strides or [1] * rank, dilations or [1] * rank
+    if not 0 < len(kernel_shape) == len(strides) == len(dilations) == len(pads) / 2 == rank:
+        raise ValueError(f"the kernel, strides, dilations or pads do not fit {rank} spatial axes")
+    if min(*kernel_shape, *strides, *dilations) < 1 or min(pads) < 0:
+        raise ValueError("kernel sizes, strides and dilations must be positive, pads not negative")
+    return list(zip(kernel_shape, strides, dilations, pads[:rank], pads[rank:], strict=True))
+
+
+def _check_pads_agree(pads: Ints | None, auto_pad: str, axes: Sequence[Axis]) -> None:
+    """ONNX forbids `pads` beside `auto_pad`, but converters write zeros there, or the outcome."""
+    used = [*(axis.before for axis in axes), *(axis.after for axis in axes)]
+    if pads and any(pads) and list(pads) != used:
+        raise ValueError(f"pads is {list(pads)}, but auto_pad {auto_pad} gives {used}")
+
+
+def _span(kernel: int, dilation: int) -> int:
+    return (kernel - 1) * dilation + 1
+
+
+def _split(total: int, auto_pad: str) -> tuple[int, int]:
+    """Share out padding between the two ends."""
+    small, large = max(total, 0) // 2, (max(total, 0) + 1) // 2
+    return (small, large) if auto_pad == "SAME_UPPER" else (large, small)
