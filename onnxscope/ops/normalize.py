@@ -139,6 +139,16 @@ def mean_variance_normalization(
     return centred / (xp.sqrt(variance) + epsilon)
 
 
+@op("MeanVarianceNormalization", typed_like=(0,))  # The experimental form, before opset 9.
+def mean_variance_normalization_by_instance(
+    xp: ArrayModule, x: Array, *, across_channels: int = 0, normalize_variance: int = 1
+) -> Array:
+    axes = _axes_from(1 if across_channels else 2, x)
+    if normalize_variance:
+        return mean_variance_normalization(xp, x, axes=axes)
+    return x - reduce_mean(xp, x, axes)
+
+
 @op("LpNormalization")
 def lp_normalization(xp: ArrayModule, x: Array, *, axis: int, p: int) -> Array:
     axes = (checked_axis(axis, x.ndim),)

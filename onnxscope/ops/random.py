@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from onnx import TensorProto, helper
 
+from onnxscope.ops.axes import only_number
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.registry import Ints, op
 from onnxscope.values import Array, ArrayModule, DType, HostArray, compute_type, is_float
@@ -101,8 +102,8 @@ def dropout(
     *,
     random: Generator,
 ) -> tuple[Array, Array]:
-    rate = 0.5 if ratio is None else np.asarray(ratio).item()
-    if not np.asarray(training_mode).item() or rate == 0:
+    rate = 0.5 if ratio is None else only_number(ratio, "the ratio")
+    if not only_number(training_mode, "training_mode") or rate == 0:
         return x, xp.broadcast_to(xp.ones((), bool), x.shape)
     if not 0 <= rate < 1:
         raise ValueError(f"the ratio must be in [0, 1), not {rate}")
