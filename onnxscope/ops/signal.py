@@ -75,7 +75,7 @@ def stft(
 
 
 @op("HannWindow", numbers=["size"], host=True)
-def hann_window(xp: ArrayModule, size: int, *, periodic: int, output_datatype: int) -> HostArray:
+def hann_window(xp: ArrayModule, size: int, *, periodic: int, output_datatype: int) -> Array:
     return _cosine_window(size, periodic, output_datatype, 0.5, 0.5)
 
 
@@ -88,14 +88,12 @@ def hamming_window(
     output_datatype: int,
     alpha: float = 25 / 46,  # Opset 29 made them attributes, with 0.54 and 0.46 as the defaults.
     beta: float = 21 / 46,
-) -> HostArray:
+) -> Array:
     return _cosine_window(size, periodic, output_datatype, alpha, beta)
 
 
 @op("BlackmanWindow", numbers=["size"], host=True)
-def blackman_window(
-    xp: ArrayModule, size: int, *, periodic: int, output_datatype: int
-) -> HostArray:
+def blackman_window(xp: ArrayModule, size: int, *, periodic: int, output_datatype: int) -> Array:
     return _cosine_window(size, periodic, output_datatype, 0.42, 0.5, 0.08)
 
 
