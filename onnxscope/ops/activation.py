@@ -1,9 +1,10 @@
-"""Activation functions."""
+"""Activation functions. At an infinite input, each gives its limit there."""
 
 from __future__ import annotations
 
 import math
 
+from onnxscope.ops.broadcasting import check_one_shape
 from onnxscope.ops.checks import check_broadcasts_to, checked_axis
 from onnxscope.ops.registry import op
 from onnxscope.values import Array, ArrayModule
@@ -50,9 +51,43 @@ def _erf_by_series(xp: ArrayModule, x: Array) -> Array:
 
 @op("Gelu")
 def gelu(xp: ArrayModule, x: Array, *, approximate: str) -> Array:
-    if approximate == "tanh":
-        return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * (1 + erf(xp, x * math.sqrt(0.5)))
+    if approximate == "none":
+        return _gated(xp, x, 0.5 + 0.5 * erf(xp, x * math.sqrt(0.5)))
+    if approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2u), in which nothing cancels.
+        return _gated(xp, x, sigmoid(xp, math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)))
+    raise ValueError(f"approximate must be none or tanh, not {approximate!r}")
+
+
+@op("Swish")
+def swish(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
+    return _gated(xp, x, sigmoid(xp, x if alpha == 1 else alpha * x))
+
+
+@op("HardSwish")
+def hard_swish(xp: ArrayModule, x: Array) -> Array:
+    return _gated(xp, x, hard_sigmoid(xp, x, alpha=1 / 6, beta=0.5))
+
+
+@op("Mish")
+def mish(xp: ArrayModule, x: Array) -> Array:
+    return _gated(xp, x, xp.tanh(softplus(xp, x)))
+
+
+def _gated(xp: ArrayModule, x: Array, gate: Array) -> Array:
+    """Multiply, but let a closed gate stop infinity too."""
+    return xp.where(gate == 0, gate, x * gate)
+
+
+@op("GeGLU")
+def geglu(xp: ArrayModule, a: Array, b: Array, *, approximate: str) -> Array:
+    check_one_shape(a, b)
+    return gelu(xp, a, approximate=approximate) * b
+
+
+@op("SwiGLU")
+def swiglu(xp: ArrayModule, a: Array, b: Array, *, alpha: float) -> Array:
+    check_one_shape(a, b)
+    return swish(xp, a, alpha=alpha) * b
 
 
 @op("Relu")
@@ -65,15 +100,53 @@ def leaky_relu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, x * alpha, x)
 
 
+@op("ThresholdedRelu")
+def thresholded_relu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
+    return xp.where(x > alpha, x, 0)
+
+
 @op("PRelu", since=7)
 def prelu(xp: ArrayModule, x: Array, slope: Array) -> Array:
     check_broadcasts_to(slope, x.shape, "the slope")
     return xp.where(x < 0, x * slope, x)
 
 
+@op("PRelu")
+def prelu_by_channel(xp: ArrayModule, x: Array, slope: Array) -> Array:
+    """Before opset 7, a vector holds one slope for each channel."""
+    if slope.size == 1:
+        slope = slope.reshape(())
+    elif slope.shape == x.shape[1:2]:
+        slope = slope.reshape(slope.shape + (1,) * (x.ndim - 2))
+    return prelu(xp, x, slope)
+
+
 @op("Elu")
 def elu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x), x)
+
+
+@op("Celu")
+def celu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
+    return xp.where(x < 0, alpha * xp.expm1(x / alpha), x)
+
+
+@op("Selu")
+def selu(xp: ArrayModule, x: Array, *, alpha: float, gamma: float) -> Array:
+    return gamma * elu(xp, x, alpha=alpha)
+
+
+@op("Shrink")
+def shrink(xp: ArrayModule, x: Array, *, bias: float, lambd: float) -> Array:
+    return xp.where(x < -lambd, _plus(xp, x, bias), xp.where(x > lambd, _plus(xp, x, -bias), 0))
+
+
+def _plus(xp: ArrayModule, x: Array, offset: float) -> Array:
+    """For integers, round the sum towards zero without passing through a float."""
+    if x.dtype.kind == "f":
+        return x + offset
+    floor = math.floor(offset)
+    return x.astype(xp.int64) + floor + ((x < -offset) & (floor != offset))
 
 
 @op("Sigmoid")
@@ -86,20 +159,20 @@ def hard_sigmoid(xp: ArrayModule, x: Array, *, alpha: float, beta: float) -> Arr
     return xp.clip(alpha * x + beta, 0.0, 1.0)
 
 
-@op("HardSwish")
-def hard_swish(xp: ArrayModule, x: Array) -> Array:
-    return x * hard_sigmoid(xp, x, alpha=1 / 6, beta=0.5)
-
-
 @op("Softplus")
 def softplus(xp: ArrayModule, x: Array) -> Array:
     return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
 
 
+@op("Softsign")
+def softsign(xp: ArrayModule, x: Array) -> Array:
+    return xp.where(xp.isinf(x), xp.sign(x), x / (1 + xp.abs(x)))
+
+
 @op("Softmax", since=13)
 def softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     exponentials = xp.exp(_below_maximum(x, axis))
-    exponentials /= exponentials.sum(axis=axis, keepdims=True)
+    exponentials /= _total(xp, exponentials, axis)
     return exponentials
 
 
@@ -108,8 +181,17 @@ def log_softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     shifted = _below_maximum(x, axis)
     # Leaving the maximum's 1 out of the sum keeps log-probabilities near 0 accurate.
     is_top = shifted == 0
-    others = xp.where(is_top, 0, xp.exp(shifted)).sum(axis=axis, keepdims=True)
+    others = _total(xp, xp.where(is_top, 0, xp.exp(shifted)), axis)
     return shifted - xp.log1p(others + (is_top.sum(axis=axis, keepdims=True) - 1).astype(x.dtype))
+
+
+@op("Hardmax", since=13)
+def hardmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
+    axis = checked_axis(axis, x.ndim)
+    if not x.size:
+        return x
+    positions = xp.arange(x.shape[axis]).reshape((-1,) + (1,) * (x.ndim - axis - 1))
+    return (positions == xp.expand_dims(x.argmax(axis=axis), axis)).astype(x.dtype)
 
 
 @op("Softmax")
@@ -122,8 +204,21 @@ def log_softmax_of_rows(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     return log_softmax(xp, _as_rows(x, axis), axis=-1).reshape(x.shape)
 
 
+@op("Hardmax")
+def hardmax_of_rows(xp: ArrayModule, x: Array, *, axis: int) -> Array:
+    return hardmax(xp, _as_rows(x, axis), axis=-1).reshape(x.shape)
+
+
 def _below_maximum(x: Array, axis: int) -> Array:
-    return x - x.max(axis=checked_axis(axis, x.ndim), keepdims=True) if x.size else x
+    axis = checked_axis(axis, x.ndim)
+    return x - x.max(axis=axis, keepdims=True) if x.size else x
+
+
+def _total(xp: ArrayModule, x: Array, axis: int) -> Array:
+    """NumPy adds pairwise only along the contiguous axis. Along another, float32 would drift."""
+    is_pairwise = x.strides[axis] == x.itemsize
+    total = x.sum(axis=axis, keepdims=True, dtype=x.dtype if is_pairwise else xp.float64)
+    return total.astype(x.dtype, copy=False)
 
 
 def _as_rows(x: Array, axis: int) -> Array:

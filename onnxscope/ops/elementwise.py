@@ -6,9 +6,10 @@ import functools
 
 import numpy as np
 
-from onnxscope.ops.cast import convert
+from onnxscope.ops.broadcasting import broadcasting_op, checked_scalar
+from onnxscope.ops.cast import convert, limits_of
 from onnxscope.ops.registry import op
-from onnxscope.values import Array, ArrayModule
+from onnxscope.values import Array, ArrayModule, compute_type
 
 _UFUNCS = {
     "Abs": "absolute",
@@ -20,11 +21,16 @@ _UFUNCS = {
     "Asinh": "arcsinh",
     "Atan": "arctan",
     "Atanh": "arctanh",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseNot": "invert",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
     "Ceil": "ceil",
     "Cos": "cos",
     "Cosh": "cosh",
     "Equal": "equal",
     "Exp": "exp",
+    "Expm1": "expm1",
     "Floor": "floor",
     "Greater": "greater",
     "GreaterOrEqual": "greater_equal",
@@ -32,6 +38,7 @@ _UFUNCS = {
     "Less": "less",
     "LessOrEqual": "less_equal",
     "Log": "log",
+    "Log1p": "log1p",
     "Max": "maximum",
     "Min": "minimum",
     "Mul": "multiply",
@@ -61,38 +68,87 @@ def _register_ufunc(op_type: str, name: str) -> None:
 
     kernel = unary if getattr(np, name).nin == 1 else folded
     kernel.__name__ = name
-    op(op_type)(kernel)
+    broadcasting_op(op_type)(kernel)
 
 
 for _op_type, _name in _UFUNCS.items():
     _register_ufunc(_op_type, _name)
 
 
-@op("Mean")
+@broadcasting_op("Mean")
 def mean(xp: ArrayModule, *operands: Array) -> Array:
     return functools.reduce(xp.add, operands) / len(operands)
 
 
-@op("Div")
+@broadcasting_op("Div")
 def divide(xp: ArrayModule, a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         return a / b
-    if (b == 0).any():
-        raise ZeroDivisionError("integer division by zero")
+    _check_divisor(b)
     floor = a // b
     return floor + ((floor < 0) & (floor * b != a))  # ONNX rounds towards zero.
 
 
-@op("Pow")
+@op("Mod", since=28)
+def mod(xp: ArrayModule, a: Array, b: Array, *, fmod: int) -> Array:
+    """The remainder has the dividend's sign with `fmod`, and else the divisor's."""
+    if fmod not in (0, 1):
+        raise ValueError(f"fmod must be 0 or 1, not {fmod}")
+    # CuPy is exact only in fmod for floats and in % for integers, so each gives the other.
+    if a.dtype.kind == "f":
+        rest = xp.fmod(a, b)
+        if fmod:
+            return rest
+        return xp.copysign(xp.where((rest != 0) & ((a < 0) != (b < 0)), rest + b, rest), b)
+    _check_divisor(b)
+    rest = a % b
+    return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest) if fmod else rest
+
+
+@op("Mod")
+def mod_before_28(xp: ArrayModule, a: Array, b: Array, *, fmod: int) -> Array:
+    if a.dtype.kind == "f" and not fmod:
+        raise ValueError("floats need fmod=1 before opset 28")
+    return mod(xp, a, b, fmod=fmod)
+
+
+def _check_divisor(divisor: Array) -> None:
+    if (divisor == 0).any():
+        raise ZeroDivisionError("integer division by zero")
+
+
+@broadcasting_op("Pow")
 def power(xp: ArrayModule, base: Array, exponent: Array) -> Array:
     if base.dtype.kind != "f":
-        if exponent.dtype.kind == "f" or (exponent < 0).any():
-            return convert(xp, xp.power(base.astype(xp.float64), exponent), base.dtype)
-        return xp.power(base, exponent.astype(base.dtype))
+        return _power_of_integers(xp, base, exponent)
     # Norms square and GELU cubes; the general power is many times slower than multiplying.
     if exponent.size == 1 and exponent.ndim <= base.ndim and (n := exponent.item()) in (2, 3):
         return base * base if n == 2 else base * base * base
     return xp.power(base, exponent)
+
+
+def _power_of_integers(xp: ArrayModule, base: Array, exponent: Array) -> Array:
+    if exponent.dtype.kind == "f":
+        return convert(xp, xp.power(base.astype(xp.float64), exponent), base.dtype)
+    is_reciprocal = exponent < 0
+    if (is_reciprocal & (base == 0)).any():
+        raise ZeroDivisionError("integer zero to a negative power")
+    # Modulo 2^64, a negative base multiplies rightly, and a negative exponent keeps its parity.
+    wrapped = xp.power(base.astype(xp.uint64), exponent.astype(xp.uint64)).astype(base.dtype)
+    return xp.where(is_reciprocal & (xp.abs(base) != 1), 0, wrapped)
+
+
+@op("BitShift")
+def bit_shift(xp: ArrayModule, x: Array, amount: Array, *, direction: str) -> Array:
+    if direction not in ("LEFT", "RIGHT"):
+        raise ValueError(f"direction must be LEFT or RIGHT, not {direction!r}")
+    # C++, and so CuPy, leaves a shift undefined that is negative or reaches the width.
+    last = 8 * x.dtype.itemsize - 1
+    is_defined = (amount >= 0) & (amount <= last)
+    amount = xp.where(is_defined, amount, x.dtype.type(last))
+    if direction == "LEFT":
+        return xp.where(is_defined, x << amount, 0)
+    return xp.where(is_defined | (x < 0), x >> amount, 0)
 
 
 @op("IsInf")
@@ -101,11 +157,18 @@ def is_inf(xp: ArrayModule, x: Array, *, detect_negative: int, detect_positive: 
     return xp.isinf(x) & wanted
 
 
-@op("Clip", since=6)
+@op("Clip", exact=True)
 def clip(xp: ArrayModule, x: Array, min: Array = None, max: Array = None) -> Array:
-    if min is not None:
-        x = xp.maximum(x, xp.asarray(min, x.dtype).reshape(()))
-    return x if max is None else xp.minimum(x, xp.asarray(max, x.dtype).reshape(()))
+    """An omitted bound is the type's extreme finite value, so infinity is clipped even then."""
+    limits = limits_of(x.dtype)
+    wide = compute_type(x.dtype)
+
+    def bound(given: Array, default: float, name: str) -> Array:
+        value = xp.asarray(wide.type(default) if given is None else given).astype(wide)
+        return checked_scalar(value, name)
+
+    raised = xp.maximum(x.astype(wide, copy=False), bound(min, limits.min, "min"))
+    return xp.minimum(raised, bound(max, limits.max, "max"))
 
 
 @op("Where", exact=True)

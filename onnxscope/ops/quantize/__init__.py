@@ -1,0 +1,1 @@
+"""Quantized tensors: making them, computing with them, and reading packed ones."""
