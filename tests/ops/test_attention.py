@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from onnx import TensorProto
 
 import onnxscope as ox
-from tests.support.models import floats, normal
-from tests.support.oracle import assert_agrees, assert_same, opsets, run, tensors
+from benchmarks.ort_dumps import ort_dump
+from tests.support.models import floats, normal, single
+from tests.support.oracle import assert_same, opsets, run, tensors
 
 Q, K, V = normal(2, 4, 3, 5), normal(2, 2, 4, 5, seed=1), normal(2, 2, 4, 6, seed=2)
 SIZES = st.integers(1, 3)
@@ -14,6 +15,13 @@ SIZES = st.integers(1, 3)
 
 def attention(*inputs, device="cpu", opset=25, **options):
     return run("Attention", inputs, device, opset=opset, **options)
+
+
+def assert_agrees(inputs, **options):
+    """Some of ONNX Runtime's masked scores are the lowest number; the specification has -inf."""
+    dump = ort_dump(*single("Attention", inputs, **options)).values()
+    expected = [np.where(x == np.finfo(x.dtype).min, -np.inf, x) for x in dump]
+    assert_same(attention(*inputs, **options), expected)
 
 
 @given(st.data(), opsets(23, 25), st.tuples(*[SIZES] * 7), st.booleans())
@@ -38,14 +46,15 @@ def test_against_ort(data, opset, shape, merged):
     elif cache == "external":
         inputs += [st.none(), st.none(), tensors((batch,), np.int64, 0, width)]
     window = st.none() | st.integers(-1, 2) if opset > 24 else st.none()
+    # ONNX Runtime lets a lone query with a past see every new key.
+    may_be_causal = not (cache == "past" and queries == 1 < fresh)
     assert_agrees(
-        "Attention",
         data.draw(st.tuples(*inputs)),
         opset=opset,
         outputs=1 if cache == "external" else 4,
         q_num_heads=heads if merged else None,
         kv_num_heads=key_heads if merged else None,
-        is_causal=data.draw(st.integers(0, 1)),
+        is_causal=data.draw(st.integers(0, int(may_be_causal))),
         scale=data.draw(st.sampled_from([None, 0.8])),
         softcap=data.draw(st.sampled_from([None, 0.5])),
         qk_matmul_output_mode=data.draw(st.integers(0, 3)),
@@ -58,7 +67,7 @@ def test_against_ort(data, opset, shape, merged):
 def test_in_blocks_of_queries(mode, monkeypatch):
     monkeypatch.setattr("onnxscope.ops.dot_attention._SCORE_BUDGET", 64)
     options = {"is_causal": 1, "softcap": 2.0, "qk_matmul_output_mode": mode}
-    assert_agrees("Attention", [Q, K, V, normal(3, 4)], opset=24, outputs=4, **options)
+    assert_agrees([Q, K, V, normal(3, 4)], opset=24, outputs=4, **options)
 
 
 def test_one_column_is_broadcast_at_23_and_padded_later(device):
@@ -66,6 +75,12 @@ def test_one_column_is_broadcast_at_23_and_padded_later(device):
     assert_same(attention(Q, K, V, column, device=device, opset=23), attention(Q, K, V))
     first_alone = attention(Q, K[:, :, :1], V[:, :, :1])
     assert_same(attention(Q, K, V, column, device=device, opset=24), first_alone)
+
+
+def test_a_lone_causal_query_sees_the_past_and_one_new_key():
+    past, new = ([x[:, :, part] for x in (K, V)] for part in (np.s_[:1], np.s_[1:]))
+    expected = attention(Q[:, :, :1], K[:, :, :2], V[:, :, :2])
+    assert_same(attention(Q[:, :, :1], *new, None, *past, is_causal=1), expected)
 
 
 def test_an_integer_mask_is_added(device):

@@ -1,4 +1,4 @@
-"""ONNX Runtime has these operators in com.microsoft too, where every supported release loads them."""
+"""The oracle is each operator's twin in com.microsoft, which needs no recent opset."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onnxscope as ox
-from benchmarks.ort_dumps import ort_dump
-from tests.support.models import normal, single
+from tests.ops.microsoft.support import ort_run
+from tests.support.models import normal
 from tests.support.oracle import assert_same, opsets, run, tensors
 
 X, GATE = normal(2, 3, 4), normal(2, 3, 2) / 2
@@ -15,9 +15,8 @@ HEADS = {"opset": 29, "q_num_heads": 2, "kv_num_heads": 2, "outputs": 2}
 
 
 def assert_agrees_with_twin(op_type, inputs, opset, **attributes):
-    twin = single(op_type, inputs, domain="com.microsoft", opset=1, outputs=2, **attributes)
     results = run(op_type, inputs, opset=opset, outputs=2, **attributes)
-    assert_same(results, list(ort_dump(*twin).values()))
+    assert_same(results, ort_run(op_type, inputs, outputs=2, **attributes))
 
 
 def small(*shape):

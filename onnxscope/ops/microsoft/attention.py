@@ -152,10 +152,11 @@ def _mask(
     bias = None
     if mask_index is not None:
         bias = additive(xp, _unmasked(xp, mask_index, batch, queries, keys), query.dtype, penalty)
-    if unidirectional and queries > 1:
-        future = xp.arange(keys) > xp.arange(start, start + queries)[:, None]
+    if unidirectional:  # In ONNX Runtime the last query sees all keys, however many there are.
+        rows = xp.arange(queries)[:, None]
+        future = (xp.arange(keys) > start + rows) & (rows < queries - 1)
         lowest = xp.full((), xp.finfo(query.dtype).min, query.dtype)
-        bias = xp.where(future, lowest, 0 if bias is None else bias)
+        bias = xp.where(future, lowest, xp.zeros_like(lowest) if bias is None else bias)
     if attention_bias is not None:
         check_shape(attention_bias, "attention_bias", None, None, queries, keys)
         bias = attention_bias if bias is None else bias + attention_bias

@@ -26,6 +26,12 @@ class _Step(NamedTuple):
     ends: Ints
     longest: int
     """The longest that any entry may be after it."""
+    chunked: bool
+    """Whether query_seqlens marks some tokens as padding, which then leave only zeros."""
+
+    def is_real(self, xp: ArrayModule, tokens: int) -> Array:
+        """Return, by batch entry, which of this call's tokens are not padding."""
+        return xp.arange(tokens) < xp.asarray(np.subtract(self.ends, self.starts))[:, None]
 
 
 @op(
@@ -85,7 +91,7 @@ def group_query_attention(
         key = _normalize(xp, key, k_norm_weight, k_norm_epsilon or qk_norm_epsilon)
     if do_rotary:
         require(cos_cache=cos_cache, sin_cache=sin_cache)
-        positions = _positions(xp, position_ids, step, query.shape[2], query_seqlens is None)
+        positions = _positions(xp, position_ids, step, query.shape[2])
         cos, sin = (at_positions(xp, cache, positions) for cache in (cos_cache, sin_cache))
         query, key = (
             rotate(xp, x, cos, sin, 2 * cos.shape[2], rotary_interleaved) if x.size else x
@@ -116,6 +122,8 @@ def group_query_attention(
         sinks=head_sink,
         keep=_STAGES[qk_output],
     )
+    if step.chunked:
+        y = xp.where(step.is_real(xp, y.shape[2])[:, None, :, None], y, 0)
     if scores is not None:  # ONNX Runtime shows a hidden score as 0.
         scores = xp.where(scores == -xp.inf, 0, scores)
     return merge_heads(y), *present, scores
@@ -150,7 +158,7 @@ def _step(seqlens_k: Value, total_length: Value, query_seqlens: Value, query: Ar
         fresh = ends if tokens == longest else np.full(batch, tokens)
     if ((fresh < 0) | (fresh > np.minimum(ends, tokens))).any():
         raise ValueError(f"{fresh.tolist()} new tokens do not fit the lengths {ends.tolist()}")
-    return _Step((ends - fresh).tolist(), ends.tolist(), longest)
+    return _Step((ends - fresh).tolist(), ends.tolist(), longest, query_seqlens is not None)
 
 
 def _normalize(xp: ArrayModule, x: Array, weight: Array, epsilon: float) -> Array:
@@ -158,10 +166,12 @@ def _normalize(xp: ArrayModule, x: Array, weight: Array, epsilon: float) -> Arra
     return rms_normalization(xp, x, weight, axis=-1, epsilon=epsilon, stash_type=TensorProto.FLOAT)
 
 
-def _positions(xp: ArrayModule, given: Array, step: _Step, tokens: int, unchunked: bool) -> Array:
+def _positions(xp: ArrayModule, given: Array, step: _Step, tokens: int) -> Array:
     if given is None:
-        return xp.asarray(step.starts, xp.int64)[:, None] + xp.arange(tokens)
-    if unchunked and tokens == step.longest:  # A first prompt counts on from the first one given.
+        given = xp.asarray(step.starts, xp.int64)[:, None] + xp.arange(tokens)
+    if step.chunked:  # Padding may stand beyond the caches.
+        return xp.where(step.is_real(xp, tokens), given, 0)
+    if tokens == step.longest:  # A first prompt counts on from the first position.
         return given.ravel()[:1] + xp.arange(tokens)[None]
     return given
 
@@ -178,5 +188,6 @@ def _present(xp: ArrayModule, past: Array, new: Array, step: _Step) -> Array:
             raise ValueError(f"seqlens_k implies {old} past tokens, but the past holds {held}")
         if old:
             present[entry, :, :old] = past[entry, :, :old]
-        present[entry, :, old : old + tokens] = new[entry, :, : shape[2] - old]
+        count = step.ends[entry] - old if step.chunked else tokens
+        present[entry, :, old : old + count] = new[entry, :, :count]
     return present

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onnxscope as ox
-from tests.ops.microsoft.support import FLAGS, assert_agrees, maybe, run, sizes
+from tests.ops.microsoft.support import FLAGS, assert_agrees, maybe, ort_run, run, sizes
 from tests.support.models import normal
 from tests.support.oracle import assert_same, tensors
 
@@ -81,17 +81,13 @@ def test_a_layer_with_no_keys_reads_the_cache(causal, device):
     assert_agrees("GroupQueryAttention", inputs, device, do_rotary=1, causal=causal, **HEADS)
 
 
-def test_a_padded_chunk_equals_each_entry_alone(device):
-    ends, fresh = (5, 2), np.array([3, 1], np.int32)
-    inputs = [QUERY, KEY, VALUE, *PAST, *lengths(*ends, total=8), *CACHES, *[None] * 7, fresh]
-    assert_agrees("GroupQueryAttention", inputs, device, do_rotary=1, **HEADS)
-    y, *present = run("GroupQueryAttention", inputs, device, do_rotary=1, **HEADS)
-    for entry, (end, count) in enumerate(zip(ends, fresh, strict=True)):
-        chunk = [x[entry, None, :count] for x in (QUERY, KEY, VALUE)]
-        alone = [*chunk, *(x[entry, None] for x in PAST), *lengths(end), *CACHES]
-        expected, *caches = run("GroupQueryAttention", alone, do_rotary=1, **HEADS)
-        assert_same(y[entry, :count], expected[0])
-        assert_same([x[entry, :, :end] for x in present], [x[0, :, :end] for x in caches])
+@pytest.mark.parametrize("fresh", [(3, 1), (0, 2)])
+def test_a_padded_chunk(fresh, device):
+    inputs = [QUERY, KEY, VALUE, *PAST, *lengths(5, 2, total=8), *CACHES]
+    inputs += [*[None] * 7, np.array(fresh, np.int32)]
+    y, *present = ort_run("GroupQueryAttention", inputs, do_rotary=1, **HEADS)
+    y[np.arange(3) >= np.c_[list(fresh)]] = 0  # ONNX Runtime leaves the padding uninitialised.
+    assert_same(run("GroupQueryAttention", inputs, device, do_rotary=1, **HEADS), [y, *present])
 
 
 def test_heads_are_normalised_before_they_are_rotated(device):
