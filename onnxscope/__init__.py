@@ -7,9 +7,11 @@
     trace = ox.record("model.onnx", inputs)              # every value of one run
     ox.compare(trace, "dump.npz")                        # the node to blame
 
-The names exported here are the public interface. Every submodule is internal.
+The names exported here are the public interface. Every other submodule is internal.
 """
 
+from onnxscope import backend
+from onnxscope.cases.catalogue import get_test_case, list_test_cases
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.result import Comparison, assert_close, compare
 from onnxscope.debugger.session import Debugger, debug
@@ -21,6 +23,7 @@ from onnxscope.runtime.recording import record
 from onnxscope.trace.events import Event
 from onnxscope.trace.steps import Step
 from onnxscope.trace.trace import Trace
+from onnxscope.translation.source import translate, translate_header
 
 __version__ = "0.1.0"
 
@@ -39,8 +42,13 @@ __all__ = [
     "Step",
     "Trace",
     "assert_close",
+    "backend",
     "compare",
     "debug",
+    "get_test_case",
+    "list_test_cases",
     "record",
     "show",
+    "translate",
+    "translate_header",
 ]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from onnxscope.cases.case import Case
 from onnxscope.comparison.result import Comparison, open_blame
 from onnxscope.comparison.sides import Side
 from onnxscope.comparison.tolerance import Tolerances
@@ -25,7 +26,7 @@ from onnxscope.values import Value
 
 
 def debug(
-    model: Model | Trace,
+    model: Model | Trace | Case,
     inputs: Inputs | None = None,
     *,
     device: str = "cpu",
@@ -38,8 +39,13 @@ def debug(
     """Return a debugger, paused before the first node of a model or of a recorded run.
 
     Each value is compared with `expected` as `compare` would, with the same `rtol` and `atol`.
-    `new_ops` and `seed` are as for `record`.
+    `new_ops` and `seed` are as for `record`. A test case brings its inputs, expected outputs and
+    tolerances.
     """
+    if isinstance(model, Case) and inputs is None and expected is None:
+        expected = model.expected_tensors() or None
+        if rtol is None and atol is None:
+            rtol, atol = model.rtol, model.atol
     if isinstance(model, Trace):
         if inputs is not None or device != "cpu" or new_ops or seed:
             raise InputError(

@@ -23,7 +23,7 @@ _OTHER_FORMATS = (  # Offset, signature, what it is and what to do.
 
 def read_skeleton_or_file(path: Path) -> onnx.ModelProto:
     """Read a model, leaving its large weights in the file where that is possible."""
-    return (_format_of(path) == "protobuf" and read_skeleton(path)) or read_file(path)
+    return (is_binary(path) and read_skeleton(path)) or read_file(path)
 
 
 def read_file(path: Path) -> onnx.ModelProto:
@@ -53,6 +53,10 @@ def parse(data: bytes, subject: str, form: str = "protobuf") -> onnx.ModelProto:
     if not model.HasField("graph"):
         raise _not_a_model(data, subject, "it holds no graph" if data else "it is empty")
     return model
+
+
+def is_binary(path: Path) -> bool:
+    return _format_of(path) == "protobuf"
 
 
 def _format_of(path: Path) -> str:

@@ -23,7 +23,7 @@ Proto: TypeAlias = onnx.ModelProto | onnx.GraphProto | onnx.FunctionProto | onnx
 Model: TypeAlias = str | os.PathLike[str] | bytes | Proto | ModelContainer
 
 # ONNX Runtime runs operators of these domains in models that do not import them.
-_IMPLIED_OPSETS = {
+IMPLIED_OPSETS = {
     "ai.onnx.ml": onnx.defs.onnx_ml_opset_version(),
     "ai.onnx.preview": 1,
     "ai.onnx.preview.training": 1,
@@ -55,7 +55,7 @@ def load(
     held = model.large_initializers if isinstance(model, ModelContainer) else {}
     local = Functions(functions)
     lowering = Lowering(TensorReader(path, held), local)
-    context = Context(_IMPLIED_OPSETS | versions)
+    context = Context(IMPLIED_OPSETS | versions)
     try:
         local.check_calls(proto.node)
         if isinstance(proto, onnx.FunctionProto):

@@ -41,7 +41,8 @@ def plan(node: Node, planner_for: Callable[[Program], Planner]) -> Plan:
     def run(*operands: Value) -> tuple[Value, ...]:
         graph, interpreter = prepared(*map(type_of, operands))
         arguments = dict.fromkeys(graph.inputs) | dict(zip(graph.inputs, operands, strict=False))
-        return tuple(run_to_end(interpreter.run_graph(graph, arguments, Scope())))
+        results = iter(run_to_end(interpreter.run_graph(graph, arguments, Scope())))
+        return tuple(next(results) if name else None for name in node.outputs)
 
     return foreign_plan(node, run, f"onnx function body of {node.operator}")
 
@@ -63,7 +64,6 @@ def _body(schema: Any, node: Node, types: tuple[Declared | None, ...]) -> Progra
     if not serialized:
         raise ValueError("onnx has no function body for these operands and attributes")
     body = onnx.FunctionProto.FromString(serialized)
-    made = {*body.input, *(name for inner in body.node for name in inner.output)}
-    body.output[:] = [name if name in made else body.output[0] for name in body.output]
+    body.output[:] = [own for own, wanted in zip(body.output, node.outputs, strict=False) if wanted]
     defaults = [a.default_value for a in schema.attributes.values() if a.default_value.type]
     return load(body, attributes=[*defaults, *call.attribute])

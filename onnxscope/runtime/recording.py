@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from onnxscope.cases.case import Case
 from onnxscope.device import open_device
 from onnxscope.errors import NodeError, UnknownNameError
 from onnxscope.model.declared import type_of
@@ -27,7 +28,7 @@ from onnxscope.values import Value
 
 
 def record(
-    model: Model,
+    model: Model | Case,
     inputs: Inputs | None = None,
     *,
     device: str = "cpu",
@@ -62,7 +63,7 @@ def record(
 
 
 def set_up(
-    model: Model,
+    model: Model | Case,
     inputs: Inputs | None,
     device: str,
     new_ops: NewOps | None,
@@ -71,6 +72,9 @@ def set_up(
 ) -> Setup:
     """Load and check all that a run needs."""
     device_name = open_device(device).name
+    if isinstance(model, Case):
+        inputs = model.data_sets[0][0] if inputs is None else inputs
+        model = model.model
     program = load(model)
     graph = program.graph
     feeds = generated_feeds(graph) if inputs is None else checked_feeds(graph, inputs)

@@ -11,6 +11,7 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from onnxscope.cases.case import Case
 from onnxscope.comparison.result import Comparison, blame_of
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.session import Debugger, cursor_of
@@ -39,7 +40,8 @@ class Presenter:
     def __init__(self, subject: Any, publish: Callable[[Screen], None]) -> None:
         self._publish = publish
         self._cursor = cursor = _cursor_for(subject)
-        self.program = cursor.journal.setup.program if cursor else load(subject)
+        model = subject.model if isinstance(subject, Case) else subject
+        self.program = cursor.journal.setup.program if cursor else load(model)
         self._transport = Transport(cursor) if cursor else None
         self._pane = GraphPane(self.program)
         self._inspector = Inspector()
