@@ -58,7 +58,10 @@ class Mask:
             bias = bias[..., rows, :]
         if self.behind is None and self.ahead is None:
             return bias
-        ahead = keys - (_by_entry(xp, self.starts) + xp.arange(rows.start, rows.stop)[:, None])
+        places = _by_entry(xp, self.starts) + xp.arange(rows.start, rows.stop)[:, None]
+        if self.lengths is not None:  # A query that is itself padding stands at the last real key.
+            places = xp.minimum(places, _by_entry(xp, self.lengths) - 1)
+        ahead = keys - places
         too_early = self.behind is not None and ahead < -self.behind
         too_late = self.ahead is not None and ahead > self.ahead
         window = additive(xp, ~(too_early | too_late), dtype)

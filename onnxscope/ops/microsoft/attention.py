@@ -52,8 +52,11 @@ def attention(
         xp, query, key, mask_index, mask_filter_value, attention_bias, start, unidirectional
     )
     y, _ = attend(xp, query, key, value, mask, scale=scale or None)
-    present = xp.stack((key, value)) if output_count > 1 and key.shape == value.shape else None
-    if present is not None and past is not None and past_present_share_buffer:
+    if output_count == 1:
+        return merge_heads(y), None
+    check_shape(value, "a value that is cached with its key", *key.shape)
+    present = xp.stack((key, value))
+    if past is not None and past_present_share_buffer:
         present = xp.concatenate((present, past[:, :, :, key.shape[2] :]), axis=3)
     return merge_heads(y), present
 

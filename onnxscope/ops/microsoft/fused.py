@@ -116,8 +116,8 @@ def _activate(xp: ArrayModule, x: Array, activation: str, values: Floats) -> Arr
     names = _PARAMETERS[activation]
     if names and len(values) != len(names):
         raise ValueError(f"the activation {activation} takes {' and '.join(names)}")
-    kernel = find_kernel("", activation, REVIEWED_OPSETS[""])
-    function = (
-        _ACTIVATIONS[activation] if activation in _ACTIVATIONS or not kernel else kernel.function
+    kernel = (
+        None if activation in _ACTIVATIONS else find_kernel("", activation, REVIEWED_OPSETS[""])
     )
+    function = kernel.function if kernel else _ACTIVATIONS[activation]
     return function(xp, x, **dict(zip(names, values, strict=False)))

@@ -26,9 +26,10 @@ def test_against_ort(data, rows, k, n, bits, block_size, dtype):
     blocks = -(-k // block_size)
     zero_points = maybe(tensors((n, -(-blocks * bits // 8)), np.uint8, 0, 255))
     groups = st.none()
-    if bits == 4:  # ONNX Runtime has these for no other width.
-        zero_points |= tensors((n, blocks), dtype, 0, 15)
-        groups = maybe(tensors((k,), np.int32, 0, blocks - 1)) if k % block_size == 0 else groups
+    if bits == 4 and data.draw(st.booleans()):  # ONNX Runtime has these for no other width.
+        # With g_idx it ignores packed zero points, so the test of groups below covers those.
+        zero_points = maybe(tensors((n, blocks), dtype, 0, 15))
+        groups = maybe(tensors((k,), np.int32, 0, blocks - 1))
     inputs = st.tuples(
         tensors((*rows, k), dtype, -1, 1),
         tensors((n, blocks, block_size * bits // 8), np.uint8, 0, 255),
@@ -45,16 +46,13 @@ def test_in_several_slices(monkeypatch, device):
     assert_agrees("MatMulNBits", [*OPERANDS, PACKED[:, 0, :2]], device, **LAYOUT)
 
 
-def test_groups_and_float_zero_points_at_8_bits(device):
-    a, weights = normal(2, 20), PACKED.reshape(3, 40)[:, :32]
-    scales, zero_points, groups = normal(3, 2), normal(3, 2, seed=1), np.arange(20, dtype="i4") % 2
-    inputs = [a, weights.reshape(3, 2, 16), scales, zero_points, groups]
-    (y,) = run("MatMulNBits", inputs, device, K=20, N=3, bits=8, block_size=16)
-    terms = [
-        np.outer(a[:, k], (weights[:, k] - zero_points[:, k % 2]) * scales[:, k % 2])
-        for k in range(20)
-    ]
-    assert_same(y, sum(terms))
+@pytest.mark.parametrize("zero_type", [np.uint8, np.float32])
+def test_groups_choose_the_scale_and_the_zero_point(zero_type, device):
+    identity, weights = np.eye(20, dtype=np.float32), np.full((1, 2, 16), 100, np.uint8)
+    zero_points, groups = np.array([[90, 103]], zero_type), np.arange(20, dtype=np.int32) % 2
+    inputs = [identity, weights, floats([0.5, 2]), zero_points, groups]
+    (y,) = run("MatMulNBits", inputs, device, K=20, N=1, bits=8, block_size=16)
+    assert_same(y, np.tile(floats([5], [-6]), (10, 1)))
 
 
 def test_empty_weights_leave_the_bias(device):
