@@ -140,10 +140,10 @@ def mean_variance_normalization(
 
 
 @op("MeanVarianceNormalization", typed_like=(0,))  # The experimental form, before opset 9.
-def mean_variance_normalization_by_instance(
+def mean_variance_normalization_by_flags(
     xp: ArrayModule, x: Array, *, across_channels: int = 0, normalize_variance: int = 1
 ) -> Array:
-    axes = _axes_from(1 if across_channels else 2, x)
+    axes = tuple(axis for axis in range(x.ndim) if axis != 1 or across_channels)
     if normalize_variance:
         return mean_variance_normalization(xp, x, axes=axes)
     return x - reduce_mean(xp, x, axes)
