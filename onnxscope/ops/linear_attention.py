@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from onnxscope.ops.activation import sigmoid
+from onnxscope.ops.activation import swish
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.heads import check_shape, group_size, merge_heads, split_heads
 from onnxscope.ops.registry import op
@@ -109,7 +109,7 @@ def causal_conv_with_state(
         check_shape(bias, "the bias", channels)
         y += bias[:, None]
     # A view of the last samples would keep all of them alive.
-    return y if activation == "none" else y * sigmoid(xp, y), samples[:, :, length:].copy()
+    return y if activation == "none" else swish(xp, y, alpha=1), samples[:, :, length:].copy()
 
 
 def _check_gates(rule: str, **gates: Array) -> None:

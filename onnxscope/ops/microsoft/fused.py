@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnxscope.ops.activation import sigmoid, softplus
+from onnxscope.ops.activation import softplus, swish
 from onnxscope.ops.conv import conv
 from onnxscope.ops.heads import check_shape
 from onnxscope.ops.linear import gemm, matmul
@@ -23,7 +23,7 @@ _ACTIVATIONS: dict[str, Callable[..., Array]] = {
     "Clip": lambda xp, x, low, high: xp.minimum(xp.maximum(x, low), high),
     "ParametricSoftplus": lambda xp, x, alpha, beta: alpha * softplus(xp, beta * x),
     "ScaledTanh": lambda xp, x, alpha, beta: alpha * xp.tanh(beta * x),
-    "Silu": lambda xp, x: x * sigmoid(xp, x),
+    "Silu": lambda xp, x: swish(xp, x, alpha=1),
 }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxscope.ops.activation import gelu, sigmoid
+from onnxscope.ops.activation import gelu, swish
 from onnxscope.ops.microsoft.operands import with_bias
 from onnxscope.ops.registry import MICROSOFT, op
 from onnxscope.values import Array, ArrayModule
@@ -25,7 +25,7 @@ def bias_gelu(xp: ArrayModule, x: Array, bias: Array) -> Array:
 
 @op("QuickGelu", domain=MICROSOFT, typed_like=(0,))
 def quick_gelu(xp: ArrayModule, x: Array, *, alpha: float = 1.702) -> Array:
-    return x * sigmoid(xp, alpha * x)
+    return swish(xp, x, alpha=alpha)
 
 
 @op("BiasSplitGelu", domain=MICROSOFT, typed_like=(0,))
