@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
+from onnxscope.ops.cast import element_type
 from onnxscope.ops.checks import check_broadcasts_to, checked_axis
 from onnxscope.ops.reduce import reduce_mean, reduce_sum
 from onnxscope.ops.registry import Ints, op
@@ -183,7 +184,7 @@ def _stashed(xp: ArrayModule, x: Array, stash_type: int) -> tuple[Array, DType]:
 
     Like ONNX Runtime, this never narrows: the default would cut every float64 model to float32.
     """
-    stash = helper.tensor_dtype_to_np_dtype(stash_type)
+    stash = element_type(stash_type)
     if not is_float(stash):
         raise ValueError(f"stash_type must be a float type, not {stash.name}")
     return x.astype(xp.promote_types(x.dtype, compute_type(stash)), copy=False), stash

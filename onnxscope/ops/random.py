@@ -9,6 +9,7 @@ from numpy.random import Generator
 from onnx import TensorProto, helper
 
 from onnxscope.ops.axes import only_number
+from onnxscope.ops.cast import element_type
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.registry import Ints, op
 from onnxscope.values import Array, ArrayModule, DType, HostArray, compute_type, is_float
@@ -72,7 +73,7 @@ def bernoulli(xp: ArrayModule, p: Array, *, random: Generator, dtype: int | None
     if not ((probabilities >= 0) & (probabilities <= 1)).all():
         raise ValueError("a probability is outside [0, 1]")
     hits = random.random(p.shape) < probabilities
-    return hits.astype(helper.tensor_dtype_to_np_dtype(_given_or_like(dtype, p)))
+    return hits.astype(element_type(_given_or_like(dtype, p)))
 
 
 @op("Multinomial")
@@ -87,7 +88,7 @@ def multinomial(
     if not np.isfinite(largest).all():
         raise ValueError("a row of log-probabilities holds NaN or inf, or only -inf")
     check_fits((len(logits), sample_size), np.dtype(np.float64))
-    samples = np.empty((len(logits), sample_size), helper.tensor_dtype_to_np_dtype(dtype))
+    samples = np.empty((len(logits), sample_size), element_type(dtype))
     for row, totals in zip(samples, np.exp(logits - largest).cumsum(axis=1), strict=True):
         row[:] = np.searchsorted(totals / totals[-1], random.random(sample_size), side="right")
     return samples
@@ -123,7 +124,7 @@ def _given_or_like(dtype: int | None, x: HostArray) -> int:
 
 
 def _float_type(code: int) -> DType:
-    dtype = helper.tensor_dtype_to_np_dtype(code)
+    dtype = element_type(code)
     if not is_float(dtype):
         raise ValueError(f"the result must have a float type, not {dtype.name}")
     return dtype

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnxscope.ops.activation import elu, hard_sigmoid, leaky_relu, relu, sigmoid, softplus
+from onnxscope.ops import activation
 from onnxscope.ops.registry import Floats
 from onnxscope.values import Array, ArrayModule
 
@@ -23,24 +23,20 @@ def _affine(xp: ArrayModule, x: Array, *, alpha: float, beta: float) -> Array:
     return alpha * x + beta
 
 
-def _softsign(xp: ArrayModule, x: Array) -> Array:
-    return x / (1 + xp.abs(x))
-
-
 def _thresholded_relu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x >= alpha, x, 0)  # Unlike the operator, this one keeps the threshold.
 
 
 _FUNCTIONS: dict[str, tuple[Callable[..., Array], dict[str, float | None]]] = {
     "affine": (_affine, {"alpha": 1.0, "beta": 0.0}),
-    "elu": (elu, {"alpha": 1.0}),
-    "hardsigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
-    "leakyrelu": (leaky_relu, {"alpha": 0.01}),
-    "relu": (relu, {}),
+    "elu": (activation.elu, {"alpha": 1.0}),
+    "hardsigmoid": (activation.hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
+    "leakyrelu": (activation.leaky_relu, {"alpha": 0.01}),
+    "relu": (activation.relu, {}),
     "scaledtanh": (_scaled_tanh, {"alpha": None, "beta": None}),
-    "sigmoid": (sigmoid, {}),
-    "softplus": (softplus, {}),
-    "softsign": (_softsign, {}),
+    "sigmoid": (activation.sigmoid, {}),
+    "softplus": (activation.softplus, {}),
+    "softsign": (activation.softsign, {}),
     "tanh": (_tanh, {}),
     "thresholdedrelu": (_thresholded_relu, {"alpha": 1.0}),
 }
