@@ -102,7 +102,7 @@ def tf_idf_vectorizer(
 ) -> Array:
     if mode not in ("TF", "IDF", "TFIDF"):
         raise ValueError(f"unknown mode {mode!r}")
-    if x.ndim > 2:
+    if x.ndim not in (1, 2):
         raise ValueError(f"its input must have rank 1 or 2, not {x.ndim}")
     if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:
         lengths = f"lengths {min_gram_length} to {max_gram_length}"

@@ -70,7 +70,7 @@ class Forest:
     ) -> None:
         self._roots, self._nodes, self._members = roots, nodes, members
         self._next = _transitions(nodes)
-        self._features_read = nodes.features[_reachable(roots, nodes)]
+        _check_acyclic(np.column_stack([nodes.true_links, nodes.false_links]))
         by_leaf = np.argsort(votes.leaves, kind="stable")
         self.votes = Votes(*(column[by_leaf] for column in votes))
         last_leaf = ~min(roots.min(initial=0), self._next.min(initial=0))
@@ -82,7 +82,7 @@ class Forest:
         rows = as_rows(x if x.dtype.kind == "f" else x.astype(FLOAT32))
         if aggregate not in AGGREGATES:
             raise ValueError(f"unknown aggregate_function {aggregate!r}")
-        check_range(self._features_read, rows.shape[1], "feature")
+        check_range(self._nodes.features, rows.shape[1], "feature")
         check_range(self.votes.targets, targets, "target")
         check_fits((len(rows), targets), np.dtype(np.float64))
         cost = len(self._roots) * self._vote_counts.max(initial=1)
@@ -134,13 +134,12 @@ def _transitions(nodes: Nodes) -> Array:
     return np.where(holds, nodes.true_links[:, None], nodes.false_links[:, None])
 
 
-def _reachable(roots: Array, nodes: Nodes) -> Array:
-    """Return a mask of the nodes that a walk can visit, and refuse a walk that need not end."""
-    reached, level = np.zeros(len(nodes.modes), bool), roots
-    for _ in range(len(reached) + 1):
-        level = np.unique(level[level >= 0])
-        if not level.size:
-            return reached
-        reached[level] = True
-        level = np.concatenate([nodes.true_links[level], nodes.false_links[level]])
-    raise ValueError("the nodes of a tree form a cycle")
+def _check_acyclic(links: Array) -> None:
+    """Keep dropping the nodes that no remaining node leads to. Only a cycle can survive that."""
+    remaining = np.arange(len(links))
+    while remaining.size:
+        onward = links[remaining]
+        led_to = np.flatnonzero(np.bincount(onward[onward >= 0]))
+        if led_to.size == remaining.size:
+            raise ValueError("the nodes of a tree form a cycle")
+        remaining = led_to

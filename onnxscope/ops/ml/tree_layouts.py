@@ -42,13 +42,12 @@ def forest_by_ids(
     directory = _Directory(trees, ids)
     branches = np.flatnonzero(_NAMED_MODES[codes] != "LEAF")
     links = ~np.arange(len(ids))
-    links[branches] = branches
+    links[branches] = np.arange(len(branches))
     children = directory.find(trees[branches], np.stack([true_ids, false_ids])[:, branches])
-    onward = np.stack([links, links])
-    onward[:, branches] = links[children]
+    tests = codes, features, _floats(thresholds), np.array(missing_is_true, bool)
     return Forest(
         links[_roots(trees, children)],
-        Nodes(codes, features, _floats(thresholds), np.array(missing_is_true, bool), *onward),
+        Nodes(*(column[branches] for column in tests), *links[children]),
         Votes(directory.find(vote_trees, vote_ids), targets, _floats(weights)),
     )
 
