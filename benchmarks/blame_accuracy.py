@@ -1,6 +1,6 @@
 """How often a fault planted in ONNX Runtime's run gives exactly one culprit, the right one.
 
-    python benchmarks/blame_accuracy.py [--faults N] [NAME ...]
+    python -m benchmarks.blame_accuracy [--faults N] [NAME ...]
 
 Each fault goes into a random float32 value that is not all zeros and masks. The seed is fixed.
 The exit status is 1 if a clean dump has a culprit or a fault is misjudged.
@@ -17,11 +17,11 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from make_models import CACHE, build
 from numpy.typing import NDArray
-from ort_dumps import Fault, faulty_dump, one_element, ort_dump
 
 import onnxscope as ox
+from benchmarks.make_models import CACHE, build
+from benchmarks.ort_dumps import Fault, faulty_dump, one_element, ort_dump
 
 
 def zeroed_tail(value: NDArray[Any]) -> Fault:

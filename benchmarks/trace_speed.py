@@ -1,6 +1,6 @@
 """Time and peak memory from a model file to every intermediate, against ONNX Runtime.
 
-    python benchmarks/trace_speed.py [--runs N] [NAME ...]
+    python -m benchmarks.trace_speed [--runs N] [NAME ...]
 
 Each measurement is a fresh process, and the contenders take turns. The clock starts after the
 imports, with the file in the page cache. Memory is the process's peak resident size, imports
@@ -37,7 +37,7 @@ def onnxscope_job() -> Job:
 
 def ort_job() -> Job:
     """What a user does today: load, make every value an output, create a session, run."""
-    from ort_dumps import exposed
+    from benchmarks.ort_dumps import exposed
 
     run = prepared_job()
     return lambda path, inputs: run(exposed(path).SerializeToString(), inputs)
@@ -77,7 +77,7 @@ def measure_here(contender: str, model: str, inputs_file: str) -> None:
 
 def benchmark(model: Path, runs: int) -> dict[str, list[float]]:
     """Return each contender's median seconds and megabytes."""
-    from ort_dumps import exposed
+    from benchmarks.ort_dumps import exposed
 
     samples: dict[str, list[list[float]]] = {contender: [] for contender in CONTENDERS}
     with tempfile.TemporaryDirectory() as folder:
@@ -104,7 +104,7 @@ def main() -> int:
         measure_here(*arguments.here)
         return 0
 
-    from make_models import CACHE, build
+    from benchmarks.make_models import CACHE, build
 
     print("| Model | Contender | Seconds | Peak MB | Our time | Our memory |\n" + "|---" * 6 + "|")
     behind = False

@@ -43,7 +43,7 @@ def real_model():
     def get(name):
         inputs = CACHE / name / "inputs.npz"
         can_export = all(map(importlib.util.find_spec, ("torch", "transformers")))
-        if not (inputs.exists() or can_export or name == "minilm"):
+        if not (inputs.exists() or can_export or name.startswith(("kokoro", "minilm", "piper"))):
             unavailable(f"exporting {name} needs `pip install -r benchmarks/requirements.txt`")
         try:
             return build(name, CACHE), dict(np.load(inputs))

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
+from benchmarks.make_models import BUILDERS
+from benchmarks.node_agreement import agreements
 from benchmarks.ort_dumps import faulty_dump, one_element, ort_dump
 
 FAULTS = {
@@ -17,6 +19,17 @@ FAULTS = {
 def run(request, real_model):
     path, inputs = real_model(request.param)
     return path, inputs, ox.record(path, inputs)
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_each_node_agrees_with_onnx_runtime_on_the_same_inputs(name, real_model):
+    path, inputs = real_model(name)
+    found = list(agreements(path, inputs))
+    assert [each for each in found if each.error > (1e-5 if each.is_float else 0)] == []
+    trace = ox.record(path, inputs)
+    assert all(np.isfinite(output).all() for output in trace.outputs.values())
+    assert {each.node.id for each in found} == {s.node.id for s in trace.steps if not s.frames}
+    assert all(step.kernel.startswith("onnxscope.") for step in trace.steps)
 
 
 def test_a_clean_dump_has_no_culprit(run):

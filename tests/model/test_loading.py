@@ -1,7 +1,10 @@
+import tracemalloc
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnx.model_container import make_large_model, make_large_tensor_proto
 
 import onnxscope as ox
 from tests.support.models import chain, floats, parse
@@ -84,13 +87,6 @@ def test_a_graph_that_cannot_run(nodes, cause):
         ox.record(parse(f"g (float[1] x) => (float[1] y) {{ {nodes} }}"))
 
 
-def test_a_recursive_function():
-    text = """g (float[1] x) => (float[1] y) { y = my.again(x) }
-        <domain: "my", opset_import: ["my": 1]> again (a) => (b) { b = my.again(a) }"""
-    with pytest.raises(ox.ModelError, match="'again' is recursive"):
-        ox.record(parse(text, domains=', "my": 1'))
-
-
 def test_a_weight_that_is_too_short():
     model = chain()
     model.graph.initializer[0].dims.append(5)
@@ -148,3 +144,43 @@ def test_external_weights_that_are_short_missing_or_elsewhere(external, tmp_path
     weights.symlink_to(tmp_path / "outside")
     with pytest.raises(ox.ModelError, match="outside the model's folder"):
         ox.record(external, X)
+
+
+def test_a_container_with_weights_in_memory():
+    model = chain()
+    model.graph.initializer[0].CopyFrom(make_large_tensor_proto("#two", "two", 1, ()))
+    two = np.array(2, np.float32)
+    assert ox.record(make_large_model(model.graph, {"#two": two}), X)["y"].tolist() == Y
+    assert two.flags.writeable
+
+
+def test_a_model_over_2_gb_opens_without_reading_its_weights(tmp_path):
+    rows, path = 3 << 20, tmp_path / "model.onnx"
+    model = parse("g (int64 row) => (float[256] y) { y = Gather(table, row) }")
+    model.graph.initializer.append(make_large_tensor_proto("table", "table", 1, (rows, 256)))
+    onnx.save(model, path)
+    with (tmp_path / "table").open("wb") as file:  # All but its last row is a hole.
+        file.seek((rows - 1) * 1024)
+        file.write(np.arange(256, dtype=np.float32).tobytes())
+    tracemalloc.start()
+    trace = ox.record(path, [-1])
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert trace["y"].tolist() == list(range(256))
+    assert peak < 1 << 24
+    with pytest.raises(ox.ModelError, match="exceed the 2 GB"):
+        ox.translate(path)
+
+
+def test_a_model_from_before_opset_imports():
+    model = parse("g (float[2] x) => (float[2] y) { y = Relu<consumed_inputs = [0]>(x) }")
+    model.ir_version = 2
+    del model.opset_import[:]
+    assert ox.record(model, X)["y"].tolist() == [4, 12]
+
+
+def test_an_initializer_listed_as_an_input_is_a_default():
+    model = parse("g (float k = {3}, float[2] x) => (float[2] y) { y = Mul(k, x) }")
+    evaluator = ox.Evaluator(model)
+    assert evaluator.run(None, [X["x"]])[0].tolist() == [12, 36]
+    assert evaluator.run(None, [2, X["x"]])[0].tolist() == [8, 24]

@@ -1,9 +1,12 @@
+import inspect
 import json
 import tracemalloc
 
 import numpy as np
+import onnx
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import onnxscope as ox
 from tests.support.models import chain, failing, floats, looping, normal, parse, single
@@ -135,16 +138,92 @@ def test_a_failure_names_the_node_and_its_operands():
     ("node", "opset", "cause"),
     [
         ("y = Frobnicate(x)", 20, "defines no operator Frobnicate at opset 20"),
-        ("y = Gelu(x)", 17, "defines no operator Gelu at opset 17"),
-        ("y = Det(x)", 20, "has no kernel for Det"),
+        ("y = Gelu(x)", 17, "defines no operator Gelu at opset 17; it came with opset 20"),
+        ("y = Softmx(x)", 20, "but there is Softmax"),
         ("y = my.Op(x)", 20, r"imports no opset for the operator my\.Op"),
-        ("y = Relu(x)", 999, "not 999"),
         ("y = Add(x)", 20, "cannot take 1 inputs"),
         ("y = Concat(x)", 20, "lacks the attribute 'axis'"),
         ("y = Relu<slope = 1>(x)", 20, "no attribute 'slope'"),
-        ("y = Add<broadcast = 1>(x, x)", 6, "no kernel for Add at opset 6 with 'broadcast'"),
+        ("y = If(x)", 20, "lacks the attribute 'else_branch', 'then_branch'"),
     ],
 )
 def test_what_cannot_run_is_refused_at_once(node, opset, cause):
     with pytest.raises(ox.ModelError, match=f"node culprit .*{cause}"):
         ox.Evaluator(parse(f"g (float[1] x) => (float[1] y) {{ [culprit] {node} }}", opset))
+
+
+@pytest.mark.parametrize("function", [ox.Evaluator, ox.record, ox.debug])
+def test_an_unknown_opset_is_refused_at_once(function):
+    with pytest.raises(ox.ModelError, match=r"imports opset 999, .* Upgrade onnx"):
+        function(parse("g (float x) => (float y) { y = Neg(x) }", 999))
+
+
+def test_what_cannot_run_is_found_in_a_branch_too():
+    model = parse("""g (bool c) => (y) { y = If(c) <then_branch = t () => (c) {},
+        else_branch = e () => (s) { [inner] s = Frobnicate(c) }> }""")
+    with pytest.raises(ox.ModelError, match="node inner"):
+        ox.Evaluator(model)
+
+
+def test_it_takes_the_arguments_of_the_reference_evaluator():
+    for ours, theirs in (
+        (ox.Evaluator, ReferenceEvaluator),
+        (ox.Evaluator.run, ReferenceEvaluator.run),
+    ):
+        names = [name for name in inspect.signature(theirs).parameters if name[0] != "_"]
+        assert list(inspect.signature(ours).parameters)[: len(names)] == names
+    ours, theirs = ox.Evaluator(chain()), ReferenceEvaluator(chain())
+    for name in ("input_names", "output_names", "input_types", "output_types", "opsets"):
+        assert getattr(ours, name) == getattr(theirs, name)
+
+
+AFFINE = onnx.parser.parse_function("""<domain: "my", opset_import: ["": 20]>
+    affine <bias, to, slope: float = 0.5> (x) => (y) {
+        b = Constant<value: tensor = @bias>()
+        a = LeakyRelu<alpha: float = @slope>(x)
+        sum = Add(a, b)
+        y = Cast<to: int = @to>(sum) }""")
+
+
+def test_attributes_feed_a_function():
+    evaluator, x = ox.Evaluator(AFFINE), {"x": floats(-8)}
+    for attributes, y in (
+        ({"bias": floats(1)}, -3),
+        ({"bias": numpy_helper.from_array(floats(2))}, -2),
+        ({"bias": floats(1), "slope": np.float32(0.25)}, -1),
+        ({"bias": floats(1), "slope": helper.make_attribute("any", 2.0)}, -15),
+    ):
+        (result,) = evaluator.run(None, x, {"to": onnx.TensorProto.INT8, **attributes})
+        assert (result.dtype, result) == (np.int8, y)
+    with pytest.raises(ox.ModelError, match="lacks the attribute 'to'"):
+        evaluator.run(None, x, {"bias": floats(1)})
+    with pytest.raises(ox.InputError, match="no attribute 'slop'"):
+        evaluator.run(None, x, {"slop": 1.0})
+    with pytest.raises(ox.InputError, match="cannot be the attribute 'slope'"):
+        evaluator.run(None, x, {"slope": object()})
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ox.Evaluator, ReferenceEvaluator])
+def test_functions_complete_a_bare_graph(wrap):
+    graph = onnx.parser.parse_graph(
+        "g (float[1] x) => (y) { y = my.affine<to = 1, bias = float[1] {1}>(x) }"
+    )
+    evaluator = ox.Evaluator(graph, {"": 20, "my": 1}, [wrap(AFFINE)])
+    assert evaluator.run(None, {"x": floats(-8)})[0] == -3
+
+
+@pytest.mark.parametrize(
+    ("annotation", "cause"),
+    [
+        ("float[3] a", r"it is f32\[2\], but the model declares f32\[3\]"),
+        ("double[2] a", "but the model declares f64"),
+        ("float[N] a", "'N' is 1 in 'x' but 2 in 'a'"),
+    ],
+)
+def test_annotations_are_checked_on_request(annotation, cause):
+    nodes = "[twice] a = Concat<axis = 0>(x, x)  y = Neg(a)"
+    model = parse(f"g (float[N] x) => (float[M] y) <{annotation}> {{ {nodes} }}")
+    evaluator = ox.Evaluator(model, check_shape_annotations=True)
+    with pytest.raises(ox.ModelError, match=f"'a' of node twice .*{cause}"):
+        evaluator.run(None, [[1]])
+    assert evaluator.run(None, [[1]], check_shape_annotations=False)[0].tolist() == [-1, -1]

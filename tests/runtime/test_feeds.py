@@ -1,8 +1,11 @@
+import importlib.util
+
 import numpy as np
 import pytest
 
 import onnxscope as ox
 from tests.support.models import chain, floats, parse
+from tests.support.requirements import unavailable
 
 MODEL = parse("""g (float[batch, 2] x, int64[batch] attention_mask) => (float[batch, 2] y) {
     y = Neg(x) }""")
@@ -57,3 +60,69 @@ def test_generated_inputs_are_seeded_and_announced():
     assert "generated" in repr(first)
     assert "generated" in repr(ox.debug(MODEL))
     assert "generated" not in repr(ox.record(MODEL, [X, MASK]))
+
+
+CONTAINERS = parse("""g (seq(float[]) items, map(string, float) scores, optional(int64[2]) maybe)
+    => (items, scores, maybe) {}""")
+
+
+def test_sequences_maps_and_optionals_take_their_declared_types():
+    inputs = {"items": ([1, 2], floats(3)), "scores": {"a": np.float64(1), np.str_("b"): 2}}
+    items, scores, maybe = ox.Evaluator(CONTAINERS).run(None, inputs)
+    assert [(item.dtype, item.tolist()) for item in items] == [("f4", [1, 2]), ("f4", [3])]
+    assert repr(scores) == "{'a': 1.0, 'b': 2.0}"
+    assert maybe is None
+    assert ox.record(CONTAINERS, [[], {}, [1, 2]])["maybe"].dtype == np.int64
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        ([X, {}], "'items' is a sequence of f32, so it must be a list, not ndarray"),
+        ([[X, MASK], {}], "'items', item 1, has dtype int64"),
+        ([[], [1]], "must be a dict, not list"),
+        ([[], {1: 1.0}], "map from str to f32.*, but has the key 1"),
+        ([[], {"a": "b"}], "'scores', key 'a', has dtype"),
+        ([[], {}, [1]], "'maybe' has the wrong shape"),
+    ],
+)
+def test_a_bad_container_is_named(inputs, cause):
+    with pytest.raises(ox.InputError, match=cause):
+        ox.record(CONTAINERS, inputs)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [["é"], np.array(["é"]), np.array(["é".encode()]), np.array(["é".encode()], object)],
+    ids=repr,
+)
+def test_strings_in_any_form(text):
+    model = parse("g (string[1] x) => (string[1] y) { y = StringConcat(x, x) }")
+    assert ox.record(model, [text])["y"].tolist() == ["éé"]
+
+
+def test_pytorch_tensors():
+    if not importlib.util.find_spec("torch"):
+        unavailable("PyTorch is not installed")
+    import torch
+
+    assert ox.record(chain(), [torch.tensor([4.0], requires_grad=True)])["y"] == -3
+    for name, dtype in (("bfloat16", torch.bfloat16), ("float8e4m3fn", torch.float8_e4m3fn)):
+        x = ox.record(parse(f"g ({name}[1] x) => (x) {{}}"), [torch.tensor([1.5]).to(dtype)])["x"]
+        assert (f"torch.{x.dtype}", float(x[0])) == (str(dtype), 1.5)
+    with pytest.raises(ox.InputError, match="PyTorch tensor cannot be read"):
+        ox.record(chain(), [torch.ones(1, device="meta")])
+
+
+def test_cupy_tensors(cuda):
+    import cupy
+
+    for device in ("cpu", cuda):
+        assert ox.record(chain(), [cupy.asarray(floats(4))], device=device)["y"] == -3
+
+
+def test_an_input_that_cannot_fit_in_memory():
+    with pytest.raises(ox.InputError, match="'x' does not fit in memory"):
+        ox.record(chain(), [np.broadcast_to(np.float32(1), 1 << 45)])
+    with pytest.raises(ox.InputError, match=r"'x', f32\[9000000,9000000\], does not fit"):
+        ox.record(parse("g (float[9000000, 9000000] x) => (x) {}"))

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import onnxscope as ox
@@ -47,3 +48,33 @@ def test_a_bad_override():
         ox.record(chain(), [[4]], overrides={"z": floats(1)})
     with pytest.raises(ox.InputError, match="new value of 'b' has dtype float64"):
         ox.record(chain(), [[4]], overrides={"b": floats(1).astype(float)})
+
+
+NOISY = parse("""g (int64 n) => (a, b, rows) {
+    a = RandomNormal<shape = [4]>()
+    b = RandomNormal<shape = [4]>()
+    rows = Loop(n, "") <body = b (i, c) => (c, row) { row = RandomNormal<shape = [4]>() }> }""")
+
+
+def drawn(outputs):
+    return np.concatenate([value.ravel() for value in outputs]).tolist()
+
+
+def test_the_seed_decides_what_is_drawn_and_no_two_draws_are_alike():
+    first, again, other = (drawn(ox.record(NOISY, [3], seed=s).outputs.values()) for s in (5, 5, 6))
+    assert first == again == drawn(ox.Evaluator(NOISY, seed=5).run(None, [3]))
+    assert len({*first, *other}) == 2 * 5 * 4
+    unseeded = ox.Evaluator(NOISY)
+    assert drawn(unseeded.run(None, [3])) != drawn(unseeded.run(None, [3]))
+    with pytest.raises(ox.InputError, match="seed must be an integer"):
+        ox.record(NOISY, [3], seed=-1)
+
+
+def test_a_fork_draws_what_its_original_did():
+    debugger = ox.debug(NOISY, [2], seed=5)
+    debugger.step()
+    debugger.set_value("n", 3)
+    debugger.resume()
+    assert drawn(debugger.trace.outputs.values()) == drawn(
+        ox.Evaluator(NOISY, seed=5).run(None, [3])
+    )
