@@ -61,9 +61,8 @@ def _agreement(node: ox.Node, ours: Any, theirs: Any) -> Agreement:
 
 
 def main() -> None:
-    print(
-        "| Model | Values | Worst float error | At | Other values that differ |\n|---|--:|--:|---|--:|"
-    )
+    print("| Model | Values | Worst float error | At | Other values that differ |")
+    print("|---|--:|--:|---|--:|")
     for name in sys.argv[1:] or BUILDERS:
         path = build(name, CACHE)
         found = list(agreements(path, dict(np.load(path.with_name("inputs.npz")))))

@@ -86,7 +86,14 @@ def benchmark(model: Path, runs: int) -> dict[str, list[float]]:
         for _ in range(1 + runs):
             for contender, taken in samples.items():
                 path = prepared if contender == PREPARED else model
-                command = [__file__, "--here", contender, path, model.with_name("inputs.npz")]
+                command = [
+                    "-m",
+                    __spec__.name,
+                    "--here",
+                    contender,
+                    path,
+                    model.with_name("inputs.npz"),
+                ]
                 taken.append(json.loads(subprocess.check_output([sys.executable, *command])))
     return {  # The first round only warms the caches.
         contender: [statistics.median(column) for column in zip(*taken[1:], strict=True)]

@@ -10,9 +10,9 @@ Devices are spelled "CPU", "CUDA" and "CUDA:1".
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from onnxscope.errors import DeviceError, InputError, ModelError
 from onnxscope.model import files
 from onnxscope.model.calls import canonical_domain
 from onnxscope.model.loading import IMPLIED_OPSETS, Model, in_memory, path_of
+from onnxscope.model.tensors import external_tensors
 from onnxscope.runtime.evaluator import Evaluator
 from onnxscope.text import count, listing, printable
 from onnxscope.values import Value, describe, is_tensor, type_text
@@ -75,14 +76,7 @@ class Backend(base.Backend):
     @classmethod
     def prepare(cls, model: Model, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """Unlike `Evaluator`, this refuses a model that ONNX's checker refuses."""
-        if path := path_of(model):
-            # The loader goes first, as it says what a file is when it is no model.
-            evaluator = _evaluator(path, device, kwargs)
-            _check_model(path if files.is_binary(path) else files.read_file(path))
-            return BackendRep(evaluator)
-        if not isinstance(proto := in_memory(model), onnx.ModelProto):
-            raise ModelError(f"prepare takes a whole model, not a {type(proto).__name__}.")
-        _check_model(proto)
+        _check_model(model)
         return BackendRep(_evaluator(model, device, kwargs))
 
     @classmethod
@@ -150,9 +144,18 @@ def _checking(subject: str) -> Iterator[None]:
         raise _InvalidError(f"ONNX's checker refuses the {subject}: " + "\n".join(lines)) from error
 
 
-def _check_model(model: Path | onnx.ModelProto) -> None:
+def _check_model(model: Model) -> None:
+    proto = files.read_skeleton_or_file(path) if (path := path_of(model)) else in_memory(model)
+    if not isinstance(proto, onnx.ModelProto):
+        raise ModelError(f"prepare takes a whole model, not a {type(proto).__name__}.")
+    if any(external_tensors(proto)):  # The loader checks these, and it follows a cache's links.
+        proto = copy.copy(proto)
+        for tensor in list(external_tensors(proto)):
+            tensor.CopyFrom(
+                onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0])
+            )
     with _checking("model"):
-        onnx.checker.check_model(model)
+        onnx.checker.check_model(proto)
 
 
 def _check_node(node: onnx.NodeProto, opsets: dict[str, int]) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from onnxscope.model.program import Node
@@ -37,3 +38,15 @@ class UnknownNameError(InputError, KeyError):
 
     # KeyError would print the whole message in quotes.
     __str__ = Exception.__str__
+
+
+def checked_items(given: Any, kind: Any, argument: str, items: str) -> list[Any]:
+    """Return the items of an argument that has to be a list of one kind, or None."""
+    if given is None:
+        return []
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InputError(f"{argument} is a list of {items}. Did you mean [{given!r}]?")
+    for item in (listed := list(given)):
+        if not isinstance(item, kind):
+            raise InputError(f"{argument} is a list of {items}, but holds {item!r}.")
+    return listed

@@ -40,7 +40,7 @@ def get_test_case(name: str) -> Case:
 
 def list_test_cases(pattern: str = "*") -> list[str]:
     """Return the names of the cases, or of those that match a glob such as "test_conv*"."""
-    return sorted(fnmatch.filter({*_folders(), *node_cases().names}, pattern))
+    return sorted(fnmatch.filter({*_folders(), *node_cases().names}, str(pattern)))
 
 
 @cache

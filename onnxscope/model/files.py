@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import warnings
 from pathlib import Path
 
 import onnx
@@ -11,59 +13,78 @@ from onnxscope.errors import ModelError
 from onnxscope.model.skeleton import read_skeleton
 from onnxscope.text import printable
 
-_OTHER_FORMATS = (  # Offset, signature, what it is and what to do.
-    (0, b"version https://git-lfs", "it is a git-LFS pointer. Run `git lfs pull` to get the model"),
-    (0, b"PK\x03\x04", "it is a ZIP archive, such as a PyTorch or NumPy file"),
-    (0, b"\x80\x02", "it is a pickle, such as a PyTorch checkpoint. Export it to ONNX first"),
-    (0, b"\x89HDF", "it is an HDF5 file, such as a Keras model. Convert it to ONNX first"),
-    (4, b"ORTM", "it is in ONNX Runtime's own format. Use the .onnx file that it was made from"),
-    (4, b"TFL3", "it is a TensorFlow Lite model. Convert it to ONNX first"),
-)
+_EXPORT, _CONVERT = "Export the model to ONNX first", "Convert it to ONNX first"
+_OTHER_FORMATS = {  # How such a file starts; what it is, and what to do.
+    rb"version https://git-lfs": "it is a git-LFS pointer. Run `git lfs pull` to get the model",
+    rb"PK\x03\x04": f"it is a ZIP archive, such as a PyTorch or NumPy file. {_EXPORT}",
+    rb"\x80[\x02-\x05]": f"it is a pickle, such as a PyTorch checkpoint. {_EXPORT}",
+    rb'.{4}\0{4}\{"': f"it is a safetensors file, which holds only weights. {_EXPORT}",
+    rb"\x89HDF": f"it is an HDF5 file, such as a Keras model. {_CONVERT}",
+    rb"GGUF": f"it is a GGUF model. {_CONVERT}",
+    rb".{4}TFL3": f"it is a TensorFlow Lite model. {_CONVERT}",
+    rb".{4}ORTM": "it is in ONNX Runtime's own format. Use the .onnx file that it was made from",
+    rb"\x1f\x8b": "it is compressed with gzip. Unpack it first",
+    rb"\x93NUMPY": "it is a NumPy array. The model comes first, and then its inputs",
+    rb"\s*<(?i:!doctype|html)": "it is a web page. Download the file that the page shows",
+}
+_TEXT_FORMATS = {  # A binary model starts like none of these.
+    rb"<\s*(ir_version|opset_import)": "onnxtxt",
+    rb'\{\s*"(ir_?[vV]ersion|graph)"': "json",
+    rb"ir_version\s*:": "textproto",
+}
 
 
 def read_skeleton_or_file(path: Path) -> onnx.ModelProto:
     """Read a model, leaving its large weights in the file where that is possible."""
-    return (is_binary(path) and read_skeleton(path)) or read_file(path)
+    return read_skeleton(path) or read_file(path)
 
 
 def read_file(path: Path) -> onnx.ModelProto:
-    """Read a binary model, or one in the text format that the extension names."""
     subject = repr(os.fspath(path))
     try:
         data = path.read_bytes()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ModelError(f"Cannot read the model {subject}: {reason}.") from error
-    return parse(data, subject, _format_of(path))
+    return parse(data, subject, path.suffix.lower())
 
 
-def parse(data: bytes, subject: str, form: str = "protobuf") -> onnx.ModelProto:
-    """Parse a serialised model. `subject` names it in errors."""
+def parse(data: bytes, subject: str, extension: str = "") -> onnx.ModelProto:
+    """Parse a model in the format that its content, or else its extension, shows.
+
+    `subject` names it in errors.
+    """
+    registry = onnx.serialization.registry
+    start = data[:256].removeprefix(b"\xef\xbb\xbf").lstrip()  # Windows editors add that mark.
+    form = _matching(_TEXT_FORMATS, start) or registry.get_format_from_file_extension(extension)
+    form = form or "protobuf"
     try:
-        # Editors on Windows put a byte-order mark before text.
         content = data if form == "protobuf" else data.decode("utf-8-sig")
-        model: onnx.ModelProto = onnx.serialization.registry.get(form).deserialize_proto(
-            content, onnx.ModelProto()
-        )
+        with warnings.catch_warnings(action="ignore"):  # That the text syntax is experimental.
+            model: onnx.ModelProto = registry.get(form).deserialize_proto(
+                content, onnx.ModelProto()
+            )
     except Exception as error:  # Each format's parser has its own error types.
-        detail = "it is truncated, damaged or in another format"
+        if re.search("(?i)max_?depth|too deep|recursion", str(error)):
+            raise ModelError(
+                f"{subject} cannot be read: its bodies nest deeper than the 31 levels that "
+                "protobuf parses. Pass the ModelProto itself, or move bodies into functions."
+            ) from error
+        detail = "it is truncated, damaged or in another format. Download or export it again"
         if form != "protobuf":
             detail = f"it is not valid {form} ({printable(str(error)[:300])})"
         raise _not_a_model(data, subject, detail) from error
     if not model.HasField("graph"):
-        raise _not_a_model(data, subject, "it holds no graph" if data else "it is empty")
+        what = "it holds no graph" if data else "it is empty"
+        raise _not_a_model(data, subject, f"{what}. Download or export it again")
     return model
 
 
-def is_binary(path: Path) -> bool:
-    return _format_of(path) == "protobuf"
-
-
-def _format_of(path: Path) -> str:
-    extension = path.suffix.lower()
-    return onnx.serialization.registry.get_format_from_file_extension(extension) or "protobuf"
-
-
 def _not_a_model(data: bytes, subject: str, fallback: str) -> ModelError:
-    known = (what for offset, magic, what in _OTHER_FORMATS if data.startswith(magic, offset))
-    return ModelError(f"{subject} is not an ONNX model: {next(known, fallback)}.")
+    return ModelError(
+        f"{subject} is not an ONNX model: {_matching(_OTHER_FORMATS, data) or fallback}."
+    )
+
+
+def _matching(table: dict[bytes, str], data: bytes) -> str | None:
+    return next((entry for start, entry in table.items() if re.match(start, data, re.DOTALL)), None)

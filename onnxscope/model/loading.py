@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ import onnx
 from onnx import helper
 from onnx.model_container import ModelContainer
 
-from onnxscope.errors import ModelError
+from onnxscope.errors import InputError, ModelError
 from onnxscope.model import files
 from onnxscope.model.calls import Functions, canonical_domain
 from onnxscope.model.lowering import Context, Lowering, opsets_of
@@ -45,7 +46,12 @@ def load(
     path = path_of(model)
     proto = files.read_skeleton_or_file(path) if path else in_memory(model)
     versions = _imported_opsets(proto)
-    versions |= {canonical_domain(domain): version for domain, version in (opsets or {}).items()}
+    try:
+        versions |= {canonical_domain(d): operator.index(v) for d, v in (opsets or {}).items()}
+    except (AttributeError, TypeError) as error:
+        raise InputError(
+            f"opsets maps domains to versions, as {{'': 21}} does, not {opsets!r}."
+        ) from error
     if isinstance(proto, onnx.ModelProto):
         functions = (*proto.functions, *functions)
         proto = proto.graph

@@ -4,18 +4,31 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
+from google.protobuf.message import Message
 from onnx import helper, numpy_helper
 
 from onnxscope.errors import ModelError
 from onnxscope.model.skeleton import OWN_FILE
 from onnxscope.text import printable
 from onnxscope.values import DType, HostArray, freeze, is_float
+
+
+def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Yield each tensor, at any depth, whose data lies elsewhere."""
+    if isinstance(message, onnx.TensorProto):
+        if message.data_location == onnx.TensorProto.EXTERNAL:
+            yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from external_tensors(inner)
 
 
 def _bits(dtype: DType) -> int:
@@ -82,7 +95,8 @@ class TensorReader:
         file = self._map(location)
         if not 0 <= start <= start + length <= len(file):
             raise ValueError(
-                f"it ends at byte {start + length:,} of {location!r}, which has {len(file):,}"
+                f"it ends at byte {start + length:,} of {location!r}, which has {len(file):,}. "
+                "Download or export that file again"
             )
         return file[start : start + length]
 
@@ -102,8 +116,12 @@ class TensorReader:
         candidates = [(folder / location).resolve() for folder in folders]
         inside = [path for path in candidates if any(map(path.is_relative_to, folders))]
         if not inside:
-            raise ValueError(f"its data file {location!r} lies outside the model's folder")
+            raise ValueError(
+                f"its data file {location!r} lies outside the model's folder. Move it there"
+            )
         for path in inside:
             if path.is_file():
                 return path
-        raise ValueError(f"its data file {location!r} is missing from the model's folder")
+        raise ValueError(
+            f"its data file {location!r} is missing from the model's folder. Put it there"
+        )

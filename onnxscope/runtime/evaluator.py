@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from onnxscope.device import open_device
-from onnxscope.errors import InputError, UnknownNameError
+from onnxscope.errors import InputError, UnknownNameError, checked_items
 from onnxscope.model.declared import type_proto
 from onnxscope.model.loading import Model, load
 from onnxscope.model.program import Graph
@@ -23,7 +23,7 @@ from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
 from onnxscope.runtime.planning import Planner
 from onnxscope.runtime.type_check import AnnotationCheck
 from onnxscope.text import listing, suggestion
-from onnxscope.trace.events import Event, EventLog, Hook
+from onnxscope.trace.events import Event, EventLog, Hook, checked_hooks
 from onnxscope.values import Value, to_host
 
 
@@ -60,11 +60,12 @@ class Evaluator:
         self._checks_annotations = check_shape_annotations
         self._events_enabled = events_enabled
         self._release = release_intermediates
-        self._hooks = (*hooks, _print_dispatch) if verbose else tuple(hooks)
+        self._hooks = checked_hooks(hooks) + [_print_dispatch] * bool(verbose)
         self._events: list[Event] = []
 
         self._opsets = opsets
-        self._functions = [p for function in functions or () for p in _function_protos(function)]
+        functions = checked_items(functions, object, "functions", "FunctionProtos")
+        self._functions = [p for function in functions for p in _function_protos(function)]
         # A function is lowered anew when a run gives it other attributes.
         self._function = copy.copy(proto) if isinstance(proto, onnx.FunctionProto) else None
         self._attributes: list[onnx.AttributeProto] | None = None
@@ -130,7 +131,9 @@ class Evaluator:
         """
         self._events = []
         self._use_attributes(attributes or {})
-        graph = self._graph_giving(output_names)
+        wanted = self.output_names if output_names is None else output_names
+        wanted = checked_items(wanted, str, "output_names", "names")
+        graph = self._graph_giving(wanted)
         feeds = checked_feeds(graph, feed_inputs)
         hooks = [self._events.append, *self._hooks] if self._events_enabled else [*self._hooks]
         if self._checks_annotations if check_shape_annotations is None else check_shape_annotations:
@@ -144,7 +147,6 @@ class Evaluator:
         run_to_end(interpreter.run_graph(graph, feeds, scope))
         if intermediate:
             return {name: to_host(value) for name, value in scope.items()}
-        wanted = self._program.graph.outputs if output_names is None else output_names
         return [_owned(to_host(scope[name])) for name in wanted]
 
     def events(self) -> list[Event]:
@@ -171,6 +173,8 @@ class Evaluator:
     def _use_attributes(self, given: Mapping[str, Any]) -> None:
         if not given and self._attributes == []:
             return
+        if not isinstance(given, Mapping):
+            raise InputError(f"attributes is a mapping by name, not {given!r}.")
         known, protos = self._attribute_names(), []
         for name, value in given.items():
             if name not in known:
@@ -187,12 +191,10 @@ class Evaluator:
             self._dispatcher.planner.check()
             self._attributes = protos
 
-    def _graph_giving(self, names: Sequence[str] | None) -> Graph:
+    def _graph_giving(self, names: Sequence[str]) -> Graph:
         """Return the graph with `names` among its outputs, so that none of them is released."""
         graph = self._program.graph
-        if isinstance(names, str):
-            raise InputError(f"output_names is a list or None. Did you mean [{names!r}]?")
-        extra = [name for name in names or () if name not in graph.outputs]
+        extra = [name for name in names if name not in graph.outputs]
         for name in extra:
             if name not in graph.value_names:
                 hint = suggestion(name, graph.value_names)

@@ -102,10 +102,14 @@ def _own_plan(node: Node) -> Plan:
     lacking = f"onnxscope has no kernel for {node.operator} at opset {node.opset}"
     if kernel is None:
         raise NotImplementedError(lacking)
-    given = node.attributes.keys() & signature.attributes
+    given = node.attributes.keys() & signature.attributes.keys()
     if unsupported := given - {*kernel.parameters, *_NOT_FOR_KERNELS}:
         raise NotImplementedError(f"{lacking} with {listing(sorted(unsupported))}")
-    offered = {**signature.defaults, **node.attributes, "output_count": len(node.outputs)}
+    offered = {
+        **signature.defaults,
+        **node.attributes,
+        "output_count": signature.output_count(node),
+    }
     attributes = {name: value for name, value in offered.items() if name in kernel.parameters}
     on_host = kernel.host(offered) if callable(kernel.host) else kernel.host
     return Plan(kernel, signature, attributes, on_host)

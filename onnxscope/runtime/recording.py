@@ -20,7 +20,7 @@ from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_f
 from onnxscope.runtime.interpreter import Interpreter, Scope
 from onnxscope.runtime.planning import Planner
 from onnxscope.text import suggestion
-from onnxscope.trace.events import Hook
+from onnxscope.trace.events import Hook, checked_hooks
 from onnxscope.trace.journal import Edit, Journal, Setup, Stop
 from onnxscope.trace.steps import Frames, Step, results_of
 from onnxscope.trace.trace import Trace
@@ -46,7 +46,9 @@ def record(
     A node that fails, or Ctrl-C, ends the trace with its `error` set and a warning; the values
     before it are kept.
     """
-    recording = Recording(set_up(model, inputs, device, new_ops, seed, overrides), hooks)
+    recording = Recording(
+        set_up(model, inputs, device, new_ops, seed, overrides), checked_hooks(hooks)
+    )
     journal = recording.journal
     try:
         while not journal.ended:

@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import difflib
 import inspect
+import reprlib
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
 from onnxscope.model.lowering import plain_attribute
-from onnxscope.model.program import Node
+from onnxscope.model.program import Graph, Node
 from onnxscope.ops.registry import Kernel, find_kernel
 from onnxscope.text import listing
 from onnxscope.values import DType, Value, compute_type, describe, kind_of, numpy_type, type_text
 
 SUPPLIED = frozenset({"output_count", "random"})
 """The kernel parameters that the dispatcher fills."""
+
+_ATTRIBUTE_TYPES: dict[str, type | tuple[type, ...]] = {
+    "FLOAT": (float, int),
+    "GRAPH": Graph,
+    "INT": int,
+    "STRING": str,
+    "TENSOR": np.ndarray,
+}
 
 
 class Formal(NamedTuple):
@@ -43,10 +53,17 @@ class Signature:
     version: int
     defaults: Mapping[str, Any]
     required_attributes: frozenset[str]
-    attributes: frozenset[str]
+    attributes: Mapping[str, str | None]
+    """The type of each, as `AttributeProto` names it, where that is known."""
     arity: range
     inputs: tuple[Formal, ...]
     outputs: tuple[Formal, ...]
+    variadic_output: bool = False
+
+    def output_count(self, node: Node) -> int:
+        """Outputs omitted at the end count only where each is a part of a whole, as in Split."""
+        named = [position for position, name in enumerate(node.outputs, 1) if name]
+        return len(node.outputs) if self.variadic_output else max(named, default=0)
 
     def check(self, node: Node) -> None:
         """Raise an error that says how the node departs from this signature, if it does."""
@@ -59,9 +76,14 @@ class Signature:
         if missing := self.required_attributes - node.attributes.keys():
             raise ValueError(f"it lacks the attribute {listing(sorted(missing))}")
         # ONNX reserves the double underscore for the notes of tools.
-        if unknown := [n for n in node.attributes.keys() - self.attributes if n[:2] != "__"]:
+        if unknown := [n for n in node.attributes.keys() - self.attributes.keys() if n[:2] != "__"]:
             names = listing(sorted(unknown))
             raise ValueError(f"{operator} has no attribute {names} at opset {opset}")
+        for name, value in node.attributes.items():
+            if (kind := self.attributes.get(name)) and not _is_of_type(value, kind):
+                raise ValueError(
+                    f"its attribute {name!r} must be {kind}, not {reprlib.repr(value)}"
+                )
 
     def bind_types(self, operands: Sequence[Value], *, strict: bool) -> dict[str, DType]:
         """Return the dtype of each type variable. NumPy would promote where they conflict.
@@ -94,14 +116,14 @@ class Signature:
         return bound.get(formal.variable, formal.dtype)
 
 
-OPEN = Signature(1, {}, frozenset(), frozenset(), range(sys.maxsize), (Formal(""),), (Formal(""),))
+OPEN = Signature(1, {}, frozenset(), {}, range(sys.maxsize), (Formal(""),), (Formal(""),))
 """For the kernels of others, which take and give what they like."""
 
 
 def checked_signature(node: Node) -> Signature:
     """Return the node's signature, or raise an error that says how the node departs from it."""
     if not node.opset:
-        raise NotImplementedError(f"the model imports no opset for the operator {node.operator}")
+        raise ValueError(f"the model imports no opset for the operator {node.operator}")
     signature = signature_of(node.op_type, node.domain, node.opset)
     if signature is None:
         kernel = find_kernel(node.domain, node.op_type, node.opset)
@@ -152,10 +174,11 @@ def signature_of(op_type: str, domain: str, opset: int) -> Signature | None:
             if attribute.default_value.type
         },
         required_attributes=frozenset(n for n, a in schema.attributes.items() if a.required),
-        attributes=frozenset(schema.attributes),
+        attributes={name: str(a.type).split(".")[-1] for name, a in schema.attributes.items()},
         arity=range(schema.min_input, schema.max_input + 1),
         inputs=tuple(_formal(f, {*f.types, *later.get(f.name, ())}) for f in schema.inputs),
         outputs=tuple(_formal(formal, formal.types) for formal in schema.outputs),
+        variadic_output=schema.outputs[-1].option == OpSchema.FormalParameterOption.Variadic,
     )
 
 
@@ -172,19 +195,26 @@ def _signature_of_kernel(kernel: Kernel) -> Signature:
         version=kernel.since,
         defaults={},
         required_attributes=frozenset(p.name for p in attributes if p.default is p.empty),
-        attributes=frozenset(p.name for p in attributes),
+        attributes=dict.fromkeys(p.name for p in attributes),
         arity=range(len(required), sys.maxsize if variadic else len(inputs) + 1),
         inputs=tuple(Formal(p.name, p.name, p.name in required) for p in inputs),
         outputs=tuple(Formal("", "" if i is None else inputs[i].name) for i in kernel.typed_like),
     )
 
 
+def _is_of_type(value: Any, kind: str) -> bool:
+    if kind.endswith("S"):
+        return isinstance(value, list) and all(_is_of_type(item, kind[:-1]) for item in value[:1])
+    return isinstance(value, _ATTRIBUTE_TYPES.get(kind, object))
+
+
 def _formal(formal: OpSchema.FormalParameter, types: set[str]) -> Formal:
     dtypes = [_dtype(text) for text in types]
+    option, options = formal.option, OpSchema.FormalParameterOption
     return Formal(
         name=formal.name,
         variable=formal.type_str if formal.is_homogeneous else "",
-        required=formal.option == OpSchema.FormalParameterOption.Single,
+        required=option == options.Single or (option == options.Variadic and formal.is_homogeneous),
         kinds=frozenset(map(_kind, types)),
         dtype=dtypes[0] if len(dtypes) == 1 else None,
         takes_optional=any(text.startswith("optional(") for text in types),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from onnxscope.errors import checked_items
 from onnxscope.model.program import Node
 from onnxscope.text import printable
 from onnxscope.trace.steps import Frames, Step
@@ -55,6 +56,10 @@ class Event:
 
 
 Hook: TypeAlias = Callable[[Event], object]
+
+
+def checked_hooks(hooks: Iterable[Hook]) -> list[Hook]:
+    return checked_items(hooks, Callable, "hooks", "functions")
 
 
 class EventLog:

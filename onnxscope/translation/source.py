@@ -13,7 +13,7 @@ from onnx import numpy_helper
 from onnxscope.errors import ModelError
 from onnxscope.model import files
 from onnxscope.model.loading import Model, in_memory, path_of
-from onnxscope.model.tensors import TensorReader
+from onnxscope.model.tensors import TensorReader, external_tensors
 from onnxscope.translation.spelling import HEADER, Call, Name, float_text, spelled
 
 _WIDTH = 100
@@ -122,7 +122,7 @@ def _width(item: _Bracketed | str) -> int:
 
 def _take_in_weights(model: Message, reader: TensorReader) -> None:
     """Leave the model as `onnx.load` would, but by our rules for where its weights may lie."""
-    external = [(tensor, reader.dense(tensor)) for tensor in _external_tensors(model)]
+    external = [(tensor, reader.dense(tensor)) for tensor in external_tensors(model)]
     if sum(array.nbytes for _, array in external) > onnx.checker.MAXIMUM_PROTOBUF:
         raise ModelError(
             "its weights exceed the 2 GB that a ModelProto can hold. To leave them in their "
@@ -132,14 +132,3 @@ def _take_in_weights(model: Message, reader: TensorReader) -> None:
         tensor.raw_data = numpy_helper.from_array(array).raw_data
         tensor.data_location = onnx.TensorProto.DEFAULT
         del tensor.external_data[:]
-
-
-def _external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    if isinstance(message, onnx.TensorProto):
-        if message.data_location == onnx.TensorProto.EXTERNAL:
-            yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for inner in [value] if isinstance(value, Message) else value:
-                yield from _external_tensors(inner)

@@ -22,6 +22,32 @@ def test_a_file_in_any_format_and_at_any_path(tmp_path, suffix):
     assert ox.record(str(path), X)["y"].tolist() == Y
 
 
+@pytest.mark.parametrize("form", ["protobuf", "json", "textproto", "onnxtxt"])
+@pytest.mark.parametrize("name", ["model", "model.txt", "model.onnx", "model.pbtxt", "caf\udce9"])
+def test_the_content_decides_the_format(tmp_path, form, name):
+    onnx.save(chain(), tmp_path / name, form)
+    assert ox.record(tmp_path / name, X)["y"].tolist() == Y
+    assert ox.backend.run_model(tmp_path / name, X)[0].tolist() == Y
+
+
+def test_bodies_nested_past_what_protobuf_parses():
+    def nested(depth):
+        model = parse("g (bool c) => (r) {}")
+        graph = model.graph
+        for _ in range(depth):
+            node = graph.node.add(op_type="If", input=["c"], output=["r"])
+            node.attribute.add(name="else_branch", type=5).g.output.add(name="c")
+            graph = node.attribute.add(name="then_branch", type=5).g
+            graph.output.add(name="r")
+        graph.node.add(op_type="Not", input=["c"], output=["r"])
+        return model
+
+    assert not ox.record(nested(31).SerializeToString(), [True])["r"]
+    assert not ox.record(nested(64), [True])["r"]
+    with pytest.raises(ox.ModelError, match="nest deeper than"):
+        ox.record(nested(40).SerializeToString())
+
+
 def test_text_as_windows_saves_it(tmp_path):
     path = tmp_path / "MODEL.TEXTPROTO"
     onnx.save(chain(), path, "textproto")
@@ -54,6 +80,10 @@ def test_the_callers_proto_is_neither_changed_nor_kept():
         (chain().SerializeToString()[:40], "truncated"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         (b"PK\x03\x04\x00\x00", "ZIP archive"),
+        (b"\x80\x04\x95\x0a", "pickle"),
+        (b'\x40\0\0\0\0\0\0\0{"a":{"dtype"', "safetensors"),
+        (b"\x1f\x8b\x08\x00", "gzip"),
+        (b"\n<!DOCTYPE html><html>", "web page"),
         (b"\x14\x00\x00\x00ORTM", "ONNX Runtime's own format"),
         (onnx.ModelProto(ir_version=10).SerializeToString(), "holds no graph"),
     ],
@@ -129,6 +159,7 @@ def test_external_weights_through_a_cache_of_links(external, tmp_path):
         blob = external.with_name(name).rename(external.with_name(f"blob{number}"))
         (tmp_path / "snapshot" / name).symlink_to(blob)
     assert ox.record(tmp_path / "snapshot/model.onnx", X)["y"].tolist() == Y
+    assert ox.backend.run_model(tmp_path / "snapshot/model.onnx", X)[0].tolist() == Y
 
 
 def test_external_weights_that_are_short_missing_or_elsewhere(external, tmp_path):

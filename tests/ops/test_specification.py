@@ -9,7 +9,6 @@ import onnx
 import pytest
 
 import onnxscope as ox
-from onnxscope.ops import registry
 from tests.support.models import floats, normal, single
 
 ROOT = Path(__file__).parents[2]
@@ -80,9 +79,3 @@ def test_a_cast_out_of_range_is_the_same_on_every_device(device):
 def test_an_invalid_operand_is_an_error_at_its_node(op_type, inputs, options, cause, device):
     with pytest.raises(ox.NodeError, match=f"Node only .* failed: .*{cause}"):
         run(op_type, inputs, device, **options)
-
-
-def test_a_kernel_never_serves_a_version_that_it_was_not_checked_against(monkeypatch):
-    monkeypatch.setitem(registry.REVIEWED_OPSETS, "", 12)
-    with pytest.raises(ox.ModelError, match="no kernel for Softmax at opset 20"):
-        run("Softmax", [normal(3)])

@@ -141,6 +141,8 @@ def test_a_failure_names_the_node_and_its_operands():
         ("y = Gelu(x)", 17, "defines no operator Gelu at opset 17; it came with opset 20"),
         ("y = Softmx(x)", 20, "but there is Softmax"),
         ("y = my.Op(x)", 20, r"imports no opset for the operator my\.Op"),
+        ('y = Softmax<axis = "last">(x)', 20, "'axis' must be INT, not 'last'"),
+        ("y = Transpose<perm = 0>(x)", 20, "'perm' must be INTS, not 0"),
         ("y = Add(x)", 20, "cannot take 1 inputs"),
         ("y = Concat(x)", 20, "lacks the attribute 'axis'"),
         ("y = Relu<slope = 1>(x)", 20, "no attribute 'slope'"),
@@ -156,6 +158,23 @@ def test_what_cannot_run_is_refused_at_once(node, opset, cause):
 def test_an_unknown_opset_is_refused_at_once(function):
     with pytest.raises(ox.ModelError, match=r"imports opset 999, .* Upgrade onnx"):
         function(parse("g (float x) => (float y) { y = Neg(x) }", 999))
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "cause"),
+    [
+        ({"hooks": print}, [None, X], "hooks is a list of functions"),
+        ({"hooks": [1]}, [None, X], "but holds 1"),
+        ({"opsets": 17}, [None, X], "opsets maps domains to versions"),
+        ({"functions": [chain().graph.node[0]]}, [None, X], "functions takes FunctionProtos"),
+        ({}, ["y", X], r"Did you mean \['y'\]"),
+        ({}, [None, X, True], "attributes is a mapping"),
+        ({}, [None, X, {"alpha": 1}], "no attribute 'alpha'"),
+    ],
+)
+def test_a_bad_argument_is_named(options, arguments, cause):
+    with pytest.raises(ox.InputError, match=cause):
+        ox.Evaluator(chain(), **options).run(*arguments)
 
 
 def test_what_cannot_run_is_found_in_a_branch_too():

@@ -45,7 +45,8 @@ def test_bodies_functions_and_parts():
     model = parse(
         """g (float[1] x) => (float[1] y) { y = my.leak:soft<slope = 0.5>(x) }
         <domain: "my", overload: "soft", opset_import: ["": 20]>
-        leak <unused, slope: float = 0.25> (v) => (w) { w = LeakyRelu<alpha: float = @slope>(v) }""",
+        leak <unused, slope: float = 0.25> (v) => (w) {
+            w = LeakyRelu<alpha: float = @slope>(v) }""",
         domains=', "my": 1',
     )
     assert "helper.make_function(" in translated(model)
