@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxscope as ox
@@ -47,7 +48,12 @@ def test_comparing(reader):
     assert "logits" in run("docs/comparing.md", reader)["expected"]
 
 
-def test_the_api_page_has_every_public_name(reader):
-    assert run("docs/api.md", reader)["outputs"][0].shape == (4, 10)
+def test_evaluating(reader):
+    names = run("docs/evaluating.md", reader)
+    assert names["outputs"][0].shape == (4, 10)
+    assert names["rebuilt"]["model"] == onnx.load("model.onnx")
+
+
+def test_the_api_page_has_every_public_name():
     page = (ROOT / "docs/api.md").read_text("utf-8")
     assert [name for name in ox.__all__ if f"`{name}" not in page] == []

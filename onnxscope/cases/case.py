@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,11 +46,6 @@ class Case:
             for difference in self._differences(actual, wanted, f"output {name!r}"):
                 raise AssertionError(f"{self.name}: {difference}.")
 
-    def expected_tensors(self) -> dict[str, Value]:
-        """Return by name those expected outputs of the first data set that are tensors."""
-        named = zip(self.model.graph.output, self.data_sets[0][1], strict=True)
-        return {output.name: value for output, value in named if is_tensor(value)}
-
     def __repr__(self) -> str:
         nodes, sets = count(len(self.model.graph.node), "node"), len(self.data_sets)
         return f"Case {self.name}: {nodes}, {count(sets, 'data set')}"
@@ -75,9 +70,20 @@ class Case:
     def _close(self, actual: Value, expected: Value) -> Value:
         if not is_float(expected.dtype) and expected.dtype.kind != "c":
             return np.asarray(actual == expected)
-        rtol = max(self.rtol, _BFLOAT16_RTOL) if expected.dtype == BFLOAT16 else self.rtol
+        rtol = rtol_for(self, [expected])
         wide = np.complex128 if expected.dtype.kind == "c" else np.float64
         return np.isclose(actual.astype(wide), expected.astype(wide), rtol, self.atol, True)
+
+
+def expected_tensors(case: Case) -> dict[str, Value]:
+    """Return by name those expected outputs of the first data set that are tensors."""
+    named = zip(case.model.graph.output, case.data_sets[0][1], strict=True)
+    return {output.name: value for output, value in named if is_tensor(value)}
+
+
+def rtol_for(case: Case, expected: Iterable[Value]) -> float:
+    has_bfloat16 = any(tensor.dtype == BFLOAT16 for tensor in expected)
+    return max(case.rtol, _BFLOAT16_RTOL) if has_bfloat16 else case.rtol
 
 
 def _type(value: Value) -> str:

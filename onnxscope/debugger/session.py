@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from onnxscope.cases.case import Case
+from onnxscope.cases.case import Case, expected_tensors, rtol_for
 from onnxscope.comparison.result import Comparison, open_blame
 from onnxscope.comparison.sides import Side
 from onnxscope.comparison.tolerance import Tolerances
@@ -43,9 +43,10 @@ def debug(
     tolerances.
     """
     if isinstance(model, Case) and inputs is None and expected is None:
-        expected = model.expected_tensors() or None
+        tensors = expected_tensors(model)
+        expected = tensors or None
         if rtol is None and atol is None:
-            rtol, atol = model.rtol, model.atol
+            rtol, atol = rtol_for(model, tensors.values()), model.atol
     if isinstance(model, Trace):
         if inputs is not None or device != "cpu" or new_ops or seed:
             raise InputError(
