@@ -80,6 +80,10 @@ def group_query_attention(
 ) -> tuple[Array, Array, Array, Array]:
     if kv_cache_bit_width or {k_quant_type, v_quant_type} != {"NONE"} or sliding_window_cache:
         raise NotImplementedError("onnxscope keeps no quantised or sliding key-value cache")
+    if causal not in (0, 1):
+        raise ValueError(f"causal must be 0 or 1, but is {causal}")
+    if not causal and local_window_size != -1:
+        raise ValueError("local_window_size needs causal attention")
     if qk_output not in _STAGES:
         raise ValueError(f"qk_output must be 0, 1 or 2, but is {qk_output}")
     query, key, value = _unpack(query, key, value, num_heads, kv_num_heads)

@@ -10,7 +10,7 @@ from tests.support.models import normal, single
 from tests.support.oracle import assert_model_agrees, assert_same, tensors
 
 SCALES = maybe(st.sampled_from([0.0, 0.3]))
-# The default of -10000 rounds a fully masked query's scores to 0.001, so it is tested apart.
+# -10000 would round a fully masked query's scores to 0.001, so the default has its own test.
 PENALTIES = st.sampled_from([-3.0, float(np.finfo(np.float32).min)])
 X, WEIGHTS, BIAS = normal(2, 3, 4), normal(4, 24, seed=1) / 2, normal(24, seed=2)
 

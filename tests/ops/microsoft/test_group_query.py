@@ -113,6 +113,8 @@ def test_heads_are_normalised_before_they_are_rotated(device):
         ([*PAST, *lengths(12, 12)], {}, "implies 9 past tokens, but the past holds 8"),
         ([*PAST, *lengths(6, 6)], {"do_rotary": 1}, "lacks the input 'cos_cache'"),
         ([*PAST, *lengths(6, 6)], {"k_quant_type": "PER_TENSOR"}, "no quantised"),
+        ([*PAST, *lengths(6, 6)], {"causal": 2}, "must be 0 or 1"),
+        ([*PAST, *lengths(6, 6)], {"causal": 0, "local_window_size": 2}, "needs causal"),
     ],
 )
 def test_invalid(rest, attributes, message):
