@@ -11,6 +11,8 @@ from onnxscope.ops.choices import check_choice
 from onnxscope.ops.registry import op
 from onnxscope.values import ArrayModule, HostArray
 
+_SHORTLIST = 8  # So many of the best boxes for each one wanted usually suffice.
+
 
 @op("NonMaxSuppression", host=True)  # Each choice depends on the one before.
 def non_max_suppression(
@@ -42,7 +44,10 @@ def non_max_suppression(
         score = scores[image, label]
         candidates = np.arange(len(score)) if floor is None else np.flatnonzero(score > floor)
         ranked = candidates[np.argsort(-score[candidates], kind="stable")]
-        kept = _greedy(lows[image].take(ranked, 1), highs[image].take(ranked, 1), overlap, limit)
+        for best in (ranked[: _SHORTLIST * limit], ranked):
+            kept = _greedy(lows[image].take(best, 1), highs[image].take(best, 1), overlap, limit)
+            if len(kept) >= limit or len(best) == len(ranked):
+                break
         selected += [(image, label, box) for box in ranked[kept]]
     return np.array(selected, np.int64).reshape(-1, 3)
 

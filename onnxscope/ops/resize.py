@@ -66,8 +66,11 @@ def resize(
     changed = resized_axes(
         x.shape, axes, roi, scales, sizes, keep_aspect_ratio_policy, coordinate_transformation_mode
     )
+    is_crop = coordinate_transformation_mode == CROP
+    if antialias and not is_crop:  # Like ONNX Runtime, filter no axis that keeps its size.
+        changed = [axis for axis in changed if axis.new_size != axis.size]
     y = _resized(xp, x, changed, mode, nearest_mode, cubic_coeff_a, antialias, exclude_outside)
-    if coordinate_transformation_mode == CROP:
+    if is_crop:
         for axis in changed:
             y = _extrapolated(xp, y, axis, extrapolation_value)
     return y
