@@ -9,6 +9,7 @@ import itertools
 import re
 import sys
 import unicodedata
+from dataclasses import dataclass, field
 from functools import cache
 
 _POSIX_CLASSES = {
@@ -42,63 +43,71 @@ def compile_re2(pattern: str) -> re.Pattern[str]:
         raise ValueError(f"the pattern {pattern!r} is not valid RE2: {error.msg}") from None
 
 
+@dataclass
+class _Group:
+    flags: set[str]
+    pieces: list[str] = field(default_factory=list)
+
+
 class _Translator:
     """Each atom carries its own flags, since RE2 can change them in the middle of a group."""
 
     def __init__(self, pattern: str) -> None:
         self._pattern, self._position = pattern, 0
-        self._flags: list[set[str]] = [set()]  # Those of each open group.
+        self._open = [_Group(set())]
 
     def translate(self) -> str:
-        pieces = []
         while self._position < len(self._pattern):
-            pieces.append(self._piece())
-        return "".join(pieces)
+            self._advance(self._open[-1])
+        if len(self._open) > 1:
+            raise re.error("a group is not closed")
+        return "".join(self._open[0].pieces)
 
     def _take(self, syntax: str) -> re.Match[str] | None:
         if found := re.compile(syntax, re.DOTALL).match(self._pattern, self._position):
             self._position = found.end()
         return found
 
-    def _piece(self) -> str:
+    def _advance(self, group: _Group) -> None:
         if found := self._take(_REPETITION):
-            if self._take(_REPETITION):
-                raise re.error("a repetition is repeated")
-            if any(int(bound) > _MOST_REPETITIONS for bound in found.groups("0")):
-                raise re.error(f"a count is over {_MOST_REPETITIONS}")
-            return found[0]
-        if found := self._take(r"\(\?([imsU]*)(?:-([imsU]+))?([:)])"):
-            flags = {*self._flags[-1], *found[1]} - {*(found[2] or "")}
+            self._repeat(group.pieces, found)
+        elif found := self._take(r"\(\?([imsU]*)(?:-([imsU]+))?([:)])"):
+            # Greediness, U, cannot change whether the whole string matches.
+            flags = {*group.flags, *found[1]} - {"U", *(found[2] or "")}
             if found[3] == ")":
-                self._flags[-1] = flags
-                return ""
-            return self._open(flags)
-        if self._take(r"\((?:\?P?<\w+>|(?!\?))"):
-            return self._open(self._flags[-1])
-        if found := self._take(r"\(\?.?"):
+                group.flags = flags
+            else:
+                self._open.append(_Group(flags))
+        elif self._take(r"\((?:\?P?<\w+>|(?!\?))"):
+            self._open.append(_Group(group.flags))
+        elif found := self._take(r"\(\?.?"):
             raise re.error(f"it has no groups that start with {found[0]}")
-        if self._take(r"\)"):
-            self._flags.pop()
-            if not self._flags:
-                raise re.error("unbalanced parenthesis")
-            return ")"
-        if found := self._take(r"\\Q(.*?)(?:\\E|\Z)"):
-            return "".join(self._flagged(re.escape(character)) for character in found[1])
-        return "|" if self._take(r"\|") else self._flagged(self._atom())
+        elif self._take(r"\)"):
+            self._open.pop()
+            if not self._open:
+                raise re.error("a group is closed but never opened")
+            self._open[-1].pieces.append(f"(?:{''.join(group.pieces)})")
+        elif self._take(r"\|"):
+            group.pieces.append("|")
+        else:
+            quoted = self._take(r"\\Q(.*?)(?:\\E|\Z)")
+            atoms = list(map(re.escape, quoted[1])) if quoted else [self._atom()]
+            group.pieces += [f"(?{''.join(group.flags)}:{atom})" for atom in atoms]
 
-    def _open(self, flags: set[str]) -> str:
-        self._flags.append(flags)
-        return "(?:"
-
-    def _flagged(self, atom: str) -> str:
-        # Greediness, U, cannot change whether the whole string matches.
-        return f"(?{''.join(self._flags[-1] - {'U'})}:{atom})"
+    def _repeat(self, pieces: list[str], repetition: re.Match[str]) -> None:
+        if not pieces or pieces[-1] == "|":
+            raise re.error("nothing to repeat")
+        if self._take(_REPETITION):
+            raise re.error("a repetition is repeated")
+        if any(int(bound) > _MOST_REPETITIONS for bound in repetition.groups("0")):
+            raise re.error(f"a count is over {_MOST_REPETITIONS}")
+        pieces[-1] = f"(?:{pieces[-1]}{repetition[0]})"
 
     def _atom(self) -> str:
         if found := self._take(r"[.^]"):
             return found[0]
         if self._take(r"\$"):  # Python's would also match before a final newline.
-            return "$" if "m" in self._flags[-1] else r"\Z"
+            return "$" if "m" in self._open[-1].flags else r"\Z"
         if found := self._take(r"\\([AzbB])"):
             return _ASSERTIONS[found[1]]
         if self._take(r"\\C"):

@@ -44,6 +44,7 @@ def test_any_pattern(pattern):
     [
         *(r"\d\w?", r"\s+", r"\B", r"a\b.*", r"a$\n", r"(?m)a$\n^b", r"a\z", "a{,2}", "(?s)a.b"),
         *("a(?i)a|b", "((?i)a)a", "(?i)[^a]é", r"[\W\d]+", "[[:^alpha:]a]", "[]-a]", r"\pL\p{Nd}"),
+        *("a*(?i)+a", r"a+\Q\E?"),
     ],
 )
 def test_where_python_differs(pattern):
