@@ -110,6 +110,8 @@ class Interpreter:
             except Exception as error:
                 raise node_failure(node, operands, scope.frames, error) from error
             frames = (*scope.frames, Frame(node, iteration, graph))
+            if self._log:
+                self._log.entered(frames)
             inner = Scope(frames, None if node.function else scope)
             named = dict(zip(graph.inputs, arguments, strict=False))
             outputs = yield from self.run_graph(graph, named, inner)

@@ -72,6 +72,9 @@ class EventLog:
         dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", None)
         self._publish(Event(action, frames, name, dtype, shape))
 
+    def entered(self, frames: Frames) -> None:
+        """A body is about to run. That is no event: the events inside it carry its frames."""
+
     def ran(self, step: Step) -> None:
         self._publish(
             Event(

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node, Program
 from onnxscope.trace.events import Change, Event, EventLog, Hook
-from onnxscope.trace.steps import Frame, Frames, Step
+from onnxscope.trace.steps import Frame, Frames, Step, innermost
 from onnxscope.values import Value
 
 
@@ -60,6 +60,8 @@ class Journal(EventLog):
         """The latest value of each top-level name."""
         self.edited: set[str] = set()
         """The top-level names whose value the user replaced."""
+        self.calls: dict[tuple[Frame | None, Node], list[Frame]] = {}
+        """The runs of each node's bodies, by the frame that the node itself ran in."""
         self.ended = False
         self.error: NodeError | None = None
         # For each run of a graph and each name: the positions from which each value holds.
@@ -67,11 +69,14 @@ class Journal(EventLog):
         super().__init__((self.events.append, *hooks))
 
     def changed(self, action: Change, name: str, value: Value, frames: Frames) -> None:
-        history = self._history[frames[-1] if frames else None]
+        history = self._history[innermost(frames)]
         history.setdefault(name, []).append((len(self.stops), value))
         if not frames:
             self.values[name] = value
         super().changed(action, name, value, frames)
+
+    def entered(self, frames: Frames) -> None:
+        self.calls.setdefault((innermost(frames[:-1]), frames[-1].node), []).append(frames[-1])
 
     def ran(self, step: Step) -> None:
         self.steps.append(step)
@@ -80,6 +85,10 @@ class Journal(EventLog):
     def steps_done(self, position: int) -> int:
         """Count the steps completed at a position. The one after the last stop is the end."""
         return self.stops[position].steps_done if position < len(self.stops) else len(self.steps)
+
+    def values_in(self, frame: Frame) -> dict[str, Value]:
+        """Return the latest value of each name that one run of a body has of its own."""
+        return {name: history[-1][1] for name, history in self._history[frame].items()}
 
     def values_at(self, position: int, frames: Frames) -> dict[str, Value]:
         """Return the values that the graph running in `frames` can see at a position."""

@@ -24,6 +24,11 @@ class Frame:
 Frames: TypeAlias = tuple[Frame, ...]
 
 
+def innermost(frames: Frames) -> Frame | None:
+    """Return what tells one run of a graph from all others. The main graph's is None."""
+    return frames[-1] if frames else None
+
+
 class Values(Mapping[str, Value]):
     """Values by name, read-only. One that lies on a GPU is copied to the host when it is read."""
 
