@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.errors import DeviceError
-from onnxscope.values import BFLOAT16, Array, ArrayModule, Value, is_tensor, to_host
+from onnxscope.values import Array, ArrayModule, Value, is_tensor, only_on_host, to_host
 
 _SHAPE_SIZED = 64  # Integer tensors up to this size are taken for shape arithmetic.
 
@@ -117,9 +117,7 @@ def _forget_upload(owner: weakref.ref[CudaDevice], key: int) -> None:
 
 
 def _fits_on_gpu(value: Value) -> bool:
-    if not is_tensor(value):
-        return False
-    return bool(value.dtype == BFLOAT16 or (value.dtype.isbuiltin == 1 and value.dtype != object))
+    return is_tensor(value) and not only_on_host(value.dtype)
 
 
 def _is_shape_arithmetic(value: Value) -> bool:

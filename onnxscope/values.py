@@ -43,14 +43,33 @@ def is_tensor(value: Value) -> TypeGuard[Array]:
     return hasattr(value, "dtype")
 
 
+def is_added(dtype: DType) -> bool:
+    """Whether ml_dtypes supplies the type. `dtype.isbuiltin` cannot tell after unpickling."""
+    return bool(dtype.type.__module__ == "ml_dtypes")
+
+
 def is_float(dtype: DType) -> bool:
     """Unlike `dtype.kind`, this knows bfloat16 and the 8-bit floats."""
-    return dtype.kind == "f" or (dtype.isbuiltin != 1 and "float" in dtype.name)
+    return dtype.kind == "f" or (is_added(dtype) and "float" in dtype.name)
 
 
 def is_numeric(dtype: DType) -> bool:
     """Whether values are real numbers or booleans."""
-    return dtype.kind in "biuf" or dtype.type.__module__ == "ml_dtypes"
+    return dtype.kind in "biuf" or is_added(dtype)
+
+
+def only_on_host(dtype: DType) -> bool:
+    """Whether CuPy lacks the type: strings, float8 and everything narrower than a byte."""
+    return dtype.kind == "O" or (is_added(dtype) and dtype != BFLOAT16)
+
+
+def limits_of(dtype: DType) -> Any:
+    """Return the `finfo` or `iinfo` of any real type, also of those that NumPy lacks."""
+    return (ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype)
+
+
+def bits_of(dtype: DType) -> int:
+    return int(limits_of(dtype).bits) if is_added(dtype) else 8 * dtype.itemsize
 
 
 def compute_type(dtype: DType) -> DType:

@@ -7,7 +7,6 @@ import mmap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import onnx
 from google.protobuf.message import Message
@@ -16,7 +15,7 @@ from onnx import helper, numpy_helper
 from onnxscope.errors import ModelError
 from onnxscope.model.skeleton import OWN_FILE
 from onnxscope.text import printable
-from onnxscope.values import DType, HostArray, freeze, is_float
+from onnxscope.values import HostArray, bits_of, freeze
 
 
 def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
@@ -29,12 +28,6 @@ def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
         if field.message_type:
             for inner in [value] if isinstance(value, Message) else value:
                 yield from external_tensors(inner)
-
-
-def _bits(dtype: DType) -> int:
-    if dtype.isbuiltin == 1:
-        return 8 * dtype.itemsize
-    return int((ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits)
 
 
 class TensorReader:
@@ -80,9 +73,9 @@ class TensorReader:
         if location in self._held:
             return self._held[location].view()
         dtype, size = helper.tensor_dtype_to_np_dtype(tensor.data_type), math.prod(tensor.dims)
-        length = int(entries.get("length", 0)) or math.ceil(size * _bits(dtype) / 8)
+        length = int(entries.get("length", 0)) or math.ceil(size * bits_of(dtype) / 8)
         data = self._bytes(location, start, length)
-        if _bits(dtype) < 8:  # Several elements share a byte, so onnx has to unpack them.
+        if bits_of(dtype) < 8:  # Several elements share a byte, so onnx has to unpack them.
             inline = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims)
             inline.raw_data = data.tobytes()
             return numpy_helper.to_array(inline)

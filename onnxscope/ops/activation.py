@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 
-from onnxscope.ops.broadcasting import check_one_shape
-from onnxscope.ops.checks import check_broadcasts_to, checked_axis
+from onnxscope.ops.checks import check_broadcasts_to, check_one_shape, checked_axis
 from onnxscope.ops.registry import op
-from onnxscope.values import Array, ArrayModule
+from onnxscope.values import Array, ArrayModule, compute_type
 
 # erf(x) = tanh(x * P(x²)) on [-4, 4]: a minimax fit, highest power first, good to 2e-7 in float32.
 _ERF_POLYNOMIAL = (
@@ -169,7 +168,21 @@ def softsign(xp: ArrayModule, x: Array) -> Array:
     return xp.where(xp.isinf(x), xp.sign(x), x / (1 + xp.abs(x)))
 
 
-@op("Softmax", since=13)
+@op("Softmax", since=13, exact=True)
+def softmax_as_typed(xp: ArrayModule, x: Array, *, axis: int) -> Array:
+    """In float16, the exponentials and their sum are rounded too, as the function body has it.
+
+    That costs less than one more step of error, and ONNX's cases are met only so.
+    """
+    wide = x.astype(compute_type(x.dtype), copy=False)
+    if x.dtype != xp.float16:
+        return softmax(xp, wide, axis=axis)
+    exponentials = xp.exp(_below_maximum(wide, axis)).astype(x.dtype).astype(wide.dtype)
+    total = _total(xp, exponentials, axis)
+    rounded = total.astype(x.dtype)
+    return exponentials / xp.where(xp.isinf(rounded), total, rounded)
+
+
 def softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     exponentials = xp.exp(_below_maximum(x, axis))
     exponentials /= _total(xp, exponentials, axis)

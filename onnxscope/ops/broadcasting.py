@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from onnxscope.ops.checks import check_broadcasts_to
+from onnxscope.ops.checks import check_broadcasts_to, check_one_shape
 from onnxscope.ops.registry import op
 from onnxscope.values import Array, ArrayModule
 
@@ -49,18 +49,3 @@ def _aligned(b: Array, shape: tuple[int, ...], axis: int | None) -> Array:
         b = b.reshape(b.shape + (1,) * trailing)
     check_broadcasts_to(b, shape, "B")
     return b
-
-
-def check_one_shape(first: Array, *others: Array) -> None:
-    for other in others:
-        if other.shape != first.shape:
-            raise ValueError(
-                f"the operands are not broadcast, but have shapes {first.shape} and {other.shape}"
-            )
-
-
-def checked_scalar(operand: Array, role: str) -> Array:
-    """Return a 0-d array. Exporters also write a scalar as a vector of one."""
-    if operand.size != 1:
-        raise ValueError(f"{role} must be a scalar, but has shape {operand.shape}")
-    return operand.reshape(())

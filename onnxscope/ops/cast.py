@@ -12,14 +12,15 @@ from onnx import TensorProto, helper
 from onnxscope.ops.numerals import format_numbers, parse_numbers
 from onnxscope.ops.registry import op
 from onnxscope.values import (
-    BFLOAT16,
     NARROW_FLOATS,
     Array,
     ArrayModule,
     DType,
     HostArray,
+    bits_of,
     compute_type,
-    is_float,
+    limits_of,
+    only_on_host,
     type_text,
 )
 
@@ -36,16 +37,6 @@ def element_type(code: int | str) -> DType:
         return helper.tensor_dtype_to_np_dtype(number)
     except (KeyError, ValueError):
         raise ValueError(f"{code!r} is not an element type") from None
-
-
-def only_on_host(dtype: DType) -> bool:
-    """Whether CuPy lacks the type: strings, float8 and everything narrower than a byte."""
-    return dtype.kind == "O" or (dtype.isbuiltin != 1 and dtype != BFLOAT16)
-
-
-def limits_of(dtype: DType) -> Any:
-    """Return the `finfo` or `iinfo` of any real type, also of those that NumPy lacks."""
-    return (ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype)
 
 
 def _target_only_on_host(attributes: Mapping[str, Any]) -> bool:
@@ -85,16 +76,12 @@ def bit_cast(xp: ArrayModule, x: Array, *, to: int) -> Array:
     dtype = element_type(to)
     if dtype.kind == "O":
         raise ValueError("bits cannot be read as strings")
-    if (width := _width(x.dtype)) != _width(dtype):
+    if (width := bits_of(x.dtype)) != bits_of(dtype):
         source, target = type_text(x.dtype, None), type_text(dtype, None)
-        raise ValueError(f"{source} has {width} bits, but {target} has {_width(dtype)}")
+        raise ValueError(f"{source} has {width} bits, but {target} has {bits_of(dtype)}")
     if width < 8:  # Each element has a byte to itself, whose spare bits may hold anything.
         x = x.view(np.uint8) & ((1 << width) - 1)
     return x.view(dtype)
-
-
-def _width(dtype: DType) -> int:
-    return 8 * dtype.itemsize if dtype.isbuiltin == 1 else int(limits_of(dtype).bits)
 
 
 def convert(
@@ -149,7 +136,7 @@ def _to_narrow_float(xp: ArrayModule, x: Array, dtype: DType, saturate: int) -> 
     if dtype.itemsize > 1:
         return x.astype(dtype)
     largest = float(limits_of(dtype).max)
-    if _width(dtype) < 8:  # These have neither infinity nor NaN.
+    if bits_of(dtype) < 8:  # These have neither infinity nor NaN.
         x = xp.maximum(xp.fmin(x, largest), -largest)
     elif saturate:
         x = xp.clip(x, -largest, largest)

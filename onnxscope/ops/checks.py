@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,3 +57,31 @@ def check_broadcasts_to(operand: Array, shape: tuple[int, ...], role: str) -> No
     """Refuse an operand that would enlarge the result, where ONNX broadcasts one way only."""
     if np.broadcast_shapes(operand.shape, shape) != shape:
         raise ValueError(f"{role} of shape {operand.shape} does not broadcast to {shape}")
+
+
+def checked_scalar(operand: Array, role: str) -> Array:
+    """Return a 0-d array. Exporters also write a scalar as a vector of one."""
+    if operand.size != 1:
+        raise ValueError(f"{role} must be a scalar, but has shape {operand.shape}")
+    return operand.reshape(())
+
+
+def check_one_shape(first: Array, *others: Array) -> None:
+    for other in others:
+        if other.shape != first.shape:
+            raise ValueError(
+                f"the operands are not broadcast, but have shapes {first.shape} and {other.shape}"
+            )
+
+
+def check_shape(operand: Array, role: str, *sizes: int | None) -> None:
+    """Refuse an operand of another shape. None stands for any size."""
+    pairs = zip(operand.shape, sizes, strict=False)
+    if operand.ndim != len(sizes) or any(wanted not in (size, None) for size, wanted in pairs):
+        wanted = ", ".join("any" if size is None else str(size) for size in sizes)
+        raise ValueError(f"{role} must have shape ({wanted}), but has {operand.shape}")
+
+
+def check_choice(attribute: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise ValueError(f"{attribute} is {value!r}, not one of {', '.join(map(str, choices))}")

@@ -18,6 +18,7 @@ from onnxscope.values import (
     ArrayModule,
     DType,
     HostArray,
+    is_added,
     is_numeric,
     numpy_type,
 )
@@ -54,7 +55,7 @@ def constant(
 
 def _fills_with_rare_type(attributes: Mapping[str, Any]) -> bool:
     """CuPy lacks most of the types that NumPy itself lacks."""
-    return "value" in attributes and attributes["value"].dtype.isbuiltin != 1
+    return "value" in attributes and is_added(attributes["value"].dtype)
 
 
 @op("ConstantOfShape", numbers=["shape"], exact=True, host=_fills_with_rare_type)

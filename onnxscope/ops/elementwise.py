@@ -6,10 +6,11 @@ import functools
 
 import numpy as np
 
-from onnxscope.ops.broadcasting import broadcasting_op, checked_scalar
-from onnxscope.ops.cast import convert, limits_of
+from onnxscope.ops.broadcasting import broadcasting_op
+from onnxscope.ops.cast import convert
+from onnxscope.ops.checks import checked_scalar
 from onnxscope.ops.registry import op
-from onnxscope.values import Array, ArrayModule, compute_type
+from onnxscope.values import Array, ArrayModule, compute_type, limits_of
 
 _UFUNCS = {
     "Abs": "absolute",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
+from onnxscope.ops.checks import checked_scalar
 from onnxscope.ops.registry import TRAINING, op
-from onnxscope.values import Array, ArrayModule, describe
+from onnxscope.values import Array, ArrayModule
 
 
 @op("Adagrad", domain=TRAINING, host=True)
@@ -21,7 +21,7 @@ def adagrad(
     epsilon: float,
     norm_coefficient: float,
 ) -> tuple[Array, ...]:
-    rate = _scalar(r, "R") / (1 + _scalar(t, "T") * decay_factor)
+    rate = _number(r, "R") / (1 + _number(t, "T") * decay_factor)
 
     def step(x: Array, gradient: Array, squares: Array) -> tuple[Array, ...]:
         squares = squares + gradient * gradient
@@ -42,7 +42,10 @@ def adam(
     norm_coefficient: float,
     norm_coefficient_post: float,
 ) -> tuple[Array, ...]:
-    rate, count = _scalar(r, "R"), _scalar(t, "T")
+    rate, count = (
+        _number(r, "R"),
+        _number(t, "T"),
+    )
     if count > 0:
         rate *= np.sqrt(1 - beta**count) / (1 - alpha**count)
 
@@ -68,7 +71,10 @@ def momentum(
 ) -> tuple[Array, ...]:
     if mode not in ("standard", "nesterov"):
         raise ValueError(f"unknown mode {mode!r}")
-    rate, share = _scalar(r, "R"), beta if _scalar(t, "T") > 0 else 1
+    rate, share = (
+        _number(r, "R"),
+        beta if _number(t, "T") > 0 else 1,
+    )
 
     def step(x: Array, gradient: Array, velocity: Array) -> tuple[Array, ...]:
         velocity = alpha * velocity + share * gradient
@@ -96,8 +102,6 @@ def _step_each(
     return tuple(tensor for role in zip(*updates, strict=True) for tensor in role)
 
 
-def _scalar(x: Array, name: str) -> Any:
+def _number(x: Array, name: str) -> np.float64:
     """A NumPy float, which overflows and divides by zero without raising."""
-    if x.size != 1:
-        raise ValueError(f"{name} must be a scalar, but is {describe(x)}")
-    return np.float64(x.item())
+    return np.float64(checked_scalar(x, name).item())

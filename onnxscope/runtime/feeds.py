@@ -162,9 +162,9 @@ def _as_map(given: Mapping[Any, Any], declared: MapType, subject: str) -> dict[A
         # NumPy's scalars are taken as numbers, since that is what a map holds.
         item = item.item() if isinstance(item, np.generic) else item
         value = as_value(item, declared.item, f"{subject}, key {key!r},")
-        entries[str(key) if text_keys else int(key)] = (
-            value.item() if getattr(value, "ndim", None) == 0 else value
-        )
+        if getattr(value, "ndim", None) == 0:  # A Python float stands for a float32.
+            value = value[()] if value.dtype == np.float64 else value.item()
+        entries[str(key) if text_keys else int(key)] = value
     return entries
 
 

@@ -20,6 +20,8 @@ import onnx
 from google.protobuf.message import Message
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
+from onnxscope.values import is_added
+
 HEADER = """\
 from base64 import b64decode
 from math import inf, nan
@@ -133,7 +135,7 @@ def _tensors(tensor: TensorProto) -> Iterator[Call]:
     array, shape = numpy_helper.to_array(tensor), list(tensor.dims)
     head = tensor.name, _element_type(tensor.data_type), shape
     name = [tensor.name] if tensor.name else []
-    is_plain = array.dtype.isbuiltin == 1 and array.dtype.kind in "biuf"
+    is_plain = array.dtype.kind in "biuf" and not is_added(array.dtype)
     dtype = Name(f"np.{array.dtype.name}")
     if is_plain and array.size > 4 and (array == array.flat[0]).all():
         filled = Call("np.full", shape, _numbers(array.flat[:1])[0], dtype)

@@ -144,3 +144,10 @@ def test_rows_on_every_device(op_type, shape, device):
 def test_errors(op_type, inputs, options, cause):
     with pytest.raises(ox.NodeError, match=cause):
         run(op_type, inputs, **options)
+
+
+def test_softmax_in_float16_stays_accurate_and_its_sum_does_not_overflow(device):
+    x = np.random.default_rng(0).normal(0, 3, (500, 16)).astype(np.float16)
+    exact = np.exp(x.astype(float)) / np.exp(x.astype(float)).sum(1, keepdims=True)
+    np.testing.assert_allclose(run("Softmax", [x], device)[0], exact, rtol=3 * 2**-11, atol=2**-23)
+    assert set(run("Softmax", [np.zeros(2**17, np.float16)], device)[0].tolist()) == {2**-17}

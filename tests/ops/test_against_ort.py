@@ -1,61 +1,15 @@
-"""What ONNX's cases leave out: old opsets, odd geometry, empty and 0-d tensors, NaN."""
+"""What ONNX's cases leave out: old opsets, empty and 0-d tensors, NaN. On both devices."""
 
 import itertools
 
 import numpy as np
 import pytest
 
-import onnxscope as ox
-from benchmarks.ort_dumps import ort_dump
-from tests.support.models import floats, normal, single
+from tests.support.models import floats, normal
+from tests.support.oracle import assert_agrees
 
 I64 = np.int64
 ODD = floats(np.nan, np.inf, -np.inf, 0, -0.0, 1e-30, -3, 100)
-
-
-def assert_agrees(device, op_type, inputs, **options):
-    model, feeds = single(op_type, inputs, **options)
-    results = ox.Evaluator(model, device=device).run(None, feeds)
-    for result, expected in zip(results, ort_dump(model, feeds).values(), strict=True):
-        assert type(result) is np.ndarray
-        np.testing.assert_allclose(result, expected, rtol=1e-4, atol=1e-5, strict=True)
-
-
-def geometry(random):
-    rank = int(random.integers(1, 4))
-    kernel = random.integers(1, 4, rank)
-    attributes = {"kernel_shape": kernel.tolist(), "strides": random.integers(1, 4, rank).tolist()}
-    if random.random() < 0.3:
-        attributes["auto_pad"] = str(random.choice(["SAME_UPPER", "SAME_LOWER", "VALID"]))
-        attributes["strides"] = np.minimum(attributes["strides"], kernel).tolist()
-    else:
-        attributes["pads"] = random.integers(0, np.tile(kernel, 2)).tolist()
-        attributes["dilations"] = random.integers(1, 3, rank).tolist()
-    return random.integers(5, 9, rank).tolist(), attributes
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_conv(seed, device):
-    random = np.random.default_rng(seed)
-    sizes, attributes = geometry(random)
-    group = int(random.choice([1, 2, 4]))
-    weights = normal(8, 4 // group, *attributes["kernel_shape"], seed=1)
-    inputs = [normal(2, 4, *sizes), weights, *([normal(8, seed=2)] if seed % 2 else [])]
-    assert_agrees(device, "Conv", inputs, group=group, **attributes)
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_pooling(seed, device):
-    sizes, attributes = geometry(np.random.default_rng(seed))
-    attributes["ceil_mode"] = seed % 2 if "pads" in attributes else 0
-    x = [normal(2, 3, *sizes) - 5]  # All negative, so that padding must not win.
-    assert_agrees(device, "MaxPool", x, outputs=2, storage_order=seed // 2 % 2, **attributes)
-    assert_agrees(device, "AveragePool", x, count_include_pad=seed // 2 % 2, **attributes)
-
-
-def test_conv_in_several_batches(monkeypatch):
-    monkeypatch.setattr("onnxscope.ops.conv._COLUMN_BUDGET", 700)
-    assert_agrees("cpu", "Conv", [normal(5, 2, 6, 6), normal(3, 2, 3, 3)])
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
@@ -63,7 +17,7 @@ def test_slice_clamps(step, device):
     ends = (-(2**63), -9, -5, -1, 0, 2, 5, 9)
     for start, end in itertools.product((*ends, 2**63 - 1), ends):
         numbers = [np.array([n], I64) for n in (start, end, 0, step)]
-        assert_agrees(device, "Slice", [normal(5), *numbers])
+        assert_agrees("Slice", [normal(5), *numbers], device)
 
 
 @pytest.mark.parametrize("op_type", ["Erf", "Tanh", "Exp", "Log", "Sqrt", "IsNaN", "Neg", "Abs"])
@@ -73,7 +27,7 @@ def test_slice_clamps(step, device):
     ids=["odd", "0-d", "empty", "view"],
 )
 def test_unary(op_type, x, device):
-    assert_agrees(device, op_type, [x])
+    assert_agrees(op_type, [x], device)
 
 
 @pytest.mark.parametrize(
@@ -123,4 +77,4 @@ def test_unary(op_type, x, device):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_edge(op_type, inputs, options, device):
-    assert_agrees(device, op_type, inputs, **options)
+    assert_agrees(op_type, inputs, device, **options)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 import onnxscope as ox
-from onnxscope.ops.cast import E8M0, element_type, limits_of
-from onnxscope.values import BFLOAT16, is_float
+from onnxscope.ops.cast import E8M0, element_type
+from onnxscope.values import BFLOAT16, is_float, limits_of
 from tests.support.models import floats, parse
 from tests.support.oracle import (
     FLOATS,

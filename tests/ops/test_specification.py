@@ -1,6 +1,7 @@
 """Where the specification, or plain arithmetic, gives the answer."""
 
 import math
+import pickle
 from pathlib import Path
 
 import ml_dtypes
@@ -9,15 +10,15 @@ import onnx
 import pytest
 
 import onnxscope as ox
-from tests.support.models import floats, normal, single
+from tests.support import oracle
+from tests.support.models import floats, normal
 
 ROOT = Path(__file__).parents[2]
 CASES = sorted(path.parent for path in (ROOT / "tests/data/cases").glob("*/model.onnx"))
 
 
-def run(op_type, inputs, device="cpu", **options):
-    model, feeds = single(op_type, inputs, **options)
-    return ox.Evaluator(model, device=device).run(None, feeds)[0]
+def run(*arguments, **options):
+    return oracle.run(*arguments, **options)[0]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
@@ -50,6 +51,20 @@ def test_half_precision_overflows_where_its_type_does(device):
 def test_a_long_sum_down_a_column_stays_accurate():
     total = run("ReduceSum", [np.full((1 << 20, 2), 0.1, np.float32), np.array([0])])
     np.testing.assert_allclose(total, 0.1 * (1 << 20), rtol=1e-6)
+
+
+def test_an_unpickled_array_is_an_ordinary_one(device):
+    node = onnx.helper.make_node("Cast", ["x"], ["y"], to=onnx.TensorProto.DOUBLE)
+    trace = ox.record(node, [pickle.loads(pickle.dumps(floats(0.5)))], device=device)
+    assert (trace["y"], trace.steps[0].device.startswith(device)) == (0.5, True)
+
+
+def test_outputs_that_are_omitted_do_not_make_batch_normalization_train():
+    node = onnx.helper.make_node(
+        "BatchNormalization", [*"xsbmv"], ["y", "", "", "", ""], epsilon=0.0
+    )
+    inputs = [floats(3, 5)[:, None], *floats(1, 0, 1, 4)[:, None]]
+    assert ox.Evaluator(node, {"": 9}).run(None, inputs)[0].tolist() == [[1], [2]]
 
 
 def test_a_cast_out_of_range_is_the_same_on_every_device(device):

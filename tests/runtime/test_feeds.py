@@ -75,6 +75,12 @@ def test_sequences_maps_and_optionals_take_their_declared_types():
     assert ox.record(CONTAINERS, [[], {}, [1, 2]])["maybe"].dtype == np.int64
 
 
+def test_a_map_of_doubles_keeps_its_type():
+    node = 'y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a"]>(x)'
+    model = parse(f"g (map(string, double) x) => (y) {{ {node} }}")
+    assert ox.record(model, [{"a": 0.1}])["y"].tolist() == [[0.1]]
+
+
 @pytest.mark.parametrize(
     ("inputs", "cause"),
     [

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from onnxscope.ops.dot_attention import Mask, Stage, additive, attend
-from onnxscope.ops.heads import after_past, check_shape, merge_heads, split_heads
+from onnxscope.ops.attention.core import Mask, Stage, additive, attend
+from onnxscope.ops.attention.heads import after_past, merge_heads, split_heads
+from onnxscope.ops.attention.rotary import rotate
+from onnxscope.ops.checks import check_shape
 from onnxscope.ops.linear import matmul
 from onnxscope.ops.microsoft.operands import require, split_qkv, with_bias
 from onnxscope.ops.registry import MICROSOFT, Ints, op
-from onnxscope.ops.rotary import rotate
 from onnxscope.values import Array, ArrayModule
 
 _MASK_FILTER_VALUE = -10000.0

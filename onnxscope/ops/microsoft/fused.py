@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxscope.ops.activation import softplus, swish
-from onnxscope.ops.conv import conv
-from onnxscope.ops.heads import check_shape
+from onnxscope.ops.checks import check_shape
 from onnxscope.ops.linear import gemm, matmul
 from onnxscope.ops.registry import MICROSOFT, REVIEWED_OPSETS, Floats, Ints, find_kernel, op
+from onnxscope.ops.spatial.conv import conv
 from onnxscope.values import Array, ArrayModule
 
 _PARAMETERS = {

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope.ops.checks import check_fits
-from onnxscope.ops.dot_attention import Mask, Stage, attend
-from onnxscope.ops.heads import check_past, check_shape, merge_heads, split_heads
+from onnxscope.ops.attention.core import Mask, Stage, attend
+from onnxscope.ops.attention.heads import check_past, merge_heads, split_heads
+from onnxscope.ops.attention.rotary import at_positions, rotate
+from onnxscope.ops.checks import check_fits, check_shape
 from onnxscope.ops.microsoft.operands import require, split_qkv
 from onnxscope.ops.normalize import rms_normalization
 from onnxscope.ops.registry import MICROSOFT, Ints, op
-from onnxscope.ops.rotary import at_positions, rotate
 from onnxscope.values import Array, ArrayModule, Value
 
 _STAGES = {0: None, 1: Stage.MASKED, 2: Stage.WEIGHTS}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from onnxscope.ops.heads import check_shape
+from onnxscope.ops.checks import check_shape
 from onnxscope.ops.linear import matmul
 from onnxscope.ops.microsoft.operands import with_bias
 from onnxscope.ops.registry import MICROSOFT, op

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from onnx import TensorProto
 
-from onnxscope.ops.checks import check_broadcasts_to
-from onnxscope.ops.heads import check_shape
+from onnxscope.ops.attention.rotary import table_rows
+from onnxscope.ops.checks import check_broadcasts_to, check_shape
 from onnxscope.ops.microsoft.operands import require, with_bias
 from onnxscope.ops.normalize import layer_normalization, simplified_layer_normalization
 from onnxscope.ops.registry import MICROSOFT, op
-from onnxscope.ops.rotary import table_rows
 from onnxscope.values import Array, ArrayModule
 
 _EPSILON = 1e-12

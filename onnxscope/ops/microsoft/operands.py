@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from onnxscope.ops.heads import check_shape, split_heads
+from onnxscope.ops.attention.heads import split_heads
+from onnxscope.ops.checks import check_shape
 from onnxscope.ops.registry import Ints
 from onnxscope.text import listing
 from onnxscope.values import Array, Value

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from onnxscope.ops.heads import check_shape, merge_heads, split_heads
+from onnxscope.ops.attention.heads import merge_heads, split_heads
+from onnxscope.ops.attention.rotary import at_positions, rotate
+from onnxscope.ops.checks import check_shape
 from onnxscope.ops.registry import MICROSOFT, op
-from onnxscope.ops.rotary import at_positions, rotate
 from onnxscope.values import Array, ArrayModule
 
 

@@ -42,9 +42,8 @@ def check_transform(transform: str) -> None:
 
 
 def transformed(scores: Array, transform: str) -> Array:
-    """As in ONNX Runtime, only PROBIT applies to a lone column."""
     check_transform(transform)
-    return TRANSFORMS[transform](scores) if scores.shape[1] > 1 or transform == "PROBIT" else scores
+    return TRANSFORMS[transform](scores)
 
 
 def both_classes(score: Array, transform: str, *, is_probability: bool) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from onnxscope.ops.activation import sigmoid
 from onnxscope.ops.lookup import one_of
 from onnxscope.ops.ml.linear import linear_scores
-from onnxscope.ops.ml.scores import both_classes, check_transform, top_class, transformed
+from onnxscope.ops.ml.scores import both_classes, top_class, transformed
 from onnxscope.ops.ml.tables import as_rows, row_blocks, shaped
 from onnxscope.ops.registry import ML, Floats, Ints, op
 from onnxscope.values import FLOAT32, Array, ArrayModule
@@ -35,7 +35,6 @@ def svm_regressor(
     rho: Floats = (),
     support_vectors: Floats = (),
 ) -> Array:
-    check_transform(post_transform)  # ONNX Runtime applies none of them here.
     rows, offset = as_rows(x), shaped(rho, (1,), "rho")
     if n_supports:
         vectors = shaped(support_vectors, (n_supports, rows.shape[1]), "support_vectors")
@@ -44,7 +43,7 @@ def svm_regressor(
         y = np.vstack([kernel(block) @ weights for block in row_blocks(rows, n_supports)]) + offset
     else:
         y = linear_scores(rows, 1, coefficients, rho)
-    return np.where(y > 0, 1, -1) if one_class else y
+    return np.where(y > 0, 1, -1) if one_class else transformed(y, post_transform)
 
 
 @op("SVMClassifier", domain=ML, host=True)

@@ -7,10 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.ops.cast import E8M0, convert, element_type, limits_of, only_on_host
+from onnxscope.ops.cast import E8M0, convert, element_type
 from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.registry import MICROSOFT, op
-from onnxscope.values import FLOAT32, Array, ArrayModule, DType, compute_type, is_float, type_text
+from onnxscope.values import (
+    FLOAT32,
+    Array,
+    ArrayModule,
+    DType,
+    compute_type,
+    is_float,
+    limits_of,
+    only_on_host,
+    type_text,
+)
 
 _UINT8 = np.dtype(np.uint8)
 

@@ -7,12 +7,11 @@ from __future__ import annotations
 
 import math
 
-from onnxscope.ops.broadcasting import checked_scalar
-from onnxscope.ops.checks import check_broadcasts_to
-from onnxscope.ops.conv import conv
+from onnxscope.ops.checks import check_broadcasts_to, checked_scalar
 from onnxscope.ops.linear import matmul
 from onnxscope.ops.quantize.linear import centred, quantized
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.spatial.conv import conv
 from onnxscope.values import FLOAT32, Array, ArrayModule, is_float
 
 _EXACT_TERMS = 256  # Products of up to 255 * 255 that surely sum to less than float32's 2^24.

@@ -11,6 +11,7 @@ from tests.support import oracle
 NUMBERS = st.sampled_from([np.float32, np.float64, np.int32, np.int64])
 # PROBIT has a test of its own: it is NaN for any score that is not a probability.
 TRANSFORMS = st.sampled_from(["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"])
+LONE_COLUMN_TRANSFORMS = ("NONE", "PROBIT")  # To one target, ONNX Runtime applies no other.
 
 run = partial(oracle.run, domain=ML, opset=1)
 assert_agrees = partial(oracle.assert_agrees, domain=ML, opset=1)

@@ -1,15 +1,25 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import onnxscope as ox
-from tests.ops.ml.support import NUMBERS, TRANSFORMS, assert_agrees, labels, reals, run, tables
+from tests.ops.ml.support import (
+    LONE_COLUMN_TRANSFORMS,
+    NUMBERS,
+    TRANSFORMS,
+    assert_agrees,
+    labels,
+    reals,
+    run,
+    tables,
+)
 from tests.support.models import floats
 
 
 @given(st.data(), st.integers(1, 4), st.integers(1, 4), TRANSFORMS)
 def test_regressor(data, targets, features, transform):
+    assume(targets > 1 or transform in LONE_COLUMN_TRANSFORMS)
     assert_agrees(
         "LinearRegressor",
         [data.draw(tables(features))],
@@ -71,3 +81,10 @@ def test_classifier_needs_no_intercepts_and_no_rows():
 def test_errors(x, attributes, message):
     with pytest.raises(ox.NodeError, match=message):
         run("LinearRegressor", [x], coefficients=[1.0, 2.0], **attributes)
+
+
+def test_the_transform_applies_to_a_single_target():
+    for op_type, offset in (("LinearRegressor", "intercepts"), ("SVMRegressor", "rho")):
+        model = {"coefficients": [1.0], offset: [0.0], "post_transform": "LOGISTIC"}
+        (y,) = run(op_type, [floats(0, np.log(3))[:, None]], **model)
+        np.testing.assert_allclose(y, [[0.5], [0.75]], rtol=1e-6)

@@ -23,8 +23,9 @@ BINARY = {
 }
 
 
-@given(st.data(), st.integers(0, 5), st.integers(1, 4), KERNELS, TRANSFORMS, st.integers(0, 1))
-def test_regressor(data, vectors, features, kernel, transform, one_class):
+@given(st.data(), st.integers(0, 5), st.integers(1, 4), KERNELS, st.integers(0, 1))
+def test_regressor(data, vectors, features, kernel, one_class):
+    """ONNX Runtime ignores post_transform here; test_linear.py checks that it applies."""
     assert_agrees(
         "SVMRegressor",
         [data.draw(tables(features))],
@@ -33,7 +34,6 @@ def test_regressor(data, vectors, features, kernel, transform, one_class):
         coefficients=data.draw(reals(vectors or features)),
         rho=data.draw(reals(1)),
         one_class=one_class,
-        post_transform=transform,
         **kernel,
     )
 

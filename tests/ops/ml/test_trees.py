@@ -4,14 +4,21 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from onnx.numpy_helper import from_array
 
 import onnxscope as ox
 from benchmarks.ort_dumps import ort_dump
 from onnxscope.ops.registry import ML
-from tests.ops.ml.support import NUMBERS, TRANSFORMS, assert_agrees, labels, run
+from tests.ops.ml.support import (
+    LONE_COLUMN_TRANSFORMS,
+    NUMBERS,
+    TRANSFORMS,
+    assert_agrees,
+    labels,
+    run,
+)
 from tests.support.models import floats, single
 from tests.support.oracle import assert_same
 
@@ -102,6 +109,7 @@ def regress(x, **changes):
     st.booleans(),
 )
 def test_regressor(random, dtype, targets, aggregate, transform, opset, has_base):
+    assume(targets > 1 or transform in LONE_COLUMN_TRANSFORMS)
     # ONNX Runtime drops the base value of a target that got no vote.
     voted = (lambda: range(targets)) if has_base else some_of(random, targets)
     assert_agrees(
@@ -174,6 +182,7 @@ def test_ensemble(random, dtype, last_target, aggregate, transform):
     lists["membership_values"] = from_array(np.array(members, dtype)) if members else None
     x = [rows(random, dtype)]
     model = {"opset": 5, "n_targets": last_target + 1, "aggregate_function": aggregate, **lists}
+    transform *= last_target > 0  # ONNX Runtime applies none of these to one target.
     # ONNX Runtime swaps the numbers of SOFTMAX and LOGISTIC, and computes them in float32.
     swapped = single("TreeEnsemble", x, domain=ML, post_transform=[0, 2, 1, 3][transform], **model)
     (y,) = run("TreeEnsemble", x, post_transform=transform, **model)

@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
+from onnxscope.ops.checks import check_shape
 from onnxscope.values import Array, ArrayModule
-
-
-def check_shape(operand: Array, role: str, *sizes: int | None) -> None:
-    """Refuse an operand of another shape. None stands for any size."""
-    pairs = zip(operand.shape, sizes, strict=False)
-    if operand.ndim != len(sizes) or any(wanted not in (size, None) for size, wanted in pairs):
-        wanted = ", ".join("any" if size is None else str(size) for size in sizes)
-        raise ValueError(f"{role} must have shape ({wanted}), but has {operand.shape}")
 
 
 def split_heads(x: Array, heads: int, role: str) -> Array:

@@ -7,10 +7,16 @@ import math
 import numpy as np
 
 from onnxscope.ops.blocks import blocks
-from onnxscope.ops.checks import check_fits
-from onnxscope.ops.choices import check_choice
-from onnxscope.ops.interpolate import Pixels, Tap, as_inexact, cubic_taps, linear_taps, truncated
+from onnxscope.ops.checks import check_choice, check_fits
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.spatial.interpolate import (
+    Pixels,
+    Tap,
+    as_inexact,
+    cubic_taps,
+    linear_taps,
+    truncated,
+)
 from onnxscope.values import Array, ArrayModule
 
 _SAMPLE_BUDGET = 1 << 17  # Elements of the result computed at once.

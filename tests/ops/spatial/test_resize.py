@@ -5,7 +5,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import onnxscope as ox
-from tests.ops.spatial import each
+from tests.ops.spatial.support import each
 from tests.support.models import floats, normal
 from tests.support.oracle import assert_agrees, opsets, run, shapes, tensors
 

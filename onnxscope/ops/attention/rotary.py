@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from onnxscope.ops.heads import check_shape, merge_heads, split_heads
+from onnxscope.ops.attention.heads import merge_heads, split_heads
+from onnxscope.ops.checks import check_shape
 from onnxscope.ops.registry import op
 from onnxscope.values import Array, ArrayModule
 

@@ -7,11 +7,10 @@ import math
 import numpy as np
 
 from onnxscope.ops.cast import convert
-from onnxscope.ops.checks import check_fits
-from onnxscope.ops.choices import check_choice
-from onnxscope.ops.interpolate import as_inexact, cubic_weight, truncated
+from onnxscope.ops.checks import check_choice, check_fits
 from onnxscope.ops.registry import Floats, Ints, op
-from onnxscope.ops.resize_axes import CROP, ResizedAxis, resized_axes
+from onnxscope.ops.spatial.interpolate import as_inexact, cubic_weight, truncated
+from onnxscope.ops.spatial.resize_axes import CROP, ResizedAxis, resized_axes
 from onnxscope.values import Array, ArrayModule, HostArray
 
 _NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onnxscope as ox
-from tests.ops.spatial import each
+from tests.ops.spatial.support import each
 from tests.support.models import floats, normal
 from tests.support.oracle import assert_agrees, opsets, run, tensors
 

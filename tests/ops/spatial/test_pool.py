@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onnxscope as ox
-from tests.ops.spatial import signal, windows
+from tests.ops.spatial.support import signal, windows
 from tests.support.models import normal
 from tests.support.oracle import assert_agrees, opsets, run, shapes, tensors
 

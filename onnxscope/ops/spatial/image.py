@@ -7,8 +7,7 @@ import io
 import numpy as np
 
 from onnxscope.ops.axes import distinct_axes
-from onnxscope.ops.checks import check_fits
-from onnxscope.ops.choices import check_choice
+from onnxscope.ops.checks import check_choice, check_fits
 from onnxscope.ops.registry import Ints, op
 from onnxscope.values import Array, ArrayModule, HostArray
 
@@ -80,7 +79,7 @@ def decode_image(xp: ArrayModule, stream: HostArray, *, pixel_format: str) -> Ho
     try:
         from PIL import Image
     except ImportError as error:
-        raise ImportError("decoding images needs the package `pillow`, which is missing") from error
+        raise ImportError("decoding images needs Pillow: pip install pillow") from error
     is_grey = pixel_format == "Grayscale"
     try:
         with Image.open(io.BytesIO(stream.tobytes()), formats=_FORMATS) as file:

@@ -10,8 +10,8 @@ import numpy as np
 
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.lookup import one_of, positions_in
-from onnxscope.ops.re2 import compile_re2
 from onnxscope.ops.registry import Floats, Ints, op
+from onnxscope.ops.text.re2 import compile_re2
 from onnxscope.values import FLOAT32, Array, ArrayModule
 
 

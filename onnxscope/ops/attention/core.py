@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from onnxscope.ops.activation import softmax
-from onnxscope.ops.checks import check_broadcasts_to, check_fits
-from onnxscope.ops.heads import check_shape, group_size
+from onnxscope.ops.attention.heads import group_size
+from onnxscope.ops.checks import check_broadcasts_to, check_fits, check_shape
 from onnxscope.ops.registry import Ints
 from onnxscope.values import Array, ArrayModule, DType, compute_type
 

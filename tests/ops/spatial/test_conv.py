@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import onnxscope as ox
-from tests.ops.spatial import each, signal, steps, windows
+from tests.ops.spatial.support import each, signal, steps, windows
 from tests.support.models import normal
 from tests.support.oracle import assert_agrees, opsets, run, tensors
 
@@ -19,7 +19,7 @@ X, W = signal(1, 10, 100), signal(1, 2, 3)
 
 
 def in_blocks_of(limit):
-    return mock.patch("onnxscope.ops.conv._columns", return_value=limit)
+    return mock.patch("onnxscope.ops.spatial.conv._columns", return_value=limit)
 
 
 def unit(data, *shape):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from onnxscope.ops.activation import swish
-from onnxscope.ops.checks import check_fits
-from onnxscope.ops.heads import check_shape, group_size, merge_heads, split_heads
+from onnxscope.ops.attention.heads import group_size, merge_heads, split_heads
+from onnxscope.ops.checks import check_fits, check_shape
 from onnxscope.ops.registry import op
 from onnxscope.values import Array, ArrayModule, compute_type
 

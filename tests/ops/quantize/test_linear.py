@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
 import onnxscope as ox
-from onnxscope.ops.cast import E8M0, limits_of
-from onnxscope.values import BFLOAT16, is_float
+from onnxscope.ops.cast import E8M0
+from onnxscope.values import BFLOAT16, is_float, limits_of
 from tests.support.models import floats, normal, single
 from tests.support.oracle import assert_agrees, assert_same, opsets, run, shapes, tensors
 

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnxscope.ops.blocks import blocks
-from onnxscope.ops.checks import check_fits
-from onnxscope.ops.choices import check_choice
-from onnxscope.ops.interpolate import Pixels, Tap, linear_taps
+from onnxscope.ops.checks import check_choice, check_fits
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.spatial.interpolate import Pixels, Tap, linear_taps
 from onnxscope.values import Array, ArrayModule, HostArray, to_host
 
 _SAMPLE_BUDGET = 1 << 17  # Samples held at once, counting each channel.

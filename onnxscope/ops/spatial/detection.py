@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.ops.axes import only_number
-from onnxscope.ops.choices import check_choice
+from onnxscope.ops.checks import check_choice
 from onnxscope.ops.registry import op
 from onnxscope.values import ArrayModule, HostArray
 

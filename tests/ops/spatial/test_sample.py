@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onnxscope as ox
-from tests.ops.spatial import each, signal
+from tests.ops.spatial.support import each, signal
 from tests.support.models import floats, normal
 from tests.support.oracle import assert_agrees, opsets, run, tensors
 
@@ -39,7 +39,7 @@ def test_axes_of_one_pixel_change_nothing(mode, rank):
 
 
 def test_several_blocks(device, monkeypatch):
-    monkeypatch.setattr("onnxscope.ops.sample._SAMPLE_BUDGET", 8)
+    monkeypatch.setattr("onnxscope.ops.spatial.sample._SAMPLE_BUDGET", 8)
     assert_agrees("GridSample", [normal(2, 3, 4, 5), normal(2, 9, 9, 2)], device)
 
 

@@ -65,7 +65,7 @@ def test_against_ort(data, opset, shape, merged):
 
 @pytest.mark.parametrize("mode", range(4))
 def test_in_blocks_of_queries(mode, monkeypatch):
-    monkeypatch.setattr("onnxscope.ops.dot_attention._SCORE_BUDGET", 64)
+    monkeypatch.setattr("onnxscope.ops.attention.core._SCORE_BUDGET", 64)
     options = {"is_causal": 1, "softcap": 2.0, "qk_matmul_output_mode": mode}
     assert_agrees([Q, K, V, normal(3, 4)], opset=24, outputs=4, **options)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from onnxscope.ops.blocks import blocks
 from onnxscope.ops.checks import check_fits
-from onnxscope.ops.interpolate import Pixels, linear_taps
 from onnxscope.ops.registry import Ints, op
-from onnxscope.ops.window import (
+from onnxscope.ops.spatial.interpolate import Pixels, linear_taps
+from onnxscope.ops.spatial.window import (
     Axis,
     canvas,
     padded,

@@ -8,8 +8,9 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from onnxscope.ops.dot_attention import Mask, Stage, additive, attend
-from onnxscope.ops.heads import after_past, check_shape, merge_heads, split_heads
+from onnxscope.ops.attention.core import Mask, Stage, additive, attend
+from onnxscope.ops.attention.heads import after_past, merge_heads, split_heads
+from onnxscope.ops.checks import check_shape
 from onnxscope.ops.registry import Ints, op
 from onnxscope.values import BFLOAT16, FLOAT32, Array, ArrayModule, DType
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.ops.axes import distinct_axes
-from onnxscope.ops.choices import check_choice
+from onnxscope.ops.checks import check_choice
 from onnxscope.ops.registry import Floats, Ints
 from onnxscope.values import HostArray
 

@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from onnxscope.ops.checks import check_fits
-from onnxscope.ops.choices import check_choice
+from onnxscope.ops.checks import check_choice, check_fits
 from onnxscope.ops.reduce import extremes, reduce_max, reduce_mean, reduce_sum
 from onnxscope.ops.registry import Ints, op
-from onnxscope.ops.window import Axis, padded, transposed_axes, window_axes, windows
+from onnxscope.ops.spatial.window import Axis, padded, transposed_axes, window_axes, windows
 from onnxscope.values import Array, ArrayModule, HostArray
 
 _LONG_KERNEL = 32  # From here on, one reduction over each window beats one pass for each tap.

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnxscope.ops.checks import check_fits
-from onnxscope.ops.choices import check_choice
+from onnxscope.ops.checks import check_choice, check_fits
 from onnxscope.ops.registry import Ints
 from onnxscope.values import Array, ArrayModule, DType, HostArray
 

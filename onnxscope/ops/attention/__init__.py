@@ -1,0 +1,1 @@
+"""Attention in its forms, and the position embedding that goes with it."""

@@ -1,0 +1,1 @@
+"""Operators over images and signals: convolution, pooling, resizing, sampling, detection."""
