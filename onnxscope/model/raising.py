@@ -12,37 +12,78 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from onnxscope.model.declared import Declared, declared_type, type_of, type_proto
 from onnxscope.model.program import Graph, Node
+from onnxscope.values import HostArray
 
 _SHAPE_SIZED = 64  # Inference reads the contents only of weights that may be shapes or axes.
 
 
+class Raising:
+    """Raises nodes and what they hold. A subclass can put tensors elsewhere, or follow calls."""
+
+    def tensor(self, array: HostArray, name: str = "") -> onnx.TensorProto:
+        return numpy_helper.from_array(array, name)
+
+    def node(self, node: Node) -> onnx.NodeProto:
+        proto = helper.make_node(
+            node.op_type, node.inputs, node.outputs, node.name, domain=node.domain
+        )
+        for name, value in node.attributes.items():
+            if (node.op_type, name) == ("Constant", "sparse_value"):
+                name = "value"  # Lowering made it dense.
+            attribute = self.attribute(name, value)
+            if isinstance(value, list) and not value:
+                attribute.type = _list_type(node, name)
+            proto.attribute.append(attribute)
+        return proto
+
+    def nodes(self, nodes: Iterable[Node]) -> list[onnx.NodeProto]:
+        """Number the names that repeat, since ONNX Runtime refuses them."""
+        protos, taken = [], set()
+        for node in nodes:
+            proto = self.node(node)
+            while proto.name and proto.name in taken:
+                proto.name += f"#{node.id}"
+            taken.add(proto.name)
+            protos.append(proto)
+        return protos
+
+    def attribute(self, name: str, value: Any) -> AttributeProto:
+        if isinstance(value, AttributeProto):
+            renamed = AttributeProto()
+            renamed.CopyFrom(value)
+            renamed.name = name
+            return renamed
+        if isinstance(value, list | tuple):
+            # An empty list shows no type, and most lists are of integers.
+            kind = None if value else AttributeProto.INTS
+            return helper.make_attribute(name, [*map(self._item, value)], attr_type=kind)
+        return helper.make_attribute(name, self._item(value))
+
+    def graph(self, graph: Graph) -> onnx.GraphProto:
+        return helper.make_graph(
+            self.nodes(graph.nodes),
+            graph.name or "graph",
+            value_infos(graph.inputs, graph.types),
+            value_infos(graph.outputs, graph.types),
+            [self.tensor(weight, name) for name, weight in graph.weights.items()],
+        )
+
+    def _item(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return self.tensor(value)
+        return self.graph(value) if isinstance(value, Graph) else value
+
+
 def node_proto(node: Node) -> onnx.NodeProto:
-    proto = helper.make_node(node.op_type, node.inputs, node.outputs, node.name, domain=node.domain)
-    proto.attribute.extend(attribute_proto(*item) for item in node.attributes.items())
-    return proto
+    return Raising().node(node)
 
 
 def attribute_proto(name: str, value: Any) -> AttributeProto:
-    if isinstance(value, AttributeProto):
-        renamed = AttributeProto()
-        renamed.CopyFrom(value)
-        renamed.name = name
-        return renamed
-    if isinstance(value, list | tuple):
-        # An empty list shows no type, and most lists are of integers.
-        kind = None if value else AttributeProto.INTS
-        return helper.make_attribute(name, [*map(_attribute_item, value)], attr_type=kind)
-    return helper.make_attribute(name, _attribute_item(value))
+    return Raising().attribute(name, value)
 
 
 def graph_proto(graph: Graph) -> onnx.GraphProto:
-    return helper.make_graph(
-        [node_proto(node) for node in graph.nodes],
-        graph.name or "graph",
-        value_infos(graph.inputs, graph.types),
-        value_infos(graph.outputs, graph.types),
-        [numpy_helper.from_array(weight, name) for name, weight in graph.weights.items()],
-    )
+    return Raising().graph(graph)
 
 
 def value_infos(
@@ -78,7 +119,9 @@ def inferred_outputs(graph: Graph, given: Mapping[str, Declared | None]) -> list
     return [declared_type(output.type) for output in inferred.graph.output]
 
 
-def _attribute_item(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return numpy_helper.from_array(value)
-    return graph_proto(value) if isinstance(value, Graph) else value
+def _list_type(node: Node, name: str) -> Any:
+    try:
+        schema: Any = onnx.defs.get_schema(node.op_type, node.opset, node.domain)
+        return int(schema.attributes[name].type)
+    except (KeyError, onnx.defs.SchemaError):
+        return AttributeProto.INTS
