@@ -13,7 +13,8 @@ from tests.support.node_cases import draws_at_random
 
 DEVICES = ("_cpu", "_cuda") if os.environ.get("ONNXSCOPE_GPU") == "1" else ("_cpu",)
 # They expect log(1 + tiny) to keep its digits, but spell it as Log(ReduceSum(...)) in one type.
-BEYOND_THEIR_BODY = re.compile("test_logsoftmax_small_log_probability_.*_expanded")
+BEYOND_THEIR_BODY = re.compile("test_logsoftmax_small_log_probability_.*_expanded(_ver18)?_c")
+UNCOMPARABLE = "test_loop16_seq_none"
 
 
 class Listed(ox.backend.Backend):
@@ -32,9 +33,11 @@ SUITE.__test__ = False  # Its cases run below, without those for a GPU that is n
 NAMES = [name for name in dir(SUITE) if name.startswith("test_") and name.endswith(DEVICES)]
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in NAMES if not (draws_at_random(name) or BEYOND_THEIR_BODY.match(name))]
-)
+def is_tested_otherwise(name):
+    return draws_at_random(name) or BEYOND_THEIR_BODY.match(name) or name.startswith(UNCOMPARABLE)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if not is_tested_otherwise(name)])
 def test_case(name, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ONNX_MODELS", str(tmp_path_factory.getbasetemp()))  # Light models' data.
     getattr(SUITE(name), name)()
@@ -49,6 +52,14 @@ def test_log_softmax_spelled_out_gives_what_its_steps_do(name):
     assert not np.allclose(by_steps, expected, rtol=case.rtol, atol=case.atol)
     (result,) = ox.backend.run_model(case.model, [x])
     np.testing.assert_allclose(result, by_steps, rtol=case.rtol, atol=case.atol, strict=True)
+
+
+def test_the_case_that_the_runner_cannot_compare_even_with_itself():
+    case = ox.get_test_case(UNCOMPARABLE)
+    ((inputs, outputs),) = case.data_sets
+    with pytest.raises(TypeError, match="Unable to compare"):  # It takes len() of a scalar.
+        BackendTest.assert_similar_outputs(outputs, outputs, case.rtol, case.atol)
+    case.check(ox.backend.run_model(case.model, inputs))
 
 
 def test_the_catalogue_has_the_cases_of_the_suite():

@@ -56,5 +56,5 @@ def test_errors():
         step("Adam", 0, [floats(1)] * 3, 3)
     with pytest.raises(ox.NodeError, match="unknown mode 'heavy'"):
         step("Momentum", 0, [floats(1)] * 3, 2, mode="heavy", **MOMENTUM)
-    with pytest.raises(ox.NodeError, match=r"T must be a scalar, but is i64\[2\]"):
+    with pytest.raises(ox.NodeError, match=r"T must be a scalar, but has shape \(2,\)"):
         step("Adagrad", [1, 2], [floats(1)] * 3, 2)

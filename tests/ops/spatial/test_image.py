@@ -87,7 +87,7 @@ def test_what_cannot_be_decoded_is_empty(stream):
 
 def test_a_missing_pillow_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(ox.NodeError, match="needs the package `pillow`"):
+    with pytest.raises(ox.NodeError, match="pip install pillow"):
         run("ImageDecoder", [GREYS[0]])
 
 
