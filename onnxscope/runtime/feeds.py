@@ -124,7 +124,7 @@ def _by_name(graph: Graph, inputs: Inputs) -> Mapping[str, Any]:
     if isinstance(inputs, Mapping):
         return inputs
     if isinstance(inputs, str | os.PathLike):
-        return read_saved(inputs, inputs=graph.required_inputs, outputs=None)
+        return read_saved(inputs, inputs=graph.required_inputs, outputs=None, types=graph.types)
     if not isinstance(inputs, list | tuple):
         raise InputError(
             "Inputs are a mapping by name, a list in the model's order or a path, not "
