@@ -1,0 +1,74 @@
+"""Judge how alike two tensors are from their shapes and a few of their elements."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from onnxscope.comparison.metrics import typical_size
+from onnxscope.values import NARROW_FLOATS, HostArray, is_float, is_numeric
+
+RELATED = 0.7
+"""Half the distance between unrelated tensors."""
+
+_SAMPLE_SIZE = 256
+# No element of a sample can be this many times its RMS, unless the RMS left it out as a mask.
+_MASK_FACTOR = 100
+_ROUNDING, _NARROW_ROUNDING = 1e-5, 1e-2
+
+
+def core_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape without its leading ones, which batching adds and drops."""
+    return shape[next((axis for axis, size in enumerate(shape) if size != 1), len(shape)) :]
+
+
+def fit(ours: HostArray | None, theirs: HostArray | None) -> bool:
+    """Whether the shapes could be those of one value. A missing tensor fits any."""
+    return ours is None or theirs is None or core_shape(ours.shape) == core_shape(theirs.shape)
+
+
+@np.errstate(all="ignore")
+def sample(tensor: HostArray) -> HostArray:
+    """Return the same few elements of any tensor of this size, with zero for masks and NaN."""
+    picked = tensor.flat[_positions(tensor.size)].astype(np.float64)
+    return np.where(np.abs(picked) <= _MASK_FACTOR * typical_size(picked), picked, 0)
+
+
+def is_sampled(tensor: HostArray | None) -> bool:
+    return tensor is not None and tensor.size > 0 and is_numeric(tensor.dtype)
+
+
+def distance(ours: HostArray | None, theirs: HostArray | None) -> float:
+    """Return the gap relative to the spread: 0 if equal, about 1.4 if unrelated, NaN if unknown.
+
+    The spread is taken about the mean, or unrelated tensors with one large mean would look alike.
+    """
+    if not fit(ours, theirs):
+        return math.inf
+    if ours is None or theirs is None or not (is_sampled(ours) and is_sampled(theirs)):
+        return math.nan
+    a, b = sample(ours), sample(theirs)
+    spread = math.sqrt((a.var() + b.var()) / 2)
+    return math.sqrt(np.square(a - b).mean()) / spread if spread else math.nan
+
+
+def agree(ours: HostArray | None, theirs: HostArray | None, tolerance: float = 0.0) -> bool:
+    """Whether two tensors differ by no more than `tolerance`, or than their types' rounding."""
+    if ours is None or theirs is None or not fit(ours, theirs):
+        return False
+    if not (is_float(ours.dtype) and is_float(theirs.dtype) and ours.size):
+        return bool(np.array_equal(ours.reshape(-1), theirs.reshape(-1)))
+    narrow = ours.dtype in NARROW_FLOATS or theirs.dtype in NARROW_FLOATS
+    tolerance = max(tolerance, _NARROW_ROUNDING if narrow else _ROUNDING)
+    a, b = sample(ours), sample(theirs)
+    return bool(np.abs(a - b).sum() <= tolerance * np.abs(b).sum())
+
+
+@lru_cache(maxsize=1024)
+def _positions(size: int) -> HostArray:
+    if size <= _SAMPLE_SIZE:
+        return np.arange(size)
+    # Evenly spaced positions could all fall in one channel.
+    return np.sort(np.random.default_rng(0).choice(size, _SAMPLE_SIZE, replace=False))

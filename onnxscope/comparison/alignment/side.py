@@ -1,0 +1,97 @@
+"""One side's graph and values, and what follows from its wiring alone."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Set
+from functools import cached_property
+
+import numpy as np
+
+from onnxscope.model.program import Graph, Node
+from onnxscope.ops.create import constant
+from onnxscope.values import HostArray, Value, is_float, is_tensor
+
+CASTS = ("Cast", "CastLike")
+QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+ACTIVATIONS = ("Relu", "Clip")
+"""Those that a quantizer can drop, since saturating does their work."""
+MEASURES = ("Shape", "Size")
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+
+
+class Side:
+    """`fetch` gives the values. That can cost a run, so it is called late and once."""
+
+    def __init__(self, graph: Graph, fetch: Callable[[], Mapping[str, Value]]) -> None:
+        self.graph = graph
+        self._fetch = fetch
+
+    @cached_property
+    def values(self) -> Mapping[str, Value]:
+        return self._fetch()
+
+    def tensor(self, name: str) -> HostArray | None:
+        """Return None for a sequence, a map, or a value that the run did not get to."""
+        value = self.values.get(name)
+        return np.asarray(value) if is_tensor(value) else self.constants.get(name)
+
+    def holds_floats(self, name: str) -> bool | None:
+        tensor = self.tensor(name)
+        return None if tensor is None else is_float(tensor.dtype)
+
+    @cached_property
+    def readers(self) -> Mapping[str, list[Node]]:
+        readers = defaultdict(list)
+        for node in self.graph.nodes:
+            for name in node.reads:
+                readers[name].append(node)
+        return readers
+
+    def reader(self, name: str, *op_types: str) -> Node | None:
+        """Return the first node of one of these types that reads the value."""
+        return next((node for node in self.readers[name] if node.op_type in op_types), None)
+
+    @cached_property
+    def constants(self) -> Mapping[str, HostArray]:
+        """The weights and the outputs of Constant nodes, as the file has them."""
+        constants = dict(self.graph.weights)
+        for node in self.graph.nodes:
+            if node.op_type == "Constant" and node.outputs:
+                try:
+                    constants[node.outputs[0]] = constant(np, **node.attributes)
+                except (TypeError, ValueError):
+                    continue  # The run has failed at this node, and says why.
+        return constants
+
+    @cached_property
+    def static(self) -> Set[str]:
+        """The constants, and what is computed from them alone."""
+        return self._computed_from(set(self.constants))
+
+    @cached_property
+    def fixed(self) -> Set[str]:
+        """The values that depend on constants and shapes alone, which an optimiser may fold."""
+        measured = (n.outputs[0] for n in self.graph.nodes if n.op_type in MEASURES and n.outputs)
+        return self._computed_from({*self.constants, *measured})
+
+    @cached_property
+    def converted(self) -> Set[str]:
+        """The static values that come from casting or dequantizing a constant."""
+        converted: set[str] = set()
+        for node in self.graph.nodes:
+            if node.op_type in (*CASTS, QUANTIZE, DEQUANTIZE) or converted.intersection(node.reads):
+                converted.update(name for name in node.outputs if name in self.static)
+        return converted
+
+    def _computed_from(self, known: set[str]) -> set[str]:
+        for node in self.graph.nodes:
+            if known.issuperset(node.reads) and not node.op_type.startswith(_RANDOM):
+                known.update(filter(None, node.outputs))
+        return known
+
+
+def operand(node: Node, position: int) -> str:
+    """Return the name of an input, or "" if it is left out."""
+    return node.inputs[position] if position < len(node.inputs) else ""
