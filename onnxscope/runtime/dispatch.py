@@ -1,6 +1,7 @@
 """Call each node's kernel under the one precision policy.
 
 The policy: widen floats narrower than float32, compute, and round once to the declared type.
+A `Precision` puts another type in the place of the declared one.
 """
 
 from __future__ import annotations
@@ -18,12 +19,14 @@ from onnxscope.model.program import Node
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.registry import Kernel
 from onnxscope.runtime.signature import OPEN, Signature
+from onnxscope.runtime.widths import in_width, widest, widths_in
 from onnxscope.text import listing
 from onnxscope.trace.steps import Frames
 from onnxscope.values import FLOAT32, NARROW_FLOATS, DType, Value, freeze, is_tensor
 
 if TYPE_CHECKING:
     from onnxscope.runtime.planning import Planner
+    from onnxscope.runtime.precision import Precision
 
 
 class Plan(NamedTuple):
@@ -31,6 +34,10 @@ class Plan(NamedTuple):
     signature: Signature
     attributes: dict[str, Any]
     on_host: bool
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.signature is OPEN
 
 
 def foreign_plan(node: Node, run: Callable[..., tuple[Value, ...]], name: str) -> Plan:
@@ -53,7 +60,10 @@ class Outcome(NamedTuple):
 
 
 class Dispatcher:
-    """Runs single nodes on one device. Unless `strict`, half precision may mix with float32.
+    """Runs single nodes on one device.
+
+    Unless `strict`, floats of any widths may mix. They are computed in the widest, and at least in
+    float32, and the result is not rounded.
 
     With `seed=None`, a random node that has no seed of its own draws anew each time.
     """
@@ -65,16 +75,25 @@ class Dispatcher:
         *,
         seed: int | None = None,
         strict: bool = True,
+        precision: Precision | None = None,
     ) -> None:
         self.device = device
         self.planner = planner
+        self.precision = precision
         self._seed = seed
         self._strict = strict
 
     def call(self, node: Node, operands: Sequence[Value], frames: Frames = ()) -> Outcome:
         plan = self.planner.plan(node)
+        if self.precision:
+            return self.precision.call(self._call, node, plan, operands, frames)
+        if not self._strict:
+            operands = in_one_width(node, plan, operands)
+        return self._call(node, plan, operands, frames)
+
+    def _call(self, node: Node, plan: Plan, operands: Sequence[Value], frames: Frames) -> Outcome:
         kernel, signature = plan.kernel, plan.signature
-        types = signature.bind_types(operands, strict=self._strict)
+        types = signature.bind_types(operands)
         device = CPU if plan.on_host else self.device.place(operands)
         with device.active():
             arguments = [_argument(kernel, device, i, value) for i, value in enumerate(operands)]
@@ -101,6 +120,20 @@ class Dispatcher:
             return np.random.default_rng([own, *iterations])
         key = None if self._seed is None else [self._seed, node.id, *iterations]
         return np.random.default_rng(key)
+
+
+def in_one_width(
+    node: Node, plan: Plan, operands: Sequence[Value], least: DType = FLOAT32
+) -> Sequence[Value]:
+    """Widen the float operands to the widest of them and `least`, unless they are only moved."""
+    numbers = plan.kernel.numbers
+    widths = widths_in(value for i, value in enumerate(operands) if i not in numbers)
+    # There, the type of the scale is the precision of the division.
+    divides_as_told = node.operator == "QuantizeLinear" and node.opset >= 23
+    if plan.kernel.exact and (len(widths) < 2 or divides_as_told):
+        return operands
+    dtype = widest((*widths, least))
+    return [value if i in numbers else in_width(value, dtype) for i, value in enumerate(operands)]
 
 
 def _argument(kernel: Kernel, device: Device, position: int, value: Value) -> Value:

@@ -42,13 +42,19 @@ class Interpreter:
         self, dispatcher: Dispatcher, log: EventLog | None = None, *, release: bool = False
     ) -> None:
         self._dispatcher = dispatcher
+        self._precision = dispatcher.precision
         self._log = log
         self._release = release
 
     def run_graph(
         self, graph: Graph, arguments: Mapping[str, Value], scope: Scope
     ) -> Running[list[Value]]:
-        for name, value in (*graph.weights.items(), *arguments.items()):
+        weights = graph.weights
+        if self._precision:
+            weights = self._precision.stored(graph, weights)
+            if not scope.frames:  # A body's arguments are values of the run already.
+                arguments = self._precision.stored(graph, arguments)
+        for name, value in (*weights.items(), *arguments.items()):
             self.bind(scope, name, value)
         for node in graph.nodes:
             yield node, scope
@@ -60,6 +66,8 @@ class Interpreter:
 
     def run_node(self, node: Node, scope: Scope) -> Running[None]:
         operands = [scope[name] if name else None for name in node.inputs]
+        if self._precision:
+            operands = self._precision.read(node, operands)
         start = perf_counter()
         if driver := self._dispatcher.planner.driver_of(node):
             outcome = yield from self._run_bodies(driver, node, operands, scope)
@@ -91,7 +99,10 @@ class Interpreter:
     def _run_bodies(
         self, driver: control.Driver, node: Node, operands: Sequence[Value], scope: Scope
     ) -> Running[Outcome]:
-        driving = driver(node, operands, scope)
+        if self._precision:
+            driving = self._precision.drive(driver, node, operands, scope)
+        else:
+            driving = driver(node, operands, scope)
         outputs = None
         while True:
             # Only the driver is guarded: a failure in the body belongs to the node inside it.

@@ -12,7 +12,16 @@ from onnxscope.model.program import Graph, Node
 from onnxscope.model.raising import inferred_outputs
 from onnxscope.ops.checks import checked_axis
 from onnxscope.runtime.bodies import Call, Control, Visible, scalar
-from onnxscope.values import FLOAT32, HostArray, Value, describe, freeze, is_tensor, to_host
+from onnxscope.values import (
+    FLOAT32,
+    HostArray,
+    Value,
+    compute_type,
+    describe,
+    freeze,
+    is_tensor,
+    to_host,
+)
 
 _TRUE = freeze(np.array(True))
 
@@ -125,7 +134,7 @@ class _Rows:
             row, name = results[position], self._body.outputs[position]
             if not is_tensor(row):
                 raise TypeError(f"the scan output {name!r} must be a tensor, not {describe(row)}")
-            if rows and (row.dtype, row.shape) != (rows[0].dtype, rows[0].shape):
+            if rows and not _stackable(row, rows[0]):
                 raise ValueError(
                     f"the scan output {name!r} is {describe(rows[0])} in iteration 0 "
                     f"but {describe(row)} in iteration {len(rows)}"
@@ -140,6 +149,11 @@ class _Rows:
         given = dict(zip(self._body.inputs, inputs, strict=False))
         given |= {name: type_of(visible[name]) for name in self._body.captures}
         return [_no_rows(row) for row in inferred_outputs(self._body, given)[self._first :]]
+
+
+def _stackable(row: Value, first: HostArray) -> bool:
+    """Half precision meets float32 where only some of the body's nodes are rounded."""
+    return bool(row.shape == first.shape) and compute_type(row.dtype) == compute_type(first.dtype)
 
 
 def _no_rows(row: Declared | None) -> HostArray:

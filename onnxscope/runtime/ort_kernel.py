@@ -23,8 +23,13 @@ _OPSET = 21  # Of the default domain, for a node of another. ONNX Runtime refuse
 
 def serves(node: Node, schema: OpSchema | None) -> bool:
     """Whether ONNX Runtime is installed and knows this very version of the operator."""
-    versions = [v for v in _versions().get((node.domain, node.op_type), ()) if v <= node.opset]
-    return bool(versions) and (schema is None or max(versions) == schema.since_version)
+    own = _schema_of(node)
+    return own is not None and (schema is None or own.since_version == schema.since_version)
+
+
+def input_names(node: Node) -> list[str]:
+    """Return what ONNX Runtime calls the operator's inputs, if it knows the operator."""
+    return [formal.name for formal in own.inputs] if (own := _schema_of(node)) else []
 
 
 def advice(node: Node) -> str:
@@ -56,16 +61,22 @@ def plan(node: Node, opsets: Mapping[str, int]) -> Plan:
     return foreign_plan(node, run, "onnxruntime")
 
 
+def _schema_of(node: Node) -> Any:
+    known = _versions().get((node.domain, node.op_type), ())
+    usable = (schema for schema in known if schema.since_version <= node.opset)
+    return max(usable, key=lambda schema: schema.since_version, default=None)
+
+
 @cache
-def _versions() -> Mapping[tuple[str, str], list[int]]:
-    versions = defaultdict(list)
+def _versions() -> Mapping[tuple[str, str], list[Any]]:
+    schemas = defaultdict(list)
     try:
         from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
     except ImportError:
         return {}
     for schema in get_all_operator_schema():
-        versions[schema.domain, schema.name].append(schema.since_version)
-    return versions
+        schemas[schema.domain, schema.name].append(schema)
+    return schemas
 
 
 def _type_without_sizes(value: Value) -> Declared | None:

@@ -8,17 +8,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 from onnxscope.cases.case import Case
 from onnxscope.device import open_device
-from onnxscope.errors import NodeError, UnknownNameError
+from onnxscope.errors import InputError, NodeError, UnknownNameError
 from onnxscope.model.declared import type_of
 from onnxscope.model.loading import Model, load
 from onnxscope.model.program import Node
 from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.runtime.dispatch import Dispatcher, Outcome, checked_seed
+from onnxscope.runtime.exemptions import kept_nodes
 from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_feeds
 from onnxscope.runtime.interpreter import Interpreter, Scope
 from onnxscope.runtime.planning import Planner
+from onnxscope.runtime.precision import Precision, checked_precision
 from onnxscope.text import suggestion
 from onnxscope.trace.events import Hook, checked_hooks
 from onnxscope.trace.journal import Edit, Journal, Setup, Stop
@@ -32,6 +36,8 @@ def record(
     inputs: Inputs | None = None,
     *,
     device: str = "cpu",
+    precision: DTypeLike | None = None,
+    keep_float32: Iterable[str] = (),
     overrides: Mapping[str, Any] | None = None,
     hooks: Iterable[Hook] = (),
     new_ops: NewOps | None = None,
@@ -43,12 +49,23 @@ def record(
     replaces top-level values by name, as soon as they exist. `new_ops` supplies kernels, as for
     `Evaluator`, and `seed` decides what random operators draw.
 
+    `precision` is "float16", "bfloat16", "float32" or "float64": every float of the run is rounded
+    or widened to it. `keep_float32` exempts nodes, by name, glob, scope or operator.
+
     A node that fails, or Ctrl-C, ends the trace with its `error` set and a warning; the values
     before it are kept.
     """
-    recording = Recording(
-        set_up(model, inputs, device, new_ops, seed, overrides), checked_hooks(hooks)
+    setup = set_up(
+        model,
+        inputs,
+        device,
+        new_ops,
+        seed,
+        overrides,
+        precision=precision,
+        keep_float32=keep_float32,
     )
+    recording = Recording(setup, checked_hooks(hooks))
     journal = recording.journal
     try:
         while not journal.ended:
@@ -71,15 +88,22 @@ def set_up(
     new_ops: NewOps | None,
     seed: int,
     overrides: Mapping[str, Any] | None = None,
+    *,
+    precision: DTypeLike | None = None,
+    keep_float32: Iterable[str] = (),
 ) -> Setup:
     """Load and check all that a run needs."""
     device_name = open_device(device).name
+    dtype = checked_precision(precision)
     if isinstance(model, Case):
         inputs = model.data_sets[0][0] if inputs is None else inputs
         model = model.model
     program = load(model)
     graph = program.graph
     feeds = generated_feeds(graph) if inputs is None else checked_feeds(graph, inputs)
+    kept = kept_nodes(graph, keep_float32)
+    if kept and dtype is None:
+        raise InputError("keep_float32 needs a precision for the other nodes, such as 'float16'.")
     edits = []
     for name, value in (overrides or {}).items():
         if name not in graph.value_names:
@@ -94,6 +118,8 @@ def set_up(
         by_operator(new_ops),
         checked_seed(seed),
         tuple(edits),
+        dtype,
+        kept,
     )
 
 
@@ -110,6 +136,7 @@ class Recording:
         self._pending = list(setup.edits)
         self._top = Scope()
         dispatcher = _Replaying(setup, observed)
+        self._precision = dispatcher.precision
         self._interpreter = Interpreter(dispatcher, self.journal)
         self._running = self._interpreter.run_graph(self.journal.graph, setup.feeds, self._top)
 
@@ -151,18 +178,27 @@ class Recording:
     def _replace(self, scope: Scope, edit: Edit) -> None:
         while edit.name not in scope and scope.outer is not None:
             scope = scope.outer
-        value = as_value(edit.value, type_of(scope[edit.name]), f"The new value of {edit.name!r}")
+        given, old = edit.value, scope[edit.name]
+        if self._precision:
+            graph = scope.frames[-1].graph if scope.frames else self.journal.graph
+            given = self._precision.replacement(graph, edit.name, given, old)
+        value = as_value(given, type_of(old), f"The new value of {edit.name!r}")
         self._interpreter.bind(scope, edit.name, value)
         if scope is self._top:
             self.journal.edited.add(edit.name)
 
 
 class SetupDispatcher(Dispatcher):
-    """Runs nodes with the device, kernels and seed of a recorded run."""
+    """Runs nodes with the device, kernels, seed and precision of a recorded run.
+
+    Unless `strict`, nothing is rounded, and a mix of floats is computed in the widest.
+    """
 
     def __init__(self, setup: Setup, *, strict: bool = True) -> None:
         planner = Planner(setup.program, setup.new_ops)
-        super().__init__(open_device(setup.device), planner, seed=setup.seed, strict=strict)
+        precision = None if setup.precision is None else Precision(setup, rounds=strict)
+        device = open_device(setup.device)
+        super().__init__(device, planner, seed=setup.seed, strict=strict, precision=precision)
 
 
 class _Replaying(SetupDispatcher):

@@ -19,7 +19,7 @@ from onnxscope.model.lowering import plain_attribute
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.registry import Kernel, find_kernel
 from onnxscope.text import listing
-from onnxscope.values import DType, Value, compute_type, describe, kind_of, numpy_type, type_text
+from onnxscope.values import DType, Value, describe, kind_of, numpy_type, type_text
 
 SUPPLIED = frozenset({"output_count", "random"})
 """The kernel parameters that the dispatcher fills."""
@@ -85,11 +85,8 @@ class Signature:
                     f"its attribute {name!r} must be {kind}, not {reprlib.repr(value)}"
                 )
 
-    def bind_types(self, operands: Sequence[Value], *, strict: bool) -> dict[str, DType]:
-        """Return the dtype of each type variable. NumPy would promote where they conflict.
-
-        Unless `strict`, half precision may mix with float32, and the result is float32.
-        """
+    def bind_types(self, operands: Sequence[Value]) -> dict[str, DType]:
+        """Return the dtype of each type variable. NumPy would promote where they conflict."""
         bound: dict[str, DType] = {}
         last = len(self.inputs) - 1
         for position, operand in enumerate(operands):
@@ -104,10 +101,8 @@ class Signature:
             if variable and (dtype := getattr(operand, "dtype", None)) is not None:
                 first = bound.setdefault(variable, dtype)
                 if first != dtype:
-                    if strict or compute_type(first) != compute_type(dtype):
-                        both = f"{type_text(first, None)} and {type_text(dtype, None)}"
-                        raise TypeError(f"its operands must have one type, but are {both}")
-                    bound[variable] = compute_type(dtype)
+                    both = f"{type_text(first, None)} and {type_text(dtype, None)}"
+                    raise TypeError(f"its operands must have one type, but are {both}")
         return bound
 
     def output_type(self, position: int, bound: Mapping[str, DType]) -> DType | None:

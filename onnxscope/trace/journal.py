@@ -13,7 +13,7 @@ from onnxscope.errors import NodeError
 from onnxscope.model.program import Node, Program
 from onnxscope.trace.events import Change, Event, EventLog, Hook
 from onnxscope.trace.steps import Frame, Frames, Step, innermost
-from onnxscope.values import Value
+from onnxscope.values import DType, Value
 
 
 class Stop(NamedTuple):
@@ -43,6 +43,10 @@ class Setup:
     new_ops: Mapping[tuple[str, str], Callable[..., Any]]
     seed: int
     edits: tuple[Edit, ...] = ()
+    precision: DType | None = None
+    """The type of the run's floats, or None for those of the model. `feeds` are not rounded."""
+    keep_float32: frozenset[int] = frozenset()
+    """The ids of the nodes that compute in float32 instead."""
 
 
 class Journal(EventLog):

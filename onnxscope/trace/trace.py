@@ -8,7 +8,7 @@ from onnxscope.display import Displayable
 from onnxscope.errors import NodeError, OnnxScopeError
 from onnxscope.text import count, printable
 from onnxscope.trace.events import Event
-from onnxscope.trace.journal import Journal
+from onnxscope.trace.journal import Journal, Setup
 from onnxscope.trace.steps import Step, Values
 from onnxscope.values import Value, describe
 
@@ -62,7 +62,8 @@ class Trace(Values, Displayable):
     def __repr__(self) -> str:
         journal = self._journal
         lines = [
-            f"Trace of {journal.setup.program.name} on {journal.setup.device}: "
+            f"Trace of {journal.setup.program.name} on {journal.setup.device}"
+            f"{_precision_text(journal.setup)}: "
             f"{count(len(self.steps), 'step')}, {count(len(self), 'value')}"
         ]
         if journal.setup.feeds_generated:
@@ -85,6 +86,15 @@ class Trace(Values, Displayable):
         if node := self._journal.graph.producers.get(name):
             return f"The run did not get as far as {name!r}, the output of {node}."
         return super()._why_missing(name)
+
+
+def _precision_text(setup: Setup) -> str:
+    if setup.precision is None:
+        return ""
+    kept = count(len(setup.keep_float32), "node")
+    return f" in {setup.precision.name}" + (
+        f", with {kept} in float32" if setup.keep_float32 else ""
+    )
 
 
 def journal_of(trace: Trace) -> Journal:
