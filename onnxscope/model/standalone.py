@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -122,7 +122,31 @@ def _imports(graph: Graph) -> list[onnx.OperatorSetIdProto]:
     versions: dict[str, int] = {}
     for node in (*graph.nodes, *graph.walk()):
         versions.setdefault(node.domain, max(node.opset, 1))
+    if "" in versions:
+        versions[""] = _defining_opset(
+            {n.op_type for n in graph.walk() if not n.domain}, versions[""]
+        )
     return [helper.make_opsetid(*entry) for entry in versions.items()]
+
+
+def _defining_opset(op_types: Collection[str], own: int) -> int:
+    """Return the first opset from `own` that defines each operator and changes none, if any does.
+
+    ONNX Runtime's optimizer puts LayerNormalization into opsets that do not have it yet.
+    """
+    defined = {op_type: since for op_type in op_types if (since := _since(op_type, own))}
+    for opset in range(own, onnx.defs.onnx_opset_version() + 1):
+        found = {op_type: _since(op_type, opset) for op_type in op_types}
+        if all(found.values()) and defined.items() <= found.items():
+            return opset
+    return own
+
+
+def _since(op_type: str, opset: int) -> int | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset).since_version
+    except onnx.defs.SchemaError:
+        return None
 
 
 def _arrays(graph: Graph) -> Iterator[HostArray]:

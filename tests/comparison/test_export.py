@@ -108,6 +108,17 @@ def test_the_opset_is_kept_with_the_lowest_ir_version(reproduce, report, opset, 
     assert list(written.opset_import) == [helper.make_opsetid("", opset)]
 
 
+def test_an_operator_that_the_optimizer_used_before_its_opset(reproduce, report):
+    model, feeds = single("LayerNormalization", [floats(1, 3), floats(1, 1)], opset=11)
+    assert reproduce(case(model, feeds, {"y0": floats(-1, 1)})) == 0
+    assert onnx.load(report / "model.onnx").opset_import[0].version == 17
+
+
+def test_the_report_can_be_debugged(report):
+    export(root(), report)
+    assert ox.compare(ox.record(report / "model.onnx", report), report).ok
+
+
 def test_a_float16_overflow_against_float32_values(reproduce, report):
     x = np.array([300], np.float16)
     model, feeds = single("Mul", [x, x])

@@ -78,6 +78,8 @@ def _read_file(path: Path, wanted: Wanted) -> dict[str, Value]:
     for form, message in _OTHER_FORMATS.items():
         if re.match(form, start):
             raise ValueError(message)
+    if path.suffix.lower() == ".json":
+        raise ValueError("it does not start with { or [, as Polygraphy's JSON does. Save it again")
     if path.suffix.lower() == ".pb":
         raise ValueError("ONNX's test data is read by the folder. Name the folder of input_N.pb")
     raise ValueError(f"it is not an .npz, .npy, safetensors or Polygraphy JSON file. {_SAVEZ}")

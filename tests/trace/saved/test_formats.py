@@ -101,6 +101,7 @@ def test_paths_that_hold_no_values(tmp_path):
         tmp_path / "missing": "No such file",
         "~nobody-at-all/x.npz": "No such file",
         "x\0": "null",
+        written(tmp_path / "x.json", b"// Mine\n{}"): "does not start with",
         os.devnull: "regular file|No such|empty",
         tmp_path: "holds no .npy.*'x.npz'",
         tmp_path / "sets": "several data sets: 'test_data_set_0', 'test_data_set_1'",
