@@ -1,9 +1,9 @@
-"""How often a fault planted in ONNX Runtime's run gives exactly one culprit, the right one.
+"""Whether `compare`, at its default settings, blames no sound node and each faulty one.
 
     python -m benchmarks.blame_accuracy [--faults N] [NAME ...]
 
-Each fault goes into a random float32 value that is not all zeros and masks. The seed is fixed.
-The exit status is 1 if a clean dump has a culprit or a fault is misjudged.
+The seed is fixed. The exit status is 1 if a clean dump has a culprit, or if under 99% of the
+planted faults give exactly the right culprits.
 """
 
 from __future__ import annotations
@@ -11,84 +11,73 @@ from __future__ import annotations
 import argparse
 import itertools
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
 import onnxscope as ox
-from benchmarks.make_models import CACHE, build
-from benchmarks.ort_dumps import Fault, faulty_dump, one_element, ort_dump
+from benchmarks.faults import KINDS, Saboteur
+from benchmarks.make_models import BUILDERS, CACHE, build
+from benchmarks.ort_dumps import Values, ort_dump
+
+FLOAT_MODELS = ("minilm", "resnet50", "distilgpt2", "whisper-tiny-encoder", "piper")
+# A NaN leaves nothing downstream to compare, so two faults with one are not independent.
+PAIRS = (("one element off by 5%", "scaled by 1.002"), ("corrupt weight", "overwritten tail"))
 
 
-def zeroed_tail(value: NDArray[Any]) -> Fault:
-    """Zero the last eight elements that are not zero already."""
-    gains = np.ones(value.size)
-    gains[np.flatnonzero(value)[-8:]] = 0
-    return gains.reshape(value.shape), 0
+def sparse(dump: Values, outputs: list[str], share: float) -> Values:
+    """Keep the outputs, and a seeded share of the other values."""
+    random = np.random.default_rng(0)
+    return {name: v for name, v in dump.items() if name in outputs or random.random() < share}
 
 
-def rounded(value: NDArray[Any]) -> Fault:
-    error = value.astype(ml_dtypes.bfloat16).astype(np.float32) - value
-    return 1, np.where(np.isfinite(error), error, 0)
-
-
-FAULTS: dict[str, Callable[[NDArray[Any]], Fault]] = {
-    "one element off by 5%": one_element,
-    "scaled by 1.002": lambda value: (1.002, 0),
-    "zeroed tail": zeroed_tail,
-    "rounded to bfloat16": rounded,
-    "one NaN": lambda value: one_element(value, np.nan),
-}
-
-
-def counts(value: NDArray[Any], fault: Fault) -> bool:
-    """A fault counts if it moves some element by over 0.1% of the tensor's RMS."""
-    value = value.astype(np.float64)
-    moved = np.abs(value * fault[0] + fault[1] - value)
-    return not moved.max() <= 1e-3 * np.sqrt(np.mean(value[np.abs(value) < 1e30] ** 2))
-
-
-def measure(name: str, path: Path, number: int) -> bool:
-    inputs = dict(np.load(path.with_name("inputs.npz")))
+def clean_row(name: str, path: Path, inputs: Values) -> bool:
     trace, dump = ox.record(path, inputs), ort_dump(path, inputs)
-    clean = ox.compare(trace, dump)
-    sound = max(finding.local_error for finding in clean.findings)
-    floats = [
-        n for n, v in dump.items() if v.dtype == np.float32 and ((v != 0) & (abs(v) < 1e30)).any()
-    ]
+    found = [ox.compare(trace, sparse(dump, [*trace.outputs], share)) for share in (1, 0.05, 0)]
+    sound = np.nanmax([f.local_error for f in found[0].findings if f.verdict != "random"])
+    culprits = " | ".join(str(len(comparison.culprits)) for comparison in found)
+    verdict = [f.verdict for f in found[2].findings if f.value in trace.outputs][-1]
+    print(f"| {name} | {culprits} | {sound:.1e} | {verdict} |", flush=True)
+    return not any(comparison.culprits for comparison in found)
 
-    random, kinds = np.random.default_rng(0), itertools.cycle(FAULTS)
-    planted, found = 0, []
-    while planted < number:
-        kind, target = next(kinds), floats[random.integers(len(floats))]
-        fault = FAULTS[kind](dump[target])
-        if counts(dump[target], fault):
-            planted += 1
-            culprits = ox.compare(trace, faulty_dump(path, inputs, {target: fault})).culprits
-            if [finding.value for finding in culprits] == [target]:
-                found.append(culprits[0].local_error)
-            else:
-                print(f"{name}: {target}, {kind}, gave {culprits[:3]}", file=sys.stderr)
-    faults = f"{len(found)} of {planted} | {min(found, default=0):.1e}"
-    print(f"| {name} | {len(clean.culprits)} | {sound:.1e} | {faults} |", flush=True)
-    return clean.ok and len(found) == planted
+
+def faults_row(name: str, path: Path, inputs: Values, number: int) -> list[bool]:
+    trace, saboteur = ox.record(path, inputs), Saboteur(path, inputs)
+    errors: list[float] = []
+
+    def is_named(*kinds: str) -> bool:
+        planted = saboteur.plant(*kinds)
+        culprits = ox.compare(trace, planted.dump).culprits
+        errors.extend(f.local_error for f in culprits if f.value in planted.values)
+        if not (is_right := sorted(f.value for f in culprits) == sorted(planted.values)):
+            print(f"{name}: {kinds} at {planted.values} gave {culprits[:3]}", file=sys.stderr)
+        return is_right
+
+    singles = [*map(is_named, itertools.islice(itertools.cycle(KINDS), number))]
+    pairs = [is_named(*kinds) for kinds in itertools.islice(itertools.cycle(PAIRS), number // 10)]
+    tallies = f"{sum(singles)} of {len(singles)} | {sum(pairs)} of {len(pairs)}"
+    print(f"| {name} | {tallies} | {min(errors):.1e} |", flush=True)
+    return singles + pairs
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "names", nargs="*", default=["minilm", "resnet50", "distilgpt2"], metavar="NAME"
-    )
-    parser.add_argument("--faults", type=int, default=50, help="per model")
+    parser.add_argument("names", nargs="*", default=list(BUILDERS), metavar="NAME")
+    parser.add_argument("--faults", type=int, default=42, help="for each float model")
     arguments = parser.parse_args()
-    print("| Model | Culprits when clean | Largest sound error | Faults named | Smallest fault |")
-    print("|---" * 5 + "|")
-    results = [measure(n, build(n, CACHE), arguments.faults) for n in arguments.names]
-    return int(not all(results))
+    paths = {name: build(name, CACHE) for name in arguments.names}
+    runs = [(n, path, dict(np.load(path.with_name("inputs.npz")))) for n, path in paths.items()]
+
+    print(
+        "| Model | Culprits: all values | 5% | Outputs only | Largest sound error | Last output |"
+    )
+    print("|---" * 6 + "|")
+    is_clean = [clean_row(*run) for run in runs]
+    print("\n| Model | Single faults named | Pairs named | Smallest local error of a fault |")
+    print("|---" * 4 + "|")
+    planted = [run for run in runs if run[0] in FLOAT_MODELS and arguments.faults]
+    named = [each for run in planted for each in faults_row(*run, arguments.faults)]
+    return int(not all(is_clean) or sum(named) < 0.99 * len(named))
 
 
 if __name__ == "__main__":

@@ -66,9 +66,10 @@ def one_element(value: NDArray[Any], gain: float = 1.05) -> Fault:
 
 
 def _run(model: onnx.ModelProto, inputs: Values) -> Values:
+    onnxruntime.set_seed(0)  # Then two runs of a model with random nodes differ only by a fault.
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )

@@ -89,7 +89,8 @@
 /**
  * @typedef {{direction: string, name: string, label: string, type: string, known: boolean}} Port
  * @typedef {{node: NodeDetails | null, ports: Port[], value: ValueDetails | null}} Inspector
- * @typedef {{rows: {target: string, verdict?: string, cells: string[]}[], note: string}} Table
+ * @typedef {{target: string, number?: number, verdict?: string, cells: string[]}} Row
+ * @typedef {{rows: Row[], note: string}} Table
  */
 
 /**

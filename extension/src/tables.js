@@ -60,14 +60,14 @@ export function createTables(send) {
       const columns = ["verdict", "node", "operator", "local error", "total error"];
       fill(
         body,
-        tableView(findings, columns, selected, (value) => send("finding", value)),
+        tableView(findings, columns, selected, (row) => send("finding", row.number)),
       );
       text = findings.note;
     } else if (open === "Values") {
       const columns = ["value", "from", "type"];
       fill(
         body,
-        tableView(values, columns, selected, (value) => send("value", value)),
+        tableView(values, columns, selected, (row) => send("value", row.target)),
       );
       text = values.note;
     } else {
@@ -91,26 +91,27 @@ export function createTables(send) {
  * @param {Table} table
  * @param {string[]} columns
  * @param {string | null} selected
- * @param {(target: string) => void} choose
+ * @param {(row: Table["rows"][number]) => void} choose
  */
 function tableView({ rows }, columns, selected, choose) {
   if (rows.length === 0) return div("ox-hint", "Nothing to list.");
-  const lines = rows.map(({ target, verdict, cells: [title, ...rest] }) =>
-    h(
+  const lines = rows.map((row) => {
+    const [title, ...rest] = row.cells;
+    return h(
       "tr",
       {
-        className: target === selected ? "ox-selected" : "",
+        className: row.target === selected ? "ox-selected" : "",
         tabIndex: 0,
-        onclick: () => choose(target),
+        onclick: () => choose(row),
         onkeydown: ({ key }) => {
-          if (key === "Enter") choose(target);
+          if (key === "Enter") choose(row);
         },
       },
-      verdict && h("td", {}, verdictChip(verdict)),
+      row.verdict && h("td", {}, verdictChip(row.verdict)),
       h("td", { className: "ox-wide" }, name(title)),
       ...rest.map((text) => h("td", {}, text)),
-    ),
-  );
+    );
+  });
   const head = h("tr", {}, ...columns.map((column) => h("th", {}, column)));
   return h("table", { className: "ox-list" }, h("thead", {}, head), h("tbody", {}, ...lines));
 }

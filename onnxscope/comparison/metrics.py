@@ -1,20 +1,33 @@
-"""Measure how two tensors differ."""
+"""Measure how two values differ."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from onnxscope.comparison.tolerance import Tolerance
-from onnxscope.values import HostArray, is_float, is_numeric
+from onnxscope.values import (
+    FLOAT32,
+    HostArray,
+    Value,
+    compute_type,
+    is_float,
+    is_numeric,
+    is_tensor,
+)
 
-_BLOCK = 1 << 15  # The float64 copies of one block stay in the cache.
+Index: TypeAlias = tuple[int, ...] | None
+
+_BLOCK = 1 << 16  # The temporaries of one block stay in the cache.
 
 # Attention masks add -1e4, -1e9 or the type's lowest value. Counted, they would swamp the RMS.
 _MASK_BELOW, _MASK_ABOVE = -9e3, 1e30
+# A block whose sum of squares lies in this range holds no mask, and float32 measures it well.
+_TAME = 1e-12, _MASK_BELOW**2
 
 
 @dataclass(frozen=True)
@@ -28,105 +41,210 @@ class Difference:
     error: float = 0.0
     off: int = 0
     """How many elements are beyond the tolerance."""
-    worst_index: tuple[int, ...] | None = None
+    size: int = 0
+    """How many were compared."""
+    worst_index: Index = None
     nonfinite: int = 0
     """How many elements disagree on being NaN or infinite."""
     max_abs_error: float = 0.0
+    max_abs_index: Index = None
+    max_rel_error: float = 0.0
+    """Relative to the expected element alone, where that is not zero."""
+    max_rel_index: Index = None
     relative_l2: float = 0.0
     cosine: float = 1.0
 
+    @property
+    def sqnr(self) -> float:
+        """The ratio of signal to noise, in decibels."""
+        return -20 * math.log10(self.relative_l2) if self.relative_l2 else math.inf
 
-def measure(actual: HostArray, expected: HostArray, tolerance: Tolerance) -> Difference:
-    """Compare two tensors. Integers, booleans and strings must be equal."""
-    numeric = is_numeric(actual.dtype) and is_numeric(expected.dtype)
-    if actual.shape != expected.shape or is_numeric(actual.dtype) != is_numeric(expected.dtype):
-        return _incomparable(max(actual.size, 1), None)
-    if numeric and (is_float(actual.dtype) or is_float(expected.dtype)):
-        if actual.dtype == expected.dtype and np.array_equal(actual, expected):
-            return Difference()
+
+def _incomparable(error: float, off: int = 0, size: int = 0, index: Index = None) -> Difference:
+    nan = math.nan
+    return Difference(error, off, size, index, 0, nan, None, nan, None, nan, nan)
+
+
+UNKNOWN = _incomparable(math.nan)
+
+
+def measure(
+    actual: Value, expected: Value, tolerance: Tolerance, where: HostArray | None = None
+) -> Difference:
+    """Compare two values. Integers, booleans and strings must be equal.
+
+    `where` picks the elements of a tensor. Sequences and maps are laid end to end, as by `flat`.
+    """
+    if _outline(actual) != _outline(expected):
+        return _incomparable(math.inf, 1, 1)
+    actual, expected = flat(actual), flat(expected)
+    if where is None:
+        return _measure_tensors(actual, expected, tolerance)
+    places = np.flatnonzero(where := np.broadcast_to(where, actual.shape))
+    found = _measure_tensors(actual[where], expected[where], tolerance)
+    indices: dict[str, Any] = {
+        name: _index(int(places[index[0]]), actual.shape)
+        for name in ("worst_index", "max_abs_index", "max_rel_index")
+        if (index := getattr(found, name))
+    }
+    return replace(found, **indices)
+
+
+def flat(value: Value) -> HostArray:
+    """Return a tensor as it is, and the elements of any other value as one vector."""
+    if is_tensor(value):
+        return np.asarray(value)
+    if isinstance(value, dict):
+        items = np.array([value[key] for key in sorted(value)])
+        if items.dtype.kind in "fU":  # Python's floats in a map stand for float32s.
+            items = items.astype(FLOAT32 if items.dtype.kind == "f" else object)
+        return items.ravel()
+    return np.concatenate([flat(item).ravel() for item in value] if value else [np.empty(0, bool)])
+
+
+def _outline(value: Value) -> object:
+    """Return all that must be equal before elements can be compared."""
+    if is_tensor(value):
+        return value.shape, is_numeric(value.dtype)
+    if isinstance(value, dict):
+        return {key: isinstance(item, str) for key, item in value.items()}
+    return value and [_outline(item) for item in value]
+
+
+def _measure_tensors(actual: HostArray, expected: HostArray, tolerance: Tolerance) -> Difference:
+    if is_float(actual.dtype) or is_float(expected.dtype):
         return _measure_numbers(actual, expected, tolerance)
     unequal = np.asarray(actual != expected)
     if not (off := int(np.count_nonzero(unequal))):
-        return Difference()
+        return Difference(size=actual.size)
     first = _index(int(unequal.argmax()), unequal.shape)
-    if not numeric:
-        return _incomparable(off, first)
+    if not is_numeric(actual.dtype):
+        return _incomparable(math.inf, off, actual.size, first)
     # Large integers can differ by less than float64 sees, so the count comes from above.
     seen = _measure_numbers(actual, expected, Tolerance(0, 0))
-    worst = seen.worst_index or first
-    return Difference(seen.error, off, worst, 0, seen.max_abs_error, seen.relative_l2, seen.cosine)
+    return replace(seen, off=off, worst_index=seen.worst_index or first)
 
 
 def typical_size(values: HostArray) -> float:
     """Return the RMS, leaving out mask values, NaN and infinities."""
     squares, counted = 0.0, 0
-    for block in blocks(values):
-        if not (block.min() > _MASK_BELOW and block.max() < _MASK_ABOVE):
-            block = block[~is_mask_or_nonfinite(block)]
-        squares += _dot(block, block)
+    for block in blocks(values, _working_type(values)):
+        if not _TAME[0] < (square := _dot(block, block)) < _TAME[1]:
+            block = block[~is_mask_or_nonfinite(block)].astype(np.float64)
+            square = _dot(block, block)
+        squares += square
         counted += block.size
     return math.sqrt(squares / counted) if counted else 0.0
 
 
+class _Largest:
+    """The largest of the positive numbers seen so far, and where it is."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.value, self._shape, self._at = 0.0, shape, -1
+
+    def see(self, block: HostArray, start: int) -> float:
+        at = int(block.argmax())
+        if (top := float(block[at])) > self.value:
+            self.value, self._at = top, start + at
+        return top
+
+    @property
+    def index(self) -> Index:
+        return None if self._at < 0 else _index(self._at, self._shape)
+
+
 @np.errstate(all="ignore")
 def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Tolerance) -> Difference:
-    scale = typical_size(expected) or typical_size(actual) or np.finfo(np.float64).tiny
-    error, worst, off, nonfinite, largest = 0.0, None, 0, 0, 0.0
-    sums = np.zeros(3)
-    for number, (a, e) in enumerate(zip(blocks(actual), blocks(expected), strict=True)):
-        gap = np.abs(a - e)
-        if not np.isfinite(gap.max()):
-            finite = np.isfinite(a) & np.isfinite(e)
-            disagree = ~finite & (a != e) & ~(np.isnan(a) & np.isnan(e))
-            if disagree.any() and not nonfinite:
-                error, worst = math.inf, number * _BLOCK + int(disagree.argmax())
+    shape, dtype = actual.shape, _working_type(actual, expected)
+    actual, expected = actual.reshape(-1), expected.reshape(-1)
+    if actual.dtype == expected.dtype and _are_equal(actual, expected):
+        return Difference(size=actual.size)
+    scale = typical_size(expected) or typical_size(actual) or float(np.finfo(np.float64).tiny)
+    worst, largest, largest_share = _Largest(shape), _Largest(shape), _Largest(shape)
+    off, nonfinite, sums = 0, 0, np.zeros(3)
+    for number, (a, e) in enumerate(
+        zip(blocks(actual, dtype), blocks(expected, dtype), strict=True)
+    ):
+        start, squares = number * _BLOCK, (_dot(a, a), _dot(e, e))
+        if not all(_TAME[0] < square < _TAME[1] for square in squares):
+            a, e, disagree = _tamed(a, e, tolerance)
+            worst.see(np.where(disagree, math.inf, 0), start)
             nonfinite += int(np.count_nonzero(disagree))
-            a, e, gap = (np.where(finite, values, 0) for values in (a, e, gap))
-        largest = max(largest, float(gap.max()))
-        sums += _dot(gap, gap), _dot(a, a), _dot(e, e)
-
-        magnitude = np.abs(e)
-        relative = (gap - tolerance.floor) / (magnitude + scale)
-        at = int(relative.argmax())
-        if relative[at] > error:
-            error, worst = float(relative[at]), number * _BLOCK + at
+            squares = _dot(a, a), _dot(e, e)
+        gap, magnitude = np.abs(a - e), np.abs(e)
+        sums += _dot(gap, gap), *squares
+        if not largest.see(gap, start):
+            continue
+        shares = gap / magnitude
+        if not math.isfinite(shares.max()):
+            shares[magnitude == 0] = 0
+        largest_share.see(shares, start)
         if tolerance.atol is not None:
             off += int(np.count_nonzero(gap > tolerance.rtol * magnitude + tolerance.atol))
-        elif relative[at] > tolerance.rtol:
-            off += int(np.count_nonzero(relative > tolerance.rtol))
+        gap -= tolerance.floor
+        magnitude += scale
+        gap /= magnitude
+        if worst.see(gap, start) > tolerance.rtol and tolerance.atol is None:
+            off += int(np.count_nonzero(gap > tolerance.rtol))
 
     gap_norm, actual_norm, expected_norm = np.sqrt(sums)
-    cosine = (sums[1] + sums[2] - sums[0]) / (2 * actual_norm * expected_norm)
+    angle = (sums[0] - (actual_norm - expected_norm) ** 2) / (2 * actual_norm * expected_norm)
     return Difference(
-        error=error,
+        error=worst.value,
         off=off + nonfinite,
-        worst_index=None if worst is None else _index(worst, actual.shape),
+        size=actual.size,
+        worst_index=worst.index,
         nonfinite=nonfinite,
-        max_abs_error=largest,
+        max_abs_error=largest.value,
+        max_abs_index=largest.index,
+        max_rel_error=largest_share.value,
+        max_rel_index=largest_share.index,
         relative_l2=float(gap_norm / expected_norm) if gap_norm else 0.0,
-        cosine=float(cosine if actual_norm and expected_norm else 0) if gap_norm else 1.0,
+        cosine=float(np.clip(1 - angle, -1, 1) if sums[1:].all() else 0) if gap_norm else 1.0,
     )
 
 
-def _incomparable(off: int, index: tuple[int, ...] | None) -> Difference:
-    return Difference(math.inf, off, index, 0, math.nan, math.nan, math.nan)
+def _are_equal(actual: HostArray, expected: HostArray) -> bool:
+    """Block by block, since most tensors that differ do so from the start."""
+    pairs = zip(blocks(actual, actual.dtype), blocks(expected, actual.dtype), strict=True)
+    return all(np.array_equal(*pair) for pair in pairs)
+
+
+def _tamed(a: HostArray, e: HostArray, tolerance: Tolerance) -> tuple[HostArray, ...]:
+    """Widen both, and blank what no figure should count. Also say where finiteness differs."""
+    a, e = a.astype(np.float64), e.astype(np.float64)
+    blank = (a == e) & is_mask_or_nonfinite(e)
+    if tolerance.masks_alike:
+        for one, other in ((a, e), (e, a)):
+            blank |= np.isfinite(one) & (one < -_MASK_ABOVE) & (other < _MASK_BELOW)
+    finite = np.isfinite(a) & np.isfinite(e)
+    disagree = ~(finite | blank | (np.isnan(a) & np.isnan(e)))
+    blank |= ~finite
+    a[blank] = e[blank] = 0
+    return a, e, disagree
 
 
 def is_mask_or_nonfinite(values: HostArray) -> HostArray:
     return ~((values > _MASK_BELOW) & (values < _MASK_ABOVE))
 
 
-def blocks(values: HostArray) -> Iterator[HostArray]:
-    """Yield the elements in order, as float64, a cache-sized piece at a time."""
-    flat = values.reshape(-1)
-    for start in range(0, flat.size, _BLOCK):
-        yield flat[start : start + _BLOCK].astype(np.float64)
+def blocks(values: HostArray, dtype: Any = np.float64) -> Iterator[HostArray]:
+    """Yield the elements in order, a cache-sized piece at a time."""
+    elements = values.reshape(-1)
+    for start in range(0, elements.size, _BLOCK):
+        yield elements[start : start + _BLOCK].astype(dtype, copy=False)
 
 
+def _working_type(*tensors: HostArray) -> Any:
+    return FLOAT32 if all(compute_type(t.dtype) == FLOAT32 for t in tensors) else np.float64
+
+
+@np.errstate(all="ignore")
 def _dot(a: HostArray, b: HostArray) -> float:
-    # BLAS would wake its threads for each block, which costs more than the sum.
-    return float(np.einsum("i,i", a, b))
+    # For float64, BLAS would wake its threads for each block, which costs more than the sum.
+    return float(np.dot(a, b) if a.dtype == FLOAT32 else np.einsum("i,i", a, b))
 
 
-def _index(flat: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(int(i) for i in np.unravel_index(flat, shape))
+def _index(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(position, shape))

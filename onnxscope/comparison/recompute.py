@@ -1,37 +1,19 @@
-"""Recompute one node from values that another run had."""
+"""Run nodes again, on values that another run had."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-import numpy as np
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeAlias
 
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
 from onnxscope.runtime.recording import SetupDispatcher
 from onnxscope.trace.journal import Setup
-from onnxscope.values import DType, HostArray, Value, compute_type, is_float, to_host
+from onnxscope.values import Value, compute_type, is_tensor, to_host
 
-# These add up many terms, so cancellation can leave little but the order of the additions.
-_SUMMING = frozenset(
-    {
-        "AveragePool",
-        "Conv",
-        "CumSum",
-        "Gemm",
-        "GlobalAveragePool",
-        "MatMul",
-        "Mean",
-        "ReduceMean",
-        "ReduceSum",
-        "Sum",
-        "InstanceNormalization",
-        "LayerNormalization",
-    }
-)
-_NUDGE = 4  # In units of the last place. Two orders of one sum differ by about this much.
-_NUDGES_TRIED = 4
+Tamper: TypeAlias = Callable[[Node, Mapping[str, Value], Value], Value]
+"""From a node, what it read and one of its results, to the result that later nodes get."""
 
 
 class Recomputer:
@@ -50,29 +32,35 @@ class Recomputer:
             return None
         return {name: to_host(scope[name]) for name in node.outputs if name}
 
-    def rounding_noise(self, node: Node, reads: Mapping[str, Value], name: str) -> float:
-        """Return how far an output of a summing node moves when its inputs' last bits do."""
-        if node.op_type not in _SUMMING or not (steady := self.outputs(node, reads)):
-            return 0.0
-        random, noise = np.random.default_rng(0), 0.0
-        for _ in range(_NUDGES_TRIED):
-            if moved := self.outputs(node, {n: _nudged(v, random) for n, v in reads.items()}):
-                gap = np.abs(moved[name].astype(np.float64) - steady[name].astype(np.float64))
-                noise = max(noise, float(gap.max(where=np.isfinite(gap), initial=0)))
-        return noise
+    def run(
+        self,
+        nodes: Sequence[Node],
+        given: Callable[[str], Value],
+        wanted: Collection[str],
+        tamper: Tamper | None = None,
+    ) -> dict[str, Value] | None:
+        """Run several nodes, keeping only what is still needed. `given` has all that they lack."""
+        last_reader = {name: node for node in nodes for name in node.reads}
+        live: dict[str, Value] = {}
+        for node in nodes:
+            reads = {name: live[name] if name in live else given(name) for name in node.reads}
+            if (results := self.outputs(node, reads)) is None:
+                return None
+            for name in node.reads:
+                if last_reader[name] is node and name not in wanted:
+                    live.pop(name, None)
+            for name, result in results.items():
+                live[name] = tamper(node, reads, result) if tamper else result
+        return {name: live[name] if name in live else given(name) for name in wanted}
 
 
-def as_operand(theirs: HostArray, dtype: DType) -> HostArray:
-    """Convert the other run's value for a node that takes `dtype`.
+def as_operand(theirs: Value, ours: Value) -> Value:
+    """Convert the other run's value for the nodes that read ours.
 
     It is not rounded to half precision, or each later node would be blamed for that rounding.
     """
-    return theirs if theirs.dtype == dtype else theirs.astype(compute_type(dtype))
-
-
-def _nudged(value: HostArray, random: np.random.Generator) -> HostArray:
-    if not is_float(value.dtype):
-        return value
-    dtype = compute_type(value.dtype)
-    signs = random.integers(0, 2, value.shape, np.int8) * 2 - 1
-    return np.asarray(value * (1 + signs.astype(dtype) * (_NUDGE * np.finfo(dtype).eps)), dtype)
+    if isinstance(theirs, list) and isinstance(ours, list) and ours:
+        return [as_operand(item, ours[0]) for item in theirs]
+    if not is_tensor(theirs) or not is_tensor(ours) or theirs.dtype == ours.dtype:
+        return theirs
+    return theirs.astype(compute_type(ours.dtype), copy=False)

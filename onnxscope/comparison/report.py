@@ -1,80 +1,151 @@
-"""A comparison in a few lines that lead with the answer."""
+"""A comparison in about twenty lines that lead with the answer."""
 
 from __future__ import annotations
 
 import textwrap
 from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.finding import Finding, place_of
+from onnxscope.model.program import Node
 from onnxscope.text import count, listing, printable
 
-_CULPRITS_SHOWN = 3
+_EXPLAINED, _LISTED, _WEIGHTS_LISTED = 3, 8, 3
+_WIDTH = 96
 
 
 def report(blame: Blame) -> str:
+    culprits = _by_node(blame.culprits())
     lines = [headline(blame)]
-    culprits = blame.culprits()
-    for finding in culprits[:_CULPRITS_SHOWN]:
-        if len(culprits) > 1:
-            lines.append(f"{finding.node}")
-        lines += textwrap.wrap(
-            finding.explanation,
-            98,
-            initial_indent="  ",
-            subsequent_indent="  ",
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        lines.append(
-            f"  Value {finding.value!r}: local error {finding.local_error:.2g}, "
-            f"tolerance {finding.tolerance:.2g}."
-        )
-        if finding.node.source:
-            lines.append(f"  Source: {finding.node.source}")
-    if len(culprits) > _CULPRITS_SHOWN:
-        lines.append(f"And {count(len(culprits) - _CULPRITS_SHOWN, 'more culprit')}.")
+    if len(culprits) > _EXPLAINED:
+        lines += _ranking([findings[0] for findings in culprits.values()])
+    else:
+        for findings in culprits.values():
+            lines += _explained(findings, titled=len(culprits) > 1)
+    if not culprits:
+        lines += _wrapped(" ".join(parting(blame)))
     return "\n".join(map(printable, [*lines, *remarks(blame)]))
 
 
 def headline(blame: Blame) -> str:
-    culprits = blame.culprits()
+    culprits = list(_by_node(blame.culprits()).values())
     if len(culprits) == 1:
-        return f"Culprit: {culprits[0].node}"
+        first = next(finding for finding in blame.findings if finding.verdict == "culprit")
+        return f"Culprit: {place_of(first.node, first.frames)}"
     if culprits:
         return f"{len(culprits):,} culprits, worst first:"
     if blame.unfinished():
         return "No culprit so far."
-    if blame.differing_outputs():
+    if not blame.outputs_match():
         return "No culprit, but the outputs differ."
     return "No culprit: the two sides agree."
 
 
+def parting(blame: Blame) -> list[str]:
+    """Say where the sides part, if outputs differ although no node is to blame."""
+    graph, waiting = blame.journal.graph, blame.differing_outputs()
+    upstream = set(waiting)
+    while waiting:
+        if node := graph.producers.get(waiting.pop()):
+            waiting += (name for name in node.reads if name not in upstream)
+            upstream.update(node.reads)
+    causes = [f for f in blame.top.findings.values() if f.value in upstream]
+    for verdicts in (("random",), ("amplified", "discontinuous")):
+        for cause in causes:
+            if cause.verdict in verdicts and cause not in blame.divergences:
+                return [f"They part at {cause.node}.", cause.explanation]
+    return []
+
+
 def remarks(blame: Blame) -> list[str]:
     """Say what was and was not compared, and whatever else limits the answer."""
-    graph = blame.journal.graph
-    lines = []
+    return [*_about_the_runs(blame), *_about_the_weights(blame), *_about_the_coverage(blame)]
+
+
+def _by_node(culprits: Sequence[Finding]) -> dict[Node, list[Finding]]:
+    found: dict[Node, list[Finding]] = {}
+    for finding in culprits:
+        found.setdefault(finding.node, []).append(finding)
+    return found
+
+
+def _explained(findings: Sequence[Finding], *, titled: bool) -> Iterator[str]:
+    worst = findings[0]
+    if titled:
+        yield place_of(worst.node, worst.frames)
+    yield from _wrapped(worst.explanation)
+    figures = f"local error {worst.local_error:.2g}, tolerance {worst.tolerance:.2g}"
+    yield f"  Value {worst.value!r}: {figures}."
+    if (runs := len({finding.frames for finding in findings})) > 1:
+        yield f"  It is off in {runs:,} runs. The worst is {place_of(worst.node, worst.frames)}."
+    if worst.node.source:
+        yield f"  Source: {worst.node.source}"
+
+
+def _wrapped(text: str) -> list[str]:
+    lines = textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
+    return [f"  {line}" for line in lines]
+
+
+def _ranking(culprits: Sequence[Finding]) -> Iterator[str]:
+    yield "  local error  local SQNR  node"
+    for finding in culprits[:_LISTED]:
+        place = place_of(finding.node, finding.frames)
+        yield f"  {finding.local_error:11.2g}  {finding.local_sqnr:7.1f} dB  {place}"
+    if len(culprits) > _LISTED:
+        yield f"  and {len(culprits) - _LISTED:,} more"
+
+
+def _about_the_runs(blame: Blame) -> Iterator[str]:
     for side, journal in blame.unfinished().items():
         ending = str(journal.error).splitlines()[0] if journal.error else "It is paused."
-        lines.append(f"The {side} run has not reached its end. {ending}")
+        yield f"The {side} run has not reached its end. {ending}"
+    for finding in blame.divergences[:2]:
+        if finding.verdict != "culprit":
+            yield f"{place_of(finding.node, finding.frames)}: {finding.explanation}"
+    if len(blame.divergences) > 2:
+        yield f"Control flow differs in {count(len(blame.divergences) - 2, 'more place')}."
     if differing := blame.differing_outputs():
-        lines.append(f"Outputs that differ: {listing(differing)}.")
-    if not blame.unfinished() and (absent := [n for n in graph.outputs if n not in blame.theirs]):
-        lines.append(f"Outputs that only one side holds: {listing(absent)}.")
-    for kind, names in (("Inputs", graph.required_inputs), ("Weights", graph.weights)):
-        if differing := [name for name in blame.differing_givens if name in names]:
-            lines.append(f"{kind} that differ: {listing(differing)}.")
-    if blame.journal.setup.feeds_generated:
-        lines.append("The inputs were generated, so they may not be the other side's.")
+        yield f"Outputs that differ: {listing(differing)}."
+    if not blame.unfinished() and (absent := blame.unpaired_outputs()):
+        yield f"Outputs that only one side holds: {listing(absent)}."
+    if differing := [name for name in blame.journal.setup.feeds if name in blame.top.differing]:
+        yield f"Inputs that differ: {listing(differing)}."
+    elif blame.journal.setup.feeds_generated and not blame.other.journal:
+        yield "The inputs were generated, so they may not be the other side's."
 
-    verdicts = Counter(finding.verdict for finding in blame.findings.values())
+
+def _about_the_weights(blame: Blame) -> Iterator[str]:
+    if weights := blame.clues.weights(blame.top):
+        worst = ", ".join(f"{w.name!r} ({w.sqnr:.1f} dB)" for w in weights[:_WEIGHTS_LISTED])
+        more = f" and {len(weights) - _WEIGHTS_LISTED:,} more" * (len(weights) > _WEIGHTS_LISTED)
+        yield f"Weights that differ: {worst}{more}."
+
+
+def _about_the_coverage(blame: Blame) -> Iterator[str]:
+    top, other = blame.top, blame.other
+    compared = [finding for finding in blame.findings if finding.verdict != "unobserved"]
+    names = [finding.value for finding in compared if not finding.frames]
+    verdicts = Counter(finding.verdict for finding in compared)
     tally = ", ".join(f"{number:,} {verdict}" for verdict, number in verdicts.most_common())
-    lines.append(
-        f"Compared {len(blame.findings):,} of {count(len(graph.producers), 'computed value')}"
-        + (f": {tally}." if tally else ".")
+    total, inner = len(top.graph.producers), len(compared) - len(names)
+    yield (
+        f"Compared {len(names):,} of {count(total, 'computed value')}"
+        + f", and {inner:,} inside bodies" * (inner > 0)
+        + f": {tally}" * bool(tally)
+        + f". {total - len(names):,} not compared."
     )
-    retyped = [n for n in blame.findings if blame.journal.values[n].dtype != blame.theirs[n].dtype]
-    if retyped:
-        lines.append(f"The two sides' dtypes differ in {count(len(retyped), 'value')}.")
-    if unknown := [name for name in blame.theirs if name not in graph.value_names]:
-        lines.append(f"Not in the model, so not compared: {listing(unknown, 3)}.")
-    return lines
+    if verdicts["unchecked"]:
+        yield "Unchecked values agree, but one kernel on one device computed both sides."
+    means = Counter(finding.matched_by for finding in compared if not finding.frames)
+    if guessed := [
+        f"{means[by]:,} by {by}" for by in ("structure", "quantization", "content") if means[by]
+    ]:
+        yield f"Paired otherwise than by name: {', '.join(guessed)}."
+    if blame.retyped:
+        yield f"The two sides' dtypes differ in {count(len(blame.retyped), 'value')}."
+    if blame.rebatched:
+        yield f"Only one side has a batch dimension of 1 in {listing(blame.rebatched, 3)}."
+    if (unused := other.alignment.unmatched) and not other.journal:
+        yield f"Not in the model, so not compared: {listing(unused, 3)}."

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import fields
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
 
+from onnxscope.comparison import tables
 from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.confirmation import Confirmation, confirmed
 from onnxscope.comparison.finding import Finding
+from onnxscope.comparison.padding import Mask, Padding
+from onnxscope.comparison.progress import progress
 from onnxscope.comparison.report import report
-from onnxscope.comparison.sides import Side, tensors_of
+from onnxscope.comparison.sides import Side, counterpart
 from onnxscope.comparison.tolerance import Tolerances
+from onnxscope.comparison.weights import WeightDifference
 from onnxscope.display import Displayable
-from onnxscope.errors import InputError, OnnxScopeError
+from onnxscope.errors import InputError
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.trace import Trace, journal_of
 
@@ -21,13 +26,23 @@ if TYPE_CHECKING:
 
 
 def compare(
-    actual: Side, expected: Side, *, rtol: float | None = None, atol: float | None = None
+    actual: Side,
+    expected: Side,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    names: Mapping[str, str] | None = None,
+    mask: Mask = None,
 ) -> Comparison:
     """Compare two runs value by value, and name the nodes that add error of their own.
 
     One side must be a `Trace`; its nodes are recomputed from the other side's values, which costs
-    about one more run. The other may be a mapping of names to arrays, or a path to saved values.
-    Tolerances follow the dtype unless `rtol` or `atol` is given. Integers must be equal.
+    about one more run. The other may be a `Trace` of the same model or of another, a mapping of
+    names to arrays, or a path to saved values.
+
+    Tolerances follow the dtype unless `rtol` or `atol` is given. Integers must be equal. `names`
+    maps the other side's names to the model's. `mask` leaves out padding: it is an array that is
+    1 where elements count, the name of such an input, or a mapping of those by value name.
     """
     ours, theirs = (actual, expected) if isinstance(actual, Trace) else (expected, actual)
     if not isinstance(ours, Trace):
@@ -37,28 +52,27 @@ def compare(
         )
     tolerances = Tolerances(rtol, atol)
     return Comparison(
-        open_blame(journal_of(ours), theirs, tolerances, ours_is_actual=ours is actual)
+        open_blame(journal_of(ours), theirs, tolerances, names, mask, ours_is_actual=ours is actual)
     )
 
 
 def open_blame(
-    journal: Journal, theirs: Side, tolerances: Tolerances, *, ours_is_actual: bool = True
+    journal: Journal,
+    theirs: Side,
+    tolerances: Tolerances,
+    names: Mapping[str, str] | None,
+    mask: Mask,
+    *,
+    ours_is_actual: bool = True,
 ) -> Blame:
-    return Blame(
-        journal,
-        tensors_of(theirs, journal.graph),
-        tolerances,
-        their_journal=journal_of(theirs) if isinstance(theirs, Trace) else None,
-        ours_is_actual=ours_is_actual,
-    )
+    padding, other = Padding(mask, journal.setup), counterpart(journal, theirs, names)
+    return Blame(journal, other, tolerances, padding, ours_is_actual=ours_is_actual)
 
 
-def assert_close(
-    actual: Side, expected: Side, *, rtol: float | None = None, atol: float | None = None
-) -> None:
-    """Raise `AssertionError` with the comparison's report, unless it is `ok`."""
+def assert_close(actual: Side, expected: Side, **options: Any) -> None:
+    """Raise `AssertionError` with the report, unless it is `ok`. The options are `compare`'s."""
     __tracebackhide__ = True
-    comparison = compare(actual, expected, rtol=rtol, atol=atol)
+    comparison = compare(actual, expected, **options)
     if not comparison.ok:
         raise AssertionError(str(comparison))
 
@@ -67,23 +81,29 @@ class Comparison(Displayable):
     """The findings on two runs. Get one from `compare` or `Debugger.comparison`."""
 
     def __init__(self, blame: Blame) -> None:
-        blame.catch_up()
+        with progress() as on_step:
+            blame.catch_up(on_step)
         self._blame = blame
         # A debugger's blame goes on growing, and this must not.
-        self._findings = list(blame.findings.values())
+        self._findings = list(blame.findings)
         self._culprits = blame.culprits()
-        self._outputs_match = not blame.unfinished() and not blame.differing_outputs()
+        self._outputs_match = blame.outputs_match()
         self._text = report(blame)
 
     @property
     def findings(self) -> Sequence[Finding]:
-        """One for each computed value that both sides hold, in execution order."""
+        """One for each computed value, in execution order, and in bodies that both sides ran."""
         return self._findings
 
     @property
     def culprits(self) -> Sequence[Finding]:
         """The findings whose verdict is "culprit", worst first."""
         return self._culprits
+
+    @property
+    def weights(self) -> Sequence[WeightDifference]:
+        """The top-level weights that both sides hold and that differ, the noisiest first."""
+        return list(self._blame.clues.weights(self._blame.top))
 
     @property
     def outputs_match(self) -> bool:
@@ -95,18 +115,26 @@ class Comparison(Displayable):
         """Whether there is no culprit and the outputs match."""
         return self.outputs_match and not self.culprits
 
+    def confirm(self, top: int = 3) -> list[Confirmation]:
+        """Put each of the worst culprits right in turn, and see how much nearer the outputs come.
+
+        Each costs a run of the nodes after it.
+        """
+        blame = self._blame
+        if not isinstance(top, Integral) or top < 1:
+            raise InputError(f"top is how many culprits to try, so at least 1, not {top!r}.")
+        if blame.unfinished() or not any(name in blame.other for name in blame.top.graph.outputs):
+            raise InputError("Confirming needs both runs to have ended, and an output of each.")
+        return [confirmed(blame, finding) for finding in self.culprits[:top]]
+
     def to_dataframe(self) -> pandas.DataFrame:
         """Return one row for each finding. Needs the extra `pandas`."""
-        try:
-            import pandas
-        except ImportError as error:
-            raise OnnxScopeError("to_dataframe() needs pandas: pip install pandas") from error
-        names = [field.name for field in fields(Finding) if field.name != "node"]
-        rows = [
-            (finding.node.label, finding.node.op_type, *(getattr(finding, n) for n in names))
-            for finding in self.findings
-        ]
-        return pandas.DataFrame(rows, columns=["node", "op_type", *names])
+        return tables.dataframe(self.findings)
+
+    def to_json(self) -> str:
+        """Return the whole result as strict JSON: NaN is null, and infinity is "inf" or "-inf"."""
+        summary = {"ok": self.ok, "outputs_match": self.outputs_match, "report": self._text}
+        return tables.json_text(summary, self.culprits, self.findings, self.weights)
 
     def __repr__(self) -> str:
         return self._text

@@ -1,25 +1,96 @@
-"""Read the side of a comparison that brings no model."""
+"""The side of a comparison that is not recomputed: read it, and line it up with ours."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from onnxscope.comparison.alignment import Alignment, align
 from onnxscope.errors import InputError
-from onnxscope.model.program import Graph
+from onnxscope.model.program import Graph, Node
+from onnxscope.runtime.recording import Recording
 from onnxscope.text import listing
+from onnxscope.trace.journal import Journal
 from onnxscope.trace.saved import read_saved
-from onnxscope.trace.trace import Trace
-from onnxscope.values import HostArray, from_foreign, plain_array
+from onnxscope.trace.steps import Frame, Values
+from onnxscope.trace.trace import Trace, journal_of
+from onnxscope.values import Value, from_foreign, is_tensor, plain_array
 
 Side: TypeAlias = Trace | Mapping[str, Any] | str | os.PathLike[str]
 
 
-def tensors_of(side: Side, graph: Graph) -> dict[str, HostArray]:
-    """Return the side's tensors by name, without copying them. Some must be named as in `graph`."""
+@dataclass(frozen=True)
+class Counterpart:
+    """Their run of one graph. Only a `Trace` has a `journal`, and with it a model."""
+
+    values: Mapping[str, Value]
+    """By their names."""
+    alignment: Alignment
+    journal: Journal | None = None
+    frame: Frame | None = None
+
+    def __contains__(self, name: str) -> bool:
+        """Whether they hold the value that we call `name`."""
+        match = self.alignment.matches.get(name)
+        return match is not None and match.name in self.values
+
+    @property
+    def graph(self) -> Graph | None:
+        run = self.frame or self.journal
+        return run.graph if run else None
+
+    def stored(self, name: str) -> Value:
+        return self.values[self.alignment.matches[name].name]
+
+    def value(self, name: str, ours: Value) -> Value:
+        """Return their value, in our shape if only a batch dimension of 1 sets them apart."""
+        theirs = self.stored(name)
+        if is_tensor(ours) and is_tensor(theirs):
+            longer, shorter = sorted((ours.shape, theirs.shape), key=len, reverse=True)
+            return theirs.reshape(ours.shape) if longer == (1, *shorter) else theirs
+        return theirs
+
+    def producer(self, name: str) -> Node | None:
+        """Return their node that gives the value that we call `name`."""
+        match, graph = self.alignment.matches.get(name), self.graph
+        return graph.producers.get(match.name) if match and graph else None
+
+
+def counterpart(journal: Journal, side: Side, names: Mapping[str, str] | None) -> Counterpart:
+    """Read the other side, without copying its values. Some must line up with ours."""
+    graph = journal.graph
+    theirs = journal_of(side) if isinstance(side, Trace) else None
+    values = Values(theirs.values) if theirs else _read(side, graph)
+    alignment = align(graph, _values_of(journal), values, theirs.graph if theirs else None, names)
+    other = Counterpart(values, alignment, theirs)
+    stopped_early = theirs and (theirs.error or not theirs.ended)
+    if not stopped_early and not any(name in other for name in (*graph.producers, *graph.outputs)):
+        raise InputError(
+            "Nothing lines up: no computed value of the model is on the other side, by name or by "
+            f"content. The model computes {listing(graph.producers)}; the other side has "
+            f"{listing(theirs.graph.producers if theirs else values)}. "
+            "To map its names to the model's, pass names={'theirs': 'ours'}."
+        )
+    return other
+
+
+def _values_of(journal: Journal) -> Callable[[], Mapping[str, Value]]:
+    def values() -> Mapping[str, Value]:
+        if journal.ended:
+            return Values(journal.values)
+        ahead = Recording(journal.setup)  # A debugger's own run must stay where it is.
+        while not ahead.journal.ended:
+            ahead.advance()
+        return Values(ahead.journal.values)
+
+    return values
+
+
+def _read(side: Side, graph: Graph) -> dict[str, Value]:
     if isinstance(side, str | os.PathLike):
         side = read_saved(side, inputs=graph.required_inputs, outputs=graph.outputs)
     if not isinstance(side, Mapping):
@@ -27,22 +98,20 @@ def tensors_of(side: Side, graph: Graph) -> dict[str, HostArray]:
             "Values to compare are a Trace, a mapping from names to arrays, or a path to saved "
             f"values, not {type(side).__name__}."
         )
-    tensors = {n: t for n, value in side.items() if (t := _tensor(n, value)) is not None}
-    known = graph.producers.keys() | graph.outputs
-    stopped_early = isinstance(side, Trace) and side.error
-    if known.isdisjoint(tensors) and not stopped_early:
-        raise InputError(
-            "Nothing lines up: the two sides share no name of a computed tensor. "
-            f"The model computes {listing(graph.producers)}; the other side has {listing(side)}."
-        )
-    return tensors
+    if odd := [name for name in side if not isinstance(name, str)]:
+        raise InputError(f"Values to compare are named by strings, not by {odd[0]!r}.")
+    return {name: _value(name, value) for name, value in side.items() if value is not None}
 
 
-def _tensor(name: str, value: Any) -> HostArray | None:
-    """Return the value as an array, or None for a sequence, a map or an empty optional."""
-    value = from_foreign(value)
-    if value is None or isinstance(value, dict):
-        return None
-    if isinstance(value, list) and any(isinstance(item, np.ndarray | dict) for item in value):
-        return None
-    return plain_array(value, f"The value {name!r} to compare")
+def _value(name: str, given: Any) -> Value:
+    given = from_foreign(given)
+    if isinstance(given, dict):
+        return given
+    if isinstance(given, list) and all(map(_is_an_item, given)):
+        return [_value(name, item) for item in given]
+    return plain_array(given, f"The value {name!r} to compare")
+
+
+def _is_an_item(given: Any) -> bool:
+    """Whether a list that holds this is a sequence, and not a tensor spelled as a list."""
+    return isinstance(given, dict) or (is_tensor(given) and not isinstance(given, np.generic))

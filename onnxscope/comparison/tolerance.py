@@ -18,7 +18,7 @@ _RELATIVE_OTHERWISE = 0.25  # The 8-bit and 4-bit floats.
 _BUILD_UP, _BUILD_UP_LIMIT = 10, 1e-3
 
 # Runtimes approximate these to an absolute error, which dwarfs results in their flat tails.
-_SATURATING = frozenset({"Elu", "Gelu", "Sigmoid", "Softplus"})
+_SATURATING = ("Celu", "Elu", "Gelu", "Mish", "Selu", "Sigmoid", "Softplus", "Swish")
 _SATURATING_FLOOR = 5e-7
 
 
@@ -37,6 +37,8 @@ class Tolerance:
     rtol: float
     atol: float | None = None
     floor: float = 0.0
+    masks_alike: bool = False
+    """Half precision spells a mask's -3e38 as -65504, -10000 or -inf, to the same effect."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,18 @@ class Tolerances:
     ) -> Tolerance:
         """Return the tolerance for values that passed through types as coarse as `precision`."""
         rtol = max(precision, precision_of(*dtypes)) if self.rtol is None else self.rtol
+        masks_alike = dtypes[0] != dtypes[1] or precision > _RELATIVE[FLOAT32]
         if self.rtol is not None or self.atol is not None:
-            return Tolerance(rtol, self.atol)
+            return Tolerance(rtol, self.atol, 0, masks_alike)
         if many_nodes:
             rtol = max(rtol, min(rtol * _BUILD_UP, _BUILD_UP_LIMIT))
         floor = min(map(_smallest_step, dtypes))
-        return Tolerance(rtol, None, max(floor, _SATURATING_FLOOR * (op_type in _SATURATING)))
+        if (
+            op_type == "Constant"
+        ):  # An epsilon is lost in float16 without harm, or else shows later.
+            floor = 2 * max(map(_smallest_step, dtypes))
+        floor = max(floor, _SATURATING_FLOOR * op_type.endswith(_SATURATING))
+        return Tolerance(rtol, None, floor, masks_alike)
 
 
 def _smallest_step(dtype: DType) -> float:

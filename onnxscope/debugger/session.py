@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from onnxscope.cases.case import Case, expected_tensors, rtol_for
+from onnxscope.comparison.padding import Mask
 from onnxscope.comparison.result import Comparison, open_blame
 from onnxscope.comparison.sides import Side
 from onnxscope.comparison.tolerance import Tolerances
@@ -33,13 +34,15 @@ def debug(
     expected: Side | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    names: Mapping[str, str] | None = None,
+    mask: Mask = None,
     new_ops: NewOps | None = None,
     seed: int = 0,
 ) -> Debugger:
     """Return a debugger, paused before the first node of a model or of a recorded run.
 
-    Each value is compared with `expected` as `compare` would, with the same `rtol` and `atol`.
-    `new_ops` and `seed` are as for `record`. A test case brings its inputs, expected outputs and
+    Each value is compared with `expected` as `compare` would, with `rtol`, `atol`, `names` and
+    `mask`. The other options are `record`'s. A test case brings its inputs, expected outputs and
     tolerances.
     """
     if isinstance(model, Case) and inputs is None and expected is None:
@@ -58,7 +61,7 @@ def debug(
         recording.advance()
         cursor = Cursor(recording.journal, recording)
     if expected is not None:
-        cursor.blame = open_blame(cursor.journal, expected, Tolerances(rtol, atol))
+        cursor.blame = open_blame(cursor.journal, expected, Tolerances(rtol, atol), names, mask)
     return Debugger(cursor)
 
 

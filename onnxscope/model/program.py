@@ -83,6 +83,10 @@ class Graph:
         return {name: node for node in self.nodes for name in node.outputs if name}
 
     @cached_property
+    def order(self) -> Mapping[Node, int]:
+        return {node: position for position, node in enumerate(self.nodes)}
+
+    @cached_property
     def value_names(self) -> frozenset[str]:
         return frozenset((*self.inputs, *self.weights, *self.producers))
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from onnxscope.comparison.report import headline, remarks
+from onnxscope.comparison.finding import place_of
+from onnxscope.comparison.report import headline, parting, remarks
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.text import count, printable
 from onnxscope.values import describe
@@ -14,6 +15,7 @@ from onnxscope.view.graph_pane import GraphPane
 from onnxscope.view.scene import Scene
 
 _ROWS = 200
+_VERDICT_RANKS = {"inherited": 1, "unchecked": 2, "match": 3, "unobserved": 4}
 
 
 def error_text(error: float) -> str:
@@ -37,12 +39,12 @@ def position(cursor: Cursor) -> dict[str, Any]:
     if cursor.hit:
         status = f"Breakpoint: {status[0].lower()}{status[1:]}"
 
-    culprits = {finding.node for finding in cursor.blame.culprits()} if cursor.blame else set()
+    culprits = {(f.node, f.frames) for f in cursor.blame.culprits()} if cursor.blame else set()
     breaks = frozenset().union(*(point.nodes for point in cursor.breakpoints))
     marks = [
-        ["culprit" if known.node in culprits else "breakpoint", index]
+        ["culprit" if known[:2] in culprits else "breakpoint", index]
         for index, known in enumerate(journal.stops)
-        if known.node in culprits or known.node in breaks
+        if known[:2] in culprits or known.node in breaks
     ]
     return {
         "index": cursor.position,
@@ -65,17 +67,18 @@ def banner(cursor: Cursor) -> dict[str, Any] | None:
         return {"tone": "bad", "title": title, "detail": detail, "node": journal.error.node.id}
     if culprits:
         worst = culprits[0]
-        more = f"{len(culprits):,} culprits. The worst" if len(culprits) > 1 else "Culprit"
+        nodes = len({finding.node for finding in culprits})
+        more = f"{nodes:,} culprits. The worst" if nodes > 1 else "Culprit"
         detail = printable(worst.explanation)
         return {
             "tone": "bad",
-            "title": f"{more}: {worst.node}",
+            "title": f"{more}: {place_of(worst.node, worst.frames)}",
             "detail": detail,
             "node": worst.node.id,
         }
     if blame:
-        tone = "plain" if blame.unfinished() or blame.differing_outputs() else "good"
-        detail = printable(" ".join(remarks(blame))) if journal.ended else ""
+        tone = "plain" if not blame.outputs_match() else "good"
+        detail = printable(" ".join([*parting(blame), *remarks(blame)])) if journal.ended else ""
         return {"tone": tone, "title": headline(blame), "detail": detail, "node": None}
     if journal.setup.feeds_generated:
         title = "The inputs were generated from their declared types."
@@ -99,19 +102,21 @@ def crumbs(model: str, pane: GraphPane, cursor: Cursor | None) -> list[dict[str,
 
 
 def findings(cursor: Cursor, query: str) -> dict[str, Any] | None:
-    """Culprits first, then the other values that differ, then those that match."""
+    """Culprits first, then where else differences start, then what they reach, then the rest."""
     if not (blame := cursor.blame):
         return None
     culprits = blame.culprits()
-    others = [finding for finding in blame.findings.values() if finding.verdict != "culprit"]
-    ranked = culprits + sorted(others, key=lambda finding: finding.verdict == "match")
+    others = [finding for finding in blame.findings if finding.verdict != "culprit"]
+    ranked = culprits + sorted(others, key=lambda finding: _VERDICT_RANKS.get(finding.verdict, 0))
     kept = [f for f in ranked if _matches(query, f.value, repr(f.node), f.verdict)]
+    numbers = {finding: number for number, finding in enumerate(blame.findings)}
     rows = [
         {
             "target": f.value,
+            "number": numbers[f],
             "verdict": f.verdict,
             "cells": [
-                f.node.label,
+                f.node.label + "".join(f" [{frame.iteration}]" for frame in f.frames),
                 printable(f.node.op_type),
                 error_text(f.local_error),
                 error_text(f.total_error),

@@ -125,10 +125,12 @@ class Presenter:
                 transport.run_past(self._pane.nodes[target])
                 self._followed = None
             case "finding":
-                node = self.program.graph.producers[target]
-                self._drive("run_past", node.id)
+                assert cursor.blame
+                finding = cursor.blame.findings[target]
+                transport.run_past(finding.node, finding.frames)
+                self._followed = None
                 self._follow_cursor()
-                self._select(node, target)
+                self._select(finding.node, finding.value)
             case "toggle_breakpoint":
                 transport.toggle_breakpoint(self._pane.nodes[target])
             case "add_breakpoint":
@@ -183,7 +185,7 @@ class Presenter:
         if self._inspector.node:
             marks[self._inspector.node].add("selected")
         for constant, host in self._pane.folding.hosts.items():
-            marks[host] |= marks[constant] - {"pending", "match"}
+            marks[host] |= marks[constant] - {"pending", "match", "unchecked", "unobserved"}
         return Overlay(marks, self._inspector.value, scene.type_of, self._cursor is not None)
 
     def _render_controls(self) -> Screen:

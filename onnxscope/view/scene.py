@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from onnxscope.comparison.finding import Finding
+from onnxscope.comparison.track import Track
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Graph, Node
 from onnxscope.trace.steps import Frames, Step
@@ -47,9 +48,13 @@ class Scene:
         return stop.node if stop.frames == self.frames else stop.frames[len(self.frames)].node
 
     @cached_property
-    def findings(self) -> Mapping[str, Finding]:
+    def track(self) -> Track | None:
         blame = self.cursor and self.cursor.blame
-        return blame.findings if blame and self.frames == () else {}
+        return blame.track_of(self.frames) if blame and self.frames is not None else None
+
+    @property
+    def findings(self) -> Mapping[str, Finding]:
+        return self.track.findings if self.track else {}
 
     def value(self, name: str) -> Value:
         """Return a value, or None if it is not known here. A constant is known before it runs."""
@@ -61,9 +66,11 @@ class Scene:
     def sides(self, name: str) -> tuple[Value, Value]:
         """Return the actual value, and the expected one if there is one to set beside it."""
         ours, blame = self.value(name), self.cursor.blame if self.cursor else None
-        theirs = blame.theirs.get(name) if blame and self.frames == () else None
-        if blame and is_tensor(ours) and theirs is not None and ours.shape == theirs.shape:
-            return blame.oriented(ours, theirs)
+        other = self.track and self.track.owner(name).other
+        if blame and other and name in other and is_tensor(ours):
+            theirs = other.value(name, ours)
+            if is_tensor(theirs) and ours.shape == theirs.shape:
+                return blame.judge.oriented(ours, theirs)
         return ours, None
 
     def type_of(self, name: str) -> str:

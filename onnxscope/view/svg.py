@@ -20,7 +20,16 @@ from onnxscope.view.labels import LABEL_LETTERS
 from onnxscope.view.layout import Layout, Rectangle, Route
 
 _TOP_MARGIN, _SIDE_MARGIN = 32, 96  # Room for the breadcrumbs, and for the outermost labels.
-_BADGES = {"failed": "✕", "culprit": "!", "inherited": "≈", "amplified": "≈", "match": "✓"}
+_BADGES = {
+    "failed": "✕",
+    "culprit": "!",
+    "discontinuous": "≠",
+    "random": "?",
+    "amplified": "≈",
+    "inherited": "≈",
+    "match": "✓",
+    "unchecked": "=",
+}
 """Worst first. A group wears the worst badge of its nodes."""
 
 _FAMILIES = {

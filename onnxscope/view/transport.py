@@ -8,6 +8,7 @@ from time import monotonic
 from onnxscope.debugger.breakpoints import before_nodes
 from onnxscope.debugger.cursor import Cursor, Goal
 from onnxscope.model.program import Node
+from onnxscope.trace.steps import Frames
 
 _SLICE_SECONDS = 0.15
 _LOOK_AHEAD_LIMIT = 200_000  # Steps. An endless Loop must not fill the memory unasked.
@@ -47,10 +48,14 @@ class Transport:
             self._goal = cursor.goal(move)
             self._work()
 
-    def run_past(self, node: Node) -> None:
-        """Go to just after a node's next run, or else its latest, ignoring breakpoints."""
+    def run_past(self, node: Node, frames: Frames | None = None) -> None:
+        """Go to just after a node's run in `frames`, or its next, or else its latest.
+
+        Breakpoints are ignored.
+        """
         cursor, journal = self._cursor, self._cursor.journal
         runs = [index for index, stop in enumerate(journal.stops) if stop.node is node]
+        runs = [index for index in runs if frames in (None, journal.stops[index].frames)]
         if runs:
             cursor.goto(next((index for index in runs if index >= cursor.position), runs[-1]))
         self._goal = Goal(past=node)

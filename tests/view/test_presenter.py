@@ -53,7 +53,8 @@ def test_the_culprit_is_found_without_moving_the_cursor(debugger):
 def test_choosing_a_finding_goes_there_past_any_breakpoint(debugger):
     debugger.break_at(op="Conv")
     viewer = Viewer(debugger)
-    viewer.send("finding", "/norm/Pow_output_0")
+    viewer.settle()
+    viewer.send("finding", viewer.screen["tables"]["findings"]["rows"][0]["number"])
     viewer.settle()
     assert debugger.last.node.name == "/norm/Pow"
     assert viewer.boxes("culprit") == ["/norm/Pow"]

@@ -1,0 +1,32 @@
+"""One line that says how far a long comparison has got. A log file is spared it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+_PATIENCE, _INTERVAL = 1.0, 0.2  # Seconds before it first shows, and between updates.
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[int, int], None] | None]:
+    """Yield what to call with the steps done and their number. The line goes at the end."""
+    stream = sys.stderr
+    if not stream or not (stream.isatty() or type(stream).__module__.startswith("ipykernel")):
+        yield None
+        return
+    due, line = monotonic() + _PATIENCE, ""
+
+    def show(done: int, total: int) -> None:
+        nonlocal due, line
+        if monotonic() >= due:
+            due, line = monotonic() + _INTERVAL, f"Comparing: step {done:,} of {total:,}"
+            print(f"\r{line}", end="", file=stream, flush=True)
+
+    try:
+        yield show
+    finally:
+        if line:
+            print(f"\r{' ' * len(line)}\r", end="", file=stream, flush=True)

@@ -1,0 +1,163 @@
+"""One run of a graph, followed on both sides: their live values, and what each went through."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxscope.comparison import natures
+from onnxscope.comparison.finding import Finding
+from onnxscope.comparison.metrics import Difference, flat
+from onnxscope.comparison.recompute import as_operand
+from onnxscope.comparison.sides import Counterpart
+from onnxscope.comparison.tolerance import precision_of
+from onnxscope.model.program import Graph, Node
+from onnxscope.trace.steps import Frames
+from onnxscope.values import Value, has_nan, is_numeric, is_tensor, to_host
+
+
+class Lineage(NamedTuple):
+    """What a value went through, which decides how the nodes that read it are judged."""
+
+    precision: float = 0.0
+    """The tolerance of the coarsest float type anywhere upstream."""
+    faulty: bool = False
+    """More than rounding is at work: an input that differs lies upstream, or else `blamed`."""
+    blamed: bool = False
+    """A culprit or a random draw lies upstream."""
+    # The rest look back only as far as the nearest values that both sides hold.
+    local_precision: float = 0.0
+    error: float = 0.0
+    off: bool = False
+    in_region: bool = False
+    nan_ours: bool = False
+    nan_theirs: bool = False
+    tipped: bool = False
+    """A node that moves in steps gave another result on their values."""
+    random: bool = False
+    lost: bool = False
+    """A node could not be recomputed, so their value is unknown."""
+
+
+def merged(parents: Iterable[Lineage]) -> Lineage:
+    return Lineage(*map(max, zip(Lineage(), *parents, strict=True)))
+
+
+@dataclass(frozen=True)
+class Region:
+    """The nodes between a value and the nearest upstream ones that both sides hold."""
+
+    value: str
+    nodes: list[Node]
+    given: Callable[[str], Value]
+    """Their value of each name that the nodes read, or ours if it is a weight."""
+
+
+class Track:
+    """`outer` is the track whose values a body can capture."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        frames: Frames,
+        ours: dict[str, Value],
+        other: Counterpart,
+        outer: Track | None = None,
+    ) -> None:
+        self.graph, self.frames, self.ours, self.other, self.outer = (
+            graph,
+            frames,
+            ours,
+            other,
+            outer,
+        )
+        self.shadow: dict[str, Value] = {}
+        """Their live values, where those may not be ours."""
+        self.lineages: dict[str, Lineage] = {}
+        self.findings: dict[str, Finding] = {}
+        self.differing: set[str] = set()
+        """The inputs and computed values that are beyond the tolerance."""
+        self.blamed_inside: set[Node] = set()
+        """The nodes that have a culprit in a body."""
+
+    def owner(self, name: str) -> Track:
+        return self.outer.owner(name) if self.outer and name in self.graph.captures else self
+
+    def our(self, name: str) -> Value:
+        return to_host(self.owner(name).ours[name])
+
+    def lineage_of(self, node: Node) -> Lineage:
+        """Return what all that a node reads went through."""
+        return merged(self.owner(name).lineages.get(name, Lineage()) for name in node.reads)
+
+    def shadows(self, node: Node) -> dict[str, Value]:
+        """Return their values for what a node reads, where those may not be ours."""
+        tracks = {name: self.owner(name) for name in node.reads}
+        return {name: track.shadow[name] for name, track in tracks.items() if name in track.shadow}
+
+    def adopt(
+        self, name: str, ours: Value, theirs: Value, total: Difference, upstream: Lineage
+    ) -> None:
+        """Go on from their value, which both sides hold."""
+        mine, other = flat(ours), flat(theirs)
+        own = precision_of(mine.dtype, other.dtype)
+        usable = is_tensor(ours) == is_tensor(theirs) and is_numeric(mine.dtype) == is_numeric(
+            other.dtype
+        )
+        all_measured = total.size == mine.size and mine.dtype == other.dtype
+        if usable and (total.off or total.max_abs_error or not all_measured):
+            self.shadow[name] = as_operand(theirs, ours)
+        if total.off:
+            self.differing.add(name)
+        disagree = total.nonfinite > 0
+        self.lineages[name] = Lineage(
+            precision=max(upstream.precision, own),
+            faulty=upstream.faulty,
+            blamed=upstream.blamed,
+            local_precision=own,
+            error=total.error,
+            off=total.off > 0,
+            nan_ours=disagree and bool((~np.isfinite(mine) & np.isfinite(other)).any()),
+            nan_theirs=has_nan(other)
+            or (disagree and bool((np.isinf(other) & (mine != other)).any())),
+            lost=not usable,
+        )
+
+    def stand_in(
+        self, name: str, ours: Value, again: Value, reads: Mapping[str, Value], lineage: Lineage
+    ) -> None:
+        """Go on from the recomputed value, since they lack this one."""
+        node, tipped = self.graph.producers[name], lineage.tipped
+        if again is not None and again is not ours:
+            self.shadow[name] = again
+            tipped = tipped or (
+                natures.jumps(node, reads, ours) and not np.array_equal(again, ours)
+            )
+        own = precision_of(ours.dtype) if is_tensor(ours) else 0.0
+        self.lineages[name] = lineage._replace(
+            precision=max(lineage.precision, own),
+            local_precision=max(lineage.local_precision, own),
+            in_region=bool(node.reads),
+            tipped=tipped,
+            random=lineage.random or natures.draws(node, reads),
+            lost=again is None and ours is not None,
+        )
+
+    def region(self, name: str) -> Region:
+        producers = self.graph.producers
+        found, waiting = {producers[name]}, [producers[name]]
+        while waiting:
+            for read in waiting.pop().reads:
+                if read not in self.other and (node := producers.get(read)) and node not in found:
+                    found.add(node)
+                    waiting.append(node)
+        return Region(name, sorted(found, key=self.graph.order.__getitem__), self._given)
+
+    def _given(self, name: str) -> Value:
+        track, ours = self.owner(name), self.our(name)
+        if name in track.other:
+            return as_operand(track.other.value(name, ours), ours)
+        return track.shadow.get(name, ours)

@@ -1,0 +1,44 @@
+"""Tell where two runs agree only because one kernel computed both."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from onnxscope.comparison.clues import Clues, differing_attributes
+from onnxscope.comparison.judge import Exhibit
+from onnxscope.comparison.track import Track
+from onnxscope.model.program import Node
+from onnxscope.trace.journal import Journal
+from onnxscope.trace.steps import Step
+
+
+class Witnesses:
+    def __init__(self, journal: Journal, top: Track, clues: Clues) -> None:
+        self._ours, self._theirs, self._top, self._clues = journal, top.other.journal, top, clues
+
+    def are_one(self, exhibit: Exhibit, step: Step) -> bool:
+        if not self._theirs or not self._kernels_are_on_trial or exhibit.lineage.in_region:
+            return False
+        twin = exhibit.track.other.producer(exhibit.name)
+        return twin is not None and self._their_kernels.get(twin) == (step.kernel, step.device)
+
+    @cached_property
+    def _their_kernels(self) -> dict[Node, tuple[str, str]]:
+        assert self._theirs
+        return {step.node: (step.kernel, step.device) for step in self._theirs.steps}
+
+    @cached_property
+    def _kernels_are_on_trial(self) -> bool:
+        """On one device, runs that differ in anything are compared to see what that changes."""
+        assert self._theirs
+        ours, theirs, top = self._ours.setup, self._theirs.setup, self._top
+        if ours.precision != theirs.precision or not top.other.alignment.same_graph:
+            return False
+        return ours.device != theirs.device or not (
+            ours.edits
+            or theirs.edits
+            or (ours.new_ops, ours.seed) != (theirs.new_ops, theirs.seed)
+            or not top.differing.isdisjoint(ours.feeds)
+            or self._clues.weights(top)
+            or any(map(differing_attributes, top.graph.walk(), self._theirs.graph.walk()))
+        )
