@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from itertools import dropwhile
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from onnxscope.comparison.alignment.samples import core_shape, is_sampled, sample
+from onnxscope.comparison.alignment.samples import SAMPLE_SIZE, is_sampled, sample
 from onnxscope.values import HostArray, is_float
 
 MARGIN = 3.0
 """How many times further than the nearest tensor the next one has to be."""
 
 _FURTHEST = 0.4
+_LEANING, _SEPARATION = 0.2, 0.5
 _NOISE = 1e-6  # Distances below this are all rounding.
 _FEWEST_VALUES = 5
 _CHANCE = 1e-9  # That n unrelated numbers lie within a distance d is about d ** n.
@@ -45,7 +47,7 @@ class Likeness(NamedTuple):
 
 
 def form_of(tensor: HostArray) -> Form:
-    return core_shape(tensor.shape), is_float(tensor.dtype)
+    return tuple(dropwhile(lambda size: size == 1, tensor.shape)), is_float(tensor.dtype)
 
 
 def sketch(load: Callable[[], HostArray]) -> Sketch | None:
@@ -74,6 +76,16 @@ def clear_pairs(ours: Mapping[str, Sketch], theirs: Mapping[str, Sketch]) -> Ite
             yield from _mutually_nearest(our_groups[form], group, floats=form[1])
 
 
+def least_distances(ours: Mapping[str, Sketch], theirs: Mapping[str, Sketch]) -> dict[str, float]:
+    """Return how far each of theirs is from the nearest of ours, if any has its form."""
+    least: dict[str, float] = {}
+    for form in {s.form for s in theirs.values()} & {s.form for s in ours.values()}:
+        group = {name: found for name, found in theirs.items() if found.form == form}
+        mine = _stacked(found for found in ours.values() if found.form == form)
+        least.update(zip(group, _distances(mine, _stacked(group.values())).min(0), strict=True))
+    return least
+
+
 def _copies_by_form(sketched: Mapping[str, Sketch]) -> dict[Form, list[Copies]]:
     groups = defaultdict[Form, list[Copies]](list)
     first: dict[tuple[Form, bytes], Copies] = {}
@@ -93,16 +105,38 @@ def _equal(a: HostArray, b: HostArray) -> bool:
 
 
 def _mutually_nearest(ours: list[Copies], theirs: list[Copies], floats: bool) -> Iterator[Likeness]:
-    distances = _distances(*(np.stack([c.sample for c in side]) for side in (ours, theirs)))
+    mine, others = _stacked(ours), _stacked(theirs)
+    distances = _distances(mine, others)
     for column, row in enumerate(distances.argmin(axis=0)):
-        variety = min(len(np.unique(c.sample)) for c in (ours[row], theirs[column]))
+        a, b, nearest = mine[row], others[column], float(distances[row, column])
+        variety = min(len(np.unique(a)), len(np.unique(b)))
         furthest = min(_FURTHEST, _CHANCE ** (1 / variety)) if floats else _NOISE
-        nearest = float(distances[row, column])
         if variety < _FEWEST_VALUES or nearest > furthest:
             continue
-        rivals = (distances[row], distances[:, column])
-        if all(np.count_nonzero(line < MARGIN * max(nearest, _NOISE)) == 1 for line in rivals):
+        our_rivals, their_rivals = (
+            line < MARGIN * max(nearest, _NOISE) for line in (distances[:, column], distances[row])
+        )
+        our_rivals[row] = their_rivals[column] = False
+        if _ignores(b, a, mine[our_rivals]) and _ignores(a, b, others[their_rivals]):
             yield Likeness(ours[row].names, theirs[column].names, nearest)
+
+
+def _ignores(point: HostArray, nearest: HostArray, rivals: HostArray) -> bool:
+    """Whether a sample is off from its nearest in a direction that leads to none of the rivals.
+
+    Behind a fault, a value is hardly nearer to its partner than to that before a bias was added.
+    But the fault's noise is spread over all directions, so little of it lies along the bias.
+    """
+    if len(rivals) and len(point) < SAMPLE_SIZE:  # Few directions leave too much to chance.
+        return False
+    offset, ways = point - nearest, rivals - nearest
+    lengths = np.square(ways).sum(1)
+    apart = lengths > _SEPARATION**2 * np.square(offset).sum()
+    return bool((apart & (ways @ offset < _LEANING * lengths)).all())
+
+
+def _stacked(sampled: Iterable[Copies | Sketch]) -> HostArray:
+    return np.stack([item.sample for item in sampled])
 
 
 @np.errstate(all="ignore")

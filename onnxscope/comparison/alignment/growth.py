@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import chain
 
 import numpy as np
 
@@ -18,9 +18,7 @@ from onnxscope.comparison.alignment.weights import Weights
 from onnxscope.model.program import Graph
 from onnxscope.values import HostArray
 
-QUANTIZATION_ERROR = 0.2
-"""What a weight may be off by in four bits."""
-
+_QUANTIZATION_ERROR = 0.2  # What a weight may be off by in four bits.
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean")
 # Going upstream, values that lie this much further apart than their results are not the same.
 _WIDENING, _SLACK = 5, 0.01
@@ -39,6 +37,10 @@ class Growth:
         self.taken: set[str] = set()
         self._downstream, self._upstream, self._changed = deque[str](), deque[str](), deque[str]()
         self._settings_agree = cache(self._compare_settings)
+        self._their_operations = defaultdict[tuple[str, tuple[str, ...]], list[Operation]](list)
+        for other in dict.fromkeys(theirs.producers.values()):
+            key = other.kind, _in_order(other.kind, theirs.data(other))
+            self._their_operations[key].append(other)
 
     def offer(self, family: str, other: str, means: Means = "structure") -> None:
         """Pair two families, unless either has a partner."""
@@ -74,11 +76,7 @@ class Growth:
         return same and self.fit(family, other)
 
     def read_the_same(self, mine: Operation, other: Operation) -> bool:
-        partners = [self.partners.get(family, "") for family in self.ours.data(mine)]
-        others = self.theirs.data(other)
-        return (
-            sorted(partners) == sorted(others) if mine.kind in _COMMUTATIVE else partners == others
-        )
+        return self._their_data(mine) == _in_order(mine.kind, self.theirs.data(other))
 
     def alike(self, mine: Operation, other: Operation) -> list[Links]:
         """Return each way to link their operands in which the two compute the same function."""
@@ -92,22 +90,23 @@ class Growth:
         for queue in (self._downstream, self._upstream, self._changed):
             queue.append(family)
 
+    def _their_data(self, mine: Operation) -> tuple[str, ...]:
+        return _in_order(mine.kind, (self.partners.get(f, "") for f in self.ours.data(mine)))
+
     def _open_readers(self, family: str) -> Iterator[tuple[Operation, list[Operation]]]:
         """Yield our unpaired readers of a family, each with theirs that read the same."""
         for mine in self.ours.readers[family]:
             if mine.result not in self.partners and family in self.ours.data(mine):
-                others = self.theirs.readers[self.partners[family]]
-                yield (
-                    mine,
-                    [o for o in others if o.kind == mine.kind and self.read_the_same(mine, o)],
-                )
+                yield mine, self._their_operations.get((mine.kind, self._their_data(mine)), [])
 
     def _follow_readers(self, family: str) -> None:
         """The same function of the same values gives the same, however a fault has changed it."""
         for mine, others in self._open_readers(family):
-            others.sort(key=lambda o: (o.node.outputs != mine.node.outputs, o.result in self.taken))
-            if twin := next((other for other in others if self.alike(mine, other)), None):
-                # An optimiser merges repeated work, so theirs may already have a partner.
+            namesakes = (other for other in others if other.result == mine.result)
+            free = (other for other in others if other.result not in self.taken)
+            # An optimiser merges repeated work, so theirs may already have a partner.
+            twins = (other for other in chain(namesakes, free, others) if self.alike(mine, other))
+            if twin := next(twins, None):
                 for result, other in _results(mine, twin):
                     if result not in self.partners:
                         self._pair(result, other, "structure")
@@ -144,8 +143,7 @@ class Growth:
             return choices[0] if choices else []
         gaps = [sum(self.distance(*link) for link in links) for links in choices]
         best, second = np.argsort(gaps)[:2]
-        clear = MARGIN * gaps[best] < gaps[second] and not math.isnan(gaps[best])
-        return choices[best] if clear else []
+        return choices[best] if MARGIN * gaps[best] < gaps[second] else []
 
     def _can_link(self, link: tuple[str, str]) -> bool:
         (name, other), ours, theirs = link, self.ours, self.theirs
@@ -161,7 +159,7 @@ class Growth:
     def _compare_settings(self, name: str, other: str) -> bool:
         a, a_coarse = _setting(self.ours, self.our_weights, name)
         b, b_coarse = _setting(self.theirs, self.their_weights, other)
-        return agree(a, b, QUANTIZATION_ERROR if a_coarse or b_coarse else 0)
+        return agree(a, b, _QUANTIZATION_ERROR if a_coarse or b_coarse else 0)
 
 
 def linkings(mine: Operation, other: Operation) -> Iterator[Links]:
@@ -170,6 +168,10 @@ def linkings(mine: Operation, other: Operation) -> Iterator[Links]:
         yield list(zip(mine.operands, other.operands, strict=True))
         if mine.kind in _COMMUTATIVE and len(set(mine.operands)) == len(mine.operands) == 2:
             yield list(zip(mine.operands, other.operands[::-1], strict=True))
+
+
+def _in_order(kind: str, families: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(families) if kind in _COMMUTATIVE else families)
 
 
 def _results(mine: Operation, other: Operation) -> Links:

@@ -61,9 +61,8 @@ class Operation:
     kind: str
     operands: tuple[str, ...]
 
-    @property
-    def result(self) -> str:
-        return next(filter(None, self.node.outputs))
+    result: str
+    """Its first output."""
 
 
 class Outline:
@@ -80,7 +79,7 @@ class Outline:
         self.readers: dict[str, list[Operation]] = defaultdict(list)
         """By family, or by the name of a static value."""
         self._unscaled: set[str] = set()
-        for name in side.graph.required_inputs:
+        for name in (*side.graph.required_inputs, *side.graph.captures):
             self._add(name, Member(name))
         for node in side.graph.nodes:
             if any(name and name not in side.static for name in node.outputs):
@@ -186,4 +185,4 @@ def _as_float_operation(node: Node) -> Operation:
         kind = f"{node.domain}.{kind}"
     while operands and not operands[-1]:
         operands.pop()
-    return Operation(node, kind, tuple(operands))
+    return Operation(node, kind, tuple(operands), next(filter(None, node.outputs)))

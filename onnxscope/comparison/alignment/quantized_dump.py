@@ -11,7 +11,14 @@ import numpy as np
 
 from onnxscope.comparison.alignment.pairs import Match
 from onnxscope.comparison.alignment.samples import agree, fit, sample
-from onnxscope.comparison.alignment.side import ACTIVATIONS, DEQUANTIZE, QUANTIZE, Side, operand
+from onnxscope.comparison.alignment.side import (
+    ACTIVATIONS,
+    DEQUANTIZE,
+    QUANTIZE,
+    Side,
+    may_be_codes,
+    operand,
+)
 from onnxscope.values import HostArray, is_float
 
 QUANTIZER_NAMES = re.compile(r"_(Quantize|Dequantize)Linear_(Input|Output)$")
@@ -73,8 +80,8 @@ class Quantizers:
             if coded and is_float(tensor.dtype):
                 mismatched = tensor.dtype.itemsize > 1
             else:
-                bytes_ = tensor.dtype in (np.int8, np.uint8) and "Quantize" not in node.op_type
-                mismatched = not coded and bytes_ and bool(self._ours.holds_floats(name))
+                their_codes = may_be_codes(tensor) and "Quantize" not in node.op_type
+                mismatched = not coded and their_codes and bool(self._ours.holds_floats(name))
             if mismatched:
                 del matches[name]
 

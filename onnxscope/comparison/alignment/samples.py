@@ -13,20 +13,17 @@ from onnxscope.values import NARROW_FLOATS, HostArray, is_float, is_numeric
 RELATED = 0.7
 """Half the distance between unrelated tensors."""
 
-_SAMPLE_SIZE = 256
+SAMPLE_SIZE = 256
 # No element of a sample can be this many times its RMS, unless the RMS left it out as a mask.
 _MASK_FACTOR = 100
 _ROUNDING, _NARROW_ROUNDING = 1e-5, 1e-2
 
 
-def core_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """Return the shape without its leading ones, which batching adds and drops."""
-    return shape[next((axis for axis, size in enumerate(shape) if size != 1), len(shape)) :]
-
-
 def fit(ours: HostArray | None, theirs: HostArray | None) -> bool:
-    """Whether the shapes could be those of one value. A missing tensor fits any."""
-    return ours is None or theirs is None or core_shape(ours.shape) == core_shape(theirs.shape)
+    """Whether at most a batch dimension of 1 sets the shapes apart. A missing tensor fits any."""
+    if ours is None or theirs is None:
+        return True
+    return ours.shape in (theirs.shape, (1, *theirs.shape)) or theirs.shape == (1, *ours.shape)
 
 
 @np.errstate(all="ignore")
@@ -68,7 +65,7 @@ def agree(ours: HostArray | None, theirs: HostArray | None, tolerance: float = 0
 
 @lru_cache(maxsize=1024)
 def _positions(size: int) -> HostArray:
-    if size <= _SAMPLE_SIZE:
+    if size <= SAMPLE_SIZE:
         return np.arange(size)
     # Evenly spaced positions could all fall in one channel.
-    return np.sort(np.random.default_rng(0).choice(size, _SAMPLE_SIZE, replace=False))
+    return np.sort(np.random.default_rng(0).choice(size, SAMPLE_SIZE, replace=False))

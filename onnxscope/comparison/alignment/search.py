@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Set
 
-from onnxscope.comparison.alignment.content import MARGIN, Likeness, clear_pairs, form_of, sketches
+from onnxscope.comparison.alignment.content import (
+    MARGIN,
+    Likeness,
+    clear_pairs,
+    form_of,
+    least_distances,
+    sketches,
+)
 from onnxscope.comparison.alignment.pairs import Match
 from onnxscope.comparison.alignment.samples import RELATED, agree, distance, fit
 from onnxscope.comparison.alignment.scopes import Scopes
 from onnxscope.comparison.alignment.side import Side
 from onnxscope.values import HostArray, is_float
 
-_EXACT = 1e-2
+_EXACT, _ROUNDING = 1e-2, 1e-5
 _FEWEST_MISNAMED = 2
 _UNFOLDED = 0.05  # How near a Conv has to be to show that no normalisation was folded into it.
 
@@ -30,9 +37,10 @@ class Search:
         doubted = {name for name in named & self._theirs.keys() if not self._agrees(name)}
         # A node that does nothing repeats a value that is where it belongs.
         sound = named - doubted
+        sides = (self._tensors, self._theirs)
         misnamed = [
             pair
-            for pair in self._clear_pairs(doubted)
+            for pair in self._clear_pairs(side[n] for side in sides for n in doubted & side.keys())
             if sound.isdisjoint(pair.ours)
             and set(pair.ours).isdisjoint(pair.theirs)
             and not doubted.isdisjoint(pair.ours + pair.theirs)
@@ -51,12 +59,13 @@ class Search:
         self, foreign: Set[str], matches: dict[str, Match], leaving_out: Iterable[str] = ()
     ) -> None:
         used = {match.name for match in matches.values()}
-        for pair in self._clear_pairs(foreign - used, leaving_out):
+        for pair in self._clear_pairs((self._theirs[n] for n in foreign - used), leaving_out):
             if matches.keys().isdisjoint(pair.ours) and used.isdisjoint(pair.theirs):
+                other = pair.theirs[0]
+                fitting = [n for n in pair.ours if fit(self._tensors[n], self._theirs[other])]
                 # Later copies are recomputed from the first. An output has to be compared itself.
-                outputs = (name for name in pair.ours if name in self._ours.graph.outputs)
-                for name in (pair.ours[0], *outputs):
-                    matches[name] = Match(pair.theirs[0], "content")
+                outputs = (name for name in fitting if name in self._ours.graph.outputs)
+                matches |= dict.fromkeys((*fitting[:1], *outputs), Match(other, "content"))
 
     def by_scope(self, foreign: Set[str], matches: dict[str, Match]) -> None:
         """Pair a module's path with the value that leaves it, unless content points elsewhere."""
@@ -70,17 +79,20 @@ class Search:
         if not any(gap < RELATED for _, _, gap in links):
             return
         used = {match.name for match in matches.values()}
+        links = [link for link in links if link[0] not in matches and link[1] not in used]
+        wanted = {other: self._theirs[other] for _, other, _ in links}
+        forms = set(map(form_of, wanted.values()))
+        least = least_distances(sketches(self._tensors, forms), sketches(wanted, forms))
         for name, other, gap in links:
-            if name in matches or other in used:
-                continue
-            if self._ours.graph.producers[name].op_type == "Conv" and not gap < _UNFOLDED:
-                continue
-            rivals = (distance(tensor, self._theirs[other]) for tensor in self._tensors.values())
-            if not any(MARGIN * rival < gap for rival in rivals):
-                matches[name] = Match(other, "content")
+            folded = self._ours.graph.producers[name].op_type == "Conv" and not gap < _UNFOLDED
+            outdone = gap > max(MARGIN * least.get(other, gap), _ROUNDING)
+            if not (folded or outdone):
+                matches.setdefault(name, Match(other, "content"))
 
-    def _clear_pairs(self, wanted: Set[str], leaving_out: Iterable[str] = ()) -> list[Likeness]:
-        forms = {form_of(self._theirs[name]) for name in wanted}
+    def _clear_pairs(
+        self, like: Iterable[HostArray], leaving_out: Iterable[str] = ()
+    ) -> list[Likeness]:
+        forms = set(map(form_of, like))
         ours = sketches(self._tensors, forms)
         for name in leaving_out:
             ours.pop(name, None)

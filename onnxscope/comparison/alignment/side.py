@@ -92,6 +92,10 @@ class Side:
         return known
 
 
+def may_be_codes(tensor: HostArray) -> bool:
+    return tensor.dtype.kind != "b" and tensor.dtype.itemsize <= 2 and not is_float(tensor.dtype)
+
+
 def operand(node: Node, position: int) -> str:
     """Return the name of an input, or "" if it is left out."""
     return node.inputs[position] if position < len(node.inputs) else ""

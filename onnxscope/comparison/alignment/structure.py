@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 from onnxscope.comparison.alignment.content import clear_pairs, form_of, sketches
 from onnxscope.comparison.alignment.growth import Growth
 from onnxscope.comparison.alignment.members import counterparts
+from onnxscope.comparison.alignment.namesakes import Namesakes
 from onnxscope.comparison.alignment.outline import Outline
 from onnxscope.comparison.alignment.pairs import Match, Means, WeightPair
-from onnxscope.comparison.alignment.samples import RELATED, agree, fit
-from onnxscope.comparison.alignment.side import QUANTIZE, Side
+from onnxscope.comparison.alignment.samples import agree, fit
+from onnxscope.comparison.alignment.side import QUANTIZE, Side, may_be_codes
 from onnxscope.comparison.alignment.weight_pairs import equal_weights, paired_weights
-from onnxscope.values import HostArray
-
-_FEWEST_CONFIRMED = 3
+from onnxscope.values import HostArray, is_float
 
 
 def align_graphs(
@@ -26,7 +26,7 @@ def align_graphs(
     ends = _interface(ours, theirs)
     _anchor(growth, {**given, **{n: match for n, match in ends.items() if n not in given}})
 
-    names = _SharedNames(growth)
+    names = Namesakes(growth)
     names.anchor_agreed()
     _anchor(growth, _by_position(ours, theirs, ours.graph.outputs, theirs.graph.outputs, ends))
     equal = equal_weights(growth)
@@ -51,6 +51,7 @@ def _interface(ours: Side, theirs: Side) -> dict[str, Match]:
     """Pair inputs and outputs by name, and the other inputs by equal content, then by position."""
     a, b = ours.graph, theirs.graph
     shared = [name for name in a.required_inputs if name in b.required_inputs]
+    shared += [name for name in a.captures if name in b.captures]
     shared += [name for name in a.outputs if name in b.outputs and name not in a.weights]
     matches = {n: Match(n, "name") for n in shared if not _code_and_float(ours, theirs, n, n)}
     left = [name for name in b.required_inputs if name not in shared]
@@ -73,83 +74,15 @@ def _by_position(
         name: Match(other, "structure")
         for name, other in zip(mine, others, strict=True)
         if fit(ours.tensor(name), theirs.tensor(other))
-        and not _code_and_float(ours, theirs, name, other)
+        and {ours.holds_floats(name), theirs.holds_floats(other)} != {True, False}
     }
 
 
 def _code_and_float(ours: Side, theirs: Side, name: str, other: str) -> bool:
-    return {ours.holds_floats(name), theirs.holds_floats(other)} == {True, False}
-
-
-class _SharedNames:
-    """Names that both graphs have. Exporters number values, so these can mean different things."""
-
-    def __init__(self, growth: Growth) -> None:
-        self._growth = growth
-        ours, theirs = growth.ours, growth.theirs
-        self._links = list(
-            dict.fromkeys(
-                (family, theirs.family[name])
-                for name, family in ours.family.items()
-                if name in theirs.family and ours.members[name].code == theirs.members[name].code
-            )
-        )
-
-    def anchor_agreed(self) -> None:
-        growth = self._growth
-        for family, other in self._open():
-            if agree(growth.ours.tensor(family), growth.theirs.tensor(other)):
-                growth.offer(family, other)
-        growth.grow()
-
-    def anchor_trusted(self) -> bool:
-        """Pair the names that nothing contradicts, and say whether names mislead in general."""
-        growth = self._growth
-        confirmed, contradicted = self._record()
-        # A fusion may hand a name to a neighbour, but only renumbering hands it to a lookalike.
-        if any(growth.look_alike(*link) for link in contradicted):
-            return True
-        for link in self._open():
-            if growth.look_alike(*link):
-                growth.offer(*link)
-        growth.grow()
-        confirmed, contradicted = self._record()
-        if len(contradicted) > confirmed / 10:
-            return True
-        for link in self._open():
-            if self._is_plausible(*link, proven=confirmed >= _FEWEST_CONFIRMED):
-                growth.offer(*link)
-        growth.grow()
+    a, b = ours.tensor(name), theirs.tensor(other)
+    if a is None or b is None:
         return False
-
-    def _is_plausible(self, family: str, other: str, proven: bool) -> bool:
-        growth = self._growth
-        mine, theirs = growth.ours.producers.get(family), growth.theirs.producers.get(other)
-        if mine and theirs and growth.read_the_same(mine, theirs):
-            return True
-        return growth.fit(family, other) and (proven or growth.distance(family, other) < RELATED)
-
-    def _open(self) -> list[tuple[str, str]]:
-        growth = self._growth
-        return [
-            (a, b) for a, b in self._links if a not in growth.partners and b not in growth.taken
-        ]
-
-    def _record(self) -> tuple[int, list[tuple[str, str]]]:
-        """Count the names that pairs so far bear out, and list those that they contradict."""
-        growth, undecided = self._growth, set(self._open())
-        decided = [
-            link
-            for link in self._links
-            if link not in undecided and link[0] not in growth.ours.side.fixed
-        ]
-        differing = [(a, b) for a, b in decided if growth.partners.get(a) != b]
-        contradicted = [
-            (a, b)
-            for a, b in differing
-            if not agree(growth.ours.tensor(a), growth.theirs.tensor(b))
-        ]
-        return len(decided) - len(differing), contradicted
+    return (may_be_codes(a) and is_float(b.dtype)) or (may_be_codes(b) and is_float(a.dtype))
 
 
 def _anchor_readers(growth: Growth, equal: Mapping[str, str]) -> None:
@@ -173,7 +106,9 @@ def _anchor_content(growth: Growth) -> None:
     forms &= {form_of(tensor) for family, tensor in ours.items() if family not in growth.partners}
     for found in clear_pairs(sketches(ours, forms), sketches(theirs, forms)):
         if growth.partners.keys().isdisjoint(found.ours) and growth.taken.isdisjoint(found.theirs):
-            growth.offer(found.ours[0], found.theirs[0], "content")
+            links = (link for link in product(found.ours, found.theirs) if growth.fit(*link))
+            if link := next(links, None):
+                growth.offer(*link, "content")
     growth.grow()
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from onnxscope.comparison.alignment.content import Sketch, clear_pairs, sketch
 from onnxscope.comparison.alignment.growth import Growth, linkings
@@ -29,7 +29,10 @@ def paired_weights(growth: Growth, equal: Mapping[str, str], trust_names: bool) 
     ours, theirs = growth.our_weights, growth.their_weights
     pairs: dict[str, WeightPair] = {}
     for name, other in (*_operands(growth), *_namesakes(growth, trust_names), *equal.items()):
-        if name not in pairs and (pair := weight_pair(ours[name], theirs[other])):
+        folded = _is_folded(growth.ours, growth.partners, name)
+        if name in pairs or folded or _is_folded(growth.theirs, growth.taken, other):
+            continue
+        if pair := weight_pair(ours[name], theirs[other]):
             pairs[name] = pair
     return [pairs[name] for name in growth.ours.side.constants if name in pairs]
 
@@ -53,16 +56,12 @@ def _namesakes(growth: Growth, trusted: bool) -> Iterator[tuple[str, str]]:
         other = theirs.aliases.get(alias)
         if other is None or ours[name].floats != theirs[other].floats:
             continue
-        if (trusted and ours[name].floats and not _is_folded_into(growth, name)) or agree(
-            ours[name].upright(), theirs[other].upright()
-        ):
+        believed = trusted and ours[name].floats
+        if believed or agree(ours[name].upright(), theirs[other].upright()):
             yield name, other
 
 
-def _is_folded_into(growth: Growth, weight: str) -> bool:
-    """Whether their weight of this name has absorbed the normalisation that follows ours."""
-    return any(
-        reader.result not in growth.partners
-        and "BatchNormalization" in growth.ours.uses(reader.result)
-        for reader in growth.ours.readers[weight]
-    )
+def _is_folded(outline: Outline, paired: Container[str], weight: str) -> bool:
+    """Whether the other side has merged the weight with the normalisation that follows it."""
+    results = (outline.family[reader.result] for reader in outline.readers[weight])
+    return any(r not in paired and "BatchNormalization" in outline.uses(r) for r in results)
