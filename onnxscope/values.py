@@ -28,6 +28,8 @@ NARROW_FLOATS = frozenset(
     {np.dtype(np.float16), BFLOAT16}
     | {np.dtype(getattr(ml_dtypes, name)) for name in dir(ml_dtypes) if name.startswith("float")}
 )
+MASK_SIZED = 1e30
+"""A constant of this magnitude stands for the extreme of its type, as in an attention mask."""
 
 _ABBREVIATIONS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "object": "str"}
 

@@ -9,14 +9,21 @@ import numpy as np
 
 from onnxscope.device import CPU
 from onnxscope.ops.cast import convert
-from onnxscope.values import BFLOAT16, FLOAT32, DType, Value, freeze, is_tensor, limits_of, to_host
+from onnxscope.values import (
+    BFLOAT16,
+    FLOAT32,
+    MASK_SIZED,
+    DType,
+    Value,
+    freeze,
+    is_tensor,
+    limits_of,
+    to_host,
+)
 
 HALVES: frozenset[DType] = frozenset({np.dtype(np.float16), BFLOAT16})
 WIDTHS: frozenset[DType] = HALVES | {FLOAT32, np.dtype(np.float64)}
 """Narrower floats are quantized data, and are never converted."""
-
-MASK_SIZED = 1e30
-"""A constant of this magnitude stands for the extreme of its type, as in an attention mask."""
 
 
 def widths_in(values: Iterable[Value]) -> set[DType]:

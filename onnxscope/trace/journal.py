@@ -94,6 +94,12 @@ class Journal(EventLog):
         """Return the latest value of each name that one run of a body has of its own."""
         return {name: history[-1][1] for name, history in self._history[frame].items()}
 
+    def versions(self, name: str, frames: Frames) -> tuple[Frames, list[Value]]:
+        """Return where a name that is seen from `frames` is defined, and each value it has had."""
+        while frames and name not in self._history[frames[-1]]:
+            frames = frames[:-1]
+        return frames, [value for _, value in self._history[innermost(frames)].get(name, ())]
+
     def values_at(self, position: int, frames: Frames) -> dict[str, Value]:
         """Return the values that the graph running in `frames` can see at a position."""
         scopes: list[Frame | None] = [None]

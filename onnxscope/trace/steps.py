@@ -87,6 +87,11 @@ class Step:
         return f"{self.node} -> {made}"
 
 
+def operands_of(step: Step) -> Sequence[Value]:
+    """Return a step's operands by position, on whichever device they lie."""
+    return step._operands
+
+
 def results_of(step: Step) -> Sequence[Value]:
     """Return a step's results by position, on whichever device they lie."""
     return step._results

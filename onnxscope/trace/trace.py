@@ -8,6 +8,7 @@ from onnxscope.display import Displayable
 from onnxscope.errors import NodeError, OnnxScopeError
 from onnxscope.text import count, printable
 from onnxscope.trace.events import Event
+from onnxscope.trace.health import Health
 from onnxscope.trace.journal import Journal, Setup
 from onnxscope.trace.steps import Step, Values
 from onnxscope.values import Value, describe
@@ -58,6 +59,13 @@ class Trace(Values, Displayable):
     def error(self) -> NodeError | None:
         """What ended the run early, if anything did."""
         return self._journal.error
+
+    def health(self) -> Health:
+        """Find where NaN and infinity are born, what becomes of them, and what float16 can hold.
+
+        It reads every float of the run once.
+        """
+        return Health(self._journal)
 
     def __repr__(self) -> str:
         journal = self._journal

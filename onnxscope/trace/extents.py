@@ -1,0 +1,122 @@
+"""How large a tensor's elements are, and which are not finite. Never copies a whole tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxscope.values import (
+    MASK_SIZED,
+    Array,
+    DType,
+    HostArray,
+    Value,
+    compute_type,
+    is_float,
+    is_tensor,
+    to_host,
+)
+
+NAN, PLUS, MINUS = "nan", "+inf", "-inf"
+INFINITIES = frozenset({PLUS, MINUS})
+_MASK_SIZED_IN_FLOAT16 = 64000  # The type's extreme, less any score that was added to it.
+_PIECE = 1 << 17  # Elements that stay in the processor's cache between two passes.
+_FEW = 16
+
+
+class Extent(NamedTuple):
+    largest: float
+    """The largest finite magnitude."""
+    unmasked: float
+    """The same, without the elements that are as large as a mask."""
+    kinds: frozenset[str] = frozenset()
+    """Which of NAN, PLUS and MINUS it holds."""
+
+
+def parts_of(value: Value) -> list[Value]:
+    """Return the float tensors and the maps in a value."""
+    if is_tensor(value):
+        return [value] if is_float(value.dtype) else []
+    if isinstance(value, list):
+        return [part for item in value for part in parts_of(item)]
+    return [value] if isinstance(value, dict) else []
+
+
+def as_array(part: Value) -> Array:
+    if isinstance(part, dict):
+        return np.array([v for v in part.values() if isinstance(v, float | np.floating)], float)
+    return part
+
+
+def extent_of(x: Array) -> Extent:
+    if not x.size:
+        return Extent(0.0, 0.0)
+    mask_sized = _MASK_SIZED_IN_FLOAT16 if x.dtype.type is np.float16 else MASK_SIZED
+    if x.itemsize > 1 and (largest := _largest(x)) < mask_sized:
+        return Extent(largest, largest)
+    largest = unmasked = 0.0
+    kinds: set[str] = set()
+    for piece in _on_host(x):
+        sizes = np.abs(piece)
+        largest = max(largest, float(np.where(sizes < np.inf, sizes, 0).max()))
+        unmasked = max(unmasked, float(np.where(sizes < mask_sized, sizes, 0).max()))
+        found = {NAN: piece != piece, PLUS: piece == np.inf, MINUS: piece == -np.inf}
+        kinds.update(kind for kind, where in found.items() if where.any())
+    return Extent(largest, unmasked, frozenset(kinds))
+
+
+def locate(x: Array, kind: str) -> tuple[int, tuple[int, ...]]:
+    """Count the elements that are "nan" or "inf", and return the index of the first."""
+    count = first = passed = 0
+    for piece in _on_host(x):
+        found = np.isnan(piece) if kind == NAN else np.isinf(piece)
+        if not count:
+            first = passed + int(found.argmax())
+        count, passed = count + int(np.count_nonzero(found)), passed + piece.size
+    return count, tuple(map(int, np.unravel_index(first, x.shape)))
+
+
+def _largest(x: Array) -> float:
+    """Return the largest magnitude, or infinity if an element is not finite.
+
+    Floats of one sign order as their bits do, and NumPy is far faster on those than on float16.
+    """
+    if not isinstance(x, np.ndarray):
+        pieces = iter([x])
+    elif x.size <= _FEW:
+        sizes = list(map(abs, x.ravel().tolist()))
+        return math.inf if math.isnan(sum(sizes)) else float(max(sizes))
+    else:
+        pieces = _pieces(x.T if x.flags.f_contiguous else x)
+    signed, unsigned, sign = _bit_types(x.dtype)
+    bits = 0
+    for piece in pieces:
+        bits = max(bits, int(piece.view(signed).max()), int(piece.view(unsigned).max()) - sign)
+    largest = float(np.array(bits, unsigned).view(x.dtype))
+    return math.inf if math.isnan(largest) else largest
+
+
+@cache
+def _bit_types(dtype: DType) -> tuple[DType, DType, int]:
+    size = dtype.itemsize
+    return np.dtype(f"i{size}"), np.dtype(f"u{size}"), 1 << (8 * size - 1)
+
+
+def _pieces(x: Array) -> Iterator[Array]:
+    """Yield views that cover a tensor in row-major order."""
+    if x.size <= _PIECE:
+        yield x
+    elif rows := _PIECE // (x.size // len(x)):
+        yield from (x[start : start + rows] for start in range(0, len(x), rows))
+    else:
+        for row in x:
+            yield from _pieces(row)
+
+
+def _on_host(x: Array) -> Iterator[HostArray]:
+    for piece in _pieces(x):
+        yield to_host(piece).astype(compute_type(x.dtype), copy=False).ravel()
