@@ -40,9 +40,11 @@ def kept_nodes(graph: Graph, patterns: Iterable[str]) -> frozenset[int]:
     for pattern in checked_items(patterns, str, "keep_float32", "names, globs or operators"):
         nodes = list(graph.walk())
         # Exact names come first, because names may hold brackets and stars.
-        found = [n for n in nodes if pattern in _names(n)] or [
-            n for n in nodes if any(fnmatchcase(name, pattern) for name in _names(n))
-        ]
+        found = (
+            [n for n in nodes if pattern in _names(n)]
+            or [n for n in nodes if pattern in n.scope]
+            or [n for n in nodes if any(fnmatchcase(name, pattern) for name in _names(n))]
+        )
         if not found:
             hint = suggestion(pattern, sorted({name for node in nodes for name in _names(node)}))
             raise InputError(
