@@ -1,74 +1,108 @@
-"""Put a culprit's value right, and see how much of the outputs' difference goes away."""
+"""Put a culprit to the test by substitution: run on from the other side's value."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
-from onnxscope.comparison.recompute import as_operand
+from onnxscope.comparison.recompute import Recomputer, as_operand
 from onnxscope.comparison.tolerance import Tolerance
-from onnxscope.values import Value, is_float, is_tensor
+from onnxscope.trace.journal import Journal
+from onnxscope.values import Value, is_float, is_tensor, to_host
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Confirmation:
-    """`error_removed` is 1 if the outputs then agree, and 0 or less if they come no nearer."""
+    """Both figures are shares of the difference between the two sides' outputs."""
 
     finding: Finding
     error_removed: float
+    """What goes away when the value is put right. So does all error that came through it."""
+    error_caused: float
+    """What the node's own error brings about in the other run. NaN unless that is a `Trace`."""
 
     def __repr__(self) -> str:
-        share = f"{self.error_removed:.0%}"
-        return f"Putting {self.finding.node} right removes {share} of the outputs' error."
+        removed = f"{self.error_removed:.0%}"
+        text = f"Putting {self.finding.node} right removes {removed} of the outputs' error."
+        if math.isnan(self.error_caused):
+            return text
+        return f"{text} Its own error alone causes {self.error_caused:.0%}."
 
 
 @np.errstate(all="ignore")
 def confirmed(blame: Blame, finding: Finding) -> Confirmation:
-    """Run our nodes that lie downstream again, with their value in the place of ours."""
-    top, graph = blame.top, blame.journal.graph
-    # A fault in a body is put right where it comes out: at the outputs of the outermost node.
+    top, other = blame.top, blame.other
+    # A fault in a body is tried where it comes out: at the outputs of the outermost node.
     names = finding.frames[0].node.outputs if finding.frames else [finding.value]
-    given = {
-        n: _substitute(top.other.value(n, top.our(n)), top.our(n)) for n in names if n in top.other
-    }
+    names = [name for name in names if name in other]
+    ours = {name: top.our(name) for name in top.graph.outputs if name in other}
+    theirs = {name: other.value(name, value) for name, value in ours.items()}
+    whole = _distance(blame, ours, theirs)
+
+    right = {name: other.value(name, top.our(name)) for name in names}
+    left = _distance(blame, _run_on(blame.journal, right, ours), theirs)
+    caused = math.nan
+    if other.journal:
+        their_name = {name: match.name for name, match in other.alignment.matches.items()}
+        wrong = {their_name[name]: _own_result(blame, name) for name in names}
+        spoiled = _run_on(other.journal, wrong, [their_name[name] for name in ours])
+        reached = spoiled and {name: spoiled[their_name[name]] for name in ours}
+        caused = _share(_distance(blame, reached, theirs), whole) if whole else 0.0
+    return Confirmation(finding, 1 - _share(left, whole), caused)
+
+
+def _own_result(blame: Blame, name: str) -> Value:
+    """Return what our nodes make of their inputs, in our type and their shape."""
+    region, ours = blame.top.region(name), blame.top.our(name)
+    again = blame.judge.recomputer.run(region.nodes, region.given, [name])
+    if again is None or name in blame.journal.edited or not is_tensor(ours):
+        return ours
+    result, theirs = again[name].astype(ours.dtype), blame.other.stored(name)
+    return result.reshape(theirs.shape) if name in blame.rebatched else result
+
+
+def _run_on(
+    journal: Journal, substitutes: Mapping[str, Value], outputs: Collection[str]
+) -> dict[str, Value] | None:
+    """Run the nodes downstream of the substitutes again. A value that was replaced stays."""
+    given = {n: _fitted(value, to_host(journal.values[n])) for n, value in substitutes.items()}
     changed, downstream = set(given), []
-    for node in graph.nodes:
-        is_fixed = not blame.journal.edited.isdisjoint(node.outputs)
-        if not changed.isdisjoint(node.reads) and not is_fixed:
+    for node in journal.graph.nodes:
+        if not changed.isdisjoint(node.reads) and journal.edited.isdisjoint(node.outputs):
             changed.update(node.outputs)
             downstream.append(node)
-
-    outputs = [name for name in graph.outputs if name in top.other]
-    before = _distance(blame, {name: top.our(name) for name in outputs})
-    results = blame.judge.recomputer.run(
-        downstream, lambda name: given[name] if name in given else top.our(name), outputs
-    )
-    after = math.inf if results is None else _distance(blame, results)
-    return Confirmation(finding, 0.0 if after == before else float(1 - np.float64(after) / before))
-
-
-def _substitute(theirs: Value, ours: Value) -> Value:
-    """Round their value to our type, unless that would overflow just as ours did."""
-    if not (is_tensor(theirs) and is_tensor(ours) and is_float(theirs.dtype)):
-        return as_operand(theirs, ours)
-    rounded = theirs.astype(ours.dtype, copy=False)
-    return (
-        rounded if np.array_equal(np.isinf(rounded), np.isinf(theirs)) else as_operand(theirs, ours)
+    return Recomputer(journal.setup).run(
+        downstream, lambda n: given[n] if n in given else to_host(journal.values[n]), outputs
     )
 
 
-def _distance(blame: Blame, outputs: Mapping[str, Value]) -> float:
+def _fitted(substitute: Value, original: Value) -> Value:
+    """Round a substitute to the original's type, unless that would make it overflow."""
+    if is_tensor(substitute) and is_tensor(original) and is_float(substitute.dtype):
+        rounded = substitute.astype(original.dtype, copy=False)
+        if np.array_equal(np.isinf(rounded), np.isinf(substitute)):
+            return rounded
+    return as_operand(substitute, original)
+
+
+def _distance(blame: Blame, ours: Mapping[str, Value] | None, theirs: Mapping[str, Value]) -> float:
     """Combine the outputs' relative L2 errors. Of others than floats, the shares that are off."""
+    if ours is None:
+        return math.inf
     parts = []
-    for name, ours in outputs.items():
-        found = blame.judge.measure(name, ours, blame.other.value(name, ours), Tolerance(0))
+    for name, value in ours.items():
+        found = blame.judge.measure(name, value, theirs[name], Tolerance(0))
         if found.nonfinite or (found.off and found.worst_index is None):
             return math.inf
-        is_real = is_tensor(ours) and is_float(ours.dtype)
+        is_real = is_tensor(value) and is_float(value.dtype)
         parts.append(found.relative_l2 if is_real else found.off / max(found.size, 1))
     return math.hypot(*parts)
+
+
+def _share(part: float, whole: float) -> float:
+    return 1.0 if part == whole else float(np.float64(part) / whole)

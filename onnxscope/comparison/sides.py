@@ -64,7 +64,7 @@ def counterpart(journal: Journal, side: Side, names: Mapping[str, str] | None) -
     """Read the other side, without copying its values. Some must line up with ours."""
     graph = journal.graph
     theirs = journal_of(side) if isinstance(side, Trace) else None
-    values = Values(theirs.values) if theirs else _read(side, graph)
+    values = Values(theirs.values) if theirs else _read(side, graph, names)
     alignment = align(graph, _values_of(journal), values, theirs.graph if theirs else None, names)
     other = Counterpart(values, alignment, theirs)
     stopped_early = theirs and (theirs.error or not theirs.ended)
@@ -90,9 +90,11 @@ def _values_of(journal: Journal) -> Callable[[], Mapping[str, Value]]:
     return values
 
 
-def _read(side: Side, graph: Graph) -> dict[str, Value]:
+def _read(side: Side, graph: Graph, names: Mapping[str, str] | None) -> dict[str, Value]:
     if isinstance(side, str | os.PathLike):
-        side = read_saved(side, inputs=graph.required_inputs, outputs=graph.outputs)
+        known = (*graph.value_names, *(names if isinstance(names, Mapping) else ()))
+        types = {**dict.fromkeys(known), **graph.types}
+        side = read_saved(side, inputs=graph.required_inputs, outputs=graph.outputs, types=types)
     if not isinstance(side, Mapping):
         raise InputError(
             "Values to compare are a Trace, a mapping from names to arrays, or a path to saved "

@@ -14,8 +14,8 @@ from onnxscope.values import BFLOAT16, FLOAT32, DType, is_float
 _RELATIVE = {np.dtype(np.float64): 1e-9, FLOAT32: 1e-4, np.dtype(np.float16): 1e-2, BFLOAT16: 5e-2}
 _RELATIVE_OTHERWISE = 0.25  # The 8-bit and 4-bit floats.
 
-# Rounding builds up over many nodes. Half precision's tolerance is wide enough as it is.
-_BUILD_UP, _BUILD_UP_LIMIT = 10, 1e-3
+# Rounding builds up over many nodes. Half precision's tolerance leaves less room for that.
+_BUILD_UP, _HALF_BUILD_UP = 10, 5
 
 # Runtimes approximate these to an absolute error, which dwarfs results in their flat tails.
 _SATURATING = ("Celu", "Elu", "Gelu", "Mish", "Selu", "Sigmoid", "Softplus", "Swish")
@@ -67,7 +67,8 @@ class Tolerances:
         if self.rtol is not None or self.atol is not None:
             return Tolerance(rtol, self.atol, 0, masks_alike)
         if many_nodes:
-            rtol = max(rtol, min(rtol * _BUILD_UP, _BUILD_UP_LIMIT))
+            factor = _BUILD_UP if rtol <= _RELATIVE[FLOAT32] else _HALF_BUILD_UP
+            rtol = min(rtol * factor, _RELATIVE_OTHERWISE)
         floor = min(map(_smallest_step, dtypes))
         if (
             op_type == "Constant"

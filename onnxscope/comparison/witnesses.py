@@ -10,6 +10,7 @@ from onnxscope.comparison.track import Track
 from onnxscope.model.program import Node
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step
+from onnxscope.values import describe
 
 
 class Witnesses:
@@ -18,6 +19,8 @@ class Witnesses:
 
     def are_one(self, exhibit: Exhibit, step: Step) -> bool:
         if not self._theirs or not self._kernels_are_on_trial or exhibit.lineage.in_region:
+            return False
+        if describe(exhibit.ours) != describe(exhibit.theirs):
             return False
         twin = exhibit.track.other.producer(exhibit.name)
         return twin is not None and self._their_kernels.get(twin) == (step.kernel, step.device)
@@ -32,13 +35,14 @@ class Witnesses:
         """On one device, runs that differ in anything are compared to see what that changes."""
         assert self._theirs
         ours, theirs, top = self._ours.setup, self._theirs.setup, self._top
-        if ours.precision != theirs.precision or not top.other.alignment.same_graph:
+        # NumPy takes None for float64, so the dtypes cannot be compared as they are.
+        if str(ours.precision) != str(theirs.precision) or not top.other.alignment.same_graph:
             return False
         return ours.device != theirs.device or not (
             ours.edits
             or theirs.edits
             or (ours.new_ops, ours.seed) != (theirs.new_ops, theirs.seed)
-            or not top.differing.isdisjoint(ours.feeds)
+            or any(top.lineages[name].error for name in ours.feeds if name in top.lineages)
             or self._clues.weights(top)
             or any(map(differing_attributes, top.graph.walk(), self._theirs.graph.walk()))
         )

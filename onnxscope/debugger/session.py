@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
+
+from numpy.typing import DTypeLike
 
 from onnxscope.cases.case import Case, expected_tensors, rtol_for
 from onnxscope.comparison.padding import Mask
@@ -31,6 +33,8 @@ def debug(
     inputs: Inputs | None = None,
     *,
     device: str = "cpu",
+    precision: DTypeLike | None = None,
+    keep_float32: Iterable[str] = (),
     expected: Side | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -51,13 +55,23 @@ def debug(
         if rtol is None and atol is None:
             rtol, atol = rtol_for(model, tensors.values()), model.atol
     if isinstance(model, Trace):
-        if inputs is not None or device != "cpu" or new_ops or seed:
+        if (
+            inputs is not None
+            or device != "cpu"
+            or precision is not None
+            or keep_float32
+            or new_ops
+            or seed
+        ):
             raise InputError(
-                "A Trace has its own inputs, device, kernels and seed. For others, pass the model."
+                "A Trace has its own inputs, device and other settings. For others, pass the model."
             )
         cursor = Cursor(journal_of(model))
     else:
-        recording = Recording(set_up(model, inputs, device, new_ops, seed))
+        setup = set_up(
+            model, inputs, device, new_ops, seed, precision=precision, keep_float32=keep_float32
+        )
+        recording = Recording(setup)
         recording.advance()
         cursor = Cursor(recording.journal, recording)
     if expected is not None:

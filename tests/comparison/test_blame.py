@@ -7,6 +7,7 @@ from onnx import numpy_helper
 import onnxscope as ox
 from benchmarks.ort_dumps import faulty_dump, one_element, ort_dump
 from onnxscope import example
+from tests.support.comparing import culprits, verdicts
 from tests.support.models import chain, floats, looping, normal, parse, single
 
 X = {"x": np.abs(normal(500))}
@@ -15,14 +16,6 @@ X = {"x": np.abs(normal(500))}
 @pytest.fixture(scope="module")
 def trace():
     return ox.record(chain(), X)
-
-
-def verdicts(actual, expected, **options):
-    return {f.value: f.verdict for f in ox.compare(actual, expected, **options).findings}
-
-
-def culprits(actual, expected, **options):
-    return [finding.value for finding in ox.compare(actual, expected, **options).culprits]
 
 
 def test_local_error_is_told_from_inherited(trace):
@@ -65,7 +58,12 @@ def test_nan_is_blamed_where_it_is_born_whatever_later_nodes_make_of_it():
 def test_a_sparse_dump_blames_the_end_of_the_region(trace):
     dump = faulty_dump(chain(), X, {"b": (1.1, 0)})
     comparison = ox.compare(trace, {name: dump[name] for name in "acy"})
-    assert [f.verdict for f in comparison.findings] == ["match", "culprit", "inherited"]
+    assert [f.verdict for f in comparison.findings] == [
+        "match",
+        "unobserved",
+        "culprit",
+        "inherited",
+    ]
     assert "any node since" in comparison.culprits[0].explanation
 
 
@@ -89,7 +87,7 @@ def test_a_replaced_value_is_blamed_on_either_side(trace):
     assert culprits(changed, trace) == culprits(trace, changed) == ["b"]
 
 
-def test_a_loop_is_judged_as_one_node():
+def test_against_a_dump_a_loop_is_judged_as_one_node():
     inputs = {"x": floats(1, 2), "trips": np.array(3)}
     dump = faulty_dump(looping(), inputs, {"start": (1.1, 0)})
     assert culprits(ox.record(looping(), inputs), dump) == ["start"]

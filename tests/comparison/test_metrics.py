@@ -55,3 +55,17 @@ def test_shapes_are_not_broadcast():
 
 def test_a_tiny_tensor_is_judged_at_its_own_scale():
     assert measure(floats(1.05e-20, 1e-20), floats(1e-20, 1e-20), DEFAULT).off == 1
+
+
+@pytest.mark.parametrize("size", [1e-30, 1, 1e3, 1e25])
+def test_float32_is_measured_as_well_at_any_scale(size):
+    expected = normal(400, 500) * np.float32(size)
+    actual = expected * (1 + normal(400, 500, seed=1) * np.float32(1e-3))
+    expected[0, 0] = 0
+    a, e = np.abs(actual).astype(float), np.abs(expected).astype(float)
+    gap, difference = np.abs(a - e), measure(a.astype("f4"), e.astype("f4"), DEFAULT)
+    shares = np.divide(gap, e, out=np.zeros_like(e), where=e > 0)
+    assert difference.max_abs_index == np.unravel_index(gap.argmax(), gap.shape)
+    assert difference.max_rel_index == np.unravel_index(shares.argmax(), gap.shape)
+    assert difference.max_rel_error == pytest.approx(shares.max(), rel=1e-6)
+    assert difference.sqnr == pytest.approx(10 * np.log10((e**2).sum() / (gap**2).sum()), rel=1e-5)
