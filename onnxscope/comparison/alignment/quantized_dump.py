@@ -34,7 +34,8 @@ def through_their_quantizers(
     graph = ours.graph
     for name, node in graph.producers.items():
         rounded = f"{name}_DequantizeLinear_Output"
-        quantized = {rounded, f"{name}_QuantizeLinear_Output"} & theirs.keys() - graph.value_names
+        siblings = (rounded, f"{name}_QuantizeLinear_Output")
+        quantized = any(n in theirs and n not in graph.value_names for n in siblings)
         if not quantized or name not in matches or matches[name].by == "names":
             continue
         source = operand(node, 0)
