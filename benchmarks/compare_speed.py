@@ -17,7 +17,7 @@ import numpy as np
 
 import onnxscope as ox
 from benchmarks.make_models import BUILDERS, CACHE, build
-from benchmarks.ort_dumps import ort_dump
+from benchmarks.ort_dumps import faulty_dump, ort_dump
 
 _ROUNDS = 5
 
@@ -25,23 +25,30 @@ _ROUNDS = 5
 def row(name: str) -> str:
     path = build(name, CACHE)
     inputs = dict(np.load(path.with_name("inputs.npz")))
-    trace, dumping, comparing = ox.record(path, inputs), [], []
+    trace, dumping, comparing, blaming = ox.record(path, inputs), [], [], []
+    # The worst case: all that follows the first large float value differs, and so is recomputed.
+    computed = (name for step in trace.steps if not step.frames for name in step.outputs)
+    first = next(n for n in computed if trace[n].dtype == np.float32 and trace[n].size > 999)
+    faulty = faulty_dump(path, inputs, {first: (1.5, 0.1)})
     for _ in range(_ROUNDS):
         start = perf_counter()
         dump = ort_dump(path, inputs)
         dumping.append((middle := perf_counter()) - start)
         ox.compare(trace, dump)
-        comparing.append(perf_counter() - middle)
+        comparing.append((late := perf_counter()) - middle)
+        ox.compare(trace, faulty)
+        blaming.append(perf_counter() - late)
     tracemalloc.start()
     ox.compare(trace, dump)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    ours, theirs = statistics.median(comparing), statistics.median(dumping)
+    ours, worst, theirs = map(statistics.median, (comparing, blaming, dumping))
     size = sum(np.asarray(value).nbytes for value in dump.values() if not isinstance(value, list))
-    return f"| {name} | {ours:.2f} s | {ours / theirs:.2f}× | {peak / size:.0%} |"
+    return f"| {name} | {ours:.2f} s | {ours / theirs:.2f}× | {worst / theirs:.2f}× | {peak / size:.0%} |"
 
 
 if __name__ == "__main__":
-    print("| Model | Our time | Time ratio | Memory |\n|---|---|---|---|")
+    print("| Model | Our time | Time ratio | With an early fault | Memory |")
+    print("|---" * 5 + "|")
     for model in sys.argv[1:] or BUILDERS:
         print(row(model), flush=True)

@@ -50,11 +50,13 @@ def is_added(dtype: DType) -> bool:
     return bool(dtype.type.__module__ == "ml_dtypes")
 
 
+@cache
 def is_float(dtype: DType) -> bool:
     """Unlike `dtype.kind`, this knows bfloat16 and the 8-bit floats."""
     return dtype.kind == "f" or (is_added(dtype) and "float" in dtype.name)
 
 
+@cache
 def is_numeric(dtype: DType) -> bool:
     """Whether values are real numbers or booleans."""
     return dtype.kind in "biuf" or is_added(dtype)

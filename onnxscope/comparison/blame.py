@@ -10,7 +10,6 @@ blames its last node.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -28,6 +27,7 @@ from onnxscope.comparison.sides import Counterpart
 from onnxscope.comparison.tolerance import Tolerances, precision_of
 from onnxscope.comparison.track import Lineage, Track
 from onnxscope.comparison.witnesses import Witnesses
+from onnxscope.model.program import Node
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Frames, Step, innermost
 from onnxscope.values import Value, is_tensor
@@ -163,34 +163,45 @@ class Blame:
         return not track.frames and name in self.journal.setup.feeds
 
     def _judge_step(self, step: Step, track: Track) -> None:
-        node, outputs = step.node, step.outputs
+        node, outputs = step.node, dict(step.outputs)
         if track.frames:
             track.ours.update(outputs)
         lineage, shadows, inputs = track.lineage_of(node), track.shadows(node), step.inputs
         captured = {name: track.our(name) for name in node.reads if name not in inputs}
         reads = {**inputs, **captured, **shadows}
-        recomputed: Mapping[str, Value] | None = outputs
-        if lineage.lost:
-            recomputed = None
-        elif shadows:
-            recomputed = self.judge.recomputer.outputs(node, reads)
+        recomputed: list[Mapping[str, Value] | None] = []
+
+        def again(name: str) -> Value:
+            """Return what the node makes of their values. It runs once, and only if asked."""
+            if self._was_replaced(track, node, name):
+                return track.our(name)
+            if not recomputed:
+                run = self.judge.recomputer.outputs
+                recomputed.append(
+                    None if lineage.lost else run(node, reads) if shadows else outputs
+                )
+            return recomputed[0] and recomputed[0][name]
 
         for name, ours in outputs.items():
             is_final = track.graph.producers[name] is node  # A dump has a reused name's last value.
-            again = None if recomputed is None else recomputed[name]
-            if is_final and not track.frames and name in self.journal.edited:
-                ours = again = track.our(name)
+            if self._was_replaced(track, node, name):
+                ours = track.our(name)
             track.shadow.pop(name, None)
             if is_final and name in track.other:
-                theirs = track.other.value(name, ours)
-                exhibit = Exhibit(track, node, name, ours, theirs, again, reads, lineage)
+                theirs, lazily = track.other.value(name, ours), partial(again, name)
+                exhibit = Exhibit(track, node, name, ours, theirs, lazily, reads, lineage)
                 self._judge_value(exhibit, step)
                 continue
-            track.stand_in(name, ours, again, reads, lineage)
+            track.stand_in(name, ours, again(name), reads, lineage)
             if is_final:
                 self._add(track, finding_of(node, name, track.frames, UNOBSERVED))
         for name in track.graph.expiring[node]:
             track.shadow.pop(name, None)
+
+    def _was_replaced(self, track: Track, node: Node, name: str) -> bool:
+        return (
+            name in self.journal.edited and not track.frames and track.graph.producers[name] is node
+        )
 
     def _judge_value(self, exhibit: Exhibit, step: Step) -> None:
         track, node, name = exhibit.track, exhibit.node, exhibit.name
@@ -199,11 +210,11 @@ class Blame:
         parted = self._bodies.divergence(node, track, ours_is_actual=is_actual)
         if ruling.verdict == "culprit":
             words = (ruling.explanation, parted, *self.clues.about(exhibit, ruling))
-            ruling = replace(ruling, explanation=" ".join(filter(None, words)))
+            ruling = ruling._replace(explanation=" ".join(filter(None, words)))
         elif parted:
-            ruling = replace(ruling, verdict="discontinuous", explanation=parted)
+            ruling = ruling._replace(verdict="discontinuous", explanation=parted)
         elif ruling.verdict == "match" and self._witnesses.are_one(exhibit, step):
-            ruling = replace(ruling, verdict="unchecked", explanation=_UNCHECKED)
+            ruling = ruling._replace(verdict="unchecked", explanation=_UNCHECKED)
         reproduce = partial(reproduction, track, name, ruling, self.judge)
         match = track.other.alignment.matches[name]
         finding = finding_of(node, name, track.frames, ruling, match, reproduce)

@@ -6,13 +6,14 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from onnxscope.comparison.alignment import Match
 from onnxscope.comparison.export import Reproduction, export
-from onnxscope.comparison.metrics import UNKNOWN, Difference, Index, flat
+from onnxscope.comparison.metrics import Difference, Index, flat
 from onnxscope.comparison.ruling import Ruling, Verdict
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
@@ -23,7 +24,7 @@ from onnxscope.values import HostArray, Value, describe, is_float
 _FLOAT16_NORMAL = 2.0**-14
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Finding:
     """How one value differs between two runs, and whether its node is to blame.
 
@@ -36,7 +37,6 @@ class Finding:
     node: Node
     value: str
     verdict: Verdict
-    local_error: float
     total_error: float
     tolerance: float
     explanation: str
@@ -48,14 +48,27 @@ class Finding:
     relative_l2: float
     cosine: float
     sqnr: float
-    local_sqnr: float
     share_off: float
     other_name: str | None
     """What the other side calls the value."""
     matched_by: str | None
     """What paired the two: "name", "names", "structure", "quantization" or "content"."""
     frames: Frames
+    _measure_locally: Callable[[], Difference]
     _reproduce: Callable[[], Reproduction] | None
+
+    @property
+    def local_error(self) -> float:
+        """For a value that agrees, reading this recomputes its node."""
+        return self._local.error
+
+    @property
+    def local_sqnr(self) -> float:
+        return self._local.sqnr
+
+    @cached_property
+    def _local(self) -> Difference:
+        return self._measure_locally()
 
     def export(self, folder: str | os.PathLike[str]) -> Path:
         """Write the node as a standalone model, with its real inputs and expected outputs.
@@ -81,16 +94,15 @@ def finding_of(
     match: Match | None = None,
     reproduce: Callable[[], Reproduction] | None = None,
 ) -> Finding:
-    total, local = ruling.total, ruling.local or UNKNOWN
+    total = ruling.total
     return Finding(
         node=node,
         value=value,
         verdict=ruling.verdict,
-        local_error=local.error,
         total_error=total.error,
         tolerance=ruling.tolerance.rtol,
         explanation=ruling.explanation,
-        worst_index=(local if ruling.verdict == "culprit" else total).worst_index,
+        worst_index=(ruling.local() if ruling.verdict == "culprit" else total).worst_index,
         max_abs_error=total.max_abs_error,
         max_abs_index=total.max_abs_index,
         max_rel_error=total.max_rel_error,
@@ -98,11 +110,11 @@ def finding_of(
         relative_l2=total.relative_l2,
         cosine=total.cosine,
         sqnr=total.sqnr,
-        local_sqnr=local.sqnr,
         share_off=total.off / max(total.size, 1) if match else math.nan,
         other_name=match.name if match else None,
         matched_by=match.by if match else None,
         frames=frames,
+        _measure_locally=ruling.local,
         _reproduce=reproduce,
     )
 

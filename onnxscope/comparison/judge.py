@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from onnxscope.comparison import natures
 from onnxscope.comparison.finding import evidence
-from onnxscope.comparison.metrics import Difference, flat, measure
+from onnxscope.comparison.metrics import UNKNOWN, Difference, flat, measure
 from onnxscope.comparison.padding import Padding
 from onnxscope.comparison.recompute import Recomputer
 from onnxscope.comparison.ruling import Ruling, Verdict
@@ -39,8 +41,7 @@ _EXCUSES = {
 }
 
 
-@dataclass(frozen=True)
-class Exhibit:
+class Exhibit(NamedTuple):
     """One value, and all that is known when its node is judged."""
 
     track: Track
@@ -48,8 +49,8 @@ class Exhibit:
     name: str
     ours: Value
     theirs: Value
-    again: Value
-    """What our node makes of their inputs, or None if it cannot run on them."""
+    again: Callable[[], Value]
+    """Gives what our node makes of their inputs, or None if it cannot run on them."""
     reads: Mapping[str, Value]
     lineage: Lineage
 
@@ -80,41 +81,56 @@ class Judge:
         name, ours, theirs, lineage = exhibit.name, exhibit.ours, exhibit.theirs, exhibit.lineage
         dtypes, op_type = (flat(ours).dtype, flat(theirs).dtype), exhibit.node.op_type
         tolerance = self.tolerances.at(lineage.local_precision, dtypes, op_type)
-        again = exhibit.again
-        # Once our side has overflowed, a result that is too large for its type is no news.
-        if is_tensor(again) and not lineage.nan_ours:
-            again = again.astype(ours.dtype, copy=False)
-        local = self._local(exhibit, again, tolerance)
-        only_rounding = not lineage.faulty and not (local and local.off)
-        overall = self.tolerances.at(lineage.precision, dtypes, op_type, many_nodes=only_rounding)
+        overall = self.tolerances.at(lineage.precision, dtypes, op_type)
         total = self.measure(name, ours, theirs, overall)
+        if not total.off:  # The verdict is settled, so the node is recomputed only on request.
+            later = partial(self._local_later, exhibit.track, name, lineage, tolerance)
+            return Ruling("match", _MATCH, total, later, tolerance)
 
-        def ruling(verdict: Verdict, explanation: str) -> Ruling:
-            return Ruling(verdict, explanation, total, local, tolerance)
+        again = _rounded(exhibit.again(), ours, lineage)
+        is_known = again is ours and overall == tolerance and not lineage.nan_theirs
+        local = total if is_known else self._local(exhibit, again, tolerance)
+        verdict, explanation = self._verdict(exhibit, again, total, local, tolerance)
+        only_rounding = (
+            verdict in ("amplified", "discontinuous", "inherited") and not lineage.faulty
+        )
+        if only_rounding and (lineage.in_region or not (local and local.off)):
+            built_up = self.tolerances.at(lineage.precision, dtypes, op_type, many_nodes=True)
+            if total.error <= built_up.rtol > overall.rtol and is_float(dtypes[0]):
+                verdict, explanation, total = "match", _MATCH, total._replace(off=0)
+        if verdict == "culprit" and not (local and local.off):
+            local = total
+        return Ruling(verdict, explanation, total, lambda: local or UNKNOWN, tolerance)
 
-        if not total.off:
-            return ruling("match", _MATCH)
+    def _verdict(
+        self,
+        exhibit: Exhibit,
+        again: Value,
+        total: Difference,
+        local: Difference | None,
+        tolerance: Tolerance,
+    ) -> tuple[Verdict, str]:
+        """Say why a value is beyond the tolerance."""
+        lineage, theirs = exhibit.lineage, exhibit.theirs
         is_random = lineage.random or natures.draws(exhibit.node, exhibit.reads)
         if is_random and (total.worst_index is not None or lineage.in_region):
-            return ruling("random", _RANDOM)
+            return "random", _RANDOM
         if exhibit.node in exhibit.track.blamed_inside:
-            return ruling("inherited", _INSIDE)
+            return "inherited", _INSIDE
         if local is None:
-            return ruling("inherited", _NAN_INPUTS if lineage.nan_theirs else _UNTRIED)
+            return "inherited", _NAN_INPUTS if lineage.nan_theirs else _UNTRIED
         if local.off and total.error >= local.error * _SHARE_THAT_SHOWS:
             if self.tolerances == Tolerances():  # Who sets a tolerance means it.
-                region = exhibit.track.region(name)
+                region = exhibit.track.region(exhibit.name)
                 if verdict := excuse(self.recomputer, region, theirs, local, tolerance):
-                    return self._excused(exhibit, ruling(verdict, _EXCUSES[verdict]))
-            return ruling("culprit", evidence(*self.oriented(again, theirs), local))
+                    return verdict, _EXCUSES[verdict]
+            return "culprit", evidence(*self.oriented(again, theirs), local)
         if lineage.nan_ours or lineage.nan_theirs:
-            return ruling("inherited", _NAN_INPUTS)
+            return "inherited", _NAN_INPUTS
         if total.nonfinite and not lineage.faulty:
-            why = evidence(*self.oriented(ours, theirs), total)
-            return Ruling(
-                "culprit", f"{why} Its inputs differ only by rounding.", total, total, tolerance
-            )
-        return ruling(*_of_a_sound_node(exhibit, total))
+            what = evidence(*self.oriented(exhibit.ours, theirs), total)
+            return "culprit", f"{what} Its inputs differ only by rounding."
+        return _of_a_sound_node(exhibit, total)
 
     def _local(self, exhibit: Exhibit, again: Value, tolerance: Tolerance) -> Difference | None:
         if again is None:
@@ -122,28 +138,30 @@ class Judge:
         if not exhibit.lineage.nan_theirs:
             return self.measure(exhibit.name, again, exhibit.theirs, tolerance)
         # Runtimes differ in what they make of NaN, but not in the elements that it leaves alone.
-        sides = again, exhibit.theirs
-        if exhibit.lineage.in_region or natures.jumps(exhibit.node, exhibit.reads, again):
+        node, sides = exhibit.node, (again, exhibit.theirs)
+        if exhibit.lineage.in_region or node.bodies or natures.jumps(node, exhibit.reads, again):
             return None
-        if exhibit.node.bodies or not all(
-            is_tensor(side) and is_float(side.dtype) for side in sides
-        ):
+        if not all(is_tensor(side) and is_float(side.dtype) for side in sides):
             return None
         local = self.measure(exhibit.name, *sides, tolerance, finite=True)
         return local if local.off and math.isfinite(local.error) else None
 
-    def _excused(self, exhibit: Exhibit, ruling: Ruling) -> Ruling:
-        """What rounding explains gets the tolerance for rounding over many nodes."""
-        if not exhibit.lineage.in_region or exhibit.lineage.faulty:
-            return ruling
-        dtypes = exhibit.ours.dtype, exhibit.theirs.dtype
-        overall = self.tolerances.at(exhibit.lineage.precision, dtypes, many_nodes=True)
-        total = self.measure(exhibit.name, exhibit.ours, exhibit.theirs, overall)
-        return (
-            ruling
-            if total.off
-            else replace(ruling, verdict="match", explanation=_MATCH, total=total)
-        )
+    @np.errstate(all="ignore")
+    def _local_later(
+        self, track: Track, name: str, lineage: Lineage, tolerance: Tolerance
+    ) -> Difference:
+        region, ours = track.region(name), track.our(name)
+        if not (made := self.recomputer.run(region.nodes, region.given, [name])):
+            return UNKNOWN
+        again, theirs = _rounded(made[name], ours, lineage), track.other.value(name, ours)
+        return self.measure(name, again, theirs, tolerance)
+
+
+def _rounded(again: Value, ours: Value, lineage: Lineage) -> Value:
+    """Once our side has overflowed, a result that is too large for its type is no news."""
+    return (
+        again.astype(ours.dtype, copy=False) if is_tensor(again) and not lineage.nan_ours else again
+    )
 
 
 def _of_a_sound_node(exhibit: Exhibit, total: Difference) -> tuple[Verdict, str]:

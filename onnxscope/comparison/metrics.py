@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from onnxscope.comparison.tolerance import Tolerance
+from onnxscope.ops.blocks import blocks as cuts
 from onnxscope.values import (
     FLOAT32,
+    MASK_SIZED,
     HostArray,
     Value,
-    compute_type,
     is_float,
     is_numeric,
     is_tensor,
@@ -25,13 +25,11 @@ Index: TypeAlias = tuple[int, ...] | None
 _BLOCK = 1 << 16  # The temporaries of one block stay in the cache.
 
 # Attention masks add -1e4, -1e9 or the type's lowest value. Counted, they would swamp the RMS.
-_MASK_BELOW, _MASK_ABOVE = -9e3, 1e30
-# A block whose sum of squares lies in this range holds no mask, and float32 measures it well.
-_TAME = 1e-12, _MASK_BELOW**2
+_MASK_BELOW, _MASK_ABOVE = -9e3, MASK_SIZED
+_SQUARES_THAT_FLOAT32_HOLDS = 1e-12, 1e30
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(NamedTuple):
     """`error` is the worst element's, relative to its own magnitude plus the tensor's RMS.
 
     It is infinite where the shapes differ, or where only one side is NaN or infinite. The other
@@ -87,7 +85,7 @@ def measure(
         for name in ("worst_index", "max_abs_index", "max_rel_index")
         if (index := getattr(found, name))
     }
-    return replace(found, **indices)
+    return found._replace(**indices)
 
 
 def flat(value: Value) -> HostArray:
@@ -112,6 +110,8 @@ def _outline(value: Value) -> object:
 
 
 def _measure_tensors(actual: HostArray, expected: HostArray, tolerance: Tolerance) -> Difference:
+    if actual.dtype == expected.dtype and _are_equal(actual, expected):
+        return Difference(size=actual.size)
     if is_float(actual.dtype) or is_float(expected.dtype):
         return _measure_numbers(actual, expected, tolerance)
     unequal = np.asarray(actual != expected)
@@ -122,19 +122,26 @@ def _measure_tensors(actual: HostArray, expected: HostArray, tolerance: Toleranc
         return _incomparable(math.inf, off, actual.size, first)
     # Large integers can differ by less than float64 sees, so the count comes from above.
     seen = _measure_numbers(actual, expected, Tolerance(0, 0))
-    return replace(seen, off=off, worst_index=seen.worst_index or first)
+    return seen._replace(off=off, worst_index=seen.worst_index or first)
 
 
+@np.errstate(all="ignore")
 def typical_size(values: HostArray) -> float:
     """Return the RMS, leaving out mask values, NaN and infinities."""
     squares, counted = 0.0, 0
     for block in blocks(values, _working_type(values)):
-        if not _TAME[0] < (square := _dot(block, block)) < _TAME[1]:
+        if not _is_tame(block, square := _dot(block, block)):
             block = block[~is_mask_or_nonfinite(block)].astype(np.float64)
             square = _dot(block, block)
         squares += square
         counted += block.size
     return math.sqrt(squares / counted) if counted else 0.0
+
+
+def _is_tame(block: HostArray, squares: float) -> bool:
+    """Whether a block with this sum of squares holds no mask, and float32 measures it well."""
+    low, high = _SQUARES_THAT_FLOAT32_HOLDS
+    return low < squares < high and (squares < _MASK_BELOW**2 or block.min() > _MASK_BELOW)
 
 
 class _Largest:
@@ -157,25 +164,22 @@ class _Largest:
 @np.errstate(all="ignore")
 def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Tolerance) -> Difference:
     shape, dtype = actual.shape, _working_type(actual, expected)
-    actual, expected = actual.reshape(-1), expected.reshape(-1)
-    if actual.dtype == expected.dtype and _are_equal(actual, expected):
-        return Difference(size=actual.size)
     scale = typical_size(expected) or typical_size(actual) or float(np.finfo(np.float64).tiny)
     worst, largest, largest_share = _Largest(shape), _Largest(shape), _Largest(shape)
-    off, nonfinite, sums = 0, 0, np.zeros(3)
-    for number, (a, e) in enumerate(
-        zip(blocks(actual, dtype), blocks(expected, dtype), strict=True)
-    ):
-        start, squares = number * _BLOCK, (_dot(a, a), _dot(e, e))
-        if not all(_TAME[0] < square < _TAME[1] for square in squares):
+    off, nonfinite, end, sums = 0, 0, 0, np.zeros(3)
+    for a, e in zip(blocks(actual, dtype), blocks(expected, dtype), strict=True):
+        start, end, squares = end, end + a.size, (_dot(a, a), _dot(e, e))
+        if not (_is_tame(a, squares[0]) and _is_tame(e, squares[1])):
             a, e, disagree = _tamed(a, e, tolerance)
             worst.see(np.where(disagree, math.inf, 0), start)
             nonfinite += int(np.count_nonzero(disagree))
             squares = _dot(a, a), _dot(e, e)
-        gap, magnitude = np.abs(a - e), np.abs(e)
+        gap = a - e
+        np.abs(gap, out=gap)
         sums += _dot(gap, gap), *squares
         if not largest.see(gap, start):
             continue
+        magnitude = np.abs(e)
         shares = gap / magnitude
         if not math.isfinite(shares.max()):
             shares[magnitude == 0] = 0
@@ -201,14 +205,14 @@ def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Toleranc
         max_rel_error=largest_share.value,
         max_rel_index=largest_share.index,
         relative_l2=float(gap_norm / expected_norm) if gap_norm else 0.0,
-        cosine=float(np.clip(1 - angle, -1, 1) if sums[1:].all() else 0) if gap_norm else 1.0,
+        cosine=float(min(max(1 - angle, -1), 1) if sums[1] and sums[2] else 0) if gap_norm else 1.0,
     )
 
 
 def _are_equal(actual: HostArray, expected: HostArray) -> bool:
     """Block by block, since most tensors that differ do so from the start."""
     pairs = zip(blocks(actual, actual.dtype), blocks(expected, actual.dtype), strict=True)
-    return all(np.array_equal(*pair) for pair in pairs)
+    return all((a == e).all() for a, e in pairs)
 
 
 def _tamed(a: HostArray, e: HostArray, tolerance: Tolerance) -> tuple[HostArray, ...]:
@@ -231,16 +235,18 @@ def is_mask_or_nonfinite(values: HostArray) -> HostArray:
 
 def blocks(values: HostArray, dtype: Any = np.float64) -> Iterator[HostArray]:
     """Yield the elements in order, a cache-sized piece at a time."""
-    elements = values.reshape(-1)
-    for start in range(0, elements.size, _BLOCK):
-        yield elements[start : start + _BLOCK].astype(dtype, copy=False)
+    if 0 < values.size <= _BLOCK:
+        yield values.astype(dtype, copy=False).ravel()
+        return
+    for cut in cuts(np, values.shape, _BLOCK):  # Flattening a transposed view would copy it whole.
+        yield values[cut].astype(dtype, copy=False).ravel()
 
 
 def _working_type(*tensors: HostArray) -> Any:
-    return FLOAT32 if all(compute_type(t.dtype) == FLOAT32 for t in tensors) else np.float64
+    is_held = (t.dtype.itemsize <= 2 or t.dtype == FLOAT32 for t in tensors)
+    return FLOAT32 if all(is_held) else np.float64
 
 
-@np.errstate(all="ignore")
 def _dot(a: HostArray, b: HostArray) -> float:
     # For float64, BLAS would wake its threads for each block, which costs more than the sum.
     return float(np.dot(a, b) if a.dtype == FLOAT32 else np.einsum("i,i", a, b))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from collections.abc import Callable
+from typing import Literal, NamedTuple, TypeAlias
 
 from onnxscope.comparison.metrics import UNKNOWN, Difference
 from onnxscope.comparison.tolerance import Tolerance
@@ -21,16 +21,19 @@ Verdict: TypeAlias = Literal[
 ]
 
 
-@dataclass(frozen=True)
-class Ruling:
+class Ruling(NamedTuple):
     verdict: Verdict
     explanation: str
     total: Difference
-    local: Difference | None
-    """None where the node could not be tried on the other side's values."""
+    local: Callable[[], Difference]
+    """Gives `UNKNOWN` where the node cannot be tried on the other side's values."""
     tolerance: Tolerance
 
 
 UNOBSERVED = Ruling(
-    "unobserved", "The other side does not hold this value.", UNKNOWN, None, Tolerance(math.nan)
+    "unobserved",
+    "The other side does not hold this value.",
+    UNKNOWN,
+    lambda: UNKNOWN,
+    Tolerance(math.nan),
 )

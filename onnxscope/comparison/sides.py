@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ from onnxscope.trace.journal import Journal
 from onnxscope.trace.saved import read_saved
 from onnxscope.trace.steps import Frame, Values
 from onnxscope.trace.trace import Trace, journal_of
-from onnxscope.values import Value, from_foreign, is_tensor, plain_array
+from onnxscope.values import Value, from_foreign, is_tensor, plain_array, to_host
 
 Side: TypeAlias = Trace | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -65,7 +66,9 @@ def counterpart(journal: Journal, side: Side, names: Mapping[str, str] | None) -
     graph = journal.graph
     theirs = journal_of(side) if isinstance(side, Trace) else None
     values = Values(theirs.values) if theirs else _read(side, graph, names)
-    alignment = align(graph, _values_of(journal), values, theirs.graph if theirs else None, names)
+    alignment = align(
+        graph, lambda: _Foreseen(journal), values, theirs.graph if theirs else None, names
+    )
     other = Counterpart(values, alignment, theirs)
     stopped_early = theirs and (theirs.error or not theirs.ended)
     if not stopped_early and not any(name in other for name in (*graph.producers, *graph.outputs)):
@@ -78,16 +81,31 @@ def counterpart(journal: Journal, side: Side, names: Mapping[str, str] | None) -
     return other
 
 
-def _values_of(journal: Journal) -> Callable[[], Mapping[str, Value]]:
-    def values() -> Mapping[str, Value]:
-        if journal.ended:
-            return Values(journal.values)
-        ahead = Recording(journal.setup)  # A debugger's own run must stay where it is.
-        while not ahead.journal.ended:
-            ahead.advance()
-        return Values(ahead.journal.values)
+class _Foreseen(Mapping[str, Value]):
+    """Our values. One that a paused run lacks comes from a second run, so that it stays paused."""
 
-    return values
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+
+    @cached_property
+    def _ahead(self) -> Recording:
+        return Recording(self._journal.setup)
+
+    def __getitem__(self, name: str) -> Value:
+        journal = self._journal
+        if not journal.ended and name not in journal.values and name in journal.graph.value_names:
+            journal = self._ahead.journal
+            while not journal.ended and name not in journal.values:
+                self._ahead.advance()
+        return to_host(journal.values[name])
+
+    def __iter__(self) -> Iterator[str]:
+        graph = self._journal.graph
+        names = dict.fromkeys((*graph.weights, *graph.inputs, *graph.producers))
+        return (name for name in names if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def _read(side: Side, graph: Graph, names: Mapping[str, str] | None) -> dict[str, Value]:

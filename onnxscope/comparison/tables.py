@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from onnxscope.comparison.finding import Finding
@@ -15,7 +15,11 @@ from onnxscope.errors import OnnxScopeError
 if TYPE_CHECKING:
     import pandas
 
-_PLAIN = [f.name for f in fields(Finding) if f.name not in ("node", "frames", "_reproduce")]
+_PLAIN = [
+    *("value", "verdict", "local_error", "total_error", "tolerance", "explanation", "worst_index"),
+    *("max_abs_error", "max_abs_index", "max_rel_error", "max_rel_index", "relative_l2", "cosine"),
+    *("sqnr", "local_sqnr", "share_off", "other_name", "matched_by"),
+]
 _COLUMNS = ["node", "op_type", *_PLAIN, "node_id", "iterations"]
 
 

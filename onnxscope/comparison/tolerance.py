@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from numbers import Real
 
 import numpy as np
@@ -22,6 +23,7 @@ _SATURATING = ("Celu", "Elu", "Gelu", "Mish", "Selu", "Sigmoid", "Softplus", "Sw
 _SATURATING_FLOOR = 5e-7
 
 
+@cache
 def precision_of(*dtypes: DType) -> float:
     """Return the relative tolerance of the coarsest float type, or 0 if there is none."""
     return max((_RELATIVE.get(d, _RELATIVE_OTHERWISE) for d in dtypes if is_float(d)), default=0)
@@ -53,6 +55,7 @@ class Tolerances:
             if given is not None and not (isinstance(given, Real) and float(given) >= 0):
                 raise InputError(f"{name} must be a number of at least 0, not {given!r}.")
 
+    @cache  # noqa: B019 - Equal instances share entries, and are tiny.
     def at(
         self,
         precision: float,

@@ -115,7 +115,7 @@ def test_a_bad_scan(attributes, length, cause):
 
 
 @pytest.mark.parametrize("body", ["w = Neg(v)", ""], ids=["with a node", "empty"])
-def test_a_real_ctrl_c_stops_an_endless_loop(body):
+def test_a_real_ctrl_c_stops_an_endless_loop(body, request):
     model = parse(f"""g (float x) => (float y) {{
         a = Abs(x)
         y = Loop("", "", a) <body = b (i, c, v) => (c, {"w" if body else "v"}) {{ {body} }}> }}""")
@@ -124,7 +124,11 @@ def test_a_real_ctrl_c_stops_an_endless_loop(body):
     def press_once_it_loops(event):
         if event.frames and event.frames[0].iteration == 3 and event.name == "i":
             ctrl_c.start()
+        assert not event.frames or event.frames[0].iteration < 300_000, "Ctrl-C was lost"
 
+    # A shell starts a background job with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     with pytest.warns(RuntimeWarning, match="interrupted"):
         trace = ox.record(model, [-2.0], hooks=[press_once_it_loops])
     assert trace["a"] == 2

@@ -135,7 +135,7 @@ def test_a_failed_trace_opens_on_the_node_with_its_operands():
         viewer = Viewer(ox.record(failing(), [[1, 2, 3]]))
     assert viewer.boxes("failed") == ["block/bad"]
     assert viewer.inspected == ("block/bad", "a")
-    assert "cannot reshape" in viewer.screen["controls"]["banner"]["title"]
+    assert "not a valid shape" in viewer.screen["controls"]["banner"]["title"]
 
 
 def test_a_model_alone_shows_its_weights_and_bodies():
