@@ -44,7 +44,8 @@ def row(name: str) -> str:
     tracemalloc.stop()
     ours, worst, theirs = map(statistics.median, (comparing, blaming, dumping))
     size = sum(np.asarray(value).nbytes for value in dump.values() if not isinstance(value, list))
-    return f"| {name} | {ours:.2f} s | {ours / theirs:.2f}× | {worst / theirs:.2f}× | {peak / size:.0%} |"
+    ratios = f"{ours / theirs:.2f}× | {worst / theirs:.2f}×"
+    return f"| {name} | {ours:.2f} s | {ratios} | {peak / size:.0%} |"
 
 
 if __name__ == "__main__":

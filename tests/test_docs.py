@@ -45,7 +45,23 @@ def test_debugging(reader):
 
 
 def test_comparing(reader):
-    assert "logits" in run("docs/comparing.md", reader)["expected"]
+    names = run("docs/comparing.md", reader)
+    assert "logits" in names["expected"]
+    assert blocks("docs/comparing.md", "text") == [f"{names['confirmation']}\n"]
+    assert Path("report/reproduce.py").exists()
+
+
+def test_every_link_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"]\(([^#)]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                titles = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                slugs = [
+                    re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles
+                ]
+                assert anchor in slugs, (page.name, file, anchor)
 
 
 def test_evaluating(reader):

@@ -66,12 +66,12 @@ export function createControls(send) {
   }
 
   /** @param {NonNullable<Controls["banner"]>} news */
-  function showBanner({ tone, title, detail, node }) {
+  function showBanner({ tone, title, detail, goal }) {
     banner.className = `ox-banner ox-${tone}`;
     fill(
       banner,
       div("ox-banner-text", h("strong", {}, title), detail && h("span", { title: detail }, detail)),
-      node !== null && button("Go to it", () => send("run_past", node)),
+      goal && button("Go to it", () => send(...goal)),
     );
   }
 

@@ -20,7 +20,7 @@
  * @typedef {object} Controls
  * @property {string} title
  * @property {Position | null} position Null for a model that is not running.
- * @property {{tone: string, title: string, detail: string, node: number | null} | null} banner
+ * @property {{tone: string, title: string, detail: string, goal: [string, number] | null} | null} banner
  * @property {boolean} moving
  * @property {boolean} busy The kernel has more to do, and waits for a "proceed".
  * @property {number} slices How many of those it has answered.

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
-from onnxscope.comparison.recompute import Recomputer, as_operand
+from onnxscope.comparison.recompute import Recomputer, fitted
 from onnxscope.comparison.tolerance import Tolerance
 from onnxscope.trace.journal import Journal
 from onnxscope.values import Value, is_float, is_tensor, to_host
@@ -70,7 +70,7 @@ def _run_on(
     journal: Journal, substitutes: Mapping[str, Value], outputs: Collection[str]
 ) -> dict[str, Value] | None:
     """Run the nodes downstream of the substitutes again. A value that was replaced stays."""
-    given = {n: _fitted(value, to_host(journal.values[n])) for n, value in substitutes.items()}
+    given = {n: fitted(value, to_host(journal.values[n])) for n, value in substitutes.items()}
     changed, downstream = set(given), []
     for node in journal.graph.nodes:
         if not changed.isdisjoint(node.reads) and journal.edited.isdisjoint(node.outputs):
@@ -79,15 +79,6 @@ def _run_on(
     return Recomputer(journal.setup).run(
         downstream, lambda n: given[n] if n in given else to_host(journal.values[n]), outputs
     )
-
-
-def _fitted(substitute: Value, original: Value) -> Value:
-    """Round a substitute to the original's type, unless that would make it overflow."""
-    if is_tensor(substitute) and is_tensor(original) and is_float(substitute.dtype):
-        rounded = substitute.astype(original.dtype, copy=False)
-        if np.array_equal(np.isinf(rounded), np.isinf(substitute)):
-            return rounded
-    return as_operand(substitute, original)
 
 
 def _distance(blame: Blame, ours: Mapping[str, Value] | None, theirs: Mapping[str, Value]) -> float:

@@ -13,8 +13,9 @@ _PATIENCE, _INTERVAL = 1.0, 0.2  # Seconds before it first shows, and between up
 @contextmanager
 def progress() -> Iterator[Callable[[int, int], None] | None]:
     """Yield what to call with the steps done and their number. The line goes at the end."""
-    stream = sys.stderr
-    if not stream or not (stream.isatty() or type(stream).__module__.startswith("ipykernel")):
+    in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
+    stream = sys.stdout if in_notebook else sys.stderr  # A notebook paints stderr as an error.
+    if not stream or not (in_notebook or stream.isatty()):
         yield None
         return
     due, line = monotonic() + _PATIENCE, ""

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
 from onnxscope.runtime.recording import SetupDispatcher
 from onnxscope.trace.journal import Setup
-from onnxscope.values import Value, compute_type, is_tensor, to_host
+from onnxscope.values import Value, compute_type, is_float, is_tensor, to_host
 
 Tamper: TypeAlias = Callable[[Node, Mapping[str, Value], Value], Value]
 """From a node, what it read and one of its results, to the result that later nodes get."""
@@ -64,3 +66,13 @@ def as_operand(theirs: Value, ours: Value) -> Value:
     if not is_tensor(theirs) or not is_tensor(ours) or theirs.dtype == ours.dtype:
         return theirs
     return theirs.astype(compute_type(ours.dtype), copy=False)
+
+
+@np.errstate(all="ignore")
+def fitted(substitute: Value, original: Value) -> Value:
+    """Round a substitute to the original's type, unless that would make it overflow."""
+    if is_tensor(substitute) and is_tensor(original) and is_float(substitute.dtype):
+        rounded = substitute.astype(original.dtype, copy=False)
+        if np.array_equal(np.isinf(rounded), np.isinf(substitute)):
+            return rounded
+    return as_operand(substitute, original)

@@ -132,9 +132,9 @@ def _about_the_coverage(blame: Blame) -> Iterator[str]:
     total, inner = len(top.graph.producers), len(compared) - len(names)
     yield (
         f"Compared {len(names):,} of {count(total, 'computed value')}"
+        + f" ({total - len(names):,} not compared)"
         + f", and {inner:,} inside bodies" * (inner > 0)
-        + f": {tally}" * bool(tally)
-        + f". {total - len(names):,} not compared."
+        + (f": {tally}." if tally else ".")
     )
     if verdicts["unchecked"]:
         yield "Unchecked values agree, but one kernel on one device computed both sides."

@@ -5,8 +5,10 @@ from __future__ import annotations
 from onnxscope.comparison.export import Reproduction
 from onnxscope.comparison.judge import Judge
 from onnxscope.comparison.metrics import flat, typical_size
+from onnxscope.comparison.recompute import fitted
 from onnxscope.comparison.ruling import Ruling
 from onnxscope.comparison.track import Track
+from onnxscope.runtime.widths import in_width
 from onnxscope.values import Value, is_float, is_tensor
 
 
@@ -29,7 +31,7 @@ def reproduction(track: Track, name: str, ruling: Ruling, judge: Judge) -> Repro
         nodes=region.nodes,
         weights=weights,
         inputs={n: value for n, value in given.items() if n not in weights},
-        expected={name: _typed_like(expected, ours)},
+        expected={name: fitted(expected, ours)},
         actual={name: actual},
         rtol=rtol,
         atol=atol,
@@ -39,4 +41,4 @@ def reproduction(track: Track, name: str, ruling: Ruling, judge: Judge) -> Repro
 
 
 def _typed_like(value: Value, ours: Value) -> Value:
-    return value.astype(ours.dtype, copy=False) if is_tensor(value) and is_tensor(ours) else value
+    return in_width(value, ours.dtype) if is_tensor(ours) else value

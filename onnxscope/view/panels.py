@@ -9,6 +9,7 @@ from onnxscope.comparison.finding import place_of
 from onnxscope.comparison.report import headline, parting, remarks
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.text import count, printable
+from onnxscope.trace.steps import Frames
 from onnxscope.values import describe
 from onnxscope.view.diagram import shorten
 from onnxscope.view.graph_pane import GraphPane
@@ -58,14 +59,19 @@ def position(cursor: Cursor) -> dict[str, Any]:
 
 
 def banner(cursor: Cursor) -> dict[str, Any] | None:
-    """The one thing that the user most needs to know, and the node that it is about."""
+    """The one thing that the user most needs to know, and the command that goes there."""
     journal, blame = cursor.journal, cursor.blame
     culprits = blame.culprits() if blame else []
     if journal.error and (cursor.done or not culprits):
         title, *lines = str(journal.error).splitlines()
         detail = " · ".join(line.strip() for line in lines)
-        return {"tone": "bad", "title": title, "detail": detail, "node": journal.error.node.id}
-    if culprits:
+        return {
+            "tone": "bad",
+            "title": title,
+            "detail": detail,
+            "goal": ["run_past", journal.error.node.id],
+        }
+    if blame and culprits:
         worst = culprits[0]
         nodes = len({finding.node for finding in culprits})
         more = f"{nodes:,} culprits. The worst" if nodes > 1 else "Culprit"
@@ -74,15 +80,15 @@ def banner(cursor: Cursor) -> dict[str, Any] | None:
             "tone": "bad",
             "title": f"{more}: {place_of(worst.node, worst.frames)}",
             "detail": detail,
-            "node": worst.node.id,
+            "goal": ["finding", blame.findings.index(worst)],
         }
     if blame:
         tone = "plain" if not blame.outputs_match() else "good"
         detail = printable(" ".join([*parting(blame), *remarks(blame)])) if journal.ended else ""
-        return {"tone": tone, "title": headline(blame), "detail": detail, "node": None}
+        return {"tone": tone, "title": headline(blame), "detail": detail, "goal": None}
     if journal.setup.feeds_generated:
         title = "The inputs were generated from their declared types."
-        return {"tone": "plain", "title": title, "detail": "", "node": None}
+        return {"tone": "plain", "title": title, "detail": "", "goal": None}
     return None
 
 
@@ -101,7 +107,7 @@ def crumbs(model: str, pane: GraphPane, cursor: Cursor | None) -> list[dict[str,
     ]
 
 
-def findings(cursor: Cursor, query: str) -> dict[str, Any] | None:
+def findings(cursor: Cursor, frames: Frames | None, query: str) -> dict[str, Any] | None:
     """Culprits first, then where else differences start, then what they reach, then the rest."""
     if not (blame := cursor.blame):
         return None
@@ -112,7 +118,7 @@ def findings(cursor: Cursor, query: str) -> dict[str, Any] | None:
     numbers = {finding: number for number, finding in enumerate(blame.findings)}
     rows = [
         {
-            "target": f.value,
+            "target": f.value if f.frames == frames else "",
             "number": numbers[f],
             "verdict": f.verdict,
             "cells": [

@@ -128,6 +128,8 @@ class Presenter:
                 assert cursor.blame
                 finding = cursor.blame.findings[target]
                 transport.run_past(finding.node, finding.frames)
+                if finding.frames and not transport.moving and cursor.frames != finding.frames:
+                    cursor.back()  # After its last node a body's values are gone, so stop before.
                 self._followed = None
                 self._follow_cursor()
                 self._select(finding.node, finding.value)
@@ -185,7 +187,7 @@ class Presenter:
         if self._inspector.node:
             marks[self._inspector.node].add("selected")
         for constant, host in self._pane.folding.hosts.items():
-            marks[host] |= marks[constant] - {"pending", "match", "unchecked", "unobserved"}
+            marks[host] |= marks[constant] - {"pending", "match", "unchecked"}
         return Overlay(marks, self._inspector.value, scene.type_of, self._cursor is not None)
 
     def _render_controls(self) -> Screen:
@@ -211,7 +213,7 @@ class Presenter:
             },
             "inspector": self._inspector.render(scene),
             "tables": {
-                "findings": cursor and panels.findings(cursor, self._query),
+                "findings": cursor and panels.findings(cursor, scene.frames, self._query),
                 "values": panels.values(scene, self._query),
                 "breakpoints": cursor and panels.breakpoints(cursor),
                 "query": self._query,

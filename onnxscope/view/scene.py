@@ -105,7 +105,8 @@ class Scene:
             for node in nodes[nodes.index(self.current) + 1 :]:
                 marks[node].add("pending")
         for finding in self.findings.values():
-            marks[finding.node].add(finding.verdict)
+            if finding.verdict != "unobserved":
+                marks[finding.node].add(finding.verdict)
         for point in self.cursor.breakpoints:
             for node in point.nodes:
                 marks[node].add("breakpoint")

@@ -88,7 +88,7 @@ def test_a_value_that_the_other_side_lacks_is_unobserved():
     comparison = ox.compare(ox.record(chain(), [[4]]), {"y": floats(-3)})
     assert [f.verdict for f in comparison.findings] == [*["unobserved"] * 3, "match"]
     assert math.isnan(comparison.findings[0].total_error)
-    assert "Compared 1 of 4 computed values: 1 match. 3 not compared." in str(comparison)
+    assert "Compared 1 of 4 computed values (3 not compared): 1 match." in str(comparison)
 
 
 def test_a_run_does_not_check_itself():

@@ -7,6 +7,7 @@ import pytest
 
 import onnxscope as ox
 from benchmarks.ort_dumps import faulty_dump, ort_dump
+from onnxscope import example
 from tests.support.models import chain, looping, normal
 
 X = {"x": np.abs(normal(50))}
@@ -54,3 +55,9 @@ def test_an_unobserved_value_has_nothing_to_export(tmp_path):
     finding = ox.compare(ox.record(chain(), X), {"y": normal(50)}).findings[0]
     with pytest.raises(ox.InputError, match="Only one side holds 'a'"):
         finding.export(tmp_path)
+
+
+def test_an_overflow_expects_the_value_that_does_not_fit(tmp_path):
+    (culprit,) = ox.compare(ox.record(example.MODEL, example.INPUTS), example.EXPECTED).culprits
+    assert 65504 < stored(culprit.export(tmp_path), "output_0").max() < np.inf
+    assert not script_passes(tmp_path)

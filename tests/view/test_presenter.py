@@ -163,3 +163,18 @@ def test_an_error_while_drawing_shows_as_a_message(debugger, monkeypatch):
     debugger.goto(2)
     assert "lay_out" in viewer.screen["controls"]["message"]
     assert viewer.screen["controls"]["position"]["index"] == 2
+
+
+@pytest.mark.parametrize(("operator", "node"), [("Mul", "double"), ("Identity", "keep")])
+def test_the_banner_leads_to_the_iteration_of_a_culprit_in_a_body(operator, node):
+    def wrong_at_eight(*operands):
+        right = np.prod(np.broadcast_arrays(*operands), axis=0)
+        return right + (right[0] == 8)
+
+    inputs = [[1, 2], 5]
+    faulty = ox.record(looping(), inputs, new_ops={operator: wrong_at_eight})
+    viewer = Viewer(ox.compare(faulty, ox.record(looping(), inputs)))
+    viewer.send(*viewer.screen["controls"]["banner"]["goal"])
+    assert viewer.screen["graph"]["crumbs"][-1]["label"] == "loop: iteration 2"
+    assert viewer.boxes("culprit") == [node]
+    assert viewer.screen["inspector"]["value"]["finding"]["verdict"] == "culprit"
