@@ -97,7 +97,7 @@ def crumbs(model: str, pane: GraphPane, cursor: Cursor | None) -> list[dict[str,
     iterations = {frame.node: frame.iteration for frame in cursor.frames} if cursor else {}
     trail: list[tuple[str, str, object]] = [(model, "body", None)]
     for node, body in pane.path():
-        loops = node in iterations and node.op_type in ("Loop", "Scan")
+        loops = node in iterations and node.op_type in ("Loop", "Scan", "SequenceMap")
         label = f"{node.label}: {f'iteration {iterations[node]}' if loops else body}"
         trail.append((label, "body", [node.id, list(node.bodies).index(body)]))
     trail += [(group.label, "toggle", group.id) for group in pane.revealing]
