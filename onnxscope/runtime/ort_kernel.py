@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx.defs import OpSchema
 
-from onnxscope.model.declared import Declared, TensorType, type_of
+from onnxscope.model.declared import Declared, type_of
 from onnxscope.model.program import Node
 from onnxscope.model.raising import node_proto, value_infos
 from onnxscope.ops.registry import MICROSOFT
 from onnxscope.runtime.dispatch import Plan, foreign_plan
-from onnxscope.values import Value, is_tensor
+from onnxscope.values import Value, is_added, is_tensor
 
 _IR_VERSION = 10
 _OPSET = 21  # Of the default domain, for a node of another. ONNX Runtime refuses the newest.
@@ -42,7 +43,7 @@ def advice(node: Node) -> str:
 def plan(node: Node, opsets: Mapping[str, int]) -> Plan:
     names = [name for name in node.outputs if name]
 
-    @lru_cache(maxsize=8)
+    @lru_cache(maxsize=8)  # The types have sizes, since some shape inference fails without them.
     def session(*types: Declared | None) -> Any:
         inputs = {name: kind for name, kind in zip(node.inputs, types, strict=True) if name}
         graph = helper.make_graph(
@@ -54,8 +55,8 @@ def plan(node: Node, opsets: Mapping[str, int]) -> Plan:
         return _open_session(model.SerializeToString())
 
     def run(*operands: Value) -> tuple[Value, ...]:
-        feeds = {name: value for name, value in zip(node.inputs, operands, strict=True) if name}
-        results = iter(session(*map(_type_without_sizes, operands)).run(names, feeds))
+        feeds = {n: _feed(value) for n, value in zip(node.inputs, operands, strict=True) if n}
+        results = iter(session(*map(type_of, operands)).run(names, feeds))
         return tuple(next(results) if name else None for name in node.outputs)
 
     return foreign_plan(node, run, "onnxruntime")
@@ -79,9 +80,16 @@ def _versions() -> Mapping[tuple[str, str], list[Any]]:
     return schemas
 
 
-def _type_without_sizes(value: Value) -> Declared | None:
-    """One session then serves every step of a loop whose shapes grow."""
-    return TensorType(value.dtype, (None,) * value.ndim) if is_tensor(value) else type_of(value)
+def _feed(value: Value) -> Any:
+    """ONNX Runtime takes the types that NumPy lacks only as bytes, packed as in a file."""
+    if not (is_tensor(value) and is_added(value.dtype)):
+        return value
+    from onnxruntime import OrtValue
+
+    tensor = numpy_helper.from_array(value)
+    feed = OrtValue.ortvalue_from_shape_and_type(value.shape, tensor.data_type)
+    ctypes.memmove(feed.data_ptr(), tensor.raw_data, feed.tensor_size_in_bytes())
+    return feed
 
 
 def _open_session(model: bytes) -> Any:

@@ -1,5 +1,6 @@
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -36,3 +37,12 @@ def test_without_onnx_runtime_the_error_says_to_install_it(monkeypatch):
     monkeypatch.setattr(ort_kernel, "_versions", ort_kernel._versions.__wrapped__)
     with pytest.raises(ox.ModelError, match=r"com\.microsoft\.Inverse\. Install onnxruntime"):
         ox.Evaluator(INVERSE[0])
+
+
+@pytest.mark.parametrize(("dtype", "lowest"), [(ml_dtypes.uint4, 0), (ml_dtypes.int4, -8)])
+def test_a_4_bit_embedding_table_as_onnx_runtimes_quantizer_writes_it(dtype, lowest):
+    table = (np.arange(48) * 7 % 15 + lowest).reshape(3, 16)
+    scales, zeros, rows = floats([0.5], [2], [4]), np.array([[1], [2], [3]]), np.array([2, 0])
+    operands = [table.astype(dtype), rows, scales, zeros.astype(dtype)]
+    case = single("GatherBlockQuantized", operands, domain="com.microsoft", opset=1, block_size=16)
+    assert ox.record(*case)["y0"].tolist() == ((table - zeros) * scales)[rows].tolist()
