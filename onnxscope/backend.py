@@ -13,6 +13,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -96,7 +97,10 @@ class Backend(base.Backend):
             raise ModelError(f"run_node takes a NodeProto, not {type(node).__name__}.")
         opsets = {"": onnx.defs.onnx_opset_version(), **IMPLIED_OPSETS}
         domain = canonical_domain(node.domain)
-        opsets[domain] = kwargs.pop("opset_version", None) or opsets.get(domain, 1)
+        version = kwargs.pop("opset_version", None) or opsets.get(domain, 1)
+        if not isinstance(version, Integral) or not 0 < int(version) < 2**31:
+            raise InputError(f"opset_version is a number such as 21, not {version!r}.")
+        opsets[domain] = int(version)
         _check_node(node, {**opsets, node.domain: opsets[domain]})
         evaluator = _evaluator(node, device, kwargs, opsets)
         results = BackendRep(evaluator).run(_node_feeds(node, inputs))
@@ -177,14 +181,22 @@ def _node_feeds(node: onnx.NodeProto, inputs: Any) -> Any:
 def _check_results(
     names: list[str], results: Sequence[Value], outputs_info: Sequence[tuple[Any, Sequence[int]]]
 ) -> None:
-    if len(outputs_info) != len(results):
+    try:
+        # Any spelling of a string type stands for the one that tensors have here.
+        types = [
+            (np.dtype(object if np.dtype(dtype).kind in "SUT" else dtype), tuple(shape))
+            for dtype, shape in outputs_info
+        ]
+    except (TypeError, ValueError) as error:
         raise InputError(
-            f"outputs_info describes {count(len(outputs_info), 'output')}, "
+            f"outputs_info has a NumPy dtype and a shape for each output, not {outputs_info!r}."
+        ) from error
+    if len(types) != len(results):
+        raise InputError(
+            f"outputs_info describes {count(len(types), 'output')}, "
             f"but the node has {len(results)}."
         )
-    for name, result, (dtype, shape) in zip(names, results, outputs_info, strict=True):
-        # Any spelling of a string type stands for the one that tensors have here.
-        wanted = np.dtype(object if np.dtype(dtype).kind in "SUT" else dtype), tuple(shape)
+    for name, result, wanted in zip(names, results, types, strict=True):
         if is_tensor(result) and (result.dtype, result.shape) != wanted:
             raise InputError(
                 f"outputs_info says that {name!r} is {type_text(*wanted)}, "

@@ -100,3 +100,17 @@ def test_run_node_honours_outputs_info():
         backend.run_node(node, [X], outputs_info=[(np.float64, (2,))])
     with pytest.raises(ox.InputError, match="describes 0 outputs, but the node has 1"):
         backend.run_node(node, [X], outputs_info=[])
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"opset_version": "9"},
+        {"opset_version": 2**40},
+        {"outputs_info": [np.float32]},
+        {"outputs_info": [(onnx.TensorProto.FLOAT, (2,))]},
+    ],
+)
+def test_run_node_with_a_malformed_option(option):
+    with pytest.raises(ox.InputError, match=next(iter(option))):
+        backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [X], **option)

@@ -13,9 +13,11 @@ from onnxscope.errors import ModelError
 from onnxscope.model.skeleton import read_skeleton
 from onnxscope.text import printable
 
+LFS_POINTER = b"version https://git-lfs"
+
 _EXPORT, _CONVERT = "Export the model to ONNX first", "Convert it to ONNX first"
 _OTHER_FORMATS = {  # How such a file starts; what it is, and what to do.
-    rb"version https://git-lfs": "it is a git-LFS pointer. Run `git lfs pull` to get the model",
+    LFS_POINTER: "it is a git-LFS pointer. Run `git lfs pull` to get the model",
     rb"PK\x03\x04": f"it is a ZIP archive, such as a PyTorch or NumPy file. {_EXPORT}",
     rb"\x80[\x02-\x05]": f"it is a pickle, such as a PyTorch checkpoint. {_EXPORT}",
     rb'.{4}\0{4}\{"': f"it is a safetensors file, which holds only weights. {_EXPORT}",

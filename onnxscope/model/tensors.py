@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from onnx import helper, numpy_helper
 
 from onnxscope.errors import ModelError
+from onnxscope.model.files import LFS_POINTER
 from onnxscope.model.skeleton import OWN_FILE
 from onnxscope.text import printable
 from onnxscope.values import HostArray, bits_of, freeze
@@ -98,6 +99,10 @@ class TensorReader:
             with self._locate(location).open("rb") as file:
                 empty = file.seek(0, 2) == 0
                 data = b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if data[: len(LFS_POINTER)] == LFS_POINTER:
+                raise ValueError(
+                    f"its data file {location!r} is a git-LFS pointer. Run `git lfs pull` to get it"
+                )
             self._mapped[location] = memoryview(data)
         return self._mapped[location]
 

@@ -24,6 +24,12 @@ from onnxscope.values import DType, Value, describe, kind_of, numpy_type, type_t
 SUPPLIED = frozenset({"output_count", "random"})
 """The kernel parameters that the dispatcher fills."""
 
+# Past these, `get_schema` answers with the newest that it has, which may have been replaced.
+_NEWEST_OPSETS = {
+    "": onnx.defs.onnx_opset_version(),
+    "ai.onnx.ml": onnx.defs.onnx_ml_opset_version(),
+}
+
 _ATTRIBUTE_TYPES: dict[str, type | tuple[type, ...]] = {
     "FLOAT": (float, int),
     "GRAPH": Graph,
@@ -118,7 +124,15 @@ OPEN = Signature(1, {}, frozenset(), {}, range(sys.maxsize), (Formal(""),), (For
 def checked_signature(node: Node) -> Signature:
     """Return the node's signature, or raise an error that says how the node departs from it."""
     if not node.opset:
-        raise ValueError(f"the model imports no opset for the operator {node.operator}")
+        raise ValueError(
+            f"the model imports no opset for the operator {node.operator}. "
+            "Add one to its opset_import, or get the file again if it is truncated"
+        )
+    if node.opset > (newest := _NEWEST_OPSETS.get(node.domain, node.opset)):
+        raise ValueError(
+            f"its opset is {node.opset}, and the installed onnx knows {node.domain or 'ai.onnx'} "
+            f"up to {newest}. Upgrade onnx, or export the model at an older opset"
+        )
     signature = signature_of(node.op_type, node.domain, node.opset)
     if signature is None:
         kernel = find_kernel(node.domain, node.op_type, node.opset)

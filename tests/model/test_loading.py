@@ -169,6 +169,9 @@ def test_external_weights_that_are_short_missing_or_elsewhere(external, tmp_path
     weights.write_bytes(weights.read_bytes()[:6])
     with pytest.raises(ox.ModelError, match="ends at byte 8 of 'weights', which has 6"):
         ox.record(external, X)
+    weights.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\n")
+    with pytest.raises(ox.ModelError, match=r"'weights' is a git-LFS pointer\. Run `git lfs pull`"):
+        ox.record(external, X)
     weights.rename(tmp_path / "outside")
     with pytest.raises(ox.ModelError, match="'weights' is missing"):
         ox.record(external, X)

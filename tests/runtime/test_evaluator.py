@@ -246,3 +246,15 @@ def test_annotations_are_checked_on_request(annotation, cause):
     with pytest.raises(ox.ModelError, match=f"'a' of node twice .*{cause}"):
         evaluator.run(None, [[1]])
     assert evaluator.run(None, [[1]], check_shape_annotations=False)[0].tolist() == [-1, -1]
+
+
+def test_an_unknown_opset_of_a_function_or_of_another_domain():
+    calling = parse(
+        """g (float x) => (float y) { y = my.f(x) }
+        <domain: "my", opset_import: ["": 99]> f (v) => (w) { w = Abs(v) }""",
+        domains=', "my": 1',
+    )
+    ml = parse("g (float x) => (y) { y = ai.onnx.ml.Binarizer(x) }", domains=', "ai.onnx.ml": 99')
+    for model in (calling, ml):
+        with pytest.raises(ox.ModelError, match=r"its opset is 99, .* Upgrade onnx"):
+            ox.Evaluator(model)
