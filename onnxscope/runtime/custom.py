@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
+import onnx
+
 from onnxscope.errors import InputError
 from onnxscope.model.calls import canonical_domain
 from onnxscope.model.program import Node
@@ -39,6 +41,20 @@ def by_operator(new_ops: NewOps | None) -> dict[tuple[str, str], Supplied]:
         domain, _, op_type = name.rpartition(".")
         kernels.setdefault((canonical_domain(domain), op_type), supplied)
     return kernels
+
+
+def inherit(
+    kernels: dict[tuple[str, str], Supplied], inner: Mapping[tuple[str, str], Supplied]
+) -> None:
+    """Add the kernels that the evaluator of a function was given. They then serve every node."""
+    for (domain, op_type), supplied in inner.items():
+        if not onnx.defs.has(op_type, domain):
+            kernels.setdefault((domain, op_type), supplied)
+        if kernels.get((domain, op_type)) is not supplied:
+            raise InputError(
+                f"An evaluator in functions has a kernel of its own for {op_type}, but one kernel "
+                "serves the whole model. Pass it in new_ops here too."
+            )
 
 
 def asks_for_expansion(supplied: Supplied) -> bool:
@@ -82,6 +98,7 @@ def _op_run(node: Node, operator: Supplied, opsets: Mapping[str, int]) -> Suppli
 
     settings = {
         "evaluator_cls": ReferenceEvaluator,  # What such a class expects its bodies to be.
+        "existing_functions": {},
         "log": lambda *_: None,
         "new_ops": {},
         "opsets": {**opsets, node.domain: node.opset or 1},

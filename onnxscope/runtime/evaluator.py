@@ -12,11 +12,11 @@ import onnx
 
 from onnxscope.device import open_device
 from onnxscope.errors import InputError, UnknownNameError, checked_items
+from onnxscope.model.arguments import argument_proto, parameters_of
 from onnxscope.model.declared import type_proto
 from onnxscope.model.loading import Model, load
 from onnxscope.model.program import Graph
-from onnxscope.model.raising import attribute_proto
-from onnxscope.runtime.custom import NewOps, by_operator
+from onnxscope.runtime.custom import NewOps, by_operator, inherit
 from onnxscope.runtime.dispatch import Dispatcher, checked_seed
 from onnxscope.runtime.feeds import Inputs, checked_feeds
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
@@ -66,11 +66,14 @@ class Evaluator:
         self._opsets = opsets
         functions = checked_items(functions, object, "functions", "FunctionProtos")
         self._functions = [p for function in functions for p in _function_protos(function)]
+        for function in functions:  # The second name is ReferenceEvaluator's.
+            inherit(self._new_ops, getattr(function, "_new_ops", getattr(function, "new_ops_", {})))
         # A function is lowered anew when a run gives it other attributes.
         self._function = copy.copy(proto) if isinstance(proto, onnx.FunctionProto) else None
+        self._parameters = parameters_of(self._function) if self._function else {}
         self._attributes: list[onnx.AttributeProto] | None = None
         self._prepare(proto, [])
-        if not self._attribute_names():
+        if not self._parameters:
             self._dispatcher.planner.check()
             self._attributes = []
 
@@ -163,26 +166,20 @@ class Evaluator:
         planner = Planner(self._program, self._new_ops)
         self._dispatcher = Dispatcher(self._device, planner, seed=self._seed)
 
-    def _attribute_names(self) -> set[str]:
-        if not (function := self._function):
-            return set()
-        # Functions written by hand often refer to attributes that they do not declare.
-        referred = {a.ref_attr_name for node in function.node for a in node.attribute} - {""}
-        return {*function.attribute, *(a.name for a in function.attribute_proto), *referred}
-
     def _use_attributes(self, given: Mapping[str, Any]) -> None:
         if not given and self._attributes == []:
             return
         if not isinstance(given, Mapping):
             raise InputError(f"attributes is a mapping by name, not {given!r}.")
-        known, protos = self._attribute_names(), []
+        known, protos = self._parameters, []
         for name, value in given.items():
             if name not in known:
                 raise InputError(
                     f"{self._program.name} has no attribute {name!r}. It has {listing(known)}."
                 )
             try:
-                protos.append(attribute_proto(name, value))
+                if value is not None:
+                    protos.append(argument_proto(name, value, known[name]))
             except (TypeError, ValueError) as error:
                 raise InputError(f"{value!r} cannot be the attribute {name!r}.") from error
         if self._function and protos != self._attributes:
@@ -209,7 +206,8 @@ def _function_protos(function: object) -> list[onnx.FunctionProto]:
     proto = getattr(function, "proto_", function)  # Where ReferenceEvaluator keeps it.
     if not isinstance(proto, onnx.FunctionProto):
         raise InputError(f"functions takes FunctionProtos or their evaluators, not {function!r}.")
-    return [proto]
+    called = getattr(function, "functions_", {}).values()
+    return [*(inner.proto_ for inner in called), proto]
 
 
 def _print_dispatch(event: Event) -> None:

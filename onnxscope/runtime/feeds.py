@@ -33,6 +33,7 @@ def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Value]:
     """Return read-only copies of the inputs, by name and in the graph's order."""
     optional = [n for n in graph.required_inputs if isinstance(graph.types.get(n), OptionalType)]
     given = {**dict.fromkeys(optional), **_by_name(graph, inputs)}
+    given.pop("", None)  # `dict(zip(node.input, values))` has this key for an omitted input.
     for name in given:
         if name not in graph.inputs and name not in graph.weights:
             hint = suggestion(name, graph.inputs)

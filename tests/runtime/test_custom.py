@@ -1,6 +1,9 @@
 import numpy as np
+import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops.op_if import If
 
 import onnxscope as ox
 from tests.support.models import chain, floats, looping, parse
@@ -97,3 +100,32 @@ def test_a_function_that_does_not_fit_the_node_is_refused_at_once():
 def test_bad_new_ops(new_ops, cause):
     with pytest.raises(ox.InputError, match=cause):
         ox.Evaluator(chain(), new_ops=new_ops)
+
+
+def function(name, body):
+    header = '<domain: "my.lib", opset_import: ["": 20, "my.lib": 1]>'
+    return onnx.parser.parse_function(f"{header} {name} (x) => (y) {{ y = {body} }}")
+
+
+@pytest.mark.parametrize("evaluator", [ox.Evaluator, ReferenceEvaluator])
+def test_the_evaluator_of_a_function_brings_its_kernels_and_functions(evaluator):
+    inner = function("inner", "Abs(x)")
+    outer = function("outer", "my.lib.Shift<by = 0.5>(x)  z = my.lib.inner(x)")
+    functions = [evaluator(outer, functions=[inner], new_ops=[Shift])]
+    graph = onnx.parser.parse_graph("g (float[2] x) => (y) { y = my.lib.outer(x) }")
+    (y,) = ox.Evaluator(graph, {"": 20, "my.lib": 1}, functions).run(None, X)
+    assert y.tolist() == [-0.5, 2.5]
+
+
+def test_a_kernel_cannot_replace_an_operator_in_one_function_only():
+    functions = [ox.Evaluator(function("f", "Neg(x)"), new_ops={"Neg": abs})]
+    with pytest.raises(ox.InputError, match=r"kernel of its own for Neg.* Pass it in new_ops"):
+        ox.Evaluator(chain(), functions=functions)
+    ox.Evaluator(chain(), functions=functions, new_ops={"Neg": abs})
+
+
+def test_an_operator_class_with_bodies():
+    model = parse("""g (bool c) => (float y) { y = If(c) <
+        then_branch = t () => (float a) { a = Constant<value_float = 1.0>() },
+        else_branch = e () => (float b) { b = Constant<value_float = 2.0>() }> }""")
+    assert ox.Evaluator(model, new_ops=[If]).run(None, [False]) == [2]

@@ -1,6 +1,7 @@
 import importlib.util
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxscope as ox
@@ -132,3 +133,9 @@ def test_an_input_that_cannot_fit_in_memory():
         ox.record(chain(), [np.broadcast_to(np.float32(1), 1 << 45)])
     with pytest.raises(ox.InputError, match=r"'x', f32\[9000000,9000000\], does not fit"):
         ox.record(parse("g (float[9000000, 9000000] x) => (x) {}"))
+
+
+def test_the_empty_name_of_an_omitted_input_may_be_fed():
+    node = onnx.helper.make_node("Clip", ["x", "", "high"], ["y"])
+    feeds = dict(zip(node.input, [floats(-3, 3), None, np.float32(1)], strict=True))
+    assert ox.Evaluator(node).run(None, feeds)[0].tolist() == [-3, 1]
