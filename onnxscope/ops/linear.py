@@ -30,10 +30,24 @@ def matmul(xp: ArrayModule, a: Array, b: Array) -> Array:
             if bound <= limit:
                 product = matmul(xp, a.astype(carrier), b.astype(carrier))
                 return product.astype(xp.int64).astype(dtype, copy=False)  # Overflow wraps.
+    if b.ndim == 2 and repeats_one_row(b.T):
+        return np.repeat(matmul(xp, a, b[:, :1]), b.shape[1], axis=-1)
     if a.ndim > 2 and b.ndim == 2:  # One large product is faster than a batch of small ones.
         rows = a.reshape((math.prod(a.shape[:-1]), inner))
         return xp.matmul(rows, b).reshape((*a.shape[:-1], b.shape[1]))
     return xp.matmul(a, b)
+
+
+def repeats_one_row(matrix: Array) -> bool:
+    """Whether a host matrix has several rows, all equal, as weights filled with a constant do.
+
+    BLAS rounds a row by its place in a tile, so equal weights would give unequal results. In a
+    model without real weights they grow so large that a Softmax then picks a few of them.
+    """
+    if not isinstance(matrix, np.ndarray) or len(matrix) < 2 or not matrix.size:
+        return False
+    first, last = matrix[0], matrix[-1]
+    return bool(first[0] == last[0] and (first == last).all() and (matrix == first).all())
 
 
 @op("Gemm", since=29)

@@ -100,3 +100,13 @@ def test_det(data, opset, batch, size):
 def test_refusal(op_type, inputs, options, cause):
     with pytest.raises(ox.NodeError, match=cause):
         run(op_type, inputs, **options)
+
+
+@pytest.mark.parametrize("shape", [(512,), (169, 512), (2, 3, 512)])
+def test_equal_columns_give_equal_results_to_the_last_bit(shape):
+    a, b = normal(*shape), np.full((512, 1003), 0.02, np.float32)
+    (y,) = run("MatMul", [a, b])
+    assert (y == y[..., :1]).all()
+    np.testing.assert_allclose(y, a.astype(np.float64) @ b, atol=1e-5)
+    b[7, 500] = 1
+    np.testing.assert_allclose(run("MatMul", [a, b])[0], a.astype(np.float64) @ b, atol=1e-5)

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxscope.ops.blocks import blocks
 from onnxscope.ops.checks import check_fits
+from onnxscope.ops.linear import repeats_one_row
 from onnxscope.ops.registry import Ints, op
 from onnxscope.ops.spatial.interpolate import Pixels, linear_taps
 from onnxscope.ops.spatial.window import (
@@ -168,6 +169,8 @@ def _apply_filters(
     filters, inner = len(weights) // group, math.prod(weights.shape[1:])
     matrices, steps = weights.reshape((group, filters, inner)), [axis.steps for axis in axes]
     check_fits((len(x), len(weights), *steps), x.dtype)
+    if group == 1 and repeats_one_row(matrices[0]):
+        return np.repeat(_apply_filters(xp, x, weights[:1], group, axes, unfold), filters, axis=1)
     y = xp.empty((len(x), len(weights), *steps), x.dtype)
     for images, groups, *at in blocks(xp, (len(x), group, *steps), _columns(inner)):
         target = _grouped(y, group)[images, groups, :, *at]

@@ -207,3 +207,10 @@ def test_a_long_signal_is_never_unfolded_whole(op_type):
 def test_errors(op_type, inputs, options, cause):
     with pytest.raises(ox.NodeError, match=cause):
         run(op_type, inputs, **options)
+
+
+def test_equal_filters_give_equal_channels_to_the_last_bit():
+    x, weights = normal(1, 512, 13, 13), np.full((1000, 512, 1, 1), 0.02, np.float32)
+    (y,) = run("Conv", [x, weights])
+    assert (y == y[:, :1]).all()
+    np.testing.assert_allclose(y[:, -1], x.sum(1, np.float64) * 0.02, atol=1e-5)
