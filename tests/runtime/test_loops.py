@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import threading
@@ -129,6 +130,9 @@ def test_a_real_ctrl_c_stops_an_endless_loop(body, request):
     # A shell starts a background job with the signal ignored.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+    # Python discards an interrupt that lands in a collector's callback, and Hypothesis has one.
+    gc.disable()
+    request.addfinalizer(gc.enable)
     with pytest.warns(RuntimeWarning, match="interrupted"):
         trace = ox.record(model, [-2.0], hooks=[press_once_it_loops])
     assert trace["a"] == 2
