@@ -70,7 +70,8 @@ def split_to_sequence(
 ) -> list[Array]:
     axis = checked_axis(axis, x.ndim)
     size = x.shape[axis]
-    if split is None:
+    # `keepdims` is to be ignored beside `split`, but PyTorch exports `unbind` as a split of 1.
+    if split is None or split == 1:
         return [x[along(axis, slice(i, i + 1) if keepdims else i)] for i in range(size)]
     if not isinstance(split, int):
         return cut(x, split, axis)

@@ -52,14 +52,20 @@ def test_split_to_sequence(data, x, keepdims):
     cuts = data.draw(st.lists(st.integers(0, x.shape[axis]), max_size=3))
     sizes = np.diff([0, *sorted(cuts), x.shape[axis]])
     split = data.draw(st.sampled_from([None, sizes, np.int32(data.draw(st.integers(1, 6)))]))
-    # ONNX Runtime heeds `keepdims` beside a scalar split.
-    keepdims |= isinstance(split, np.int32)
+    # ONNX Runtime heeds `keepdims` beside any scalar split.
+    keepdims |= isinstance(split, np.int32) and bool(split > 1)
     assert_agrees("SplitToSequence", [x, split], axis=axis, keepdims=keepdims)
 
 
 def test_keepdims_is_ignored_beside_a_split():
-    (parts,) = run("SplitToSequence", [floats(1, 2), np.int64(1)], keepdims=0)
+    (parts,) = run("SplitToSequence", [floats(1, 2), np.array([1, 1])], keepdims=0)
     assert_same(parts, [floats(1), floats(2)])
+    (parts,) = run("SplitToSequence", [floats(1, 2, 3), np.int64(2)], keepdims=0)
+    assert_same(parts, [floats(1, 2), floats(3)])
+
+
+def test_unbind_as_pytorch_exports_it_drops_the_axis():
+    assert_agrees("SplitToSequence", [floats([1, 2], [3, 4]), np.int64(1)], keepdims=0)
 
 
 @given(st.data(), tensors(shapes(1, 3), ANY_TYPE), FLAGS)
