@@ -19,6 +19,7 @@ from onnxscope.comparison.clues import Clues
 from onnxscope.comparison.finding import Finding, finding_of
 from onnxscope.comparison.judge import Exhibit, Judge
 from onnxscope.comparison.metrics import flat
+from onnxscope.comparison.outputs import Outputs
 from onnxscope.comparison.padding import Padding
 from onnxscope.comparison.recompute import Recomputer
 from onnxscope.comparison.reproduction import reproduction
@@ -55,6 +56,7 @@ class Blame:
         """One finding for each run of a node whose branch or trip count differs."""
         self.top = Track(journal.graph, (), journal.values, other)
         self.clues = Clues(journal, tolerances, ours_is_actual=ours_is_actual)
+        self.outputs = Outputs(self.top, self.clues)
         self.retyped: list[str] = []
         self.rebatched: list[str] = []
         """The compared values that differ in dtype, and those that do by a batch dimension of 1."""
@@ -99,21 +101,11 @@ class Blame:
         found = track.findings if (track := self.track_of(step.frames)) else {}
         return [found[name] for name in step.node.outputs if name in found]
 
-    def differing_outputs(self) -> list[str]:
-        return [name for name in self.journal.graph.outputs if name in self.top.differing]
-
     def outputs_match(self) -> bool:
         """A dump may be sparse, but two models must have each other's outputs."""
-        lacking = self.other.journal and self.unpaired_outputs()
-        return not (self.unfinished() or self.differing_outputs() or lacking)
-
-    def unpaired_outputs(self) -> list[str]:
-        """Return our outputs that they lack, and those of their model that we lack."""
-        ours, theirs = self.journal.graph.outputs, self.other.graph
-        paired = {match.name for match in self.other.alignment.matches.values()}
-        lacking = [name for name in theirs.outputs if name not in paired] if theirs else []
-        unpaired = (*(name for name in ours if name not in self.other), *lacking)
-        return [name for name in dict.fromkeys(unpaired) if name not in self.journal.graph.weights]
+        outputs = self.outputs
+        lacking = outputs.unpaired() if self.other.journal else outputs.lookalikes()
+        return not (self.unfinished() or outputs.differing() or lacking)
 
     def unfinished(self) -> dict[str, Journal]:
         """Return the runs that failed or are paused, as "actual" and "expected"."""
@@ -131,6 +123,7 @@ class Blame:
             if around and other is not None:
                 ours, outer = self.journal.values_in(frame), None if frame.node.function else around
                 track = Track(frame.graph, frames, ours, other, outer)
+                around.followed.add(frame.node)
                 upstream = around.lineage_of(frame.node)
                 if frame.node in around.blamed_inside:
                     upstream = upstream._replace(faulty=True, blamed=True)
@@ -143,9 +136,7 @@ class Blame:
         for name in dict.fromkeys((*track.graph.inputs, *track.graph.weights)):
             if (ours := track.ours.get(name)) is None:
                 continue
-            if name not in track.other or (
-                name in track.graph.weights and not self._fed(track, name)
-            ):
+            if name not in track.other:
                 precision = precision_of(ours.dtype) if is_tensor(ours) else 0.0
                 track.lineages[name] = Lineage(precision, local_precision=precision)
                 continue
@@ -158,9 +149,6 @@ class Blame:
             track.adopt(
                 name, ours, theirs, total, upstream._replace(faulty=upstream.faulty or differs)
             )
-
-    def _fed(self, track: Track, name: str) -> bool:
-        return not track.frames and name in self.journal.setup.feeds
 
     def _judge_step(self, step: Step, track: Track) -> None:
         node, outputs = step.node, dict(step.outputs)

@@ -46,8 +46,15 @@ class Clues:
         twin = track.other.producer(name)
         if twin and (differing := differing_attributes(exhibit.node, twin)):
             yield f"Its attribute {listing(differing)} differs between the two models."
+        if twin and twin.op_type != exhibit.node.op_type and not exhibit.lineage.in_region:
+            yield f"The other model makes it with {twin}."
+        if ruling.total.nonfinite and (flushed := _flushed(exhibit)):
+            yield f"Its input {listing(flushed, 3)} has underflowed to zero in places."
         if exhibit.lineage.in_region:
             yield _about_region(track, nodes, ruling)
+            inner = (output for node in nodes for output in node.outputs)
+            if not track.frames and (edited := [n for n in inner if n in self._journal.edited]):
+                yield f"Among them, the user replaced {listing(edited, 3)}."
         if (match := track.other.alignment.matches[name]).by == "content":
             yield f"It was paired with {match.name!r} by its content alone."
 
@@ -66,6 +73,24 @@ def differing_attributes(ours: Node, theirs: Node) -> list[str]:
     return [
         name for name in names if differs(ours.attributes.get(name), theirs.attributes.get(name))
     ]
+
+
+def _flushed(exhibit: Exhibit) -> list[str]:
+    """Return the operands that agree, yet are zero in places on the narrower side alone."""
+    track, found = exhibit.track, []
+    for name in exhibit.node.reads:
+        if name not in track.other or name in track.differing:
+            continue
+        sides = (ours := track.our(name)), track.other.value(name, ours)
+        if all(is_tensor(side) and is_float(side.dtype) for side in sides):
+            narrow, wide = sorted(sides, key=lambda side: side.itemsize)
+            if (
+                narrow.shape == wide.shape
+                and narrow.dtype != wide.dtype
+                and ((narrow == 0) & (wide != 0)).any()
+            ):
+                found.append(name)
+    return found
 
 
 def _about_region(track: Track, nodes: list[Node], ruling: Ruling) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxscope.comparison import natures
 from onnxscope.comparison.finding import evidence
-from onnxscope.comparison.metrics import UNKNOWN, Difference, flat, measure
+from onnxscope.comparison.metrics import UNKNOWN, Difference, flat, measure, underflows
 from onnxscope.comparison.padding import Padding
 from onnxscope.comparison.recompute import Recomputer
 from onnxscope.comparison.ruling import Ruling, Verdict
@@ -20,6 +20,7 @@ from onnxscope.comparison.sensitivity import excuse
 from onnxscope.comparison.tolerance import Tolerance, Tolerances
 from onnxscope.comparison.track import Lineage, Track
 from onnxscope.model.program import Node
+from onnxscope.trace.journal import Setup
 from onnxscope.values import Value, is_float, is_tensor
 
 # A fault shows in the total error too. Local error alone means that their result did not come
@@ -34,6 +35,7 @@ _NAN_INPUTS = "Its inputs already hold NaN or infinity."
 _UNTRIED = "Its inputs already differ, so much that it cannot run on the other side's."
 _RANDOM = "It comes of a random draw, which no two runtimes make alike."
 _MAGNIFIED = "The node is sound, but it magnifies a small difference in its inputs."
+_BUILT_UP = "Each step in its body is sound, but their rounding builds up."
 _TIPPED = "The node is sound, but its result moves in steps, and rounding upstream tipped it."
 _EXCUSES = {
     "amplified": "Rounding alone moves the result this much: disturbing the last bits does so too.",
@@ -117,6 +119,9 @@ class Judge:
             return "random", _RANDOM
         if exhibit.node in exhibit.track.blamed_inside:
             return "inherited", _INSIDE
+        if _built_up_inside(exhibit, total, self.recomputer.setup):
+            is_inherited = lineage.off or lineage.blamed
+            return ("inherited", _INHERITED) if is_inherited else ("amplified", _BUILT_UP)
         if local is None:
             return "inherited", _NAN_INPUTS if lineage.nan_theirs else _UNTRIED
         if local.off and total.error >= local.error * _SHARE_THAT_SHOWS:
@@ -158,10 +163,22 @@ class Judge:
 
 
 def _rounded(again: Value, ours: Value, lineage: Lineage) -> Value:
-    """Once our side has overflowed, a result that is too large for its type is no news."""
-    return (
-        again.astype(ours.dtype, copy=False) if is_tensor(again) and not lineage.nan_ours else again
-    )
+    """Once our side has left its type's range, another result beyond that range is no news."""
+    if not is_tensor(again) or lineage.nan_ours:
+        return again
+    if lineage.underflowed and underflows(again, ours.dtype):
+        return again
+    return again.astype(ours.dtype, copy=False)
+
+
+def _built_up_inside(exhibit: Exhibit, total: Difference, setup: Setup) -> bool:
+    """Whether sound steps ran at two precisions. Recomputing repeats only our own rounding."""
+    other = exhibit.track.other
+    if not other.journal or exhibit.node not in exhibit.track.followed or total.nonfinite:
+        return False
+    if setup.edits or other.journal.setup.edits or not other.alignment.same_graph:
+        return False
+    return str(setup.precision) != str(other.journal.setup.precision)
 
 
 def _of_a_sound_node(exhibit: Exhibit, total: Difference) -> tuple[Verdict, str]:

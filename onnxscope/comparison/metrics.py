@@ -18,6 +18,7 @@ from onnxscope.values import (
     is_float,
     is_numeric,
     is_tensor,
+    limits_of,
 )
 
 Index: TypeAlias = tuple[int, ...] | None
@@ -103,18 +104,26 @@ def flat(value: Value) -> HostArray:
 def _outline(value: Value) -> object:
     """Return all that must be equal before elements can be compared."""
     if is_tensor(value):
-        return value.shape, is_numeric(value.dtype)
+        return value.shape, is_numeric(value.dtype), value.dtype.kind == "c"
     if isinstance(value, dict):
         return {key: isinstance(item, str) for key, item in value.items()}
     return value and [_outline(item) for item in value]
 
 
+@np.errstate(all="ignore")
 def _measure_tensors(actual: HostArray, expected: HostArray, tolerance: Tolerance) -> Difference:
     if actual.dtype == expected.dtype and _are_equal(actual, expected):
         return Difference(size=actual.size)
-    if is_float(actual.dtype) or is_float(expected.dtype):
+    floats = [side for side in (actual, expected) if is_float(side.dtype)]
+    if len(floats) == 1 and all((b == np.rint(b)).all() for b in blocks(floats[0])):
+        # Integers that were saved as floats must be equal too, as far as that type holds them.
+        sides = (side.astype(floats[0].dtype, copy=False) for side in (actual, expected))
+        return _measure_numbers(next(sides), next(sides), Tolerance(0, 0))
+    if floats:
         return _measure_numbers(actual, expected, tolerance)
     unequal = np.asarray(actual != expected)
+    if actual.dtype.kind == "c":
+        unequal = np.asarray(unequal & ((actual == actual) | (expected == expected)))
     if not (off := int(np.count_nonzero(unequal))):
         return Difference(size=actual.size)
     first = _index(int(unequal.argmax()), unequal.shape)
@@ -136,6 +145,13 @@ def typical_size(values: HostArray) -> float:
         squares += square
         counted += block.size
     return math.sqrt(squares / counted) if counted else 0.0
+
+
+def underflows(values: HostArray, dtype: Any) -> bool:
+    """Whether floats are typically too small for a narrower type to hold at its full precision."""
+    if not (is_float(values.dtype) and is_float(dtype) and dtype.itemsize < values.dtype.itemsize):
+        return False
+    return 0 < typical_size(values) < float(limits_of(dtype).smallest_normal)
 
 
 def _is_tame(block: HostArray, squares: float) -> bool:

@@ -7,12 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from onnxscope.comparison.metrics import underflows
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
 from onnxscope.runtime.recording import SetupDispatcher
 from onnxscope.trace.journal import Setup
-from onnxscope.values import Value, compute_type, is_float, is_tensor, to_host
+from onnxscope.values import Value, compute_type, is_float, is_numeric, is_tensor, to_host
 
 Tamper: TypeAlias = Callable[[Node, Mapping[str, Value], Value], Value]
 """From a node, what it read and one of its results, to the result that later nodes get."""
@@ -22,6 +23,7 @@ class Recomputer:
     """Runs nodes on the device that a run used, so that the device's own faults show again."""
 
     def __init__(self, setup: Setup) -> None:
+        self.setup = setup
         self._interpreter = Interpreter(SetupDispatcher(setup, strict=False))
 
     def outputs(self, node: Node, reads: Mapping[str, Value]) -> dict[str, Value] | None:
@@ -56,6 +58,7 @@ class Recomputer:
         return {name: live[name] if name in live else given(name) for name in wanted}
 
 
+@np.errstate(all="ignore")
 def as_operand(theirs: Value, ours: Value) -> Value:
     """Convert the other run's value for the nodes that read ours.
 
@@ -65,14 +68,18 @@ def as_operand(theirs: Value, ours: Value) -> Value:
         return [as_operand(item, ours[0]) for item in theirs]
     if not is_tensor(theirs) or not is_tensor(ours) or theirs.dtype == ours.dtype:
         return theirs
+    if not (is_numeric(theirs.dtype) and is_numeric(ours.dtype)):
+        return theirs
     return theirs.astype(compute_type(ours.dtype), copy=False)
 
 
 @np.errstate(all="ignore")
 def fitted(substitute: Value, original: Value) -> Value:
-    """Round a substitute to the original's type, unless that would make it overflow."""
-    if is_tensor(substitute) and is_tensor(original) and is_float(substitute.dtype):
+    """Round a substitute to the original's type, unless it would overflow or underflow."""
+    both = is_tensor(substitute) and is_tensor(original)
+    if both and is_float(substitute.dtype) and is_numeric(original.dtype):
         rounded = substitute.astype(original.dtype, copy=False)
-        if np.array_equal(np.isinf(rounded), np.isinf(substitute)):
+        fits = np.array_equal(np.isinf(rounded), np.isinf(substitute))
+        if fits and not underflows(substitute, original.dtype):
             return rounded
     return as_operand(substitute, original)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding, place_of
+from onnxscope.comparison.metrics import flat
 from onnxscope.model.program import Node
 from onnxscope.text import count, listing, printable
+from onnxscope.values import is_float
 
 _EXPLAINED, _LISTED, _WEIGHTS_LISTED = 3, 8, 3
 _WIDTH = 96
@@ -38,13 +43,15 @@ def headline(blame: Blame) -> str:
     if blame.unfinished():
         return "No culprit so far."
     if not blame.outputs_match():
-        return "No culprit, but the outputs differ."
+        if blame.outputs.differing() or blame.other.journal:
+            return "No culprit, but the outputs differ."
+        return "No culprit in what was compared, but the outputs seem to differ."
     return "No culprit: the two sides agree."
 
 
 def parting(blame: Blame) -> list[str]:
     """Say where the sides part, if outputs differ although no node is to blame."""
-    graph, waiting = blame.journal.graph, blame.differing_outputs()
+    graph, waiting = blame.journal.graph, blame.outputs.differing()
     upstream = set(waiting)
     while waiting:
         if node := graph.producers.get(waiting.pop()):
@@ -92,9 +99,15 @@ def _ranking(culprits: Sequence[Finding]) -> Iterator[str]:
     yield "  local error  local SQNR  node"
     for finding in culprits[:_LISTED]:
         place = place_of(finding.node, finding.frames)
-        yield f"  {finding.local_error:11.2g}  {finding.local_sqnr:7.1f} dB  {place}"
+        noise = _decibels(finding.local_error, finding.local_sqnr)
+        yield f"  {finding.local_error:11.2g}  {noise:>10}  {place}"
     if len(culprits) > _LISTED:
         yield f"  and {len(culprits) - _LISTED:,} more"
+
+
+def _decibels(error: float, sqnr: float) -> str:
+    """SQNR leaves out what is not finite, so an overflow would read as a perfect signal."""
+    return "no SQNR" if error == math.inf else f"{sqnr + 0.0:.1f} dB"
 
 
 def _about_the_runs(blame: Blame) -> Iterator[str]:
@@ -106,19 +119,39 @@ def _about_the_runs(blame: Blame) -> Iterator[str]:
             yield f"{place_of(finding.node, finding.frames)}: {finding.explanation}"
     if len(blame.divergences) > 2:
         yield f"Control flow differs in {count(len(blame.divergences) - 2, 'more place')}."
-    if differing := blame.differing_outputs():
+    if differing := blame.outputs.differing():
         yield f"Outputs that differ: {listing(differing)}."
-    if not blame.unfinished() and (absent := blame.unpaired_outputs()):
+    if not blame.unfinished() and (absent := blame.outputs.unpaired()):
         yield f"Outputs that only one side holds: {listing(absent)}."
-    if differing := [name for name in blame.journal.setup.feeds if name in blame.top.differing]:
+    for ours, theirs in list(blame.outputs.lookalikes().items())[:1]:
+        yield (
+            f"{theirs!r} has the shape of {ours!r} but other content. "
+            f"If they are one value, pass names={{{theirs!r}: {ours!r}}}."
+        )
+    if differing := [name for name in blame.journal.graph.inputs if name in blame.top.differing]:
         yield f"Inputs that differ: {listing(differing)}."
+        if unbounded := [name for name in differing if blame.top.lineages[name].error == math.inf]:
+            yield from _about_unbounded_inputs(blame, unbounded)
     elif blame.journal.setup.feeds_generated and not blame.other.journal:
         yield "The inputs were generated, so they may not be the other side's."
 
 
+def _about_unbounded_inputs(blame: Blame, names: Sequence[str]) -> Iterator[str]:
+    """The same input differs from itself in a type that cannot hold it."""
+    for name in names[:1]:
+        ours = blame.top.our(name)
+        sides = flat(ours), flat(blame.other.value(name, ours))
+        narrow, wide = sorted(sides, key=lambda side: side.itemsize)
+        retyped = is_float(narrow.dtype) and is_float(wide.dtype) and narrow.dtype != wide.dtype
+        if retyped and np.isinf(narrow).any() and np.isfinite(wide).all():
+            yield f"The input {name!r} overflows {narrow.dtype}."
+
+
 def _about_the_weights(blame: Blame) -> Iterator[str]:
     if weights := blame.clues.weights(blame.top):
-        worst = ", ".join(f"{w.name!r} ({w.sqnr:.1f} dB)" for w in weights[:_WEIGHTS_LISTED])
+        worst = ", ".join(
+            f"{w.name!r} ({_decibels(w.error, w.sqnr)})" for w in weights[:_WEIGHTS_LISTED]
+        )
         more = f" and {len(weights) - _WEIGHTS_LISTED:,} more" * (len(weights) > _WEIGHTS_LISTED)
         yield f"Weights that differ: {worst}{more}."
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from onnxscope.comparison.alignment import Alignment, align
+from onnxscope.comparison.alignment import Alignment, Match, align
 from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.recording import Recording
@@ -69,7 +69,8 @@ def counterpart(journal: Journal, side: Side, names: Mapping[str, str] | None) -
     alignment = align(
         graph, lambda: _Foreseen(journal), values, theirs.graph if theirs else None, names
     )
-    other = Counterpart(values, alignment, theirs)
+    fed = {*journal.setup.feeds, *(theirs.setup.feeds if theirs else ())}
+    other = Counterpart(values, _with_inputs(alignment, fed & graph.weights.keys()), theirs)
     stopped_early = theirs and (theirs.error or not theirs.ended)
     if not stopped_early and not any(name in other for name in (*graph.producers, *graph.outputs)):
         raise InputError(
@@ -79,6 +80,16 @@ def counterpart(journal: Journal, side: Side, names: Mapping[str, str] | None) -
             "To map its names to the model's, pass names={'theirs': 'ours'}."
         )
     return other
+
+
+def _with_inputs(alignment: Alignment, fed: Set[str]) -> Alignment:
+    """A weight that is only an input's default is an input once a run is given a value for it."""
+    pairs = [
+        pair for pair in alignment.weights if pair.name in fed and pair.name == pair.their_name
+    ]
+    inputs = {pair.name: Match(pair.name, "name") for pair in pairs}
+    weights = [pair for pair in alignment.weights if pair.name not in inputs]
+    return replace(alignment, matches={**alignment.matches, **inputs}, weights=weights)
 
 
 class _Foreseen(Mapping[str, Value]):

@@ -54,6 +54,8 @@ class Tolerances:
         for name, given in (("rtol", self.rtol), ("atol", self.atol)):
             if given is not None and not (isinstance(given, Real) and float(given) >= 0):
                 raise InputError(f"{name} must be a number of at least 0, not {given!r}.")
+            if given is not None:  # A NumPy scalar would end up in findings, and fail as JSON.
+                object.__setattr__(self, name, float(given))
 
     @cache  # noqa: B019 - Equal instances share entries, and are tiny.
     def at(

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnxscope.comparison import natures
 from onnxscope.comparison.finding import Finding
-from onnxscope.comparison.metrics import Difference, flat
+from onnxscope.comparison.metrics import Difference, flat, underflows
 from onnxscope.comparison.recompute import as_operand
 from onnxscope.comparison.sides import Counterpart
 from onnxscope.comparison.tolerance import precision_of
@@ -35,6 +35,8 @@ class Lineage(NamedTuple):
     in_region: bool = False
     nan_ours: bool = False
     nan_theirs: bool = False
+    underflowed: bool = False
+    """Their value is too small for our type."""
     tipped: bool = False
     """A node that moves in steps gave another result on their values."""
     random: bool = False
@@ -82,6 +84,8 @@ class Track:
         """The inputs and computed values that are beyond the tolerance."""
         self.blamed_inside: set[Node] = set()
         """The nodes that have a culprit in a body."""
+        self.followed: set[Node] = set()
+        """The nodes whose bodies were compared too."""
 
     def owner(self, name: str) -> Track:
         return self.outer.owner(name) if self.outer and name in self.graph.captures else self
@@ -123,6 +127,7 @@ class Track:
             nan_ours=disagree and bool((~np.isfinite(mine) & np.isfinite(other)).any()),
             nan_theirs=has_nan(other)
             or (disagree and bool((np.isinf(other) & (mine != other)).any())),
+            underflowed=total.off > 0 and underflows(other, mine.dtype),
             lost=not usable,
         )
 

@@ -42,7 +42,9 @@ class Witnesses:
             ours.edits
             or theirs.edits
             or (ours.new_ops, ours.seed) != (theirs.new_ops, theirs.seed)
-            or any(top.lineages[name].error for name in ours.feeds if name in top.lineages)
+            or any(top.lineages[name].error for name in top.graph.inputs if name in top.lineages)
             or self._clues.weights(top)
+            or [n.operator for n in top.graph.walk()]
+            != [n.operator for n in self._theirs.graph.walk()]
             or any(map(differing_attributes, top.graph.walk(), self._theirs.graph.walk()))
         )

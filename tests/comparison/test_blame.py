@@ -134,3 +134,27 @@ def test_nodes_behind_an_overflow_are_not_blamed_for_being_too_large_too():
     dump = ort_dump(parse(text.format("float")), {"x": floats(300, 1)})
     trace = ox.record(parse(text.format("float16")), [[300, 1]])
     assert verdicts(trace, dump) == {"a": "culprit", "b": "inherited", "y": "inherited"}
+
+
+def test_an_input_with_a_default_blames_nobody_once_it_is_given():
+    model = parse(
+        "g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> { y = Mul(x, w) }"
+    )
+    default = ox.record(model, {"x": floats(1, 2)})
+    given = ox.record(model, {"x": floats(1, 2), "w": floats(3, 4)})
+    for sides in ((default, given), (given, default)):
+        assert verdicts(*sides) == {"y": "inherited"}
+        assert "Inputs that differ: 'w'." in str(ox.compare(*sides))
+
+
+def test_a_region_names_the_value_that_the_user_replaced(trace):
+    edited = ox.record(chain(), X, overrides={"b": trace["b"] * 2})
+    assert "the user replaced 'b'" in ox.compare(edited, trace.outputs).culprits[0].explanation
+
+
+def test_models_that_differ_only_in_a_body_are_not_called_unchecked():
+    text = """g (float[2] x, bool c) => (float[2] y) { a = Exp(x) y = If(c) <
+        then_branch = t () => (float[2] p) { p = %s(a) },
+        else_branch = e () => (float[2] q) { q = Sin(a) }> }"""
+    sides = (ox.record(parse(text % op), [floats(1, 2), np.array(True)]) for op in ("Neg", "Abs"))
+    assert verdicts(*sides) == {"a": "match", "p": "culprit", "y": "inherited"}

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 
 from onnxscope.comparison.alignment.content import clear_pairs, form_of, sketches
+from onnxscope.comparison.alignment.detours import pair_detours
 from onnxscope.comparison.alignment.growth import Growth
 from onnxscope.comparison.alignment.members import counterparts
 from onnxscope.comparison.alignment.namesakes import Namesakes
@@ -34,6 +35,8 @@ def align_graphs(
     renumbered = names.anchor_trusted()
     _anchor_content(growth)
     growth.grow(past_changes=True)
+    if not quantized:
+        pair_detours(growth)
 
     matches = _static_namesakes(ours, theirs) | _member_matches(growth) | ends
     return matches, paired_weights(growth, equal, trust_names=not renumbered)
