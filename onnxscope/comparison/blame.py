@@ -154,6 +154,9 @@ class Blame:
         node, outputs = step.node, dict(step.outputs)
         if track.frames:
             track.ours.update(outputs)
+            for name in outputs:
+                for value in self.journal.replacement(name, track.frames[-1]):
+                    track.ours[name] = value
         lineage, shadows, inputs = track.lineage_of(node), track.shadows(node), step.inputs
         captured = {name: track.our(name) for name in node.reads if name not in inputs}
         reads = {**inputs, **captured, **shadows}
@@ -187,9 +190,8 @@ class Blame:
             track.shadow.pop(name, None)
 
     def _was_replaced(self, track: Track, node: Node, name: str) -> bool:
-        return (
-            name in self.journal.edited and not track.frames and track.graph.producers[name] is node
-        )
+        replaced = self.journal.replacement(name, innermost(track.frames))
+        return bool(replaced) and track.graph.producers[name] is node
 
     def _judge_value(self, exhibit: Exhibit, step: Step) -> None:
         track, node, name = exhibit.track, exhibit.node, exhibit.name

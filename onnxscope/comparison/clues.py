@@ -16,6 +16,7 @@ from onnxscope.comparison.weights import WeightDifference, differing_weights
 from onnxscope.model.program import Graph, Node
 from onnxscope.text import count, listing
 from onnxscope.trace.journal import Journal
+from onnxscope.trace.steps import innermost
 from onnxscope.values import is_float, is_tensor
 
 
@@ -35,7 +36,7 @@ class Clues:
     def about(self, exhibit: Exhibit, ruling: Ruling) -> Iterator[str]:
         """Yield sentences."""
         track, name = exhibit.track, exhibit.name
-        if not track.frames and self._was_replaced(track, name):
+        if self._was_replaced(track, name):
             yield "This value was replaced by the user."
             return
         nodes = track.region(name).nodes
@@ -60,7 +61,8 @@ class Clues:
 
     def _was_replaced(self, track: Track, name: str) -> bool:
         theirs, their_name = track.other.journal, track.other.alignment.matches[name].name
-        return name in self._journal.edited or bool(theirs and their_name in theirs.edited)
+        ours = self._journal.replacement(name, innermost(track.frames))
+        return bool(ours or (theirs and theirs.replacement(their_name, track.other.frame)))
 
 
 def differing_attributes(ours: Node, theirs: Node) -> list[str]:

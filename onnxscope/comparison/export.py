@@ -112,7 +112,7 @@ def _write(case: Reproduction, folder: Path) -> None:
         ("actual", case.actual, outputs),
     ):
         for index, (name, declared) in enumerate(types.items()):
-            if name in values:
+            if name in values and _is_of(values[name], declared):
                 _save_value(values[name], declared, name, folder / f"{stem}_{index}.pb")
     (folder / "reproduce.py").write_text(_script(case), encoding="utf-8")
 
@@ -137,6 +137,18 @@ def _typical(expected: Value, actual: Value, dtypes: set[Any]) -> Value:
     """Of two sides in different precisions, return that which has the operands' precision."""
     both = is_tensor(expected) and is_tensor(actual)
     return actual if both and expected.dtype not in dtypes and actual.dtype in dtypes else expected
+
+
+def _is_of(value: Value, declared: Declared | None) -> bool:
+    """A faulty result of another kind, as a tensor for a map, cannot be saved under that type."""
+    match declared:
+        case OptionalType(item):
+            return value is None or _is_of(value, item)
+        case SequenceType(item):
+            return isinstance(value, list) and all(_is_of(one, item) for one in value)
+        case MapType():
+            return isinstance(value, dict)
+    return is_tensor(value)
 
 
 def _save_value(value: Value, declared: Declared, name: str, path: Path) -> None:

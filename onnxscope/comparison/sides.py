@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -69,6 +70,9 @@ def counterpart(journal: Journal, side: Side, names: Mapping[str, str] | None) -
     alignment = align(
         graph, lambda: _Foreseen(journal), values, theirs.graph if theirs else None, names
     )
+    for match in () if theirs else alignment.matches.values():
+        if isinstance(value := values[match.name], dict):
+            _check_map(match.name, value)
     fed = {*journal.setup.feeds, *(theirs.setup.feeds if theirs else ())}
     other = Counterpart(values, _with_inputs(alignment, fed & graph.weights.keys()), theirs)
     stopped_early = theirs and (theirs.error or not theirs.ended)
@@ -141,6 +145,20 @@ def _value(name: str, given: Any) -> Value:
     if isinstance(given, list) and all(map(_is_an_item, given)):
         return [_value(name, item) for item in given]
     return plain_array(given, f"The value {name!r} to compare")
+
+
+def _check_map(name: str, given: dict[Any, Any]) -> None:
+    """Hooks often save a dict of tensors, which is no ONNX map."""
+    keys_alike = any(all(isinstance(key, kind) for key in given) for kind in (str, Integral))
+    if not keys_alike or not all(np.isscalar(item) or _is_0d(item) for item in given.values()):
+        raise InputError(
+            f"The value {name!r} to compare is a dict, but not a map from strings or integers to "
+            "single numbers or strings. Give each tensor in it a name of its own."
+        )
+
+
+def _is_0d(item: Any) -> bool:
+    return is_tensor(item) and not item.shape
 
 
 def _is_an_item(given: Any) -> bool:

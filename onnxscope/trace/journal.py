@@ -94,6 +94,14 @@ class Journal(EventLog):
         """Return the latest value of each name that one run of a body has of its own."""
         return {name: history[-1][1] for name, history in self._history[frame].items()}
 
+    def replacement(self, name: str, frame: Frame | None) -> list[Value]:
+        """Return what the user put in place of a value of one run of a graph, or an empty list."""
+        if frame is None:
+            return [self.values[name]] if name in self.edited else []
+        if all(edit.name != name for edit in self.setup.edits):
+            return []
+        return [value for _, value in self._history[frame].get(name, [])[1:][-1:]]
+
     def versions(self, name: str, frames: Frames) -> tuple[Frames, list[Value]]:
         """Return where a name that is seen from `frames` is defined, and each value it has had."""
         while frames and name not in self._history[frames[-1]]:

@@ -158,3 +158,18 @@ def test_models_that_differ_only_in_a_body_are_not_called_unchecked():
         else_branch = e () => (float[2] q) { q = Sin(a) }> }"""
     sides = (ox.record(parse(text % op), [floats(1, 2), np.array(True)]) for op in ("Neg", "Abs"))
     assert verdicts(*sides) == {"a": "match", "p": "culprit", "y": "inherited"}
+
+
+def test_a_value_replaced_in_a_body_is_blamed_and_not_its_reader():
+    inputs = [floats(1, 2), np.int64(3)]
+    expected = ox.record(looping(), inputs)
+    debugger = ox.debug(looping(), inputs, expected=expected)
+    debugger.break_at("keep")
+    debugger.resume()
+    debugger.set_value("w", floats(9, 9))
+    while not debugger.done:
+        debugger.resume()
+    for comparison in (debugger.comparison, ox.compare(expected, debugger.trace)):
+        [culprit] = comparison.culprits
+        assert (culprit.value, culprit.frames[0].iteration) == ("w", 0)
+        assert "replaced by the user" in culprit.explanation

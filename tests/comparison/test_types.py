@@ -76,3 +76,17 @@ def test_rounding_that_builds_up_in_a_loop_is_amplified_either_way_round():
     }"""
     half, full = precisions(text, np.float32(2000), np.int64(400))
     assert verdicts(half, full)["y"] == verdicts(full, half)["y"] == "amplified"
+
+
+@pytest.mark.parametrize("value", [{"a": floats(1), "b": floats(1, 2)}, {1: 1.0, "b": 2.0}])
+def test_a_dict_that_is_no_map_is_refused(value):
+    with pytest.raises(ox.InputError, match="'y0' to compare is a dict"):
+        ox.compare(identity(floats(1)), {"y0": value})
+    assert ox.compare(identity(floats(1)), {"y0": floats(1), "unpaired": value}).ok
+
+
+@pytest.mark.parametrize("value", [{"a": 1.0}, [floats(1), floats(1, 2)]])
+def test_a_value_of_another_kind_can_be_exported(value, tmp_path):
+    sides = identity(floats(1)), {"y0": value}
+    for step in (1, -1):
+        ox.compare(*sides[::step]).culprits[0].export(tmp_path / str(step))
