@@ -75,14 +75,14 @@ class Case:
         return np.isclose(actual.astype(wide), expected.astype(wide), rtol, self.atol, True)
 
 
-def expected_tensors(case: Case) -> dict[str, Value]:
-    """Return by name those expected outputs of the first data set that are tensors."""
+def expected_outputs(case: Case) -> dict[str, Value]:
+    """Return by name the expected outputs of the first data set, but for empty optionals."""
     named = zip(case.model.graph.output, case.data_sets[0][1], strict=True)
-    return {output.name: value for output, value in named if is_tensor(value)}
+    return {output.name: value for output, value in named if value is not None}
 
 
 def rtol_for(case: Case, expected: Iterable[Value]) -> float:
-    has_bfloat16 = any(tensor.dtype == BFLOAT16 for tensor in expected)
+    has_bfloat16 = any(is_tensor(value) and value.dtype == BFLOAT16 for value in expected)
     return max(case.rtol, _BFLOAT16_RTOL) if has_bfloat16 else case.rtol
 
 

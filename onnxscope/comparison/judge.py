@@ -115,7 +115,8 @@ class Judge:
         """Say why a value is beyond the tolerance."""
         lineage, theirs = exhibit.lineage, exhibit.theirs
         is_random = lineage.random or natures.draws(exhibit.node, exhibit.reads)
-        if is_random and (total.worst_index is not None or lineage.in_region):
+        misshapen = local is not None and local.off and local.worst_index is None
+        if is_random and (lineage.in_region or not misshapen):
             return "random", _RANDOM
         if exhibit.node in exhibit.track.blamed_inside:
             return "inherited", _INSIDE

@@ -20,6 +20,8 @@ class Padding:
     def __init__(self, mask: Mask, setup: Setup) -> None:
         self._by_name: dict[str, HostArray] = {}
         self._shared: HostArray | None = None
+        self.is_idle = mask is not None
+        """Whether there is a mask, and it has fitted no value so far."""
         if isinstance(mask, Mapping):
             known = setup.program.graph.value_names
             for name, each in mask.items():
@@ -30,13 +32,13 @@ class Padding:
         elif mask is not None:
             self._shared = _booleans(mask, setup)
 
-    def __bool__(self) -> bool:
-        return self._shared is not None or bool(self._by_name)
-
     def kept(self, name: str, value: Value) -> HostArray | None:
         """Return what broadcasts to the value's shape, or None if the whole value counts."""
-        if not is_tensor(value):
-            return None
+        kept = self._kept(name, value) if is_tensor(value) else None
+        self.is_idle = self.is_idle and kept is None
+        return kept
+
+    def _kept(self, name: str, value: HostArray) -> HostArray | None:
         if (own := self._by_name.get(name)) is None:
             return None if self._shared is None else _fitted(self._shared, value.shape)
         if _broadcasts(own.shape, value.shape) and own.ndim == value.ndim:

@@ -176,6 +176,8 @@ def _about_the_coverage(blame: Blame) -> Iterator[str]:
         f"{means[by]:,} by {by}" for by in ("structure", "quantization", "content") if means[by]
     ]:
         yield f"Paired otherwise than by name: {', '.join(guessed)}."
+    if blame.judge.padding.is_idle and compared:
+        yield "The mask fits the shape of no compared value, so it left nothing out."
     if blame.retyped:
         yield f"The two sides' dtypes differ in {count(len(blame.retyped), 'value')}."
     if blame.rebatched:

@@ -142,7 +142,9 @@ def _value(name: str, given: Any) -> Value:
     given = from_foreign(given)
     if isinstance(given, dict):
         return given
-    if isinstance(given, list) and all(map(_is_an_item, given)):
+    if isinstance(given, tuple) and len(given) == 1 and _is_an_item(given[0]):
+        return _value(name, given[0])  # What a forward hook gets from many a layer.
+    if isinstance(given, list | tuple) and all(map(_is_an_item, given)):
         return [_value(name, item) for item in given]
     return plain_array(given, f"The value {name!r} to compare")
 

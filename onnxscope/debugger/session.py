@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from onnxscope.cases.case import Case, expected_tensors, rtol_for
+from onnxscope.cases.case import Case, expected_outputs, rtol_for
 from onnxscope.comparison.padding import Mask
 from onnxscope.comparison.result import Comparison, open_blame
 from onnxscope.comparison.sides import Side
@@ -50,10 +50,10 @@ def debug(
     tolerances.
     """
     if isinstance(model, Case) and inputs is None and expected is None:
-        tensors = expected_tensors(model)
-        expected = tensors or None
+        outputs = expected_outputs(model)
+        expected = outputs or None
         if rtol is None and atol is None:
-            rtol, atol = rtol_for(model, tensors.values()), model.atol
+            rtol, atol = rtol_for(model, outputs.values()), model.atol
     if isinstance(model, Trace):
         if (
             inputs is not None

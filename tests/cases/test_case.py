@@ -47,4 +47,5 @@ def test_a_case_that_gives_only_a_sequence_can_be_debugged_and_shown():
     debugger = ox.debug(case)
     debugger.resume()
     case.check(debugger.trace)
+    assert [finding.verdict for finding in debugger.comparison.findings] == ["match"]
     assert "SequenceMap" in ox.show(case).to_svg()

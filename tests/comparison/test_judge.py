@@ -78,6 +78,12 @@ def test_a_random_node_is_not_blamed_and_hides_no_fault_after_it():
     assert culprits(trace, {"noise": normal(7)}) == ["noise"]
 
 
+def test_a_random_node_inherits_its_shape():
+    model = parse("g (float[N] x) => (y) { a = Neg(x)  y = RandomNormalLike(a) }")
+    dump = {"a": normal(5), "y": normal(5, seed=1)}
+    assert verdicts(ox.record(model, [normal(4)]), dump) == {"a": "culprit", "y": "random"}
+
+
 @pytest.mark.parametrize(("training", "verdict"), [(True, "random"), (False, "culprit")])
 def test_dropout_is_random_only_in_training(training, verdict):
     trace = ox.record(*single("Dropout", [normal(99), np.float32(0.5), training]))

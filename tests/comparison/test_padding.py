@@ -33,7 +33,9 @@ def test_padding_is_left_out_and_nothing_else(shape, padded, real, mask):
 
 def test_a_value_that_the_mask_does_not_describe_is_compared_whole():
     trace = ox.record(MODEL, [normal(2, 7), MASK])
-    assert ox.compare(trace, {"y": trace["y"] + 9}, mask=MASK).culprits[0].share_off == 1
+    comparison = ox.compare(trace, {"y": trace["y"] + 9}, mask=MASK)
+    assert comparison.culprits[0].share_off == 1
+    assert "The mask fits the shape of no compared value" in str(comparison)
 
 
 @pytest.mark.parametrize(
