@@ -42,6 +42,8 @@ def agreements(path: Path, inputs: Values) -> Iterator[Agreement]:
             raise RuntimeError(f"{node} cannot run on ONNX Runtime's values")
         for name, ours in results.items():
             theirs = values[name]
+            if getattr(theirs, "dtype", None) == np.float16:  # Recomputing does not round.
+                ours = ours.astype(np.float16)
             pairs = zip(ours, theirs, strict=True) if isinstance(ours, list) else [(ours, theirs)]
             yield from (_agreement(node, *pair) for pair in pairs)
 

@@ -7,10 +7,11 @@
     trace = ox.record("model.onnx", inputs)              # every value of one run
     ox.compare(trace, "dump.npz")                        # the node to blame
 
-The names exported here are the public interface. Every other submodule is internal.
+The names exported here, and the module `backend`, are the public interface.
+Every other submodule is internal.
 """
 
-from onnxscope import backend
+from onnxscope import backend as backend
 from onnxscope.cases.catalogue import get_test_case, list_test_cases
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.result import Comparison, assert_close, compare
@@ -42,7 +43,6 @@ __all__ = [
     "Step",
     "Trace",
     "assert_close",
-    "backend",
     "compare",
     "debug",
     "get_test_case",
