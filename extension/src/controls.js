@@ -2,7 +2,29 @@
 
 import { button, div, fill, h, iconButton } from "./dom.js";
 
-/** @import { Controls, Position, Send } from "./screen.js" */
+/** @import { Send } from "./screen.js" */
+
+/**
+ * @typedef {object} Position
+ * @property {number} index
+ * @property {number} length
+ * @property {boolean} done
+ * @property {number} depth How many calls and loops enclose the node.
+ * @property {string} status
+ * @property {string} device
+ * @property {[kind: string, index: number][]} marks
+ */
+
+/**
+ * @typedef {object} Controls
+ * @property {string} title
+ * @property {Position | null} position Null for a model that is not running.
+ * @property {{tone: string, title: string, detail: string, goal: [string, number] | null} | null} banner
+ * @property {boolean} moving
+ * @property {boolean} busy The kernel has more to do, and waits for a "proceed".
+ * @property {number} slices How many of those it has answered.
+ * @property {string} message
+ */
 
 /** @type {[move: string, label: string, caption: string, icon: string][]} */
 const MOVES = [

@@ -3,7 +3,15 @@
 import { Camera } from "./camera.js";
 import { button, div, fill, h, iconButton } from "./dom.js";
 
-/** @import { Graph, Send } from "./screen.js" */
+/** @import { Send } from "./screen.js" */
+
+/**
+ * @typedef {object} Graph
+ * @property {string} svg
+ * @property {{label: string, action: string, target: unknown}[]} crumbs
+ * @property {string} spotlight The key of the box to bring into view.
+ * @property {number} spotlights Counts such requests, so that a repeated one is seen.
+ */
 
 /** @param {Send} send */
 export function createGraph(send) {

@@ -3,7 +3,38 @@
 import { button, div, facts, fill, h, name, verdictChip } from "./dom.js";
 import { closeUpView, histogramView } from "./tensor.js";
 
-/** @import { Inspector, NodeDetails, Port, Send, ValueDetails } from "./screen.js" */
+/** @import { Facts, Send } from "./screen.js" */
+/** @import { CloseUp, Histogram } from "./tensor.js" */
+
+/**
+ * @typedef {object} ValueDetails
+ * @property {string} name
+ * @property {string} label
+ * @property {string} type
+ * @property {string | null} absent Why there is nothing to show.
+ * @property {number[] | null} worst
+ * @property {{verdict: string, explanation: string, facts: Facts} | null} finding
+ * @property {Facts} facts
+ * @property {Histogram | null} histogram
+ * @property {CloseUp | null} closeUp
+ */
+
+/**
+ * @typedef {object} NodeDetails
+ * @property {number} id
+ * @property {string} label
+ * @property {string} opType
+ * @property {Facts} facts
+ * @property {string} source
+ * @property {string | null} ran
+ * @property {[name: string, index: number][]} bodies
+ * @property {boolean} runnable
+ */
+
+/**
+ * @typedef {{direction: string, name: string, label: string, type: string, known: boolean}} Port
+ * @typedef {{node: NodeDetails | null, ports: Port[], value: ValueDetails | null}} Inspector
+ */
 
 /** @param {Send} send */
 export function createInspector(send) {

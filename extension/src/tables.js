@@ -2,7 +2,21 @@
 
 import { button, div, fill, h, iconButton, name, verdictChip } from "./dom.js";
 
-/** @import { Send, Table, Tables } from "./screen.js" */
+/** @import { Send } from "./screen.js" */
+
+/**
+ * @typedef {{target: string, number?: number, verdict?: string, cells: string[]}} Row
+ * @typedef {{rows: Row[], note: string}} Table
+ */
+
+/**
+ * @typedef {object} Tables
+ * @property {(Table & {culprits: number}) | null} findings
+ * @property {Table} values
+ * @property {string[] | null} breakpoints
+ * @property {string} query
+ * @property {string | null} selected
+ */
 
 const TYPING_PAUSE = 150;
 

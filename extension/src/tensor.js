@@ -3,7 +3,33 @@
 import { colourOf, GRADIENT, SPECIAL } from "./colours.js";
 import { button, div, facts, h } from "./dom.js";
 
-/** @import { CloseUp, HeatMap, Histogram, Send } from "./screen.js" */
+/** @import { Facts, Send } from "./screen.js" */
+
+/**
+ * @typedef {object} HeatMap
+ * @property {string} title
+ * @property {number} rows
+ * @property {number} columns
+ * @property {DataView} cells Little-endian float32, row by row.
+ * @property {number} limit The magnitude that gets the strongest colour.
+ */
+
+/**
+ * @typedef {object} CloseUp
+ * @property {number[]} shape
+ * @property {number[]} index The element in focus.
+ * @property {number[]} axes The tensor's axes that the plane spans: none, one or two.
+ * @property {HeatMap[]} maps
+ * @property {{rows: number[], columns: number[], cells: string[][], focus: Facts}} table
+ */
+
+/**
+ * @typedef {object} Histogram
+ * @property {number[]} counts
+ * @property {string} low
+ * @property {string} high
+ * @property {boolean} sampled
+ */
 
 /** @param {Histogram} histogram */
 export function histogramView({ counts, low, high, sampled }) {

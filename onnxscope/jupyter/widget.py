@@ -37,11 +37,11 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
 
     def to_svg(self) -> str:
         """Return the graph as it is shown now, as an SVG document that needs nothing else."""
-        return self._presenter.to_svg()
+        return self._presenter.graph.to_svg()
 
     def to_graphviz(self) -> Any:
         """Return the graph, folded as it is now, as a `graphviz.Digraph`."""
-        return self._presenter.to_graphviz()
+        return self._presenter.graph.to_graphviz()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `to_svg()` to a file whose name ends in .svg."""

@@ -66,6 +66,8 @@ class Journal(EventLog):
         """The top-level names whose value the user replaced."""
         self.calls: dict[tuple[Frame | None, Node], list[Frame]] = {}
         """The runs of each node's bodies, by the frame that the node itself ran in."""
+        self.notes: list[str] = []
+        """What the user should know about how the device ran the model."""
         self.ended = False
         self.error: NodeError | None = None
         # For each run of a graph and each name: the positions from which each value holds.

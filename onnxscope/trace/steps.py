@@ -72,6 +72,10 @@ class Step:
     seconds: float
     _operands: Sequence[Value]
     _results: Sequence[Value]
+    note: str = ""
+    """Why it did not run on the device that was asked for, or else ""."""
+    compile_seconds: float = 0.0
+    """The time that went into compiling kernels for it. `seconds` leaves that out."""
 
     @property
     def inputs(self) -> Mapping[str, Value]:

@@ -1,7 +1,7 @@
 from onnxscope.model.loading import load
-from onnxscope.view.diagram import Diagram
-from onnxscope.view.folding import Folding, Group
-from onnxscope.view.layout import lay_out
+from onnxscope.view.graph.diagram import Diagram
+from onnxscope.view.graph.folding import Folding, Group
+from onnxscope.view.graph.layout import lay_out
 from tests.support.models import parse
 
 

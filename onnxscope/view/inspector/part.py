@@ -9,34 +9,37 @@ from onnxscope.comparison.finding import Finding
 from onnxscope.model.program import Graph, Node
 from onnxscope.text import printable
 from onnxscope.values import Value, describe, is_tensor, to_host
-from onnxscope.view import tensors
-from onnxscope.view.panels import error_text
+from onnxscope.view.inspector import tensors
 from onnxscope.view.scene import Scene
+from onnxscope.view.stage import Commands, Stage
+from onnxscope.view.wording import error_text
 
 _PORTS_SHOWN = 32
 
 
 class Inspector:
-    def __init__(self) -> None:
-        self.node: Node | None = None
-        self.value: str | None = None
-        self.focus: Sequence[int] | None = None
-        """The element in focus. None means the worst one, or the first."""
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._focus: tuple[int, Sequence[int]] | None = None
+        """The element in focus, and the selection that it was chosen in."""
         self._summarised: tuple[Value, dict[str, Any]] | None = None
-
-    def select(self, node: Node | None, value: str | None) -> None:
-        self.node, self.value, self.focus = node, value, None
+        self.commands: Commands = {"focus": self._focus_on}
 
     def render(self, scene: Scene) -> dict[str, Any]:
+        node, value = self._stage.node, self._stage.value
         return {
-            "node": self.node and _node_details(self.node, scene),
-            "ports": _ports(self.node, scene),
-            "value": None if self.value is None else self._value_details(self.value, scene),
+            "node": node and _node_details(node, scene),
+            "ports": _ports(node, scene),
+            "value": None if value is None else self._value_details(value, scene),
         }
+
+    def _focus_on(self, index: Sequence[int]) -> None:
+        self._focus = self._stage.selections, [int(i) for i in index]
 
     def _value_details(self, name: str, scene: Scene) -> dict[str, Any]:
         (actual, expected), finding = scene.sides(name), scene.findings.get(name)
         worst = finding.worst_index if finding else None
+        focus = self._focus[1] if self._focus and self._focus[0] == self._stage.selections else None
         on_host = to_host(actual)
         if self._summarised is None or self._summarised[0] is not actual:
             self._summarised = actual, tensors.overview(on_host)
@@ -52,7 +55,7 @@ class Inspector:
             "absent": absent,
             "worst": worst and list(worst),
             "finding": finding and _finding_details(finding),
-            "closeUp": tensors.close_up(on_host, to_host(expected), self.focus or worst),
+            "closeUp": tensors.close_up(on_host, to_host(expected), focus or worst),
             **self._summarised[1],
         }
 

@@ -11,9 +11,9 @@ import graphviz
 import pygraphviz
 
 from onnxscope.model.program import Node
-from onnxscope.view.diagram import Box, Diagram, Wire, shorten, text_width
-from onnxscope.view.folding import Group
-from onnxscope.view.labels import LabelPlacer, Point
+from onnxscope.view.graph.diagram import Box, Diagram, Wire, shorten, text_width
+from onnxscope.view.graph.folding import Group
+from onnxscope.view.graph.labels import LabelPlacer, Point
 
 _POINTS_PER_INCH = 72
 _GRAPHVIZ_LOCK = threading.Lock()  # It keeps its state in globals.

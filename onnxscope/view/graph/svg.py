@@ -14,10 +14,10 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from onnxscope.assets import BROWSER_CODE
 from onnxscope.model.program import Node
 from onnxscope.text import printable
-from onnxscope.view.diagram import ROW_HEIGHT, TITLE_HEIGHT, Box, Wire, shorten
-from onnxscope.view.folding import Group, nodes_of
-from onnxscope.view.labels import LABEL_LETTERS
-from onnxscope.view.layout import Layout, Rectangle, Route
+from onnxscope.view.graph.diagram import ROW_HEIGHT, TITLE_HEIGHT, Box, Wire, shorten
+from onnxscope.view.graph.folding import Group, nodes_of
+from onnxscope.view.graph.labels import LABEL_LETTERS
+from onnxscope.view.graph.layout import Layout, Rectangle, Route
 
 _TOP_MARGIN, _SIDE_MARGIN = 32, 96  # Room for the breadcrumbs, and for the outermost labels.
 _BADGES = {

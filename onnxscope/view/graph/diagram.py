@@ -10,7 +10,7 @@ from typing import Literal
 from onnxscope.model.program import Node
 from onnxscope.text import count, printable
 from onnxscope.values import Value, describe, is_numeric, is_tensor
-from onnxscope.view.folding import Folding, Group
+from onnxscope.view.graph.folding import Folding, Group
 
 _WIDEST_FAN_OUT = 4  # A value that feeds more boxes would tangle the picture and slow the layout.
 _MOST_ROWS = 6

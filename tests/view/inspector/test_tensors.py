@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from onnxscope.view.tensors import close_up, overview
+from onnxscope.view.inspector.tensors import close_up, overview
 from tests.support.models import floats, normal
 
 

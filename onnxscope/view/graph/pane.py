@@ -8,9 +8,9 @@ from itertools import takewhile
 
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.values import HostArray
-from onnxscope.view.diagram import Diagram
-from onnxscope.view.folding import Folding, Group
-from onnxscope.view.layout import Layout, lay_out
+from onnxscope.view.graph.diagram import Diagram
+from onnxscope.view.graph.folding import Folding, Group
+from onnxscope.view.graph.layout import Layout, lay_out
 
 _LAYOUTS_KEPT = 64
 
@@ -29,6 +29,9 @@ class GraphPane:
         self.revealing: list[Group] = []
         """The groups around the revealed node, outermost first."""
         self._trailing: set[Group] = set()
+        self.spotlight = ""
+        """The key of the box that the browser should bring into view."""
+        self.spotlights = 0
         self._layout = lru_cache(_LAYOUTS_KEPT)(_layout_of)
 
     @property
@@ -46,22 +49,21 @@ class GraphPane:
     def show(self, graph: Graph) -> None:
         self.graph, self.revealing = graph, []
 
-    def reveal(self, node: Node, previous: Node | None = None) -> str:
-        """Make a node visible, with the one that ran before it, and return the key of its box."""
+    def reveal(self, node: Node, previous: Node | None = None) -> None:
+        """Make a node visible, with the one that ran before it."""
         self.graph = self._graph_of[node]
         self._trailing = set()
         if previous and self._graph_of[previous] is self.graph:
             self._trailing.update(self.folding.ancestors(previous))
         self.revealing = self.folding.ancestors(node)[::-1]
-        return f"n{self.folding.hosts.get(node, node).id}"
+        self._spot(f"n{self.folding.hosts.get(node, node).id}")
 
     def point_at(self, node: Node) -> None:
         """Follow a click on a node that is visible already. Nothing opens or closes."""
         self._trailing.update(self.revealing)
         self.revealing = self.folding.ancestors(node)[::-1]
 
-    def toggle(self, group_id: int) -> str:
-        """Open or close a group, and return the key of its box or frame."""
+    def toggle(self, group_id: int) -> None:
         group = self.folding.groups[group_id]
         if group in self.layout().frames:
             self._kept_open.discard(group)
@@ -69,7 +71,7 @@ class GraphPane:
             self.revealing = list(takewhile(lambda outer: outer is not group, self.revealing))
         else:
             self._kept_open |= {group, *self.folding.ancestors(group)}
-        return f"g{group.id}"
+        self._spot(f"g{group.id}")
 
     def weights(self) -> Mapping[str, HostArray]:
         """The weights of the shown graph, and of the graphs around it that it can see."""
@@ -86,6 +88,9 @@ class GraphPane:
             path.append(owner)
             graph = self._graph_of[owner[0]]
         return path[::-1]
+
+    def _spot(self, key: str) -> None:
+        self.spotlight, self.spotlights = key, self.spotlights + 1
 
     def _index(self, graph: Graph) -> None:
         for node in graph.nodes:

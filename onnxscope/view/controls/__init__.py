@@ -1,0 +1,1 @@
+"""The step controls and the banner."""

@@ -1,0 +1,1 @@
+"""The graph pane: folding, layout and drawing."""
