@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from itertools import takewhile
 
@@ -32,6 +32,7 @@ class GraphPane:
         self.spotlight = ""
         """The key of the box that the browser should bring into view."""
         self.spotlights = 0
+        self.highlighted: frozenset[Node] = frozenset()
         self._layout = lru_cache(_LAYOUTS_KEPT)(_layout_of)
 
     @property
@@ -62,6 +63,10 @@ class GraphPane:
         """Follow a click on a node that is visible already. Nothing opens or closes."""
         self._trailing.update(self.revealing)
         self.revealing = self.folding.ancestors(node)[::-1]
+
+    def highlight(self, nodes: Collection[Node]) -> None:
+        """Light up these nodes and the wires between them, and dim the rest. Empty clears."""
+        self.highlighted = frozenset(nodes)
 
     def toggle(self, group_id: int) -> None:
         group = self.folding.groups[group_id]
