@@ -13,9 +13,12 @@ from weakref import WeakMethod
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.debugger.breakpoints import Breakpoint, nan_is_born
-from onnxscope.errors import InputError, NodeError
+from onnxscope.debugger.index import RunIndex
+from onnxscope.debugger.origins import origins
+from onnxscope.errors import InputError, NodeError, UnknownNameError
 from onnxscope.model.program import Node
 from onnxscope.runtime.recording import Recording
+from onnxscope.text import suggestion
 from onnxscope.trace.journal import Edit, Journal, Stop
 from onnxscope.trace.steps import Frames, Step, Values
 from onnxscope.values import Value
@@ -35,9 +38,12 @@ class Cursor:
 
     def __init__(self, journal: Journal, recording: Recording | None = None) -> None:
         self.journal = journal
+        self.index = RunIndex(journal)
         self.blame: Blame | None = None
         self.position = 0
         self.breakpoints: list[Breakpoint] = []
+        self.watches: list[str] = []
+        """The names of the watched values. Each may be in scope or not."""
         self.hit = False
         """Whether a breakpoint ended the latest move."""
         self.subject: Node | None = None
@@ -77,6 +83,28 @@ class Cursor:
 
     def values(self) -> dict[str, Value]:
         return self.journal.values_at(self.position, self.frames)
+
+    def failure_path(self) -> list[Step]:
+        """Return the steps that shaped the failing node's operands, nearest first, if one fails."""
+        stop = self.stop if self.error else None
+        return origins(self.index, stop.node, stop.frames) if stop else []
+
+    def watch(self, name: str) -> None:
+        """Any value of the model can be watched, also one of a body that has yet to run."""
+        graph = self.journal.graph
+        bodies = (body for node in graph.walk() for body in node.bodies.values())
+        known = graph.value_names.union(*(body.value_names for body in bodies))
+        if not isinstance(name, str) or name not in known:
+            hint = suggestion(name, known)
+            raise UnknownNameError(f"The model has no value {name!r} to watch.{hint}")
+        if name not in self.watches:
+            self.watches.append(name)
+
+    def unwatch(self, name: str) -> None:
+        if name not in self.watches:
+            hint = suggestion(name, self.watches)
+            raise UnknownNameError(f"The value {name!r} is not being watched.{hint}")
+        self.watches.remove(name)
 
     def listen(self, method: Callable[[], None]) -> None:
         """Call a bound method after each change, for as long as its object lives."""
@@ -191,5 +219,6 @@ class Cursor:
 
     def _adopt(self, recording: Recording) -> None:
         self.journal, self._recording = recording.journal, recording
+        self.index = RunIndex(self.journal)
         if self.blame:
             self.blame = self.blame.against(self.journal)

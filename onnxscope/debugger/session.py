@@ -27,6 +27,8 @@ from onnxscope.trace.steps import Frame, Step, Values
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import Value
 
+_PATH_SHOWN = 5
+
 
 def debug(
     model: Model | Trace | Case,
@@ -107,6 +109,13 @@ class Debugger(Displayable):
             return Values(self._cursor.values())
 
     @property
+    def watches(self) -> Mapping[str, Value]:
+        """The watched values that are in scope at this position."""
+        with self._cursor.lock:
+            values = self._cursor.values()
+            return Values({name: values[name] for name in self._cursor.watches if name in values})
+
+    @property
     def stack(self) -> Sequence[Frame]:
         """The calls and loops around `node`, outermost first."""
         return list(self._cursor.frames)
@@ -125,6 +134,15 @@ class Debugger(Displayable):
     def error(self) -> NodeError | None:
         """The failure at which the debugger stands, if it does."""
         return self._cursor.error
+
+    @property
+    def failure_path(self) -> Sequence[Step]:
+        """The steps that shaped the failing node's operands, nearest first. Empty without `error`.
+
+        It lists the nearest run of each node, and at most 200.
+        """
+        with self._cursor.lock:
+            return self._cursor.failure_path()
 
     @property
     def trace(self) -> Trace:
@@ -197,6 +215,15 @@ class Debugger(Displayable):
             kept = [b for b in self._cursor.breakpoints if breakpoints and b not in breakpoints]
             self._cursor.breakpoints = kept
 
+    def watch(self, name: str) -> None:
+        """Keep a value in sight: in `watches`, in the widget and in this object's text."""
+        with self._cursor.changing():
+            self._cursor.watch(name)
+
+    def unwatch(self, name: str) -> None:
+        with self._cursor.changing():
+            self._cursor.unwatch(name)
+
     def set_value(self, name: str, array: Any) -> None:
         """Replace a value in scope. A new run starts from here; the old `trace` stays whole."""
         with self._cursor.changing():
@@ -213,6 +240,12 @@ class Debugger(Displayable):
         lines = [f"Debugger of {setup.program.name} on {setup.device}, {state}"]
         if not cursor.error:
             lines += [f"  inside {f.node}, iteration {f.iteration}" for f in reversed(self.stack)]
+        if path := self.failure_path:
+            lines.append("Its operands come from, nearest first:")
+            lines += [f"  {step}" for step in path[:_PATH_SHOWN]]
+            lines += ["  and more, in failure_path"] * (len(path) > _PATH_SHOWN)
+        if cursor.watches:
+            lines.append(f"Watching {self.watches}")
         if setup.feeds_generated:
             lines.append("The inputs were generated from their declared types.")
         if (comparison := self.comparison) and (comparison.culprits or cursor.done):

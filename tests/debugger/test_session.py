@@ -240,6 +240,20 @@ def test_a_recorded_trace_is_stepped_without_computing(dispatched):
     assert dispatched == []
 
 
+def test_a_watched_value_shows_while_it_is_in_scope(nested):
+    nested.watch("v")
+    nested.watch("start")
+    assert dict(nested.watches) == {}
+    nested.goto(4)
+    assert {n: v.tolist() for n, v in nested.watches.items()} == {"v": [2, 4], "start": [1, 2]}
+    nested.unwatch("start")
+    assert list(nested.watches) == ["v"]
+    with pytest.raises(ox.InputError, match="Did you mean 'history'"):
+        nested.watch("histor")
+    with pytest.raises(ox.InputError, match="not being watched"):
+        nested.unwatch("start")
+
+
 def test_a_model_without_nodes():
     debugger = ox.debug(parse("g (float x) => (float x) {}"), [1.0])
     debugger.resume()
