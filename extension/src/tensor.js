@@ -26,8 +26,8 @@ import { button, div, facts, h } from "./dom.js";
 /**
  * @typedef {object} Histogram
  * @property {number[]} counts
- * @property {string} low
- * @property {string} high
+ * @property {number} low
+ * @property {number} high
  * @property {boolean} sampled
  */
 
@@ -41,7 +41,9 @@ export function histogramView({ counts, low, high, sampled }) {
     return bar;
   });
   const middle = sampled ? "histogram of a sample" : "histogram";
-  const axis = [low, middle, high].map((text) => h("span", {}, text));
+  const axis = [formatLimit(low), middle, formatLimit(high)].map((text) =>
+    h("span", {}, `${text}`),
+  );
   return div("ox-histogram", div("ox-bars", ...bars), div("ox-axis", ...axis));
 }
 
@@ -169,7 +171,7 @@ function heatMapView({ title, rows, columns, cells, limit }, plane) {
 
 /** @param {number} limit */
 function formatLimit(limit) {
-  const isPlain = limit === 0 || (limit >= 0.01 && limit < 1e4);
+  const isPlain = limit === 0 || (Math.abs(limit) >= 0.01 && Math.abs(limit) < 1e4);
   return isPlain ? Number(limit.toPrecision(2)) : limit.toExponential(1);
 }
 

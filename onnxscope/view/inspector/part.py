@@ -8,7 +8,7 @@ from typing import Any
 from onnxscope.comparison.finding import Finding
 from onnxscope.model.program import Graph, Node
 from onnxscope.text import printable
-from onnxscope.values import Value, describe, is_tensor, to_host
+from onnxscope.values import Value, describe, is_tensor
 from onnxscope.view.inspector import tensors
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Commands, Stage
@@ -40,9 +40,8 @@ class Inspector:
         (actual, expected), finding = scene.sides(name), scene.findings.get(name)
         worst = finding.worst_index if finding else None
         focus = self._focus[1] if self._focus and self._focus[0] == self._stage.selections else None
-        on_host = to_host(actual)
         if self._summarised is None or self._summarised[0] is not actual:
-            self._summarised = actual, tensors.overview(on_host)
+            self._summarised = actual, tensors.overview(actual)
         absent = None
         if actual is None and name not in scene.values:
             absent = (
@@ -55,7 +54,7 @@ class Inspector:
             "absent": absent,
             "worst": worst and list(worst),
             "finding": finding and _finding_details(finding),
-            "closeUp": tensors.close_up(on_host, to_host(expected), focus or worst),
+            "closeUp": tensors.close_up(actual, expected, focus or worst),
             **self._summarised[1],
         }
 

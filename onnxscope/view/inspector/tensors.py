@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.comparison.metrics import blocks, is_mask_or_nonfinite
 from onnxscope.text import printable
-from onnxscope.values import HostArray, Value, describe, is_float, is_numeric, is_tensor
+from onnxscope.values import Array, Value, describe, is_numeric, is_tensor, to_host
+from onnxscope.view.inspector.cells import Sides, shrink
+from onnxscope.view.inspector.statistics import scalable, statistics
 
-_SAMPLE_SIZE = 200_000
-_BINS = 48
 # Fewer cells than a map has pixels, so that the browser drops none.
 _MAP_ROWS, _MAP_COLUMNS, _MAP_COLUMNS_SIDE_BY_SIDE = 64, 192, 64
 _TABLE_ROWS, _TABLE_COLUMNS = 5, 4
@@ -30,10 +29,9 @@ def overview(value: Value) -> dict[str, Any]:
         return {"facts": facts, "histogram": None}
     if value.size <= 1 or not is_numeric(value.dtype):
         return {"facts": [], "histogram": None}
-    return {
-        "facts": _statistics(value),
-        "histogram": _histogram(value) if value.size > _TABLE_COLUMNS else None,
-    }
+    summary = statistics(value, read_all=True)
+    histogram = summary["histogram"] if value.size > _TABLE_COLUMNS else None
+    return {"facts": summary["facts"], "histogram": histogram}
 
 
 @np.errstate(all="ignore")
@@ -47,9 +45,9 @@ def close_up(value: Value, expected: Value, focus: Sequence[int] | None) -> dict
     axes = [axis for axis, size in enumerate(value.shape) if size > 1][-2:]
     row, column = [0, 0, *(index[axis] for axis in axes)][-2:]
 
-    def plane(tensor: HostArray) -> HostArray:
+    def plane(tensor: Array) -> Array:
         cut = tensor[*(slice(None) if a in axes else i for a, i in enumerate(index)), ...]
-        return np.atleast_2d(cut)
+        return cut[(None,) * (2 - len(axes))]
 
     planes = {"actual": plane(value)}
     if is_tensor(expected):
@@ -70,66 +68,14 @@ def element_text(item: object) -> str:
     return printable(str(item)[:80])
 
 
-def _statistics(tensor: HostArray) -> list[list[str]]:
-    low, high, nans, infinities, counted, mean, squares = math.inf, -math.inf, 0, 0, 0, 0.0, 0.0
-    for block in blocks(tensor):
-        if not (finite := np.isfinite(block)).all():
-            nans += int(np.isnan(block).sum())
-            infinities += int(np.isinf(block).sum())
-            block = block[finite]
-        if block.size:  # Chan's update keeps the variance exact when the mean is large.
-            low, high = min(low, block.min()), max(high, block.max())
-            shift, total = block.mean() - mean, counted + block.size
-            squares += block.var() * block.size + shift**2 * counted * block.size / total
-            mean, counted = mean + shift * block.size / total, total
-    facts = []
-    if counted:
-        exact = ".4g" if is_float(tensor.dtype) else ".0f"
-        facts = [["min", f"{low:{exact}}"], ["max", f"{high:{exact}}"], ["mean", f"{mean:.4g}"]]
-        facts.append(["std", f"{math.sqrt(squares / counted):.4g}"])
-    return facts + [[name, f"{n:,}"] for name, n in (("NaN", nans), ("inf", infinities)) if n]
-
-
-def _sample(tensor: HostArray) -> HostArray:
-    """Return finite elements to scale a picture by, without a mask's if there are others."""
-    picked = tensor
-    if tensor.size > _SAMPLE_SIZE:  # Any fixed stride could line up with an axis.
-        places = np.sort(np.random.default_rng(0).integers(0, tensor.size, _SAMPLE_SIZE))
-        picked = tensor[np.unravel_index(places, tensor.shape)]
-    numbers: HostArray = picked.astype(np.float64).ravel()
-    numbers = numbers[np.isfinite(numbers)]
-    masked = is_mask_or_nonfinite(numbers)
-    is_mask = masked.any() and not masked.all() and np.ptp(numbers[masked]) < -numbers.min() / 100
-    return numbers[~masked] if is_mask else numbers
-
-
-def _histogram(tensor: HostArray) -> dict[str, Any] | None:
-    sample = _sample(tensor)
-    if not sample.size or not 0 < (span := sample.max() - sample.min()) < math.inf:
-        return None
-    bins = np.minimum(((sample - sample.min()) / span * _BINS).astype(int), _BINS - 1)
-    return {
-        "counts": np.bincount(bins, minlength=_BINS).tolist(),
-        "low": f"{sample.min():.4g}",
-        "high": f"{sample.max():.4g}",
-        "sampled": tensor.size > _SAMPLE_SIZE,
-    }
-
-
-def _heat_maps(planes: dict[str, HostArray]) -> list[dict[str, Any]]:
-    numbers = {name: plane.astype(np.float32, copy=False) for name, plane in planes.items()}
+def _heat_maps(planes: Sides) -> list[dict[str, Any]]:
     columns = _MAP_COLUMNS if len(planes) == 1 else _MAP_COLUMNS_SIDE_BY_SIDE
-    cells = {name: _pooled(plane, columns) for name, plane in numbers.items()}
+    cells = shrink(planes, (_MAP_ROWS, columns), read_all=True).grids
     # One scale for both sides, which a few outliers must not flatten.
-    sizes = np.abs(np.concatenate([_sample(pooled) for pooled in cells.values()]))
+    sizes = np.abs(np.concatenate([scalable(np, cells[n].astype(float).ravel()) for n in planes]))
     limit = float(np.quantile(sizes, 0.995) or sizes.max()) if sizes.size else 0.0
     limits = dict.fromkeys(cells, limit)
-    if "expected" in planes:
-        actual, expected = planes["actual"], planes["expected"]
-        same = (actual == expected) | ((actual != actual) & (expected != expected))
-        cells["difference"] = gaps = _pooled(
-            np.where(same, 0, numbers["actual"] - numbers["expected"]), columns
-        )
+    if (gaps := cells.get("difference")) is not None:
         limits["difference"] = float(np.abs(gaps).max(where=np.isfinite(gaps), initial=0))
     return [
         {
@@ -143,27 +89,20 @@ def _heat_maps(planes: dict[str, HostArray]) -> list[dict[str, Any]]:
     ]
 
 
-def _pooled(plane: HostArray, columns: int) -> HostArray:
-    """Shrink a plane, keeping each block's most extreme element, so that no outlier vanishes."""
-    high = low = plane
-    for axis, most in enumerate((_MAP_ROWS, columns)):
-        if plane.shape[axis] > most:
-            starts = -(-np.arange(most) * plane.shape[axis] // most)
-            high = np.maximum.reduceat(high, starts, axis)
-            low = np.minimum.reduceat(low, starts, axis)
-    return np.where(-low > high, low, high)
-
-
-def _table(planes: dict[str, HostArray], row: int, column: int) -> dict[str, Any]:
+def _table(planes: Sides, row: int, column: int) -> dict[str, Any]:
     def window(centre: int, size: int, most: int) -> range:
         start = max(min(centre - most // 2, size - most), 0)
         return range(start, min(start + most, size))
 
     height, width = planes["actual"].shape
     rows, columns = window(row, height, _TABLE_ROWS), window(column, width, _TABLE_COLUMNS)
+    numbers = to_host(planes["actual"][rows.start : rows.stop, columns.start : columns.stop])
     return {
         "rows": list(rows),
         "columns": list(columns),
-        "cells": [[element_text(planes["actual"].item(r, c)) for c in columns] for r in rows],
-        "focus": [[name, element_text(plane.item(row, column))] for name, plane in planes.items()],
+        "cells": [[element_text(item) for item in line] for line in numbers.tolist()],
+        "focus": [
+            [name, element_text(to_host(plane[row, column, ...]).item())]
+            for name, plane in planes.items()
+        ],
     }

@@ -12,27 +12,6 @@ def cells(heat_map):
     return np.frombuffer(heat_map["cells"], "<f4").reshape(heat_map["rows"], heat_map["columns"])
 
 
-def test_statistics_cover_the_finite_elements_and_count_the_others():
-    finite = normal(100_000).astype(np.float64) + 1e9
-    facts = dict(overview(np.concatenate([finite, [np.nan, np.nan, -np.inf]]))["facts"])
-    assert float(facts["std"]) == pytest.approx(finite.std(), rel=1e-3)
-    assert (facts["mean"], facts["NaN"], facts["inf"]) == ("1e+09", "2", "1")
-
-
-def test_a_mask_does_not_flatten_the_histogram():
-    histogram = overview(floats(-3e38, -3e38, -1, 0, 2))["histogram"]
-    assert (histogram["low"], histogram["high"], sum(histogram["counts"])) == ("-1", "2", 3)
-
-
-def test_a_shrunken_map_keeps_a_single_outlier_and_a_single_nan():
-    tensor = np.zeros((2, 1000, 3000), np.float32)
-    tensor[1, 999, 0], tensor[1, 500, 1500] = -7, np.nan
-    (heat_map,) = close_up(tensor, None, (1, 0, 0))["maps"]
-    assert len(heat_map["cells"]) < 100_000
-    assert cells(heat_map)[-1, 0] == -7
-    assert np.isnan(cells(heat_map)).sum() == 1
-
-
 def test_the_plane_and_the_numbers_go_through_the_element_in_focus():
     actual = np.arange(60, dtype=np.float32).reshape(3, 1, 4, 5, 1)
     expected = actual.copy()
