@@ -1,146 +1,137 @@
-// The tabs under the graph: findings, values and breakpoints.
+// The tabs under the graph. The kernel computes only the open one.
 
-import { button, div, fill, h, iconButton, name, verdictChip } from "./dom.js";
+import { button, div, h } from "./dom.js";
+import { createExtras } from "./tab-extras.js";
+import { createRows } from "./tab-rows.js";
+import { createSizer } from "./tab-sizer.js";
 
 /** @import { Send } from "./screen.js" */
-
-/**
- * @typedef {{target: string, number?: number, verdict?: string, cells: string[]}} Row
- * @typedef {{rows: Row[], note: string}} Table
- */
+/** @import { Table } from "./tab-rows.js" */
 
 /**
  * @typedef {object} Tables
- * @property {(Table & {culprits: number}) | null} findings
- * @property {Table} values
- * @property {string[] | null} breakpoints
- * @property {string} query
- * @property {string | null} selected
+ * @property {[title: string, tally: number][]} tabs
+ * @property {string} open
+ * @property {Table} table
  */
 
+const TITLES = ["Findings", "Values", "Events", "Breakpoints", "Stack", "Profile"];
 const TYPING_PAUSE = 150;
 
 /** @param {Send} send */
 export function createTables(send) {
-  const body = h("div", { className: "ox-tab-body", role: "tabpanel" });
-  const note = div("ox-note");
-  const filter = h("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter" });
-  let typing = 0;
-  filter.oninput = () => {
-    clearTimeout(typing);
-    typing = setTimeout(() => send("filter", filter.value), TYPING_PAUSE);
-  };
-  const adder = h("input", {
-    type: "text",
-    placeholder: "Add: node name, glob, operator, nan or mismatch",
-    ariaLabel: "Add a breakpoint",
-  });
-  adder.onkeydown = ({ key }) => {
-    if (key !== "Enter" || !adder.value.trim()) return;
-    send("add_breakpoint", adder.value.trim());
-    adder.value = "";
-  };
+  const element = div("ox-tables");
+  const sizer = createSizer(element);
+  const tabs = TITLES.map((title) => createTab(title, send, () => choose(title)));
+  /** @type {string | null} The tab that was chosen here, until the kernel has opened it too. */
+  let awaited = null;
+  let opened = "";
 
-  /** @type {Tables} */
-  let tables;
-  let open = "";
-  const tabs = ["Findings", "Values", "Breakpoints"].map((title) => {
-    const choose = () => {
-      open = title;
-      body.scrollTop = 0;
-      show();
-    };
-    const tally = h("span", { className: "ox-tally" });
-    const element = Object.assign(button(title, choose, "ox-tab"), { role: "tab" });
-    element.append(tally);
-    return { title, element, tally };
-  });
-
-  function show() {
-    const { findings, values, breakpoints, selected } = tables;
-    open ||= findings ? "Findings" : "Values";
-    const tallies = [findings?.culprits, 0, breakpoints?.length];
-    tabs.forEach(({ title, element, tally }, i) => {
-      element.hidden = tallies[i] === undefined;
-      element.ariaSelected = String(title === open);
-      tally.textContent = tallies[i] ? String(tallies[i]) : "";
-    });
-    adder.hidden = open !== "Breakpoints";
-    filter.hidden = !adder.hidden;
-    if (!filter.matches(":focus")) filter.value = tables.query;
-
-    let text = "";
-    if (open === "Findings" && findings) {
-      const columns = ["verdict", "node", "operator", "local error", "total error"];
-      fill(
-        body,
-        tableView(findings, columns, selected, (row) => send("finding", row.number)),
-      );
-      text = findings.note;
-    } else if (open === "Values") {
-      const columns = ["value", "from", "type"];
-      fill(
-        body,
-        tableView(values, columns, selected, (row) => send("value", row.target)),
-      );
-      text = values.note;
-    } else {
-      fill(body, breakpointList(breakpoints ?? [], send));
-    }
-    note.textContent = note.title = text;
+  /** @param {string} title */
+  function choose(title) {
+    sizer.expand();
+    for (const tab of tabs) tab.flush();
+    if (awaited || title !== opened) awaited = title;
+    show(title);
+    send("open_tab", title);
   }
 
-  const tabList = h("div", { role: "tablist" }, ...tabs.map((tab) => tab.element));
+  /** @param {string} title */
+  function show(title) {
+    for (const tab of tabs) tab.show(tab.title === title, awaited !== null);
+  }
+
+  const tabList = h("div", { role: "tablist" }, ...tabs.map((tab) => tab.handle));
+  tabList.onkeydown = (event) => {
+    const offered = tabs.filter((tab) => !tab.handle.hidden);
+    const at = offered.findIndex((tab) => tab.handle === event.target);
+    const to = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: -1 }[event.key];
+    if (to === undefined) return;
+    event.preventDefault();
+    event.stopPropagation();
+    const next = offered.at(to % offered.length)?.handle;
+    next?.focus();
+    next?.click();
+  };
+  element.append(
+    sizer.grip,
+    div("ox-tab-bar", tabList, ...tabs.map((tab) => tab.filter), sizer.toggle),
+    ...tabs.map((tab) => tab.panel),
+  );
   return {
-    element: div("ox-tables", div("ox-tab-bar", tabList, note, filter, adder), body),
+    element,
     /** @param {Tables} latest */
-    update(latest) {
-      tables = latest;
-      show();
+    update({ tabs: offered, open, table }) {
+      const tallies = new Map(offered);
+      for (const tab of tabs) tab.offer(tallies.get(tab.title));
+      opened = open;
+      if (awaited === open) awaited = null;
+      show(awaited ?? open);
+      tabs.find((tab) => tab.title === open)?.update(table);
     },
   };
 }
 
 /**
- * @param {Table} table
- * @param {string[]} columns
- * @param {string | null} selected
- * @param {(row: Table["rows"][number]) => void} choose
- */
-function tableView({ rows }, columns, selected, choose) {
-  if (rows.length === 0) return div("ox-hint", "Nothing to list.");
-  const lines = rows.map((row) => {
-    const [title, ...rest] = row.cells;
-    return h(
-      "tr",
-      {
-        className: row.target === selected ? "ox-selected" : "",
-        tabIndex: 0,
-        onclick: () => choose(row),
-        onkeydown: ({ key }) => {
-          if (key === "Enter") choose(row);
-        },
-      },
-      row.verdict && h("td", {}, verdictChip(row.verdict)),
-      h("td", { className: "ox-wide" }, name(title)),
-      ...rest.map((text) => h("td", {}, text)),
-    );
-  });
-  const head = h("tr", {}, ...columns.map((column) => h("th", {}, column)));
-  return h("table", { className: "ox-list" }, h("thead", {}, head), h("tbody", {}, ...lines));
-}
-
-/**
- * @param {string[]} breakpoints
+ * Each tab keeps its own elements, so it shows what it last knew while the kernel is busy.
+ * @param {string} title
  * @param {Send} send
+ * @param {() => void} choose
  */
-function breakpointList(breakpoints, send) {
-  if (breakpoints.length === 0) {
-    return div("ox-hint", "No breakpoints. Click to the left of a node, or add one by name.");
-  }
-  const lines = breakpoints.map((text, index) => {
-    const remove = () => send("remove_breakpoint", index);
-    return div("ox-point", iconButton("M4 4l8 8M12 4l-8 8", `Remove: ${text}`, remove), text);
-  });
-  return div("", ...lines);
+function createTab(title, send, choose) {
+  const tally = h("span", { className: "ox-tally" });
+  const handle = Object.assign(button(title, choose, "ox-tab"), { role: "tab" });
+  handle.append(tally);
+
+  const filter = h("input", { type: "search", placeholder: "Filter", hidden: true });
+  let typing = 0;
+  const flush = () => {
+    if (typing) send("filter", filter.value);
+    clearTimeout(typing);
+    typing = 0;
+  };
+  filter.oninput = () => {
+    clearTimeout(typing);
+    typing = setTimeout(flush, TYPING_PAUSE);
+  };
+
+  const rows = createRows(title, send);
+  const extras = createExtras(title, send);
+  const [size, note] = [div("ox-tab-size"), div("ox-tab-note")];
+  const panel = h("div", { className: "ox-tab-body", role: "tabpanel", ariaLabel: title });
+  const content = [extras.element, rows.element, div("ox-tab-foot", size, note)];
+  return {
+    title,
+    handle,
+    filter,
+    panel,
+    flush,
+    /** @param {number | undefined} count Undefined if the tab does not apply. */
+    offer(count) {
+      handle.hidden = count === undefined;
+      tally.textContent = count ? count.toLocaleString("en") : "";
+    },
+    /**
+     * @param {boolean} isOpen
+     * @param {boolean} isWaiting
+     */
+    show(isOpen, isWaiting) {
+      handle.ariaSelected = String(isOpen);
+      handle.tabIndex = isOpen ? 0 : -1;
+      filter.ariaLabel = isOpen ? "Filter" : null;
+      panel.ariaBusy = String(isWaiting);
+      if (panel.hidden === !isOpen && panel.hasChildNodes() === isOpen) return;
+      filter.hidden = panel.hidden = !isOpen;
+      panel.replaceChildren(...(isOpen ? content : []));
+      if (isOpen) rows.restore();
+    },
+    /** @param {Table} table */
+    update(table) {
+      if (!filter.matches(":focus") && !typing) filter.value = table.query;
+      size.textContent = table.size;
+      note.textContent = note.title = table.note;
+      extras.update(table.extras);
+      rows.update(table);
+    },
+  };
 }

@@ -4,8 +4,49 @@ from __future__ import annotations
 
 import math
 
+from onnxscope.model.program import Node
+from onnxscope.trace.steps import Frames
+
 
 def error_text(error: float) -> str:
     if not math.isfinite(error):
         return "∞" if error > 0 else "–"
     return f"{error:.1e}".replace("e-0", "e-").replace("e+0", "e") if error else "0"
+
+
+def seconds_text(seconds: float) -> str:
+    """Return three digits and a unit, or a dash for a step that nobody timed."""
+    if seconds <= 0:
+        return "–"
+    if seconds >= 99.95:
+        return f"{seconds:,.0f} s"
+    for unit, size in (("s", 1), ("ms", 1e-3)):
+        if seconds >= size * 0.9995:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
+
+
+def bytes_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
+def share_text(part: float, whole: float) -> str:
+    if not part:
+        return ""
+    return f"{part / whole:.1%}" if part / whole >= 0.001 else "<0.1%"
+
+
+def frames_text(frames: Frames) -> str:
+    """Return the calls and loops around a node, outermost first: "decode[3] > branch"."""
+    return " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} ".join(
+        f"{frame.node.label}[{frame.iteration}]" if iterates(frame.node) else frame.node.label
+        for frame in frames
+    )
+
+
+def iterates(node: Node) -> bool:
+    return node.op_type in ("Loop", "Scan", "SequenceMap") and not node.function

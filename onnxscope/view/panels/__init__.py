@@ -1,1 +1,1 @@
-"""The timeline, and the tabs under the graph."""
+"""The tabs under the graph. Each is a table, and only the open one is computed."""

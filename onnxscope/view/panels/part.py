@@ -1,111 +1,88 @@
-"""The tabs under the graph, as plain data. Tables have a bounded number of rows."""
+"""The tabs under the graph, as a part of the screen."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from onnxscope.comparison.report import remarks
-from onnxscope.debugger.cursor import Cursor
-from onnxscope.text import count, printable
-from onnxscope.trace.steps import Frames
-from onnxscope.values import describe
+from onnxscope.errors import InputError
+from onnxscope.view.panels.breakpoints import Breakpoints
+from onnxscope.view.panels.events import Events
+from onnxscope.view.panels.findings import Findings
+from onnxscope.view.panels.listing import Tab
+from onnxscope.view.panels.profile import Profile
+from onnxscope.view.panels.stack import Stack
+from onnxscope.view.panels.table import Table
+from onnxscope.view.panels.values import ValueMap
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Commands, Stage
-from onnxscope.view.wording import error_text
-
-_ROWS = 200
-_VERDICT_RANKS = {"inherited": 1, "unchecked": 2, "match": 3, "unobserved": 4}
 
 
 class Panels:
+    """The table commands go to the open tab."""
+
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._query = ""
+        findings, values, events = Findings(stage), ValueMap(stage), Events(stage)
+        self._profile, stack = Profile(stage), Stack(stage) if stage.cursor else None
+        self._tabs: dict[str, Tab] = {"Findings": findings, "Values": values}
+        if stack:
+            self._tabs |= {
+                "Events": events,
+                "Breakpoints": Breakpoints(stage),
+                "Stack": stack,
+                "Profile": self._profile,
+            }
+        self._tables = {title: Table(tab, stage) for title, tab in self._tabs.items()}
+        self._chosen: str | None = None
         self.commands: Commands = {
-            "filter": self._filter,
-            "finding": self._visit_finding,
+            "open_tab": self._open_tab,
+            "filter": lambda query: self._table.filter(query),
+            "sort_rows": lambda title: self._table.sort(title),
+            "scroll_rows": lambda middle: self._table.scroll(middle),
+            "choose_row": lambda number: self._table.choose(number),
+            "finding": findings.visit,
+            "event": events.visit,
+            "watch": values.toggle_watch,
+            "show_value": values.show,
+            "group_profile": self._group_profile,
+            "show_node": lambda node: stage.reveal(stage.pane.nodes[node]),
             "toggle_breakpoint": lambda n: stage.running()[1].toggle_breakpoint(
                 stage.pane.nodes[n]
             ),
             "add_breakpoint": lambda text: stage.running()[1].add_breakpoint(text),
             "remove_breakpoint": lambda index: stage.running()[0].breakpoints.pop(index),
+            **({"highlight_failure": stack.toggle_highlight} if stack else {}),
         }
 
     def render(self, scene: Scene) -> dict[str, Any]:
-        cursor = scene.cursor
         return {
-            "findings": cursor and findings(cursor, scene.frames, self._query),
-            "values": values(scene, self._query),
-            "breakpoints": cursor and breakpoints(cursor),
-            "query": self._query,
-            "selected": self._stage.value,
+            "tabs": [[title, self._tabs[title].tally()] for title in self._titles],
+            "open": self._open,
+            "table": self._table.render(scene),
         }
 
-    def _filter(self, query: str) -> None:
-        self._query = query
+    @property
+    def _titles(self) -> list[str]:
+        cursor = self._stage.cursor
+        return [title for title in self._tabs if title != "Findings" or (cursor and cursor.blame)]
 
-    def _visit_finding(self, number: int) -> None:
-        blame = self._stage.running()[0].blame
-        assert blame
-        finding = blame.findings[number]
-        self._stage.visit(finding.node, finding.frames, finding.value)
+    @property
+    def _open(self) -> str:
+        """Until the user has chosen one, the tab that has most to say."""
+        if self._chosen in self._titles and self._chosen:
+            return self._chosen
+        cursor = self._stage.cursor
+        return "Stack" if cursor and cursor.error and not cursor.blame else self._titles[0]
 
+    @property
+    def _table(self) -> Table:
+        return self._tables[self._open]
 
-def findings(cursor: Cursor, frames: Frames | None, query: str) -> dict[str, Any] | None:
-    """Culprits first, then where else differences start, then what they reach, then the rest."""
-    if not (blame := cursor.blame):
-        return None
-    culprits = blame.culprits()
-    others = [finding for finding in blame.findings if finding.verdict != "culprit"]
-    ranked = culprits + sorted(others, key=lambda finding: _VERDICT_RANKS.get(finding.verdict, 0))
-    kept = [f for f in ranked if _matches(query, f.value, repr(f.node), f.verdict)]
-    numbers = {finding: number for number, finding in enumerate(blame.findings)}
-    rows = [
-        {
-            "target": f.value if f.frames == frames else "",
-            "number": numbers[f],
-            "verdict": f.verdict,
-            "cells": [
-                f.node.label + "".join(f" [{frame.iteration}]" for frame in f.frames),
-                printable(f.node.op_type),
-                error_text(f.local_error),
-                error_text(f.total_error),
-            ],
-        }
-        for f in kept[:_ROWS]
-    ]
-    summary = printable(" ".join(remarks(blame)))
-    return {"rows": rows, "note": _overflow_note(len(kept)) + summary, "culprits": len(culprits)}
+    def _group_profile(self, grouping: str) -> None:
+        self._profile.group_by(grouping)
+        self._table.rewind()
 
-
-def values(scene: Scene, query: str) -> dict[str, Any]:
-    """The values in scope, newest first."""
-    graph = scene.graph
-    kept = [name for name in reversed(list(scene.values)) if _matches(query, name)]
-
-    def origin(name: str) -> str:
-        if node := graph.producers.get(name):
-            return printable(node.op_type)
-        return "weight" if name in scene.weights else "input" if name in graph.inputs else "outer"
-
-    rows = [
-        {"target": name, "cells": [printable(name), origin(name), describe(scene.values[name])]}
-        for name in kept[:_ROWS]
-    ]
-    return {"rows": rows, "note": _overflow_note(len(kept))}
-
-
-def breakpoints(cursor: Cursor) -> list[str]:
-    return [
-        printable(point.description)
-        + (f" ({count(len(point.nodes), 'node')})" if len(point.nodes) > 1 else "")
-        for point in cursor.breakpoints
-    ]
-
-
-def _matches(query: str, *texts: str) -> bool:
-    return not query or any(query.lower() in text.lower() for text in texts)
-
-
-def _overflow_note(total: int) -> str:
-    return f"Showing {_ROWS} of {total:,}; filter for others. " if total > _ROWS else ""
+    def _open_tab(self, title: str) -> None:
+        if title not in self._titles:
+            raise InputError(f"There is no tab {title!r} here.")
+        self._chosen = title

@@ -1,0 +1,104 @@
+// The heading and the rows of a table.
+
+import { button, div, h, iconButton, name, verdictChip } from "./dom.js";
+
+/** @import { Send } from "./screen.js" */
+
+/**
+ * @typedef {object} Column
+ * @property {string} title
+ * @property {"name" | "text" | "verdict" | "number"} kind
+ * @property {number} width In pixels or, below 10, a share of the rest.
+ * @property {string} hint
+ */
+
+/**
+ * @typedef {string | [text: string, length: number, caption: string]} Cell
+ * @typedef {[icon: keyof typeof ICONS, label: string, command: string, target: unknown]} Action
+ * @typedef {{number: number, cells: Cell[], action?: Action}} Row
+ */
+
+const EYE = "M1.5 8Q8 0 14.5 8Q8 16 1.5 8zM8 7a1 1 0 100 2 1 1 0 000-2";
+const ICONS = {
+  watch: EYE,
+  watched: EYE,
+  remove: "M4 4l8 8M12 4l-8 8",
+  go: "M6 3L3 6l3 3M3 6h6a3.5 3.5 0 010 7H7",
+};
+const ACTION_WIDTH = 24;
+const LEAST_SHARE = 28;
+const NARROW = 80;
+
+/**
+ * Fixed columns give way a little before the table scrolls sideways.
+ * @param {HTMLElement} grid
+ * @param {Column[]} columns
+ * @param {boolean} actions
+ */
+export function layOutColumns(grid, columns, actions) {
+  const tracks = columns.map(({ width, kind }) => {
+    if (width < 10) return { least: (width + 1) * LEAST_SHARE, most: `${width}fr` };
+    const least = kind === "text" && width > NARROW ? width * 0.7 : width * 0.92;
+    return { least: Math.round(least), most: `${width}px` };
+  });
+  if (actions) tracks.unshift({ least: ACTION_WIDTH, most: `${ACTION_WIDTH}px` });
+  const template = tracks.map(({ least, most }) => `minmax(${least}px, ${most})`);
+  grid.style.setProperty("--ox-columns", template.join(" "));
+  grid.style.minWidth = `${tracks.reduce((sum, { least }) => sum + least, 0)}px`;
+}
+
+/**
+ * @param {Column[]} columns
+ * @param {[title: string, descending: boolean]} sort
+ * @param {boolean} actions
+ * @param {Send} send
+ */
+export function headRow(columns, [sortedBy, descending], actions, send) {
+  const cells = columns.map(({ title, kind, hint }) => {
+    const ariaSort = title !== sortedBy ? null : descending ? "descending" : "ascending";
+    const sorter = button(title, () => send("sort_rows", title), "");
+    sorter.title = hint || `Sort by ${title}`;
+    return h("th", { className: `ox-list-${kind}`, role: "columnheader", ariaSort }, sorter);
+  });
+  return h("tr", { role: "row" }, actions && h("th"), ...cells);
+}
+
+/**
+ * @param {Row} row
+ * @param {Column[]} columns
+ * @param {boolean} actions
+ * @param {Send} send
+ */
+export function rowView({ cells, action }, columns, actions, send) {
+  const lead = h("td", { className: "ox-list-action" }, action && actionButton(action, send));
+  const views = cells.map((cell, index) => cellView(cell, columns[index].kind));
+  return h("tr", { role: "row" }, actions && lead, ...views);
+}
+
+/**
+ * In a table it is no tab stop, as there would be one in each row: Space presses it.
+ * @param {Action} action
+ * @param {Send} send
+ */
+export function actionButton([icon, label, command, target], send, tabIndex = -1) {
+  const element = iconButton(ICONS[icon], label, () => send(command, target));
+  element.classList.add(`ox-row-${icon}`);
+  return Object.assign(element, { tabIndex });
+}
+
+/**
+ * @param {Cell} cell
+ * @param {Column["kind"]} kind
+ */
+function cellView(cell, kind) {
+  const properties = { className: `ox-list-${kind}`, role: "gridcell" };
+  if (typeof cell !== "string") {
+    const [text, length, caption] = cell;
+    const bar = div("ox-list-bar", div("", text), div("ox-faint", caption));
+    bar.style.setProperty("--ox-length", `${length * 100}%`);
+    return h("td", properties, bar);
+  }
+  if (kind === "name") return h("td", properties, name(cell));
+  if (kind === "verdict") return h("td", properties, verdictChip(cell));
+  return h("td", { ...properties, title: kind === "text" ? cell : "" }, cell);
+}

@@ -1,0 +1,85 @@
+"""What a tab has to list, apart from how the user sorts, filters and scrolls it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+from onnxscope.view.scene import Scene
+
+Item = TypeVar("Item")
+
+_DIGITS = re.compile(r"\d+")
+
+
+@dataclass(frozen=True)
+class Column(Generic[Item]):
+    """A "name" loses its start where room is short. The filter reads every kind but "number"."""
+
+    title: str
+    kind: Literal["name", "text", "verdict", "number"]
+    width: int
+    """In pixels. Columns with less than 10 share the rest in that proportion."""
+    text: Callable[[Item], str]
+    key: Callable[[Item], Any] | None = None
+    """What it sorts by, if not by its text."""
+    bar: Callable[[Item], tuple[float, str]] | None = None
+    """The length of a bar, from 0 to 1, and its caption."""
+    hint: str = ""
+
+    def sort_key(self, item: Item) -> Any:
+        return self.key(item) if self.key else natural(self.text(item))
+
+
+class Sort(NamedTuple):
+    title: str
+    """Of a column, or "" for the items' own order."""
+    descending: bool = False
+
+
+class Action(NamedTuple):
+    """The button at the start of a row."""
+
+    icon: Literal["watch", "watched", "remove", "go"]
+    label: str
+    command: str
+    target: object
+
+
+@dataclass(frozen=True)
+class Listing(Generic[Item]):
+    """An item's number is its index in `items`. Callables are asked only for the rows in sight."""
+
+    items: Sequence[Item]
+    columns: Sequence[Column[Item]]
+    epoch: object
+    """While this stays equal, `items` only grows or shrinks at its end, and no key changes."""
+    choose: Callable[[Item], object]
+    selected: int | None
+    """The number of the item that stands for the stage's selection."""
+    noun: str
+    empty: str
+    """What to say where there are no items."""
+    sort: Sort = Sort("")  # noqa: RUF009 - It is a tuple.
+    action: Callable[[Item], Action | None] | None = None
+    searched: Callable[[Item], str] | None = None
+    """What the filter reads besides the columns."""
+    note: str = ""
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    """What the tab shows above its table."""
+
+
+class Tab(Protocol):
+    def tally(self) -> int:
+        """The number in the tab's badge. It is asked in each repaint, also of closed tabs."""
+
+    def listing(self, scene: Scene) -> Listing[Any]: ...
+
+
+@lru_cache(4096)
+def natural(text: str) -> str:
+    """Return a key by which "layer.2" comes before "Layer.10"."""
+    return _DIGITS.sub(lambda digits: digits[0].zfill(12), text.lower())

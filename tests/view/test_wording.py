@@ -1,0 +1,16 @@
+import pytest
+
+from onnxscope.view.wording import bytes_text, seconds_text
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [(0, "–"), (1.234e-5, "12.3 µs"), (0.00099996, "1 ms"), (0.25, "250 ms"), (4321, "4,321 s")],
+)
+def test_a_time_has_three_digits_and_a_unit(seconds, text):
+    assert seconds_text(seconds) == text
+
+
+@pytest.mark.parametrize(("size", "text"), [(0, "0 B"), (999_700, "1 MB"), (2**30, "1.07 GB")])
+def test_a_size_has_three_digits_and_a_unit(size, text):
+    assert bytes_text(size) == text
