@@ -1,6 +1,10 @@
-// The step buttons, the timeline and the banner.
+// Everything above the graph: the toolbar, the timeline and the notices.
 
-import { button, div, fill, h, iconButton } from "./dom.js";
+import { div, h } from "./dom.js";
+import { createMoves } from "./moves.js";
+import { createNotices } from "./notices.js";
+import { createHelp } from "./shortcuts.js";
+import { counted, createTimeline } from "./timeline.js";
 
 /** @import { Send } from "./screen.js" */
 
@@ -11,8 +15,8 @@ import { button, div, fill, h, iconButton } from "./dom.js";
  * @property {boolean} done
  * @property {number} depth How many calls and loops enclose the node.
  * @property {string} status
- * @property {string} device
- * @property {[kind: string, index: number][]} marks
+ * @property {string} sides The device, and what its run is compared with.
+ * @property {number | null} selected The id of the selected node.
  */
 
 /**
@@ -20,96 +24,58 @@ import { button, div, fill, h, iconButton } from "./dom.js";
  * @property {string} title
  * @property {Position | null} position Null for a model that is not running.
  * @property {{tone: string, title: string, detail: string, goal: [string, number] | null} | null} banner
+ * @property {{summary: string, comparing: boolean | null} | null} edit
+ * @property {string} activity The progress of work that Pause can stop, or "".
  * @property {boolean} moving
  * @property {boolean} busy The kernel has more to do, and waits for a "proceed".
  * @property {number} slices How many of those it has answered.
+ * @property {number} answers How many seeks it has carried out.
  * @property {string} message
  */
 
-/** @type {[move: string, label: string, caption: string, icon: string][]} */
-const MOVES = [
-  ["restart", "Restart", "", "M3.5 3v10M13 3L6 8l7 5z"],
-  ["back", "Step back", "Back", "M13 8H3M7 4L3 8l4 4"],
-  ["step", "Step", "Step", "M3 8h10M9 4l4 4-4 4"],
-  ["next", "Step over", "Over", "M2 9a6 6 0 0 1 11.5-1M14 4v4.5h-4.5M8 12.5v.1"],
-  ["finish", "Step out", "Out", "M8 10V2M4.5 5.5L8 2l3.5 3.5M8 13.5v.1"],
-  ["resume", "Run", "Run", "M4.5 2.5L13 8l-8.5 5.5z"],
-  ["pause", "Pause", "", "M5.5 3v10M10.5 3v10"],
-];
-
 /**
- * @param {string} move
- * @param {Controls} controls
- * @param {Position} position
+ * @param {Send} send
+ * @param {() => void} focusSearch
  */
-function isPossible(move, { moving, busy }, { index, done, depth }) {
-  if (move === "pause") return busy;
-  if (move === "restart" || move === "back") return index > 0 && !moving;
-  return !done && !moving && (move !== "finish" || depth > 0);
-}
-
-/** @param {Send} send */
-export function createControls(send) {
-  const buttons = MOVES.map(([move, label, caption, icon]) =>
-    iconButton(icon, label, () => send("move", move), caption),
-  );
-  const moves = div("ox-moves", ...buttons);
+export function createControls(send, focusSearch) {
+  /** @type {number | null} */
+  let selected = null;
+  const [moves, timeline, notices] = [createMoves(send), createTimeline(send), createNotices(send)];
+  const toggleBreakpoint = () => selected !== null && send("toggle_breakpoint", selected);
+  const help = createHelp([
+    ...moves.shortcuts,
+    { keys: "B", label: "Breakpoint on the selected node", run: toggleBreakpoint },
+    { keys: "G", label: "Go to the culprit or the failure", run: notices.goToIt },
+    { keys: "/", label: "Search the graph", run: focusSearch },
+  ]);
   const counter = div("ox-counter");
   const status = h("div", { className: "ox-status", role: "status" });
-  const title = div("ox-model");
-  const slider = h("input", { type: "range", min: "0", ariaLabel: "Position in the run" });
-  slider.onchange = () => send("seek", slider.valueAsNumber);
-  const marks = div("ox-marks");
-  const timeline = div("ox-timeline", slider, marks);
-  const banner = div("ox-banner");
-  const message = h("div", { className: "ox-message", role: "alert" });
+  const [model, sides] = [div("ox-model"), div("ox-sides")];
+  const toolbar = div("ox-toolbar", moves.element, counter, status, model, sides, help.element);
+  const element = div("ox-controls", toolbar, timeline.element, notices.element);
 
-  /**
-   * @param {Controls} controls
-   * @param {Position} position
-   */
-  function showPosition(controls, position) {
-    MOVES.forEach(([move], i) => {
-      buttons[i].disabled = !isPossible(move, controls, position);
-    });
-    counter.textContent = `${position.index} / ${position.length}`;
-    status.textContent = status.title = controls.moving ? "Running…" : position.status;
-    /** @param {number} index */
-    const share = (index) => `${(100 * index) / Math.max(position.length, 1)}%`;
-    slider.max = String(position.length);
-    slider.value = String(position.index);
-    timeline.style.setProperty("--ox-progress", share(position.index));
-    const ticks = position.marks.map(([kind, index]) => {
-      const tick = div(`ox-mark ox-${kind}`);
-      tick.style.left = share(index);
-      return tick;
-    });
-    fill(marks, ...ticks);
-  }
-
-  /** @param {NonNullable<Controls["banner"]>} news */
-  function showBanner({ tone, title, detail, goal }) {
-    banner.className = `ox-banner ox-${tone}`;
-    fill(
-      banner,
-      div("ox-banner-text", h("strong", {}, title), detail && h("span", { title: detail }, detail)),
-      goal && button("Go to it", () => send(...goal)),
-    );
-  }
-
-  const toolbar = div("ox-toolbar", moves, counter, status, title);
   return {
-    element: div("ox-controls", toolbar, timeline, banner, message),
+    element,
+    timeline,
+    shortcuts: help.shortcuts,
+    showError: notices.showError,
     /** @param {Controls} controls */
     update(controls) {
-      const { position } = controls;
-      title.textContent = position ? `${controls.title} · ${position.device}` : controls.title;
-      for (const part of [moves, counter, status, timeline]) part.hidden = !position;
-      if (position) showPosition(controls, position);
-      banner.hidden = !controls.banner;
-      if (controls.banner) showBanner(controls.banner);
-      message.hidden = !controls.message;
-      message.textContent = controls.message;
+      const { position, activity, moving } = controls;
+      selected = position?.selected ?? null;
+      model.textContent = model.title = controls.title;
+      for (const part of [counter, status, sides]) part.hidden = !position;
+      if (position) {
+        counter.textContent = `${counted(position.index)} / ${counted(position.length)}`;
+        const words = moving ? [activity] : [position.status, activity];
+        status.textContent = status.title = words.filter(Boolean).join(" · ");
+        status.ariaBusy = String(activity !== "");
+        sides.textContent = sides.title = position.sides;
+      }
+      element.classList.toggle("ox-working", activity !== "");
+      moves.update(controls);
+      timeline.moveTo(position, controls.answers);
+      notices.update(controls);
     },
   };
 }

@@ -1,10 +1,11 @@
 // The anywidget entry point: it joins the parts of the screen to the widget's traits.
 
 import { createControls } from "./controls.js";
-import { div } from "./dom.js";
+import { div, h } from "./dom.js";
 import { createGraph } from "./graph.js";
 import { createInspector } from "./inspector.js";
 import { betweenClicks } from "./pointer.js";
+import { listenForKeys } from "./shortcuts.js";
 import { createTables } from "./tables.js";
 
 /** @import { Send } from "./screen.js" */
@@ -13,6 +14,7 @@ import { createTables } from "./tables.js";
  * @typedef {object} Model
  * @property {(trait: string) => any} get
  * @property {(event: string, listener: () => void) => void} on
+ * @property {(event: string, listener: () => void) => void} off
  * @property {(content: unknown) => void} send
  */
 
@@ -22,12 +24,14 @@ import { createTables } from "./tables.js";
  * @param {Model} model
  * @param {string} trait
  * @param {(value: any) => void} listener
+ * @param {AbortSignal} [signal] Ends it.
  */
-function watch(model, trait, listener) {
+function watch(model, trait, listener, signal) {
   const notify = () => {
     if (Object.keys(model.get(trait)).length > 0) listener(model.get(trait));
   };
   model.on(`change:${trait}`, notify);
+  signal?.addEventListener("abort", () => model.off(`change:${trait}`, notify));
   notify();
 }
 
@@ -45,30 +49,72 @@ function initialize({ model }) {
   });
 }
 
+/**
+ * A repaint can remove the element that has the focus. The shortcuts must go on working then.
+ * @param {HTMLElement} root
+ * @param {() => void} repaint
+ */
+function keepingFocus(root, repaint) {
+  const hadFocus = root.contains(document.activeElement);
+  repaint();
+  const focused = document.activeElement;
+  const hasFocus = root.contains(focused) && !focused?.closest("[hidden]");
+  if (hadFocus && !hasFocus) root.focus({ preventScroll: true });
+}
+
+/**
+ * Hide the static picture that stands in for this widget where there is no kernel.
+ * @param {string} key
+ */
+function hidingStill(key) {
+  const still = `.ox-still-${CSS.escape(key)}`;
+  return h("style", {}, `${still}, .jp-OutputArea-child:has(${still}) {display: none !important}`);
+}
+
 /** @param {{model: Model, el: HTMLElement}} context */
 function render({ model, el }) {
   /** @type {Send} */
   const send = (action, target) => model.send({ action, target });
+  const focusSearch = () => {
+    const search = root.querySelector('[aria-label="Search the graph"]');
+    if (search instanceof HTMLElement) search.focus();
+  };
+  const controls = createControls(send, focusSearch);
   const parts = {
-    _controls: createControls(send),
+    _controls: controls,
+    _timeline: controls.timeline,
     _graph: createGraph(send),
     _inspector: createInspector(send),
     _tables: createTables(send),
   };
   const root = div(
     "ox-root",
-    parts._controls.element,
+    controls.element,
     div("ox-main", parts._graph.element, parts._inspector.element, parts._tables.element),
   );
-  // Without this, JupyterLab would take keys typed here for notebook commands.
-  root.dataset.lmSuppressShortcuts = "true";
   el.classList.add("ox-host");
-  el.append(root);
+  el.append(root, hidingStill(model.get("_key")));
+  const view = new AbortController();
+  listenForKeys(root, controls.shortcuts, view.signal);
   const repaint = betweenClicks(root);
   for (const [trait, part] of Object.entries(parts)) {
-    watch(model, trait, (content) => repaint(trait, () => part.update(content)));
+    /** @param {any} content */
+    const show = (content) => {
+      try {
+        keepingFocus(root, () => part.update(content));
+      } catch (error) {
+        controls.showError(`The widget could not show its ${trait.slice(1)}. ${error}`);
+        reportError(error);
+      }
+    };
+    watch(model, trait, (content) => repaint(trait, () => show(content)), view.signal);
   }
-  return parts._graph.dispose;
+  model.send({ views: 1 });
+  return () => {
+    view.abort();
+    parts._graph.dispose();
+    model.send({ views: -1 });
+  };
 }
 
 export default { initialize, render };

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import TypeAlias
 
 from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
+from onnxscope.runtime.exemptions import nodes_inside
 from onnxscope.text import printable, suggestion
 from onnxscope.trace.steps import Step
-from onnxscope.values import has_nan
+
+_Scope: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -25,10 +29,18 @@ class Breakpoint:
         return printable(f"<breakpoint {self.description}>")
 
 
-def before_nodes(graph: Graph, pattern: str | Node | None, op: str | None) -> Breakpoint:
-    """Match nodes by name, glob or output name, and by operator. No match is an error."""
+def before_nodes(
+    graph: Graph, pattern: str | Node | None, op: str | None, scope: str | None = None
+) -> Breakpoint:
+    """Match nodes by name, glob or output name, by operator and by scope. No match is an error.
+
+    A scope alone matches only the node at which the run enters it.
+    """
     if pattern is None and op is None:
-        raise InputError("break_at needs a node's name, a glob, or op=.")
+        if scope is None:
+            raise InputError("break_at needs a node's name, a glob, op= or scope=.")
+        entries = _entries(graph, _scopes(graph, scope))
+        return Breakpoint(f"on entering {scope}", frozenset(entries))
     nodes, words = list(graph.walk()), []
     if pattern is not None:
         nodes = _named(nodes, pattern)
@@ -40,18 +52,69 @@ def before_nodes(graph: Graph, pattern: str | Node | None, op: str | None) -> Br
             raise InputError(f"{where} has no {op!r} node.{suggestion(op, present)}")
         nodes = [node for node in nodes if node.op_type == op]
         words.append(f"every {op}")
-    return Breakpoint(f"before {', '.join(words)}", frozenset(nodes))
+    description = f"before {', '.join(words)}"
+    if scope is not None:
+        inside = set(_inside(graph, _scopes(graph, scope)))
+        if not (nodes := [node for node in nodes if node in inside]):
+            raise InputError(f"No such node lies in the scope {scope!r}.")
+        description += f" in {scope}"
+    return Breakpoint(description, frozenset(nodes))
 
 
-def nan_is_born(graph: Graph) -> Callable[[Step], bool]:
-    """Hold for a step that gives NaN without getting any from an earlier step."""
+def from_text(graph: Graph, text: str) -> Breakpoint:
+    """Take an operator, a node's name or glob, or a scope, which "scope:" may introduce."""
+    if text.startswith("scope:"):
+        return before_nodes(graph, None, None, text.removeprefix("scope:").strip())
+    if any(node.op_type == text for node in graph.walk()):
+        return before_nodes(graph, None, text)
+    try:
+        return before_nodes(graph, text, None)
+    except InputError:
+        with suppress(InputError):
+            return before_nodes(graph, None, None, text)
+        raise
 
-    def condition(step: Step) -> bool:
-        given = () if step.frames else (*graph.inputs, *graph.weights)
-        computed = (value for name, value in step.inputs.items() if name not in given)
-        return any(map(has_nan, step.outputs.values())) and not any(map(has_nan, computed))
 
-    return condition
+def _scopes(graph: Graph, pattern: str) -> set[_Scope]:
+    """Return the scopes whose path ends as the pattern does, with slashes or with dots."""
+    paths = {node.scope for node in graph.walk()}
+    spellings = {
+        path[:depth]: {glue.join(path[start:depth]) for glue in "/." for start in range(depth)}
+        for path in paths
+        for depth in range(1, len(path) + 1)
+    }
+    wanted = str(pattern).strip("/")
+    found = {scope for scope, names in spellings.items() if wanted in names} or {
+        scope for scope, names in spellings.items() if any(fnmatchcase(n, wanted) for n in names)
+    }
+    if not found:
+        hint = suggestion(wanted, sorted(set().union(*spellings.values())))
+        none = "" if spellings else " The model's nodes record no scopes."
+        raise InputError(f"No scope matches {pattern!r}.{hint}{none}")
+    return found
+
+
+def _outermost(node: Node, scopes: set[_Scope]) -> _Scope:
+    """Return the outermost of these scopes that a node lies in, or an empty one."""
+    around = (node.scope[:depth] for depth in range(1, len(node.scope) + 1))
+    return next((scope for scope in around if scope in scopes), ())
+
+
+def _entries(graph: Graph, scopes: set[_Scope]) -> Iterator[Node]:
+    entered = set()
+    for node in graph.nodes:
+        if not (scope := _outermost(node, scopes)):
+            for body in node.bodies.values():
+                yield from _entries(body, scopes)
+        elif scope not in entered:
+            entered.add(scope)
+            yield node
+
+
+def _inside(graph: Graph, scopes: set[_Scope]) -> Iterator[Node]:
+    for node in graph.walk():
+        if _outermost(node, scopes):
+            yield from (node, *nodes_inside(node))
 
 
 def _named(nodes: list[Node], pattern: str | Node) -> list[Node]:

@@ -5,41 +5,46 @@ from __future__ import annotations
 import copy
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any, NamedTuple
 from weakref import WeakMethod
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.debugger.breakpoints import Breakpoint, nan_is_born
+from onnxscope.debugger.breakpoints import Breakpoint
+from onnxscope.debugger.history import History
 from onnxscope.debugger.index import RunIndex
+from onnxscope.debugger.nonfinite import BIRTHS
 from onnxscope.debugger.origins import origins
+from onnxscope.debugger.run import Run
 from onnxscope.errors import InputError, NodeError, UnknownNameError
 from onnxscope.model.program import Node
-from onnxscope.runtime.recording import Recording
 from onnxscope.text import suggestion
 from onnxscope.trace.journal import Edit, Journal, Stop
 from onnxscope.trace.steps import Frames, Step, Values
 from onnxscope.values import Value
 
+CONDITIONS = {"nan": "when NaN appears", "overflow": "at an overflow", "mismatch": "at a culprit"}
+
 
 class Goal(NamedTuple):
-    """Where a forward move ends. Moves differ only in this."""
+    """Where a move ends. Moves differ only in this."""
 
     depth: float = -1
     """Stop at the first node that is nested no deeper than this."""
     past: Node | None = None
     """Stop just after this node, and at no breakpoint on the way."""
+    position: int | None = None
+    """Stop there, and at no breakpoint on the way."""
+    backwards: bool = False
 
 
 class Cursor:
     """Positions count the journal's stops. The one after the last stop is the end of the run."""
 
-    def __init__(self, journal: Journal, recording: Recording | None = None) -> None:
-        self.journal = journal
-        self.index = RunIndex(journal)
-        self.blame: Blame | None = None
+    def __init__(self, run: Run) -> None:
+        self.history = History(run)
         self.position = 0
         self.breakpoints: list[Breakpoint] = []
         self.watches: list[str] = []
@@ -48,10 +53,38 @@ class Cursor:
         """Whether a breakpoint ended the latest move."""
         self.subject: Node | None = None
         """The node just run, if the latest move ended because of it."""
+        self.pending: Goal | None = None
+        """The goal of a move that ran out of time. Any other move gives it up."""
+        self.looks_ahead = True
+        """Whether widgets may compute and judge the run ahead of this position."""
         # JupyterLab delivers clicks on another thread than the one that runs cells.
         self.lock = threading.RLock()
-        self._recording = recording
+        self._index = RunIndex(run.journal)
         self._listeners: list[WeakMethod[Callable[[], None]]] = []
+
+    @property
+    def journal(self) -> Journal:
+        return self.history.runs[-1].journal
+
+    @property
+    def blame(self) -> Blame | None:
+        return self.history.blame
+
+    @property
+    def index(self) -> RunIndex:
+        if self._index.journal is not self.journal:
+            self._index = RunIndex(self.journal)
+        return self._index
+
+    @property
+    def length(self) -> int:
+        """The position of the end, if the main graph's remaining nodes have no bodies."""
+        journal = self.journal
+        if journal.ended:
+            return len(journal.stops)
+        latest = journal.stops[-1]
+        entered = journal.graph.order[latest.frames[0].node if latest.frames else latest.node] + 1
+        return len(journal.stops) + len(journal.graph.nodes) - entered
 
     @property
     def done(self) -> bool:
@@ -68,6 +101,12 @@ class Cursor:
         return None if position is None else self.journal.stops[position]
 
     @property
+    def failed_position(self) -> int | None:
+        """The position before the node at which the run fails, once that is known."""
+        error = self.journal.error
+        return runs[-1] if error and (runs := self.index.positions(error.node)) else None
+
+    @property
     def frames(self) -> Frames:
         return stop.frames if (stop := self.stop) else ()
 
@@ -81,13 +120,18 @@ class Cursor:
         first = self.journal.steps_done(self.position - 1) if self.position else 0
         return self.journal.steps[first : self.journal.steps_done(self.position)]
 
-    def values(self) -> dict[str, Value]:
-        return self.journal.values_at(self.position, self.frames)
+    def values(self, frames: Frames | None = None) -> Mapping[str, Value]:
+        """Return what the innermost graph can see here, or one of the graphs around it."""
+        return self.index.values(self.position, self.frames if frames is None else frames)
 
     def failure_path(self) -> list[Step]:
         """Return the steps that shaped the failing node's operands, nearest first, if one fails."""
         stop = self.stop if self.error else None
         return origins(self.index, stop.node, stop.frames) if stop else []
+
+    def watched(self) -> dict[str, Value]:
+        values = self.values()
+        return {name: values[name] for name in self.watches if name in values}
 
     def watch(self, name: str) -> None:
         """Any value of the model can be watched, also one of a body that has yet to run."""
@@ -121,38 +165,36 @@ class Cursor:
                         method()
 
     def goal(self, move: str) -> Goal:
-        """Return the goal of "step", "next", "finish" or "resume", seen from here."""
-        deepest = {
-            "step": math.inf,
-            "next": len(self.frames),
-            "finish": len(self.frames) - 1,
-            "resume": -1,
+        """Return the goal of "step", "next", "finish", "resume" or "resume_back" from here."""
+        return {
+            "step": Goal(math.inf),
+            "next": Goal(len(self.frames)),
+            "finish": Goal(len(self.frames) - 1),
+            "resume": Goal(),
+            "resume_back": Goal(backwards=True),
         }[move]
-        return Goal(deepest)
 
-    def forward(self, goal: Goal, deadline: float = math.inf) -> bool:
-        """Move to the goal, a breakpoint or the end. Return False if the deadline came first."""
-        self._stand_at(self.position)
-        while not self.done:
-            self.goto(self.position + 1)
-            if goal.past is None:
+    def move(self, goal: Goal, deadline: float = math.inf) -> None:
+        """Move to the goal, a breakpoint or an end. At the deadline, the goal is left `pending`."""
+        known = len(self.journal.stops) - (not self.journal.ended)
+        self._stand_at(self.position if goal.position is None else min(goal.position, known))
+        while not self._is_at_the_end_of(goal):
+            self.goto(self.position + (-1 if goal.backwards else 1))
+            if deadline < math.inf:  # Someone is watching, so the findings must keep pace.
+                self.history.judge(deadline)
+            if goal.past is not None:
+                ran = any(step.node is goal.past for step in self.just_run())
+                self.subject = goal.past if ran else None
+            elif goal.position is None:
                 self._check_breakpoints()
-            elif any(step.node is goal.past for step in self.just_run()):
-                self.subject = goal.past
             if self.hit or self.subject or len(self.frames) <= goal.depth:
                 break
-            if monotonic() > deadline:
-                return self.done
-        return True
+            if monotonic() > deadline and not self._is_at_the_end_of(goal):
+                self.pending = goal
+                break
 
     def back(self) -> None:
         self.goto(max(self.position - 1, 0))
-
-    def backward_to_breakpoint(self) -> None:
-        self._stand_at(self.position)
-        while self.position > 0 and not self.hit:
-            self.position -= 1
-            self._check_breakpoints()
 
     def goto(self, position: int) -> None:
         """Move straight to a position, or to the end if the run is shorter."""
@@ -160,44 +202,53 @@ class Cursor:
         self._stand_at(min(position, len(self.journal.stops)))
 
     def look_ahead(self, deadline: float) -> None:
-        """Compute and judge more of the run, without moving."""
+        """Judge and compute more of the run, without moving."""
+        self.history.judge(deadline)
         while not self.journal.ended and monotonic() < deadline:
             self._compute_until(len(self.journal.stops))
-            if self.blame:
-                self.blame.catch_up()
+            self.history.judge(deadline)
 
     def set_value(self, name: str, value: Any) -> None:
         position = self._standing_position()
         if position is None:
             raise InputError("The run has ended, so no node would read the value. Go back first.")
         Values(self.journal.values_at(position, self.frames))[name]  # Raises if it is unknown.
-        edit = Edit(name, copy.deepcopy(value), position)
-        self._adopt(Recording.fork(self.journal, position, edit))
+        self.history.branch(position, Edit(name, copy.deepcopy(value), position))
         self._stand_at(position)
+        self.looks_ahead = True
 
     def condition(self, what: str | Callable[[Step], object]) -> Breakpoint:
-        """Make the breakpoint for "nan", "mismatch" or a predicate."""
+        """Make the breakpoint for one of `CONDITIONS`, or for a predicate."""
         if callable(what):
             name = getattr(what, "__name__", "the predicate")
             return Breakpoint(f"when {name} holds", condition=what)
-        if what == "nan":
-            return Breakpoint("when NaN appears", condition=nan_is_born(self.journal.graph))
-        if what != "mismatch":
-            raise InputError(f"break_on takes 'nan', 'mismatch' or a predicate, not {what!r}.")
+        if not isinstance(what, str) or what not in CONDITIONS:
+            raise InputError(
+                f"break_on takes {', '.join(map(repr, CONDITIONS))} or a predicate, not {what!r}."
+            )
+        if what in BIRTHS:
+            is_born = BIRTHS[what]
+            return Breakpoint(CONDITIONS[what], condition=lambda s: is_born(self.journal.setup, s))
         if not self.blame:
-            raise InputError("break_on('mismatch') needs values: debug(..., expected=values).")
-        return Breakpoint("at a culprit", condition=self._is_culprit)
+            raise InputError(
+                "break_on('mismatch') needs something to compare with: "
+                "debug(..., expected=values) or debug(..., against=device)."
+            )
+        return Breakpoint(CONDITIONS[what], condition=self._is_culprit)
 
     def _is_culprit(self, step: Step) -> bool:
-        assert self.blame
-        self.blame.catch_up()
-        return any(finding.verdict == "culprit" for finding in self.blame.findings_of(step))
+        self.history.judge()
+        findings = blame.findings_of(step) if (blame := self.blame) else []
+        return any(finding.verdict == "culprit" for finding in findings)
+
+    def _is_at_the_end_of(self, goal: Goal) -> bool:
+        return not self.position if goal.backwards else self.done or self.position == goal.position
 
     def _standing_position(self) -> int | None:
-        return self.journal.failed_position() if self.done else self.position
+        return self.failed_position if self.done else self.position
 
     def _stand_at(self, position: int) -> None:
-        self.position, self.hit, self.subject = position, False, None
+        self.position, self.hit, self.subject, self.pending = position, False, None, None
 
     def _check_breakpoints(self) -> None:
         node = None if self.done else self.journal.stops[self.position].node
@@ -209,16 +260,4 @@ class Cursor:
 
     def _compute_until(self, position: int) -> None:
         while len(self.journal.stops) <= position and not self.journal.ended:
-            # Whatever escapes from `advance`, such as Ctrl-C, ends its generator for good.
-            recording, self._recording = self._recording, None
-            if recording is None:
-                self._adopt(Recording.fork(self.journal, len(self.journal.stops) - 1))
-            else:
-                recording.advance()
-                self._recording = recording
-
-    def _adopt(self, recording: Recording) -> None:
-        self.journal, self._recording = recording.journal, recording
-        self.index = RunIndex(self.journal)
-        if self.blame:
-            self.blame = self.blame.against(self.journal)
+            self.history.runs[-1].advance()

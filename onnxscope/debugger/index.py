@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Mapping
 
 from onnxscope.model.program import Node
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Frames, Step, innermost
+from onnxscope.values import Value
 
 
 class RunIndex:
@@ -15,24 +16,38 @@ class RunIndex:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self._steps: dict[tuple[Frame | None, Node], int] = {}
-        self._positions: dict[Node, list[int]] = defaultdict(list)
-        self._steps_read = self._stops_read = 0
+        self._stops: dict[tuple[Frame | None, Node], int] = {}
+        self._runs: dict[Node, list[int]] = {}
+        self._values: tuple[object, Mapping[str, Value]] = None, {}
 
     def step(self, node: Node, frames: Frames, position: int | None = None) -> Step | None:
         """Return a node's step in one run of its graph, if it has finished by `position`."""
         steps = self.journal.steps
-        for number in range(self._steps_read, len(steps)):
+        for number in range(len(self._steps), len(steps)):
             self._steps[innermost(steps[number].frames), steps[number].node] = number
-        self._steps_read = done = len(steps)
-        if position is not None:
-            done = self.journal.steps_done(position)
+        done = len(steps) if position is None else self.journal.steps_done(position)
         number = self._steps.get((innermost(frames), node), done)
         return steps[number] if number < done else None
 
+    def position(self, node: Node, frames: Frames) -> int | None:
+        """Return the position before a node in one run of its graph, if the run has got there."""
+        self._read_stops()
+        return self._stops.get((innermost(frames), node))
+
     def positions(self, node: Node) -> list[int]:
         """Return the positions before each run of a node so far, in order."""
+        self._read_stops()
+        return self._runs.get(node, [])
+
+    def values(self, position: int, frames: Frames) -> Mapping[str, Value]:
+        """Return `journal.values_at`, which is kept for the many who ask at one position."""
+        if self._values[0] != (place := (position, innermost(frames))):
+            self._values = place, self.journal.values_at(position, frames)
+        return self._values[1]
+
+    def _read_stops(self) -> None:
         stops = self.journal.stops
-        while self._stops_read < len(stops):
-            self._positions[stops[self._stops_read].node].append(self._stops_read)
-            self._stops_read += 1
-        return self._positions.get(node, [])
+        for position in range(len(self._stops), len(stops)):
+            node, frames, _ = stops[position]
+            self._runs.setdefault(node, []).append(position)
+            self._stops[innermost(frames), node] = position

@@ -10,34 +10,38 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from onnxscope.cases.case import Case, expected_outputs, rtol_for
-from onnxscope.comparison.padding import Mask
+from onnxscope.comparison.padding import Mask, Padding
 from onnxscope.comparison.result import Comparison, open_blame
 from onnxscope.comparison.sides import Side
 from onnxscope.comparison.tolerance import Tolerances
+from onnxscope.debugger.against import second_run
+from onnxscope.debugger.alongside import Alongside
 from onnxscope.debugger.breakpoints import Breakpoint, before_nodes
 from onnxscope.debugger.cursor import Cursor
+from onnxscope.debugger.run import Run
+from onnxscope.debugger.wording import summary
 from onnxscope.display import Displayable
-from onnxscope.errors import InputError, NodeError
+from onnxscope.errors import InputError, NodeError, checked_items
 from onnxscope.model.loading import Model
 from onnxscope.model.program import Node
 from onnxscope.runtime.custom import NewOps
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.recording import Recording, set_up
+from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Step, Values
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import Value
-
-_PATH_SHOWN = 5
 
 
 def debug(
     model: Model | Trace | Case,
     inputs: Inputs | None = None,
     *,
-    device: str = "cpu",
+    device: Any = "cpu",
     precision: DTypeLike | None = None,
     keep_float32: Iterable[str] = (),
     expected: Side | None = None,
+    against: Any = None,
     rtol: float | None = None,
     atol: float | None = None,
     names: Mapping[str, str] | None = None,
@@ -50,8 +54,13 @@ def debug(
     Each value is compared with `expected` as `compare` would, with `rtol`, `atol`, `names` and
     `mask`. The other options are `record`'s. A test case brings its inputs, expected outputs and
     tolerances.
+
+    In place of `expected`, `against` runs the model a second time, in step with the first. It is
+    a device, a precision, or a mapping of `record`'s options; the rest is as in the first run.
     """
-    if isinstance(model, Case) and inputs is None and expected is None:
+    if against is not None and (expected is not None or names is not None):
+        raise InputError("against makes the values to compare with, so it takes no expected=.")
+    if isinstance(model, Case) and inputs is None and expected is None and against is None:
         outputs = expected_outputs(model)
         expected = outputs or None
         if rtol is None and atol is None:
@@ -64,20 +73,25 @@ def debug(
             or keep_float32
             or new_ops
             or seed
+            or against is not None
         ):
             raise InputError(
                 "A Trace has its own inputs, device and other settings. For others, pass the model."
             )
-        cursor = Cursor(journal_of(model))
+        cursor = Cursor(Run(journal_of(model)))
     else:
-        setup = set_up(
-            model, inputs, device, new_ops, seed, precision=precision, keep_float32=keep_float32
-        )
-        recording = Recording(setup)
-        recording.advance()
-        cursor = Cursor(recording.journal, recording)
+        kept = checked_items(keep_float32, str, "keep_float32", "names, globs or operators")
+        options = {"device": device, "new_ops": new_ops, "seed": seed}
+        options |= {"precision": precision, "keep_float32": kept}
+        cursor = Cursor(Run.of(Recording(setup := set_up(model, inputs, **options))))
+        if against is not None:
+            second = second_run(model, inputs, options, against)
+            cursor.history.reference = Alongside(
+                cursor.journal, second, Tolerances(rtol, atol), Padding(mask, setup)
+            )
     if expected is not None:
-        cursor.blame = open_blame(cursor.journal, expected, Tolerances(rtol, atol), names, mask)
+        tolerances = Tolerances(rtol, atol)
+        cursor.history.reference = open_blame(cursor.journal, expected, tolerances, names, mask)
     return Debugger(cursor)
 
 
@@ -90,7 +104,7 @@ class Debugger(Displayable):
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self._trace = Trace(cursor.journal)
+        self._traces: dict[Journal, Trace] = {}
 
     @property
     def node(self) -> Node | None:
@@ -112,8 +126,7 @@ class Debugger(Displayable):
     def watches(self) -> Mapping[str, Value]:
         """The watched values that are in scope at this position."""
         with self._cursor.lock:
-            values = self._cursor.values()
-            return Values({name: values[name] for name in self._cursor.watches if name in values})
+            return Values(self._cursor.watched())
 
     @property
     def stack(self) -> Sequence[Frame]:
@@ -147,15 +160,22 @@ class Debugger(Displayable):
     @property
     def trace(self) -> Trace:
         """All that has been computed so far, which can be ahead of this position."""
-        if journal_of(self._trace) is not self._cursor.journal:
-            self._trace = Trace(self._cursor.journal)
-        return self._trace
+        return self._trace_of(self._cursor.journal)
+
+    @property
+    def traces(self) -> Sequence[Trace]:
+        """Every run, oldest first: the original, then one for each `set_value`.
+
+        The last is `trace`. So that they can be compared, the others are computed as far as it is.
+        """
+        with self._cursor.lock:
+            return [self._trace_of(journal) for journal in self._cursor.history.journals()]
 
     @property
     def comparison(self) -> Comparison | None:
-        """`trace` compared with `expected`, or None if none was given."""
+        """`trace` compared with `expected` or `against`, or None if neither was given."""
         with self._cursor.lock:
-            return Comparison(self._cursor.blame) if self._cursor.blame else None
+            return Comparison(blame) if (blame := self._cursor.history.reference) else None
 
     @property
     def breakpoints(self) -> Sequence[Breakpoint]:
@@ -163,19 +183,19 @@ class Debugger(Displayable):
 
     def step(self) -> None:
         """Run one node, or enter its body if it has one."""
-        self._forward("step")
+        self._move("step")
 
     def next(self) -> None:
         """Run one node, with any body that it has."""
-        self._forward("next")
+        self._move("next")
 
     def finish(self) -> None:
         """Run until the enclosing call, branch or loop has ended."""
-        self._forward("finish")
+        self._move("finish")
 
     def resume(self) -> None:
         """Run to the next breakpoint, or to the end."""
-        self._forward("resume")
+        self._move("resume")
 
     def back(self) -> None:
         """Undo one `step`."""
@@ -184,8 +204,7 @@ class Debugger(Displayable):
 
     def resume_back(self) -> None:
         """Go back to the previous breakpoint hit, or to the start."""
-        with self._cursor.changing():
-            self._cursor.backward_to_breakpoint()
+        self._move("resume_back")
 
     def goto(self, index: int) -> None:
         """Go to a position, ignoring breakpoints. One past the end goes to the end."""
@@ -198,14 +217,20 @@ class Debugger(Displayable):
         """Go back to the start. Breakpoints stay."""
         self.goto(0)
 
-    def break_at(self, name: str | Node | None = None, *, op: str | None = None) -> Breakpoint:
-        """Stop before the nodes that match a name, a glob or an output's name, or an operator."""
-        return self._add(before_nodes(self._cursor.journal.graph, name, op))
+    def break_at(
+        self, name: str | Node | None = None, *, op: str | None = None, scope: str | None = None
+    ) -> Breakpoint:
+        """Stop before the nodes that match a name, a glob or an output's name, or an operator.
+
+        `scope` keeps only the nodes inside it. On its own, it stops where the run enters the scope.
+        """
+        return self._add(before_nodes(self._cursor.journal.graph, name, op, scope))
 
     def break_on(self, what: str | Callable[[Step], object]) -> Breakpoint:
         """Stop just after a step that makes "nan", is a culprit ("mismatch") or fits a predicate.
 
-        A predicate is called with each `Step` that the debugger passes, in either direction.
+        "overflow" stops after one that makes an infinity from finite operands. A predicate is
+        called with each `Step` that the debugger passes, in either direction.
         """
         return self._add(self._cursor.condition(what))
 
@@ -225,36 +250,20 @@ class Debugger(Displayable):
             self._cursor.unwatch(name)
 
     def set_value(self, name: str, array: Any) -> None:
-        """Replace a value in scope. A new run starts from here; the old `trace` stays whole."""
+        """Replace a value in scope. A new run starts from here; the old one stays in `traces`."""
         with self._cursor.changing():
             self._cursor.set_value(name, array)
 
     def __repr__(self) -> str:
-        cursor, setup = self._cursor, self._cursor.journal.setup
-        if cursor.error:
-            state = f"stopped by a failure\n{cursor.error}"
-        elif cursor.done:
-            state = "at the end of the run"
-        else:
-            state = f"at position {cursor.position:,}, before {self.node}"
-        lines = [f"Debugger of {setup.program.name} on {setup.device}, {state}"]
-        if not cursor.error:
-            lines += [f"  inside {f.node}, iteration {f.iteration}" for f in reversed(self.stack)]
-        if path := self.failure_path:
-            lines.append("Its operands come from, nearest first:")
-            lines += [f"  {step}" for step in path[:_PATH_SHOWN]]
-            lines += ["  and more, in failure_path"] * (len(path) > _PATH_SHOWN)
-        if cursor.watches:
-            lines.append(f"Watching {self.watches}")
-        if setup.feeds_generated:
-            lines.append("The inputs were generated from their declared types.")
-        if (comparison := self.comparison) and (comparison.culprits or cursor.done):
-            lines.append(str(comparison))
-        return "\n".join(lines)
+        with self._cursor.lock:
+            return summary(self._cursor)
 
-    def _forward(self, move: str) -> None:
+    def _move(self, move: str) -> None:
         with self._cursor.changing(), suppress(KeyboardInterrupt):
-            self._cursor.forward(self._cursor.goal(move))
+            self._cursor.move(self._cursor.goal(move))
+
+    def _trace_of(self, journal: Journal) -> Trace:
+        return self._traces.setdefault(journal, Trace(journal))
 
     def _add(self, point: Breakpoint) -> Breakpoint:
         with self._cursor.changing():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import traitlets
 
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
-from onnxscope.jupyter import modules
+from onnxscope.jupyter import modules, still
 from onnxscope.text import count
 from onnxscope.view.presenter import Presenter, Screen
 
@@ -24,23 +25,28 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
 
     # One trait for each part of the screen, so that only the parts that changed are sent.
     _controls: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    _timeline: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _graph: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _inspector: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _tables: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    _key = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, subject: Any) -> None:
         self._result = subject if isinstance(subject, Displayable) else None
         self._presenter = Presenter(subject, self._publish)
-        super().__init__()
+        self._views = 0
+        super().__init__(_key=uuid.uuid4().hex)
         self._presenter.repaint()
         self.on_msg(self._receive)
 
     def to_svg(self) -> str:
         """Return the graph as it is shown now, as an SVG document that needs nothing else."""
+        self._presenter.catch_up()
         return self._presenter.graph.to_svg()
 
     def to_graphviz(self) -> Any:
         """Return the graph, folded as it is now, as a `graphviz.Digraph`."""
+        self._presenter.catch_up()
         return self._presenter.graph.to_graphviz()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -53,6 +59,12 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         except OSError as error:
             raise InputError(f"Cannot save {name!r}: {error.strerror}.") from error
 
+    def close(self) -> None:
+        """Remove every view, and stop following the debugger."""
+        if presenter := getattr(self, "_presenter", None):  # Also called if __init__ has failed.
+            presenter.seen = False
+        super().close()
+
     def __repr__(self) -> str:
         if self._result is not None:
             return repr(self._result)
@@ -62,7 +74,11 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
     def _repr_mimebundle_(self, **options: Any) -> Any:
         data, metadata = super()._repr_mimebundle_(**options)
         # These two are what a saved notebook shows where there is no kernel.
-        return data | {"text/plain": repr(self), "image/svg+xml": self.to_svg()}, metadata
+        text, picture = repr(self), self.to_svg()
+        if not still.is_needed(options):
+            return data | {"text/plain": text, "image/svg+xml": picture}, metadata
+        still.publish(self._key, picture, text)
+        return data | {"text/plain": text.partition("\n")[0]}, metadata
 
     def _publish(self, screen: Screen) -> None:
         if self.comm is not None:
@@ -71,4 +87,10 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
                     setattr(self, f"_{part}", content)
 
     def _receive(self, _widget: Widget, command: dict[str, Any], _buffers: object) -> None:
-        self._presenter.handle(command.get("action", ""), command.get("target"))
+        if "views" not in command:
+            self._presenter.handle(command.get("action", ""), command.get("target"))
+            return
+        # Each run of a cell leaves a widget behind, which must not slow every later step.
+        self._views = max(self._views + command["views"], 0)
+        self._presenter.catch_up()
+        self._presenter.seen = self._views > 0

@@ -7,27 +7,25 @@ The browser keeps only pan, zoom and the open tab. Each part's module in extensi
 from __future__ import annotations
 
 import contextlib
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from onnxscope.cases.case import Case
 from onnxscope.comparison.result import Comparison, blame_of
 from onnxscope.debugger.cursor import Cursor
+from onnxscope.debugger.run import Run
 from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
-from onnxscope.text import printable
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.view.controls.part import Controls
+from onnxscope.view.controls.timeline import Timeline
 from onnxscope.view.graph.part import GraphView
 from onnxscope.view.inspector.part import Inspector
 from onnxscope.view.panels.part import Panels
 from onnxscope.view.stage import Part, Stage
 
 Screen = dict[str, Any]
-
-_LOG = logging.getLogger(__name__)
 
 
 class Presenter:
@@ -40,50 +38,61 @@ class Presenter:
         self.program = cursor.journal.setup.program if cursor else load(model)
         self._stage = stage = Stage(self.program, cursor)
         self.graph = GraphView(stage)
+        timeline = Timeline(stage)
+        self._controls = Controls(stage, timeline)
         self._parts: dict[str, Part] = {
-            "controls": Controls(stage),
+            "timeline": timeline,
+            "controls": self._controls,
             "graph": self.graph,
             "inspector": Inspector(stage),
             "tables": Panels(stage),
         }
         self._commands = {a: c for part in self._parts.values() for a, c in part.commands.items()}
         self._message = ""
+        """Why the latest command failed."""
+        self.seen = True
+        """Whether anything displays the screens. If not, a move is spared the repaint."""
         if cursor:
-            cursor.listen(self.repaint)
+            cursor.listen(self._follow)
 
     def handle(self, action: str, target: Any = None) -> None:
         """Carry out one command. An error shows in the widget, where the user is looking."""
         with self._cursor.changing() if self._cursor else contextlib.nullcontext():
             if action != "proceed":
                 self._message = ""
-            with self._reporting():
+            with self._stage.reporting():
                 if action not in self._commands:
                     raise OnnxScopeError(f"Unknown command {action!r}.")
                 self._commands[action](target)
+            self._message = self._stage.take_error() or self._message
         if not self._cursor:
             self.repaint()
 
-    def repaint(self) -> None:
-        with self._cursor.lock if self._cursor else contextlib.nullcontext():
-            with self._reporting():
-                self._stage.follow_cursor()
-            screen: Screen = {"controls": {}}
-            scene = self._stage.scene()
-            for name, part in self._parts.items():
-                with self._reporting():
-                    screen[name] = part.render(scene)
-            screen["controls"]["message"] = self._message
-            self._publish(screen)
+    def catch_up(self) -> None:
+        """Show the moves that were made while nothing displayed them."""
+        if not self.seen:
+            self.repaint()
 
-    @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except OnnxScopeError as error:
-            self._message = str(error)
-        except Exception as error:
-            _LOG.debug("The widget caught an error", exc_info=True)
-            self._message = printable(f"{type(error).__name__}: {error}")
+    def _follow(self) -> None:
+        if self.seen:
+            self.repaint()
+
+    def repaint(self) -> None:
+        """A part that fails to render stays as it was. The controls always come, to say why."""
+        stage = self._stage
+        with self._cursor.lock if self._cursor else contextlib.nullcontext():
+            with stage.reporting():
+                stage.follow_cursor()
+            screen: Screen = {"controls": self._controls.blank()}
+            scene = stage.scene()
+            for name, part in self._parts.items():
+                with stage.reporting():
+                    screen[name] = part.render(scene)
+            screen["controls"]["message"] = stage.take_error() or self._message
+            with stage.reporting():
+                self._publish(screen)
+            if unsent := stage.take_error():
+                self._publish({"controls": screen["controls"] | {"message": unsent}})
 
 
 def _cursor_for(subject: Any) -> Cursor | None:
@@ -91,10 +100,10 @@ def _cursor_for(subject: Any) -> Cursor | None:
     if isinstance(subject, Debugger):
         return cursor_of(subject)
     if isinstance(subject, Comparison):
-        cursor = Cursor(blame_of(subject).journal)
-        cursor.blame = blame_of(subject)
+        cursor = Cursor(Run(blame_of(subject).journal))
+        cursor.history.reference = blame_of(subject)
     elif isinstance(subject, Trace):
-        cursor = Cursor(journal_of(subject))
+        cursor = Cursor(Run(journal_of(subject)))
     else:
         return None
     cursor.position = len(cursor.journal.stops) - (not cursor.journal.ended)

@@ -38,7 +38,7 @@ class Scene:
     def values(self) -> Mapping[str, Value]:
         if self.cursor is None or self.frames is None:
             return self.weights
-        return self.cursor.journal.values_at(self.cursor.position, self.frames)
+        return self.cursor.values(self.frames)
 
     @cached_property
     def current(self) -> Node | None:
@@ -89,11 +89,9 @@ class Scene:
         return next(iter((*blamed, *known, *outputs)), None)
 
     def step_of(self, node: Node) -> Step | None:
-        if self.cursor is None:
+        if self.cursor is None or self.frames is None:
             return None
-        journal = self.cursor.journal
-        earlier = reversed(journal.steps[: journal.steps_done(self.cursor.position)])
-        return next((s for s in earlier if s.node is node and s.frames == self.frames), None)
+        return self.cursor.index.step(node, self.frames, self.cursor.position)
 
     def marks(self) -> defaultdict[Node, set[str]]:
         marks: defaultdict[Node, set[str]] = defaultdict(set)
@@ -102,7 +100,7 @@ class Scene:
         nodes = self.graph.nodes
         if self.current:
             marks[self.current].add("failed" if self.cursor.error else "current")
-            for node in nodes[nodes.index(self.current) + 1 :]:
+            for node in nodes[self.graph.order[self.current] + 1 :]:
                 marks[node].add("pending")
         for finding in self.findings.values():
             if finding.verdict != "unobserved":

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol, TypeAlias
 
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.program import Node, Program
+from onnxscope.text import printable
 from onnxscope.trace.steps import Frames, Step
 from onnxscope.view.controls.transport import Transport
 from onnxscope.view.graph.pane import GraphPane
 from onnxscope.view.scene import Scene
 
 Commands: TypeAlias = Mapping[str, Callable[[Any], object]]
+
+_LOG = logging.getLogger(__name__)
 
 
 class Part(Protocol):
@@ -37,6 +42,23 @@ class Stage:
         self.selections = 0
         """Counts them, so that a part can tell a new selection of the same thing."""
         self._followed: object = None
+        self._error = ""
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Catch an error, so that it shows in the widget, where the user is looking."""
+        try:
+            yield
+        except OnnxScopeError as error:
+            self._error = self._error or str(error)
+        except Exception as error:
+            _LOG.debug("The widget caught an error", exc_info=True)
+            self._error = self._error or printable(f"{type(error).__name__}: {error}")
+
+    def take_error(self) -> str:
+        """Return the first error since the last call, or ""."""
+        error, self._error = self._error, ""
+        return error
 
     def running(self) -> tuple[Cursor, Transport]:
         if self.cursor is None or self.transport is None:
@@ -79,18 +101,16 @@ class Stage:
         cursor = self.cursor
         if cursor is None or self.transport is None:
             return
-        if cursor.blame:
-            cursor.blame.catch_up()
+        self.transport.judge_a_few()
         place = (cursor.journal, cursor.position)
         if self.transport.moving or place == self._followed:
             return
         self._followed = place
-        culprits = cursor.blame.culprits() if cursor.blame else []
         if cursor.subject:
             self.reveal(cursor.subject)
         elif cursor.stop:
             self.reveal(cursor.stop.node, previous=cursor.last)
-        elif culprits:
+        elif cursor.blame and (culprits := cursor.blame.culprits()):
             self.reveal(culprits[0].node, culprits[0].value)
         else:
             self.pane.show(self.program.graph)

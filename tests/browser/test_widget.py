@@ -67,7 +67,7 @@ def test_the_main_job_on_a_real_model(lab, page, real_model, name, operator):
         (lab.folder / dump).unlink()
 
 
-def test_the_widget_survives_a_page_reload(lab, page):
+def test_the_widget_survives_a_page_reload_and_leaves_a_picture_when_its_kernel_has_gone(lab, page):
     notebook = lab.new_notebook(page, EXAMPLE)
     press(notebook.widget(0), "Go to it")
     expect(page.locator(".ox-counter")).to_have_text("17 / 25")
@@ -76,6 +76,16 @@ def test_the_widget_survives_a_page_reload(lab, page):
     expect(page.locator(".ox-numbers .ox-selected")).to_have_text("inf")
     press(page.locator(".ox-root"), "Step")
     expect(page.locator(".ox-counter")).to_have_text("18 / 25")
+    expect(page.locator(".ox-still")).to_be_hidden()
+
+    notebook.close()
+    page.reload()
+    output = page.locator(".jp-OutputArea")
+    expect(output.get_by_text("Error displaying widget")).to_be_attached()
+    expect(output.get_by_text("Error displaying widget")).to_be_hidden()
+    expect(output.get_by_text("Debugger of digits-fp16.onnx").first).to_be_visible()
+    expect(output.get_by_alt_text("The model's graph")).to_be_visible()
+    expect(output.get_by_alt_text("The model's graph")).not_to_have_js_property("naturalWidth", 0)
 
 
 def test_markup_in_names_stays_text_inside_another_widget(lab, page):

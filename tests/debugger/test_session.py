@@ -3,6 +3,7 @@ import pytest
 
 import onnxscope as ox
 from onnxscope.runtime.dispatch import Dispatcher
+from tests.debugger.models import nesting
 from tests.support.models import chain, failing, floats, looping, parse
 
 
@@ -14,19 +15,6 @@ def flat():
 @pytest.fixture
 def nested():
     return ox.debug(looping(), [[1, 2], 3])
-
-
-@pytest.fixture
-def dispatched(monkeypatch):
-    """The names of the nodes whose kernels have been called."""
-    names, call = [], Dispatcher.call
-
-    def counting(self, node, *rest):
-        names.append(node.name)
-        return call(self, node, *rest)
-
-    monkeypatch.setattr(Dispatcher, "call", counting)
-    return names
 
 
 def where(debugger):
@@ -258,3 +246,31 @@ def test_a_model_without_nodes():
     debugger = ox.debug(parse("g (float x) => (float x) {}"), [1.0])
     debugger.resume()
     assert (debugger.done, debugger.trace.outputs) == (True, {"x": 1})
+
+
+def test_into_and_out_of_a_function_a_branch_and_a_scan():
+    debugger = ox.debug(nesting(), [[1, 2], True])
+    debugger.goto(6)
+    assert where(debugger) == ("square", [0, 0, 1])
+    assert [frame.node.name for frame in debugger.stack] == ["call", "choose", "scan"]
+    assert (debugger.values["item"], "x" in debugger.values) == (2, False)
+    debugger.finish()
+    assert where(debugger) == ("after", [])
+    debugger.goto(2)
+    debugger.step()
+    assert where(debugger) == ("scan", [0, 0])
+    debugger.back()
+    debugger.next()
+    assert (where(debugger), debugger.values["total"]) == (("after", []), np.float32(5.1))
+
+
+def test_earlier_runs_stay_in_traces_and_keep_pace(flat):
+    first = flat.trace
+    flat.step()
+    flat.set_value("a", [48])
+    flat.step()
+    flat.set_value("b", [25])
+    flat.resume()
+    assert [trace["y"] for trace in flat.traces] == [-3, -7, -5]
+    assert (flat.traces[0], flat.traces[-1]) == (first, flat.trace)
+    assert "This run is edited: 'a', 'b' replaced." in repr(flat)

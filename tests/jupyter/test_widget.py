@@ -79,3 +79,12 @@ def test_no_control_character_reaches_a_terminal():
     shown += [missing.value, failed, debugger.values, debugger.break_at(f"{HOSTILE}/Add{HOSTILE}")]
     for thing in (*shown, *trace.steps, *trace.events, *comparison.findings):
         assert str(thing).replace("\n", "").isprintable()
+
+
+def test_a_widget_whose_views_have_gone_rests_until_it_is_shown_again():
+    debugger = ox.debug(chain(), [[4]])
+    widget = ox.show(debugger)
+    for change, shown in ((1, 1), (-1, 1), (1, 3)):
+        widget._handle_custom_msg({"views": change}, [])
+        debugger.step()
+        assert widget._controls["position"]["index"] == shown

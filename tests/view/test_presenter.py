@@ -1,4 +1,7 @@
+from onnxscope.view.controls.banner import Banner
+from onnxscope.view.controls.part import Controls
 from onnxscope.view.graph import pane as graph_pane
+from onnxscope.view.presenter import Presenter
 from tests.view.support import Viewer
 
 
@@ -18,3 +21,29 @@ def test_an_error_while_drawing_shows_as_a_message(debugger, monkeypatch):
     debugger.goto(2)
     assert "lay_out" in viewer.screen["controls"]["message"]
     assert viewer.screen["controls"]["position"]["index"] == 2
+
+
+def test_an_error_in_the_controls_leaves_them_whole_and_goes_with_its_cause(debugger, monkeypatch):
+    viewer = Viewer(debugger)
+    keys = viewer.screen["controls"].keys()
+    monkeypatch.delattr(Banner, "render")
+    debugger.step()
+    assert "render" in viewer.screen["controls"]["message"]
+    assert viewer.screen["controls"]["position"]["index"] == 1
+    monkeypatch.delattr(Controls, "render")
+    debugger.step()
+    assert viewer.screen["controls"].keys() == keys
+    monkeypatch.undo()
+    debugger.step()
+    assert not viewer.screen["controls"]["message"]
+
+
+def test_a_screen_that_cannot_be_sent_shows_as_a_message(debugger):
+    def publish(screen):
+        if "graph" in screen:
+            raise ValueError("not JSON")
+        sent.append(screen["controls"]["message"])
+
+    sent = []
+    Presenter(debugger, publish).repaint()
+    assert sent == ["ValueError: not JSON"]

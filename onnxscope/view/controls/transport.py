@@ -2,80 +2,91 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import replace
 from time import monotonic
 
-from onnxscope.debugger.breakpoints import before_nodes
-from onnxscope.debugger.cursor import Cursor, Goal
+from onnxscope.debugger.breakpoints import before_nodes, from_text
+from onnxscope.debugger.cursor import CONDITIONS, Cursor, Goal
 from onnxscope.model.program import Node
 from onnxscope.trace.steps import Frames
 
 _SLICE_SECONDS = 0.15
+_PATIENCE_SECONDS, _FEW = 1.0, 1000
 _LOOK_AHEAD_LIMIT = 200_000  # Steps. An endless Loop must not fill the memory unasked.
 
 
 class Transport:
-    """While `busy`, the browser calls `proceed` again each time that `slices` goes up."""
+    """While `busy`, the browser calls `proceed` again each time that `slices` goes up.
+
+    The move itself is the cursor's, so any widget that shows it can pause it.
+    """
 
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
-        self._goal: Goal | None = None
-        self._looks_ahead = True
         self.slices = 0
 
     @property
     def moving(self) -> bool:
-        return self._goal is not None
+        return self._cursor.pending is not None
+
+    @property
+    def looking_ahead(self) -> bool:
+        """In a comparison, the run is computed ahead of the cursor to find the culprit."""
+        cursor = self._cursor
+        unseen = not cursor.journal.ended and len(cursor.journal.stops) < _LOOK_AHEAD_LIMIT
+        return bool(cursor.looks_ahead and cursor.blame and (unseen or cursor.history.unjudged))
 
     @property
     def busy(self) -> bool:
-        """With expected values, the run is computed ahead of the cursor to find the culprit."""
-        journal = self._cursor.journal
-        more_to_judge = self._cursor.blame is not None and not journal.ended
-        allowed = self._looks_ahead and len(journal.stops) < _LOOK_AHEAD_LIMIT
-        return self.moving or (more_to_judge and allowed)
+        return self.moving or self.looking_ahead
 
     def move(self, move: str) -> None:
         cursor = self._cursor
-        self._goal = None
         if move == "back":
             cursor.back()
         elif move == "restart":
             cursor.goto(0)
         elif move == "pause":
-            self._looks_ahead = False
+            cursor.pending, cursor.looks_ahead = None, False
         else:
-            self._goal = cursor.goal(move)
-            self._work()
+            cursor.looks_ahead |= move == "resume"
+            self._move_to(cursor.goal(move))
+
+    def seek(self, position: int) -> None:
+        self._move_to(Goal(position=max(int(position), 0)))
 
     def run_past(self, node: Node, frames: Frames | None = None) -> None:
         """Go to just after a node's run in `frames`, or its next, or else its latest.
 
         Breakpoints are ignored.
         """
-        cursor, journal = self._cursor, self._cursor.journal
-        runs = [index for index, stop in enumerate(journal.stops) if stop.node is node]
-        runs = [index for index in runs if frames in (None, journal.stops[index].frames)]
-        if runs:
-            cursor.goto(next((index for index in runs if index >= cursor.position), runs[-1]))
-        self._goal = Goal(past=node)
-        self._work()
+        cursor = self._cursor
+        if frames is not None:
+            if (position := cursor.index.position(node, frames)) is not None:
+                cursor.goto(position)
+        elif runs := cursor.index.positions(node):
+            cursor.goto(runs[min(bisect_left(runs, cursor.position), len(runs) - 1)])
+        self._move_to(Goal(past=node))
 
     def proceed(self) -> None:
         self.slices += 1
-        if self.busy:
-            self._work()
+        cursor = self._cursor
+        if cursor.pending:
+            self._move_to(cursor.pending)
+        elif self.looking_ahead:
+            cursor.looks_ahead = False  # For the slice, so that an error is not tried for ever.
+            cursor.look_ahead(monotonic() + _SLICE_SECONDS)
+            cursor.looks_ahead = True
 
-    def _work(self) -> None:
-        deadline = monotonic() + _SLICE_SECONDS
-        # Both are switched off for the slice, so that an error is not tried again for ever.
-        goal, self._goal = self._goal, None
-        if goal is None:
-            self._looks_ahead = False
-            self._cursor.look_ahead(deadline)
-            self._looks_ahead = True
-        elif not self._cursor.forward(goal, deadline):
-            self._goal = goal
+    def judge_a_few(self) -> None:
+        """Judge what a short move from Python has computed. A long backlog is left to `proceed`."""
+        history = self._cursor.history
+        if history.unjudged and not self.moving:
+            history.judge(monotonic() + (_PATIENCE_SECONDS if history.unjudged <= _FEW else 0))
+
+    def _move_to(self, goal: Goal) -> None:
+        self._cursor.move(goal, monotonic() + _SLICE_SECONDS)
 
     def toggle_breakpoint(self, node: Node) -> None:
         cursor = self._cursor
@@ -95,12 +106,10 @@ class Transport:
         ]
 
     def add_breakpoint(self, text: str) -> None:
-        """Take "nan", "mismatch", an operator, or a node's name or glob."""
-        cursor, graph = self._cursor, self._cursor.journal.graph
-        if text.lower() in ("nan", "mismatch"):
+        """Take "nan", "overflow", "mismatch", an operator, a node's name or glob, or a scope."""
+        cursor, text = self._cursor, str(text).strip()
+        if text.lower() in CONDITIONS:
             point = cursor.condition(text.lower())
-        elif any(node.op_type == text for node in graph.walk()):
-            point = before_nodes(graph, None, text)
         else:
-            point = before_nodes(graph, text, None)
+            point = from_text(cursor.journal.graph, text)
         cursor.breakpoints.append(point)

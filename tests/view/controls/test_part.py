@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
+from onnxscope.debugger.session import cursor_of
 from onnxscope.view.controls import transport
-from tests.support.models import failing, looping
+from tests.support.models import chain, failing, looping
 from tests.view.support import Viewer
 
 
@@ -48,3 +49,89 @@ def test_the_banner_leads_to_the_iteration_of_a_culprit_in_a_body(operator, node
     assert viewer.screen["graph"]["crumbs"][-1]["label"] == "loop: iteration 2"
     assert viewer.boxes("culprit") == [node]
     assert viewer.screen["inspector"]["value"]["finding"]["verdict"] == "culprit"
+
+
+def test_any_widget_pauses_a_move_and_so_does_python(monkeypatch):
+    monkeypatch.setattr(transport, "_SLICE_SECONDS", -1)
+    debugger = ox.debug(looping(), [[1, 2], 10**15])
+    first, second = Viewer(debugger), Viewer(debugger)
+    for interrupt in (lambda: second.send("move", "pause"), debugger.step):
+        first.send("move", "resume")
+        assert second.screen["controls"]["activity"].startswith("Running")
+        interrupt()
+        assert not first.screen["controls"]["moving"]
+
+
+def test_running_back_and_seeking_ahead_go_in_slices_too(monkeypatch):
+    monkeypatch.setattr(transport, "_SLICE_SECONDS", -1)
+    debugger = ox.debug(looping(), [[1, 2], 3])
+    viewer = Viewer(debugger)
+    viewer.send("add_breakpoint", "loop")
+    for command, position in ((("seek", 7), 7), (("move", "resume_back"), 1)):
+        viewer.send(*command)
+        assert viewer.screen["controls"]["moving"]
+        viewer.settle()
+        assert debugger.position == position
+    viewer.send("seek", 6)  # It has been computed, so it needs no slices.
+    assert (debugger.position, viewer.screen["controls"]["moving"]) == (6, False)
+
+
+@pytest.mark.parametrize(("text", "position"), [(" Overflow", 17), ("mismatch", 17), ("norm", 13)])
+def test_breakpoints_from_text(debugger, text, position):
+    viewer = Viewer(debugger)
+    viewer.send("add_breakpoint", text)
+    viewer.send("move", "resume")
+    viewer.settle()
+    assert debugger.position == position
+
+
+def test_an_edited_run_says_so_and_can_be_compared_with_the_one_before():
+    debugger = ox.debug(chain(), [[4]])
+    viewer = Viewer(debugger)
+    assert viewer.screen["controls"]["edit"] is None
+    debugger.goto(2)
+    debugger.set_value("b", [49])
+    assert viewer.screen["controls"]["edit"] == {
+        "summary": "This run is edited: 'b' replaced.",
+        "comparing": False,
+    }
+    viewer.send("compare_with_previous", True)
+    viewer.settle()
+    controls = viewer.screen["controls"]
+    assert controls["position"]["sides"] == "cpu vs the run before the edit"
+    assert "it gives 49 where 9 is expected" in controls["banner"]["detail"]
+    assert [bar[1] for bar in viewer.screen["timeline"]["bars"]] == [False, True, True, True]
+    viewer.send("compare_with_previous", False)
+    assert viewer.screen["controls"]["banner"] is None
+
+
+def test_an_endless_run_is_compared_alongside_until_pause():
+    debugger = ox.debug(looping(), [[1, 2], 10**15], precision="float16", against="float32")
+    viewer = Viewer(debugger)
+    while not viewer.screen["controls"]["banner"]["goal"]:
+        viewer.send("proceed")
+    viewer.send("move", "pause")
+    viewer.settle()
+    controls = viewer.screen["controls"]
+    assert controls["position"]["sides"] == "cpu in float16 vs cpu in float32"
+    assert controls["banner"]["title"] == "Culprit: double (Mul) in iteration 14 of loop"
+    assert debugger.position == 0
+
+
+def test_no_all_clear_is_given_before_every_step_is_judged(monkeypatch):
+    monkeypatch.setattr(transport, "_FEW", 0)
+    trace = ox.record(chain(), [[4]])
+    viewer = Viewer(ox.debug(trace, expected=dict(trace)))
+    assert viewer.screen["controls"]["banner"]["title"] == "No culprit so far."
+    viewer.settle()
+    assert viewer.screen["controls"]["banner"]["title"] == "No culprit: the two sides agree."
+
+
+def test_notes_on_the_device_show_until_there_is_worse_news():
+    debugger = ox.debug(failing(), [[1, 2, 3]])
+    cursor_of(debugger).journal.notes.append("The first device was not available.")
+    viewer = Viewer(debugger)
+    assert viewer.screen["controls"]["banner"]["title"] == "The first device was not available."
+    debugger.resume()
+    assert "failed" in viewer.screen["controls"]["banner"]["title"]
+    assert "The first device was not available." in repr(debugger)

@@ -1,0 +1,63 @@
+// Keyboard shortcuts, and the list of them. They work only while the focus is in the widget.
+
+import { div, h, iconButton } from "./dom.js";
+
+/** @typedef {{keys: string, label: string, run: () => void}} Shortcut */
+
+const HELP_ICON = "M5.5 5.5a2.5 2.5 0 1 1 3.8 2.1C8.5 8.1 8 8.6 8 9.8M8 13v.1";
+const TYPED_IN = "textarea, select, input:not([type=range], [type=checkbox], [type=radio])";
+
+/** @param {KeyboardEvent} event */
+const isTyping = ({ target }) => target instanceof Element && target.matches(TYPED_IN);
+
+/** @param {KeyboardEvent} event */
+const isChord = (event) => event.ctrlKey || event.metaKey || event.altKey;
+
+/** @param {KeyboardEvent} event */
+function spelling({ key, shiftKey }) {
+  return /^[a-z]$/i.test(key) ? `${shiftKey ? "Shift+" : ""}${key.toUpperCase()}` : key;
+}
+
+/**
+ * Plain keys are the widget's, so that S steps and does not save. Chords such as Ctrl+S and
+ * Shift+Enter stay the notebook's.
+ * @param {HTMLElement} root
+ * @param {Shortcut[]} shortcuts
+ * @param {AbortSignal} signal
+ */
+export function listenForKeys(root, shortcuts, signal) {
+  root.tabIndex = -1;
+  /** @param {KeyboardEvent} event */
+  const share = (event) => {
+    const theirs = isChord(event) || (event.shiftKey && event.key === "Enter");
+    root.toggleAttribute("data-lm-suppress-shortcuts", !theirs || isTyping(event));
+  };
+  // JupyterLab listens on the document, so only the window hears a key before it does.
+  window.addEventListener("keydown", share, { capture: true, signal });
+  root.addEventListener("keydown", (event) => {
+    if (event.defaultPrevented || isChord(event) || isTyping(event)) return;
+    const shortcut = shortcuts.find(({ keys }) => keys === spelling(event));
+    if (!shortcut) return;
+    event.preventDefault();
+    event.stopPropagation();
+    shortcut.run();
+  });
+}
+
+/** @param {Shortcut[]} shortcuts */
+export function createHelp(shortcuts) {
+  const toggle = (open = list.hidden === true) => {
+    list.hidden = !open;
+    opener.ariaExpanded = String(open);
+  };
+  const all = [...shortcuts, { keys: "?", label: "Show or hide this list", run: () => toggle() }];
+  const rows = all.map(({ keys, label }) => div("", h("span", {}, label), h("kbd", {}, keys)));
+  const list = div("ox-help", ...rows, h("p", {}, "Click anywhere in the widget to use them."));
+  Object.assign(list, { role: "note", ariaLabel: "Keyboard shortcuts" });
+  const opener = iconButton(HELP_ICON, "Keyboard shortcuts", () => toggle());
+  opener.title = "Keyboard shortcuts (?)";
+  opener.onblur = () => toggle(false);
+  toggle(false);
+  const close = { keys: "Escape", label: "", run: () => toggle(false) };
+  return { element: div("ox-help-anchor", opener, list), shortcuts: [...all, close] };
+}

@@ -1,0 +1,172 @@
+// The timeline: bars and marks behind a slider that seeks while it is dragged.
+
+import { div, fill, h } from "./dom.js";
+import { onRelease } from "./pointer.js";
+
+/** @import { Position } from "./controls.js" */
+/** @import { Send } from "./screen.js" */
+
+/**
+ * @typedef {object} Timeline
+ * @property {"time" | "error"} metric
+ * @property {boolean} comparing Whether there are errors to show.
+ * @property {number} length
+ * @property {number} stride How many steps a bar stands for. It shows the worst of them.
+ * @property {[height: number, off: boolean, figure: string, node: string][]} bars
+ * @property {[kind: string, position: number, words: string][]} marks
+ */
+
+const SVG = "http://www.w3.org/2000/svg";
+const MARK_WIDTH = 10;
+
+/** @param {number} number */
+export const counted = (number) => number.toLocaleString("en-US");
+
+/** @param {Timeline} timeline */
+function drawBars({ bars, stride, length }) {
+  const picture = document.createElementNS(SVG, "svg");
+  picture.setAttribute("viewBox", `0 0 ${Math.max(length, 1) / stride} 100`);
+  picture.setAttribute("preserveAspectRatio", "none");
+  picture.ariaHidden = "true";
+  const gap = bars.length < 150 ? 0.12 : 0;
+  for (const isOff of [false, true]) {
+    const outlines = bars.map(([height, off], i) =>
+      height > 0 && off === isOff ? `M${i + gap / 2} 100v${-height}h${1 - gap}V100z` : "",
+    );
+    const path = picture.appendChild(document.createElementNS(SVG, "path"));
+    path.setAttribute("class", isOff ? "ox-bars-off" : "ox-bars");
+    path.setAttribute("d", outlines.join(""));
+  }
+  return picture;
+}
+
+/**
+ * One seek is on its way at a time, so that a slow repaint cannot pile them up behind the pointer.
+ * @param {Send} send
+ */
+function createSeeker(send) {
+  /** @type {number | null} */
+  let wanted = null;
+  let [waiting, answered] = [false, 0];
+  const ask = () => {
+    if (waiting || wanted === null) return;
+    send("seek", wanted);
+    [waiting, wanted] = [true, null];
+  };
+  return {
+    isIdle: () => !waiting,
+    /** @param {number} position */
+    seek(position) {
+      wanted = position;
+      ask();
+    },
+    /** @param {number} answers How many seeks the kernel has carried out. */
+    hear(answers) {
+      if (answers !== answered) [waiting, answered] = [false, answers];
+      ask();
+    },
+  };
+}
+
+/** @param {Send} send */
+export function createTimeline(send) {
+  /** @type {Timeline | null} */
+  let shown = null;
+  /** @type {Position | null} */
+  let position = null;
+  let dragging = false;
+  const seeker = createSeeker(send);
+  const slider = h("input", { type: "range", min: "0", ariaLabel: "Position in the run" });
+  const [plot, marks, tip] = [div("ox-plot-of-run"), div("ox-marks"), div("ox-timeline-tip")];
+  const track = div("ox-track", plot, div("ox-playhead"), slider, marks, tip);
+  const metric = h(
+    "select",
+    { ariaLabel: "What the timeline shows", title: "What the bars show" },
+    ...["time", "error"].map((name) => h("option", { value: name }, name)),
+  );
+  metric.onchange = () => send("timeline", metric.value);
+  const element = div("ox-timeline", track, metric);
+
+  const placePlayhead = () => {
+    const share = slider.valueAsNumber / Math.max(Number(slider.max), 1);
+    track.style.setProperty("--ox-progress", `${100 * share}%`);
+  };
+  const follow = () => {
+    if (!position || dragging) return;
+    slider.max = String(position.length);
+    if (seeker.isIdle()) slider.value = String(position.index);
+    slider.ariaValueText = `${position.index} of ${position.length}: ${position.status}`;
+    placePlayhead();
+  };
+  slider.oninput = () => {
+    seeker.seek(slider.valueAsNumber);
+    placePlayhead();
+  };
+  slider.onpointerdown = (event) => {
+    event.stopPropagation(); // Repaints wait for the end of a click, but must go on in a drag.
+    dragging = true;
+    onRelease(() => {
+      dragging = false;
+      follow();
+    });
+  };
+
+  /** @param {number} share */
+  function barText(share) {
+    if (!shown) return "";
+    const { bars, stride, length } = shown;
+    const bar = Math.min(Math.floor((share * length) / stride), bars.length - 1);
+    if (bar < 0) return "";
+    const [first, last] = [bar * stride, Math.min((bar + 1) * stride, length) - 1].map(counted);
+    const [, , figure, node] = bars[bar];
+    return [first === last ? first : `${first}–${last}`, node, figure].filter(Boolean).join(" · ");
+  }
+  track.onpointermove = ({ clientX, target }) => {
+    const { left, width } = track.getBoundingClientRect();
+    const share = Math.min(Math.max((clientX - left) / width, 0), 1);
+    const mark = target instanceof HTMLButtonElement && target.ariaLabel;
+    tip.textContent = mark || barText(share);
+    tip.style.setProperty("--ox-at", `${100 * share}%`);
+  };
+  track.onpointerleave = () => fill(tip);
+
+  /**
+   * @param {Timeline["marks"][number]} mark
+   * @param {Timeline} timeline
+   */
+  function markButton(mark, { marks, length }) {
+    const [kind, at, words] = mark;
+    const isBefore = kind === "breakpoint";
+    const onclick = () => (isBefore ? seeker.seek(at) : send("visit", at));
+    // There can be hundreds. The keyboard reaches their places through breakpoints and the tabs.
+    const properties = { className: `ox-mark ox-mark-${kind}`, ariaLabel: words, tabIndex: -1 };
+    const button = h("button", { type: "button", onclick, ...properties });
+    button.style.left = `${(100 * (at + (isBefore ? 0 : 0.5))) / length}%`;
+    const together = marks.filter(([other, place]) => place === at && other !== "breakpoint");
+    const shift = isBefore ? 0 : together.indexOf(mark) - (together.length - 1) / 2;
+    button.style.marginLeft = `${shift * MARK_WIDTH}px`;
+    return button;
+  }
+
+  return {
+    element,
+    /** @param {Timeline} timeline */
+    update(timeline) {
+      shown = timeline;
+      metric.value = timeline.metric;
+      metric.hidden = !timeline.comparing;
+      fill(plot, drawBars(timeline));
+      fill(marks, ...timeline.marks.map((mark) => markButton(mark, timeline)));
+    },
+    /**
+     * @param {Position | null} latest
+     * @param {number} answers
+     */
+    moveTo(latest, answers) {
+      position = latest;
+      element.hidden = !position;
+      seeker.hear(answers);
+      follow();
+    },
+  };
+}

@@ -1,0 +1,81 @@
+"""A debugger's state in words, for its `repr` and for the widget."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnxscope.comparison.result import Comparison
+from onnxscope.debugger.cursor import Cursor
+from onnxscope.text import listing, printable
+from onnxscope.trace.journal import Setup
+from onnxscope.trace.steps import Values
+
+GENERATED = "The inputs were generated from their declared types."
+_PATH_SHOWN = 5
+
+
+def summary(cursor: Cursor) -> str:
+    if cursor.error:
+        state = f"stopped by a failure\n{cursor.error}"
+    elif cursor.stop:
+        state = f"at position {cursor.position:,}, before {cursor.stop.node}"
+    else:
+        state = "at the end of the run"
+    ours, theirs = sides(cursor)
+    against = f" against {theirs}" if cursor.blame and cursor.blame.other.journal else ""
+    lines = [f"Debugger of {cursor.journal.setup.program.name} on {ours}{against}, {state}"]
+    return "\n".join([*lines, *_details(cursor)])
+
+
+def sides(cursor: Cursor) -> tuple[str, str]:
+    """Name the present run, and what it is compared with, or "" if it is not."""
+    setup, blame = cursor.journal.setup, cursor.blame
+    ours = _run_name(setup)
+    if not blame:
+        return ours, ""
+    if cursor.history.compares_with_previous:
+        return ours, "the run before the edit"
+    if not blame.other.journal:
+        return ours, "expected values" if blame.judge.ours_is_actual else "given values"
+    other = blame.other.journal.setup
+    theirs = _run_name(other)
+    if other.program.name != setup.program.name:
+        return ours, f"{other.program.name} on {theirs}"
+    return ours, f"another run on {theirs}" if theirs == ours else theirs
+
+
+def edits(setup: Setup) -> str:
+    """Say which values the user has replaced in a run, or return ""."""
+    names = dict.fromkeys(edit.name for edit in setup.edits)
+    return f"This run is edited: {listing(names, 3)} replaced." if names else ""
+
+
+def notes(cursor: Cursor) -> list[str]:
+    """Say how the devices ran the model, on both sides."""
+    other = cursor.blame and cursor.blame.other.journal
+    sentences = (*cursor.journal.notes, *(other.notes if other else ()))
+    return [printable(note) for note in dict.fromkeys(sentences)]
+
+
+def _run_name(setup: Setup) -> str:
+    return str(setup.device) + ("" if setup.precision is None else f" in {setup.precision.name}")
+
+
+def _details(cursor: Cursor) -> Iterator[str]:
+    setup = cursor.journal.setup
+    for frame in () if cursor.error else reversed(cursor.frames):
+        yield f"  inside {frame.node}, iteration {frame.iteration}"
+    if path := cursor.failure_path():
+        yield "Its operands come from, nearest first:"
+        yield from (f"  {step}" for step in path[:_PATH_SHOWN])
+        if len(path) > _PATH_SHOWN:
+            yield "  and more, in failure_path"
+    if cursor.watches:
+        yield f"Watching {Values(cursor.watched())}"
+    if setup.edits:
+        yield edits(setup)
+    if setup.feeds_generated:
+        yield GENERATED
+    yield from notes(cursor)
+    if cursor.blame and ((comparison := Comparison(cursor.blame)).culprits or cursor.done):
+        yield str(comparison)

@@ -1,0 +1,83 @@
+"""The one thing that the user most needs to know, and the command that goes there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.finding import place_of
+from onnxscope.comparison.report import headline, parting, remarks
+from onnxscope.debugger import wording
+from onnxscope.debugger.cursor import Cursor
+from onnxscope.model.program import Node
+from onnxscope.text import printable
+
+News = dict[str, Any]
+
+
+class Banner:
+    def __init__(self) -> None:
+        self._verdict: _Verdict | None = None
+
+    def render(self, cursor: Cursor) -> News | None:
+        journal, blame = cursor.journal, cursor.blame
+        if not blame:
+            self._verdict = None
+        elif not self._verdict or self._verdict.blame is not blame:
+            self._verdict = _Verdict(blame)
+        culprit = self._verdict and self._verdict.culprit()
+        if journal.error and (cursor.done or not culprit):
+            title, *lines = str(journal.error).splitlines()
+            detail = " · ".join(line.strip() for line in lines)
+            return _news("bad", title, detail, ["run_past", journal.error.node.id])
+        if culprit:
+            return culprit
+        notes = wording.notes(cursor)
+        if self._verdict:
+            news = self._verdict.all_clear(is_final=journal.ended and not cursor.history.unjudged)
+            return news | {"detail": " ".join(filter(None, [*notes, news["detail"]]))}
+        notes += [wording.GENERATED] * journal.setup.feeds_generated
+        return _news("plain", notes[0], " ".join(notes[1:])) if notes else None
+
+
+class _Verdict:
+    """Reads each finding of one comparison once."""
+
+    def __init__(self, blame: Blame) -> None:
+        self.blame = blame
+        self._read = 0
+        self._nodes: set[Node] = set()
+        self._worst: int | None = None
+        self._final: News | None = None
+
+    def culprit(self) -> News | None:
+        findings = self.blame.findings
+        for number in range(self._read, len(findings)):
+            if (finding := findings[number]).verdict == "culprit":
+                self._nodes.add(finding.node)
+                if self._worst is None or finding.local_error > findings[self._worst].local_error:
+                    self._worst = number
+        self._read = len(findings)
+        if self._worst is None:
+            return None
+        worst, nodes = findings[self._worst], len(self._nodes)
+        lead = f"{nodes:,} culprits. The worst" if nodes > 1 else "Culprit"
+        title = f"{lead}: {place_of(worst.node, worst.frames)}"
+        return _news("bad", title, printable(worst.explanation), ["finding", self._worst])
+
+    def all_clear(self, *, is_final: bool) -> News:
+        blame, theirs = self.blame, self.blame.other.journal
+        if not is_final:
+            failure = theirs and theirs.error and str(theirs.error).splitlines()[0]
+            detail = f"The other run has stopped. {failure}" if failure else ""
+            return _news("plain", "No culprit so far.", detail)
+        if not self._final:
+            detail = printable(" ".join([*parting(blame), *remarks(blame)]))
+            self._final = _news(
+                "good" if blame.outputs_match() else "plain", headline(blame), detail
+            )
+        return self._final
+
+
+def _news(tone: str, title: str, detail: str, goal: list[object] | None = None) -> News:
+    return {"tone": tone, "title": title, "detail": detail, "goal": goal}

@@ -1,0 +1,16 @@
+import pytest
+
+from onnxscope.runtime.dispatch import Dispatcher
+
+
+@pytest.fixture
+def dispatched(monkeypatch):
+    """The names of the nodes whose kernels have been called."""
+    names, call = [], Dispatcher.call
+
+    def counting(self, node, *rest):
+        names.append(node.name)
+        return call(self, node, *rest)
+
+    monkeypatch.setattr(Dispatcher, "call", counting)
+    return names

@@ -1,0 +1,54 @@
+import pytest
+
+import onnxscope as ox
+from onnxscope.debugger.breakpoints import before_nodes, from_text
+from onnxscope.model.loading import load
+from tests.support.models import looping, parse
+
+LAYERS = parse("""
+    layers (float x) => (float y) {
+        ["/net/layer.0/attention/Neg"] a = Neg(x)
+        ["/net/layer.0/attention/Abs"] b = Abs(a)
+        ["/net/layer.0/Neg"] c = Neg(b)
+        ["/net/layer.1/Neg"] d = Neg(c)
+        ["/net/layer.1/attention/Abs"] e = Abs(d)
+        ["/net/layer.10/Abs"] y = Abs(e)
+    }""")
+
+
+def outputs(point):
+    return "".join(sorted(node.outputs[0] for node in point.nodes))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "nodes"),
+    [
+        ({"scope": "net"}, "a"),
+        ({"scope": "/net/layer.1/"}, "d"),
+        ({"scope": "net.layer.1.attention"}, "e"),
+        ({"scope": "attention"}, "ae"),
+        ({"scope": "layer.*"}, "ady"),
+        ({"scope": "layer.0", "op": "Neg"}, "ac"),
+        ({"scope": "attention", "name": "*"}, "abe"),
+    ],
+)
+def test_a_scope_stops_at_its_entry_or_narrows_other_matches(arguments, nodes):
+    assert outputs(ox.debug(LAYERS).break_at(**arguments)) == nodes
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes"),
+    [("Abs", "bey"), ("c", "c"), ("*/layer.1/*", "de"), ("layer.1", "d"), ("scope: net", "a")],
+)
+def test_text_names_an_operator_a_node_or_a_scope(text, nodes):
+    assert outputs(from_text(load(LAYERS).graph, text)) == nodes
+
+
+def test_a_scope_that_matches_nothing():
+    graph = load(LAYERS).graph
+    with pytest.raises(ox.InputError, match="Did you mean 'attention'"):
+        before_nodes(graph, None, None, "atention")
+    with pytest.raises(ox.InputError, match="No such node lies in"):
+        before_nodes(graph, None, "Neg", "layer.10")
+    with pytest.raises(ox.InputError, match="record no scopes"):
+        before_nodes(load(looping()).graph, None, None, "body")

@@ -1,0 +1,70 @@
+import os
+
+import numpy as np
+import pytest
+
+import onnxscope as ox
+from tests.support.models import looping, parse, single
+
+
+def hits(debugger, what):
+    debugger.break_on(what)
+    found = []
+    while not debugger.done:
+        debugger.resume()
+        found.append(debugger.position)
+    return found[:-1]
+
+
+@pytest.mark.parametrize("precision", [None, "float16", "bfloat16"])
+def test_an_overflow_stops_once_in_the_iteration_where_it_happens(device, precision):
+    # 2^16 is the first power of two beyond float16, and 2^128 beyond the other two.
+    trips = 16 if precision == "float16" else 128
+    debugger = ox.debug(looping(), [[1, 0], trips + 2], device=device, precision=precision)
+    (position,) = hits(debugger, "overflow")
+    debugger.resume_back()
+    assert debugger.position == position
+    assert (debugger.last.node.name, debugger.last.frames[0].iteration) == ("double", trips - 1)
+
+
+def test_the_checks_copy_no_tensor_from_the_gpu(cuda):
+    if os.environ.get("ONNXSCOPE_GPU") == "1":
+        pytest.skip("only the emulator counts copies")
+    from tests.support.cupy_on_cpu.stats import counters
+
+    model = parse("g (float[N] x) => (float[N] y) { a = Exp(x) b = Sub(a, a) y = Neg(b) }")
+    debugger = ox.debug(model, [[1000] * 100], device=cuda)
+    counters.reset()
+    debugger.break_on("nan")
+    assert hits(debugger, "overflow") == [1, 2]
+    assert 0 < counters.bytes_to_host < 400
+
+
+def test_nan_in_a_body_is_not_born_again_at_the_loop():
+    debugger = ox.debug(looping(), [[np.inf, 2], 3])
+    debugger.set_value("two", 0)
+    assert hits(debugger, "nan") == [3]
+
+
+def test_an_infinity_that_was_written_or_given_is_no_overflow():
+    model = parse("""
+        g (float[2] x, float[2] mask) => (float[2] y) {
+            low = Constant<value = float {-inf}>()
+            a = Add(x, low)
+            b = Add(x, mask)
+            y = Max(a, b)
+        }""")
+    assert hits(ox.debug(model, [[1, 2], [0, -np.inf]]), "overflow") == []
+
+
+def test_an_input_too_large_for_the_precision_overflows_where_it_is_read():
+    assert hits(ox.debug(looping(), [[1e6, 0], 1], precision="float16"), "overflow") == [1]
+
+
+@pytest.mark.parametrize("values", [np.array(["a"], object), np.zeros(0, np.float32), [1, 2]])
+def test_values_that_cannot_be_infinite(values):
+    debugger = ox.debug(*single("Identity", [values]))
+    debugger.break_on("nan")
+    debugger.break_on("overflow")
+    debugger.resume()
+    assert debugger.done
