@@ -1,129 +1,72 @@
 // The inspector: the selected node with its inputs and outputs, and the selected value.
 
-import { button, div, facts, fill, h, name, verdictChip } from "./dom.js";
-import { closeUpView, histogramView } from "./tensor.js";
+import { div, h, iconButton } from "./dom.js";
+import { documentationView, nodeView, portViews } from "./inspector-node.js";
+import { createValueView } from "./inspector-value.js";
+import { slot } from "./slot.js";
 
-/** @import { Facts, Send } from "./screen.js" */
-/** @import { CloseUp, Histogram } from "./tensor.js" */
+/** @import { Documentation, NodeDetails, Ports } from "./inspector-node.js" */
+/** @import { ValueDetails } from "./inspector-value.js" */
+/** @import { Send } from "./screen.js" */
 
-/**
- * @typedef {object} ValueDetails
- * @property {string} name
- * @property {string} label
- * @property {string} type
- * @property {string | null} absent Why there is nothing to show.
- * @property {number[] | null} worst
- * @property {{verdict: string, explanation: string, facts: Facts} | null} finding
- * @property {Facts} facts
- * @property {Histogram | null} histogram
- * @property {CloseUp | null} closeUp
- */
+/** @typedef {{node: NodeDetails | null, ports: Ports, value: ValueDetails | null}} Inspector */
 
-/**
- * @typedef {object} NodeDetails
- * @property {number} id
- * @property {string} label
- * @property {string} opType
- * @property {Facts} facts
- * @property {string} source
- * @property {string | null} ran
- * @property {[name: string, index: number][]} bodies
- * @property {boolean} runnable
- */
-
-/**
- * @typedef {{direction: string, name: string, label: string, type: string, known: boolean}} Port
- * @typedef {{node: NodeDetails | null, ports: Port[], value: ValueDetails | null}} Inspector
- */
+const PORTS_IN_SIGHT = 6;
+const BOOK =
+  "M8 4v9.5M8 4C7 2.8 4.5 2.5 1.5 3v9.5c3-.5 5.5-.2 6.5 1 1-1.2 3.5-1.5 6.5-1V3C11.5 2.5 9 2.8 8 4";
 
 /** @param {Send} send */
 export function createInspector(send) {
-  const element = h("aside", { className: "ox-inspector", ariaLabel: "Inspector" });
-  /** @type {string | undefined} */
+  /** @type {Inspector | undefined} */
   let shown;
+  const documentation = slot((/** @type {Documentation} */ page) => [documentationView(page)]);
+  const showDocumentation = () =>
+    documentation.show(toggle.ariaExpanded === "true" && shown?.node?.documentation);
+  const toggle = iconButton(BOOK, "Documentation", () => {
+    toggle.ariaExpanded = String(toggle.ariaExpanded !== "true");
+    showDocumentation();
+  });
+  toggle.ariaExpanded = "false";
+  const head = slot((/** @type {Pick<Inspector, "node">} */ { node }) => [
+    node ? nodeView(node, toggle, send) : div("ox-head", h("strong", {}, "Inputs and outputs")),
+  ]);
+  const ports = slot((/** @type {Parameters<typeof portViews>[0]} */ all) => portViews(all, send));
+  const portList = div("ox-ports", ports.element);
+  const value = createValueView(send);
+  const hint = div("ox-hint", "Click a node, a wire or a weight.");
+  const element = h(
+    "aside",
+    { className: "ox-inspector", ariaLabel: "Inspector" },
+    h("section", {}, head.element, documentation.element, portList),
+    value.element,
+    hint,
+  );
   return {
     element,
     /** @param {Inspector} inspector */
-    update({ node, ports, value }) {
-      const focused = element.contains(document.activeElement) && document.activeElement?.ariaLabel;
-      const scroll = value?.name === shown ? element.scrollTop : 0;
-      fill(
-        element,
-        h(
-          "section",
-          {},
-          node ? nodeView(node, send) : div("ox-head", h("strong", {}, "Inputs and outputs")),
-          div("ox-ports", ...ports.map((port) => portView(port, port.name === value?.name, send))),
-        ),
-        value ? valueView(value, send) : div("ox-hint", "Click a node, a wire or a weight."),
-      );
-      element.scrollTop = scroll;
-      shown = value?.name;
-      // Typing an index repaints the inspector, which must not take the keyboard away.
-      [...element.querySelectorAll("input")].find((input) => input.ariaLabel === focused)?.focus();
+    update(inspector) {
+      const selected = inspector.value?.name;
+      const isNew = selected !== shown?.value?.name || inspector.node?.id !== shown?.node?.id;
+      shown = inspector;
+      head.show({ node: inspector.node });
+      showDocumentation();
+      ports.show({ ...inspector.ports, selected });
+      value.update(inspector.value);
+      hint.hidden = !!inspector.value;
+      if (!isNew) return;
+      element.scrollTop = 0;
+      if (inspector.ports.rows.length > PORTS_IN_SIGHT) showSelectedPort(portList);
     },
   };
 }
 
 /**
- * @param {NodeDetails} node
- * @param {Send} send
+ * Unlike `scrollIntoView`, this leaves the notebook where it is.
+ * @param {HTMLElement} list
  */
-function nodeView({ id, label, opType, facts: attributes, source, ran, bodies, runnable }, send) {
-  return div(
-    "ox-node-details",
-    div(
-      "ox-head",
-      h("strong", {}, opType),
-      h("span", { className: "ox-faint" }, ran),
-      runnable && !ran && button("Run to here", () => send("run_past", id)),
-      runnable && button("Breakpoint", () => send("toggle_breakpoint", id)),
-    ),
-    div("ox-label", label),
-    source && h("div", { className: "ox-source", title: source }, source),
-    facts(attributes),
-    ...bodies.map(([body, index]) => button(`Open ${body}`, () => send("body", [id, index]))),
-  );
-}
-
-/**
- * @param {Port} port
- * @param {boolean} isSelected
- * @param {Send} send
- */
-function portView(port, isSelected, send) {
-  return h(
-    "button",
-    {
-      type: "button",
-      className: `ox-port ${port.known ? "" : "ox-pending"}`,
-      ariaPressed: String(isSelected),
-      onclick: () => send("value", port.name),
-    },
-    h("span", { className: "ox-faint" }, port.direction),
-    name(port.label),
-    h("span", { className: "ox-type" }, port.type),
-  );
-}
-
-/**
- * @param {ValueDetails} value
- * @param {Send} send
- */
-function valueView({ label, type, absent, finding, facts: statistics, ...views }, send) {
-  return h(
-    "section",
-    { className: "ox-value" },
-    div("ox-head", h("strong", {}, name(label)), h("span", { className: "ox-type" }, type)),
-    finding &&
-      div(
-        `ox-finding ox-${finding.verdict}`,
-        h("p", {}, verdictChip(finding.verdict), " ", finding.explanation),
-        facts(finding.facts),
-      ),
-    absent && div("ox-hint", absent),
-    facts(statistics),
-    views.closeUp && closeUpView(views.closeUp, views.worst, send),
-    views.histogram && histogramView(views.histogram),
-  );
+function showSelectedPort(list) {
+  const port = list.querySelector("[aria-pressed=true]");
+  if (!(port instanceof HTMLElement)) return;
+  const lowest = port.offsetTop + port.offsetHeight - list.clientHeight;
+  list.scrollTop = Math.min(Math.max(list.scrollTop, lowest), port.offsetTop);
 }

@@ -1,115 +1,201 @@
-// Pictures of one tensor: its histogram, heat maps of one plane, and exact numbers.
+// One tensor up close: its heat maps, the controls that choose a slice, and exact numbers.
 
-import { colourOf, GRADIENT, SPECIAL } from "./colours.js";
-import { button, div, facts, h } from "./dom.js";
+import { button, div, facts, h, iconButton } from "./dom.js";
+import { clamp } from "./heat-lens.js";
+import { createHeatMaps } from "./heat-map.js";
+import { slot } from "./slot.js";
 
+/** @import { Picture } from "./heat-map.js" */
 /** @import { Facts, Send } from "./screen.js" */
-
-/**
- * @typedef {object} HeatMap
- * @property {string} title
- * @property {number} rows
- * @property {number} columns
- * @property {DataView} cells Little-endian float32, row by row.
- * @property {number} limit The magnitude that gets the strongest colour.
- */
 
 /**
  * @typedef {object} CloseUp
  * @property {number[]} shape
  * @property {number[]} index The element in focus.
- * @property {number[]} axes The tensor's axes that the plane spans: none, one or two.
- * @property {HeatMap[]} maps
- * @property {{rows: number[], columns: number[], cells: string[][], focus: Facts}} table
+ * @property {(number | null)[]} axes Those that show as channels, rows and columns.
+ * @property {number | null} channelAxis The axis that could show as channels.
+ * @property {Picture | null} picture
+ * @property {{start: number[], cells: string[][], focus: Facts}} table
  */
 
 /**
- * @typedef {object} Histogram
- * @property {number[]} counts
- * @property {number} low
- * @property {number} high
- * @property {boolean} sampled
+ * @typedef {Omit<CloseUp, "picture" | "table">} Slice
+ * @typedef {Slice & {page: number}} PlaneControls The page of channels is 0 where none is drawn.
+ * @typedef {Slice & {worst: number[] | null}} IndexControls
+ * @typedef {Slice & Pick<CloseUp, "table"> & {width: number}} Numbers
  */
 
-/** @param {Histogram} histogram */
-export function histogramView({ counts, low, high, sampled }) {
-  const tallest = Math.sqrt(Math.max(...counts));
-  const bars = counts.map((count) => {
-    const bar = h("div", { title: `${count}` });
-    // The square root keeps the tails visible, which is where faults are.
-    bar.style.height = count ? `max(${(100 * Math.sqrt(count)) / tallest}%, 2px)` : "0";
-    return bar;
-  });
-  const middle = sampled ? "histogram of a sample" : "histogram";
-  const axis = [formatLimit(low), middle, formatLimit(high)].map((text) =>
-    h("span", {}, `${text}`),
+const CHARACTER = 6.1; // Pixels, in the table's font.
+const TABLE_LINES = 5;
+
+/** @type {Record<string, [position: number, step: number]>} */
+const ARROWS = { ArrowUp: [1, -1], ArrowDown: [1, 1], ArrowLeft: [2, -1], ArrowRight: [2, 1] };
+
+/** @param {Send} send */
+export function createCloseUp(send) {
+  const heatMaps = createHeatMaps(send);
+  const plane = slot((/** @type {PlaneControls} */ slice) => planeControls(slice, send));
+  const indices = slot((/** @type {IndexControls} */ slice) => [indexControls(slice, send)]);
+  const focus = slot((/** @type {Facts} */ pairs) => [div("ox-in-focus", facts(pairs))]);
+  const numbers = slot((/** @type {Numbers} */ table) => [numberTable(table, send)]);
+  const grid = h("div", { tabIndex: 0, role: "group" }, numbers.element);
+  grid.ariaLabel = "Exact numbers. Arrow keys move the element in focus.";
+  const element = div(
+    "ox-close-up",
+    ...[plane, heatMaps, indices, focus].map((p) => p.element),
+    grid,
   );
-  return div("ox-histogram", div("ox-bars", ...bars), div("ox-axis", ...axis));
+  /** @type {Parameters<typeof update>} */
+  let shown = [null, null];
+  /** @type {number[]} Ahead of the kernel's, so that no quick key press is lost. */
+  let index = [];
+  let width = 0;
+
+  element.onkeydown = (event) => {
+    const [closeUp] = shown;
+    const isTyping = event.target instanceof Element && event.target.matches("input, select");
+    if (!closeUp || isTyping || !(event.key in ARROWS) || event.altKey) return;
+    event.preventDefault();
+    event.stopPropagation();
+    const [position, step] = ARROWS[event.key];
+    const axis = closeUp.axes[position];
+    if (axis === null) return;
+    index = index.with(axis, clamp(index[axis] + step, 0, closeUp.shape[axis] - 1));
+    send("focus", index);
+  };
+  new ResizeObserver(([{ contentRect }]) => {
+    if (contentRect.width === 0 || contentRect.width === width) return;
+    width = contentRect.width;
+    requestAnimationFrame(() => update(...shown));
+  }).observe(element);
+
+  /**
+   * @param {CloseUp | null} closeUp
+   * @param {number[] | null} worst
+   */
+  function update(closeUp, worst) {
+    shown = [closeUp, worst];
+    element.hidden = !closeUp;
+    heatMaps.update(closeUp, width);
+    if (!closeUp) {
+      for (const part of [plane, indices, focus, numbers]) part.show(null);
+      return;
+    }
+    const { picture, table, ...slice } = closeUp;
+    const hasMany = slice.axes[2] !== null;
+    // The table cuts long strings short.
+    const isCut = table.cells.flat().some((text) => text.length > 24);
+    index = slice.index;
+    grid.hidden = !hasMany;
+    plane.show(slice.axes[1] !== null && { ...slice, page: picture?.page ?? 0 });
+    indices.show(hasMany && { ...slice, worst });
+    focus.show((!hasMany || isCut || table.focus.length > 1) && table.focus);
+    numbers.show(hasMany && { ...slice, table, width });
+  }
+
+  return { element, update };
 }
 
 /**
- * @param {CloseUp} closeUp
- * @param {number[] | null} worst
+ * @param {PlaneControls} plane
  * @param {Send} send
  */
-export function closeUpView(closeUp, worst, send) {
-  const { shape, axes, index, maps, table } = closeUp;
-  if (axes.length === 0) return facts(table.focus);
-  const [rowAxis, columnAxis] = axes.length === 2 ? axes : [-1, axes[0]];
-  const plane = {
-    rows: shape[rowAxis] ?? 1,
-    columns: shape[columnAxis],
-    row: index[rowAxis] ?? 0,
-    column: index[columnAxis],
-    /** @type {(row: number, column: number) => void} */
-    focusOn(row, column) {
-      const moved = index.map((i, a) => (a === rowAxis ? row : a === columnAxis ? column : i));
-      send("focus", moved);
-    },
-  };
+function planeControls(plane, send) {
+  const { shape, axes, channelAxis, page } = plane;
+  const toggle = button("Channels", () => send("channels", axes[0] === null));
+  toggle.ariaPressed = String(axes[0] !== null);
+  toggle.title = `Show a grid of all planes along axis ${channelAxis}`;
+  const choosers = [axisChooser(plane, "rows", send), axisChooser(plane, "columns", send)];
+  return [
+    div("ox-index", ...choosers, page > 0 && channelAxis !== null && toggle),
+    page > 0 && axes[0] !== null && shape[axes[0]] > page && channelPager(plane, axes[0], send),
+  ];
+}
+
+/**
+ * @param {IndexControls} controls
+ * @param {Send} send
+ */
+function indexControls({ shape, index, worst }, send) {
+  const inputs = index.map((i, axis) => {
+    if (shape[axis] === 1) return h("span", { className: "ox-only-index" }, "0");
+    return indexInput(`Index on axis ${axis}`, i, shape[axis], (to) =>
+      send("focus", index.with(axis, to)),
+    );
+  });
   const isAway = worst?.some((i, axis) => i !== index[axis]);
   return div(
-    "ox-close-up",
-    maps.length > 0 && div("ox-maps", ...maps.map((map) => heatMapView(map, plane))),
-    div(
-      "ox-index",
-      "element",
-      ...index.map((_, axis) => indexInput(closeUp, axis, send)),
-      isAway && button("Go to worst", () => send("focus", worst)),
-    ),
-    table.focus.length > 1 && facts(table.focus),
-    numberTable(table, plane),
+    "ox-index",
+    "element",
+    ...inputs,
+    isAway && button("Go to worst", () => send("focus", worst)),
   );
 }
 
 /**
- * @typedef {object} Plane
- * @property {number} rows
- * @property {number} columns
- * @property {number} row
- * @property {number} column
- * @property {(row: number, column: number) => void} focusOn
+ * @param {Slice} slice
+ * @param {"rows" | "columns"} role
+ * @param {Send} send
  */
+function axisChooser({ shape, axes: [, rows, columns] }, role, send) {
+  const [own, other] = role === "rows" ? [rows, columns] : [columns, rows];
+  const options = shape.flatMap((size, axis) =>
+    size > 1 ? [h("option", { value: `${axis}`, selected: axis === own }, `axis ${axis}`)] : [],
+  );
+  const select = h("select", { ariaLabel: `Axis of the ${role}` }, ...options);
+  select.onchange = () => {
+    const chosen = Number(select.value);
+    const pair = [chosen, chosen === other ? own : other];
+    send("plane", role === "rows" ? pair : pair.reverse());
+  };
+  return h("label", {}, role, select);
+}
 
 /**
- * @param {CloseUp} closeUp
+ * @param {PlaneControls} slice
  * @param {number} axis
  * @param {Send} send
  */
-function indexInput({ shape, index }, axis, send) {
+function channelPager({ shape, index, page }, axis, send) {
+  const first = index[axis] - (index[axis] % page);
+  /** @param {number} channel */
+  const turnTo = (channel) => send("focus", index.with(axis, channel));
+  return pager("channels", { first, page, total: shape[axis] }, turnTo);
+}
+
+/**
+ * @param {string} noun
+ * @param {{first: number, page: number, total: number}} range
+ * @param {(first: number) => void} turnTo
+ */
+export function pager(noun, { first, page, total }, turnTo) {
+  const earlier = iconButton("M10 3 5 8l5 5", `Earlier ${noun}`, () => turnTo(first - page));
+  const later = iconButton("m6 3 5 5-5 5", `Later ${noun}`, () => turnTo(first + page));
+  earlier.disabled = first === 0;
+  later.disabled = first + page >= total;
+  const last = Math.min(first + page, total) - 1;
+  return div("ox-index", `${noun} ${first}–${last} of ${total}`, earlier, later);
+}
+
+/**
+ * @param {string} label
+ * @param {number} index
+ * @param {number} size
+ * @param {(index: number) => void} choose
+ */
+export function indexInput(label, index, size, choose) {
   const input = h("input", {
     type: "number",
     min: "0",
-    max: String(shape[axis] - 1),
-    value: String(index[axis]),
-    disabled: shape[axis] === 1,
-    ariaLabel: `Index on axis ${axis}`,
-    title: `Axis ${axis}, of size ${shape[axis]}`,
+    max: String(size - 1),
+    value: String(index),
+    ariaLabel: label,
+    title: `${label}, from 0 to ${size - 1}`,
   });
-  input.style.width = `${String(shape[axis]).length + 5}ch`;
+  input.style.width = `${String(size - 1).length + 4.5}ch`;
   const commit = () => {
-    const moved = index.map((i, a) => (a === axis ? input.valueAsNumber || 0 : i));
-    send("focus", moved);
+    input.valueAsNumber = clamp(Math.trunc(input.valueAsNumber) || 0, 0, size - 1);
+    choose(input.valueAsNumber);
   };
   input.onchange = commit;
   // JupyterLab cancels Enter's default action, which is what fires "change".
@@ -120,81 +206,63 @@ function indexInput({ shape, index }, axis, send) {
 }
 
 /**
- * @param {HeatMap} map
- * @param {Plane} plane
+ * As many columns as fit with every digit. A vector runs on from line to line.
+ * @param {Numbers} numbers
+ * @param {Send} send
  */
-function heatMapView({ title, rows, columns, cells, limit }, plane) {
-  /** @param {number} cell */
-  const valueAt = (cell) => cells.getFloat32(4 * cell, true);
-  const image = new ImageData(columns, rows);
-  const special = new Set();
-  for (let cell = 0; cell < rows * columns; cell++) {
-    const value = valueAt(cell);
-    image.data.set([...colourOf(value, limit), 255], 4 * cell);
-    if (!Number.isFinite(value)) special.add(Number.isNaN(value) ? "NaN" : "inf");
+function numberTable({ shape, index, axes: [, rowAxis, columnAxis], table, width }, send) {
+  const { start, cells } = table;
+  const [row, column] = [rowAxis, columnAxis].map((axis) => (axis === null ? 0 : index[axis]));
+  const lastColumn = start[1] + cells[0].length - 1;
+  const gutter = `${rowAxis === null ? lastColumn : start[0] + cells.length - 1}`.length + 1;
+  const longest = Math.max(`${lastColumn}`.length, ...cells.flat().map((text) => text.length));
+  const fitting = Math.floor(
+    (width - gutter * CHARACTER) / (Math.min(longest, 24) * CHARACTER + 7),
+  );
+  const across = clamp(fitting, 1, Math.min(cells[0].length, 10));
+
+  /** @type {(first: number, count: number, step?: number) => number[]} */
+  const run = (first, count, step = 1) => Array.from({ length: count }, (_, i) => first + i * step);
+  /** @type {(r: number, c: number) => HTMLElement} */
+  const cell = (r, c) => {
+    const text = cells[r - start[0]][c - start[1]];
+    if (text === undefined) return h("td");
+    const moved = index.map((i, axis) => (axis === rowAxis ? r : axis === columnAxis ? c : i));
+    const td = h("td", { title: text, onclick: () => send("focus", moved) }, text);
+    td.classList.toggle("ox-selected", r === row && c === column);
+    td.classList.toggle("ox-alarm", /^(NaN|-?inf)$/.test(text));
+    return td;
+  };
+  /** @type {(head: number | string, items: HTMLElement[]) => HTMLElement} */
+  const line = (head, items) => h("tr", {}, h("th", {}, `${head}`), ...items);
+
+  let lines;
+  if (rowAxis === null) {
+    const total = Math.ceil(shape[columnAxis ?? 0] / across);
+    const top = clamp(Math.floor(column / across) - (TABLE_LINES >> 1), 0, total - TABLE_LINES);
+    lines = run(top * across, Math.min(total, TABLE_LINES), across).map((first) =>
+      line(
+        first,
+        run(first, across).map((c) => cell(0, c)),
+      ),
+    );
+  } else {
+    const columns = run(clamp(column - (across >> 1), start[1], lastColumn + 1 - across), across);
+    const rows = run(start[0], cells.length).map((r) =>
+      line(
+        r,
+        columns.map((c) => cell(r, c)),
+      ),
+    );
+    lines = [
+      line(
+        "",
+        columns.map((c) => h("th", {}, `${c}`)),
+      ),
+      ...rows,
+    ];
   }
-  const canvas = h("canvas", { width: columns, height: rows, role: "img", ariaLabel: title });
-  canvas.getContext("2d")?.putImageData(image, 0, 0);
-  const height = Math.min(Math.max(rows * 14, 22), 104);
-  canvas.style.height = `${height}px`;
-
-  /** @param {MouseEvent} event */
-  const under = ({ offsetX, offsetY }) => {
-    /** @type {(share: number, size: number) => number} */
-    const at = (share, size) => Math.min(Math.max(Math.floor(share * size), 0), size - 1);
-    const row = at(offsetY / canvas.clientHeight, plane.rows);
-    const column = at(offsetX / canvas.clientWidth, plane.columns);
-    const cell = at(row / plane.rows, rows) * columns + at(column / plane.columns, columns);
-    return { row, column, value: valueAt(cell) };
-  };
-  const isPooled = rows < plane.rows || columns < plane.columns;
-  canvas.onmousemove = (event) => {
-    const { row, column, value } = under(event);
-    const place = `${isPooled ? "most extreme near " : ""}[${row}, ${column}]`;
-    canvas.title = `${place}: ${Number(value.toPrecision(6))}`;
-  };
-  canvas.onclick = (event) => {
-    const { row, column } = under(event);
-    plane.focusOn(row, column);
-  };
-
-  const ring = div("ox-ring");
-  ring.style.left = `${(100 * (plane.column + 0.5)) / plane.columns}%`;
-  ring.style.top = `${(100 * (plane.row + 0.5)) / plane.rows}%`;
-  const key = div("ox-key", swatch(GRADIENT, "ox-ramp"), `±${formatLimit(limit)}`);
-  for (const kind of special) key.append(h("span", {}, swatch(`rgb(${SPECIAL[kind]})`), kind));
-  const picture = div("ox-map", canvas, ring);
-  // An image keeps its proportions where there is room.
-  picture.style.maxWidth = `${Math.max((height * plane.columns) / plane.rows, 104)}px`;
-  return h("figure", {}, h("figcaption", {}, title), picture, key);
-}
-
-/** @param {number} limit */
-function formatLimit(limit) {
-  const isPlain = limit === 0 || (Math.abs(limit) >= 0.01 && Math.abs(limit) < 1e4);
-  return isPlain ? Number(limit.toPrecision(2)) : limit.toExponential(1);
-}
-
-/** @param {string} background */
-function swatch(background, className = "") {
-  const element = h("i", { className });
-  element.style.background = background;
+  const element = h("table", { className: "ox-numbers" }, ...lines);
+  element.style.setProperty("--ox-gutter", `${gutter}ch`);
   return element;
-}
-
-/**
- * @param {CloseUp["table"]} table
- * @param {Plane} plane
- */
-function numberTable({ rows, columns, cells }, plane) {
-  const head = h("tr", {}, h("th"), ...columns.map((column) => h("th", {}, `${column}`)));
-  const body = rows.map((row, r) => {
-    const numbers = columns.map((column, c) => {
-      const className = row === plane.row && column === plane.column ? "ox-selected" : "";
-      const text = cells[r][c];
-      return h("td", { className, title: text, onclick: () => plane.focusOn(row, column) }, text);
-    });
-    return h("tr", {}, h("th", {}, plane.rows > 1 && `${row}`), ...numbers);
-  });
-  return h("table", { className: "ox-numbers" }, head, ...body);
 }

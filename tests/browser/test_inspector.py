@@ -1,18 +1,171 @@
+import numpy as np
 from playwright.sync_api import expect
 
-from tests.browser.support import EXAMPLE, press
+from tests.browser.support import EXAMPLE, open_model, press
+from tests.view.inspector.support import passing
+
+VALUES = """
+import numpy as np
+nchw = np.arange(2 * 70 * 6 * 8, dtype=np.float32).reshape(2, 70, 6, 8)
+plane = np.zeros((1200, 1000)); plane[600, 500] = 0.1 + 0.2; plane[901, 251] = np.nan
+d = ox.debug("model.onnx", dict(nchw=nchw, plane=plane, ids=2**62 + np.arange(40_000_000)))
+d"""
+KINDS = """
+import ml_dtypes, numpy as np
+session = ox.debug("model.onnx", {
+    "it's": np.float32([1, 2, 3]),
+    "words": np.array(["<b>bold</b>", ""], object),
+    "sequence": [np.full(n, n) for n in range(30)],
+    "map": {"cat": 0.25},
+    "scalar": np.array(True),
+    "empty": np.zeros((0, 3)),
+    "complex": np.full(9, 3 - 4j),
+    "float8": np.linspace(-448, 448, 9).astype(ml_dtypes.float8_e4m3fn),
+})
+session"""
 
 
-def test_the_inspector_leads_to_the_worst_element(lab, page):
+def inspect(widget, name):
+    """Open one of the model's inputs."""
+    widget.locator(".ox-port", has=widget.page.get_by_text(name, exact=True)).click()
+    expect(widget.locator(".ox-value .ox-name")).to_have_text(name)
+
+
+def enter(widget, label, text):
+    widget.get_by_label(label).fill(text)
+    widget.get_by_label(label).press("Enter")
+
+
+def point(canvas, down, across):
+    box = canvas.bounding_box()
+    return {"x": box["width"] * across, "y": box["height"] * down}
+
+
+def test_the_inspector_explains_a_culprit_and_leads_to_its_worst_element(lab, page):
     widget = lab.new_notebook(page, EXAMPLE).widget(0)
     press(widget, "Go to it")
-    expect(widget.locator(".ox-numbers .ox-selected")).to_have_text("inf")
-    widget.get_by_label("Index on axis 1").fill("0")
-    widget.get_by_label("Index on axis 1").press("Enter")
-    expect(widget.locator(".ox-numbers .ox-selected")).not_to_have_text("inf")
-    press(widget, "Go to worst")
-    expect(widget.locator(".ox-numbers .ox-selected")).to_have_text("inf")
-    widget.get_by_label("Filter").fill("gemm")
-    expect(widget.locator(".ox-list tbody tr")).to_have_count(1)
-    widget.locator(".ox-list tbody tr").click()
-    expect(widget.locator(".ox-finding")).to_contain_text("inherited")
+    inspector = widget.locator(".ox-inspector")
+    selected = inspector.locator(".ox-numbers .ox-selected")
+    expect(selected).to_have_text("inf")
+    expect(inspector.locator("figcaption")).to_have_text(["actual", "expected", "difference"])
+    expect(inspector.locator(".ox-heat-legend")).to_contain_text("inf")
+    enter(inspector, "Index on axis 1", "0")
+    expect(selected).not_to_have_text("inf")
+    press(inspector, "Go to worst")
+    expect(selected).to_have_text("inf")
+
+    expect(inspector.locator(".ox-node-details")).to_contain_text("ms on cpu")
+    expect(inspector.locator(".ox-node-details")).to_contain_text("kernelonnxscope.ops.")
+    expect(inspector.locator(".ox-documentation")).to_have_count(0)
+    press(inspector, "Documentation")
+    expect(inspector.locator(".ox-documentation")).to_contain_text("Pow at opset")
+    expect(inspector.locator(".ox-formal-name")).to_have_text(["X", "Y", "Z"])
+
+
+def test_heat_maps_slice_zoom_and_pan_down_to_exact_numbers(lab, page):
+    widget = open_model(lab, page, passing("nchw", "plane", "ids"), VALUES)
+    inspector = widget.locator(".ox-inspector")
+    canvas, readout = inspector.locator("canvas"), inspector.locator(".ox-readout")
+    selected = inspector.locator(".ox-numbers .ox-selected")
+    nchw = np.arange(2 * 70 * 6 * 8).reshape(2, 70, 6, 8)
+
+    enter(inspector, "Index on axis 0", "1")
+    expect(selected).to_have_text(str(nchw[1, 0, 0, 0]))
+    canvas.hover(position=point(canvas, 2.5 / 6, 7.5 / 8))
+    expect(readout).to_have_text(f"[1, 0, 2, 7]actual{nchw[1, 0, 2, 7]}")
+    press(inspector, "Channels")
+    expect(inspector).to_contain_text("channels 0–63 of 70")
+    canvas.click(position=point(canvas, 2.05 / 8, 3.05 / 8))
+    expect(selected).to_have_text(str(nchw[1, 19, 0, 0]))
+    page.keyboard.press("ArrowDown")
+    expect(selected).to_have_text(str(nchw[1, 19, 1, 0]))
+    press(inspector, "Later channels")
+    expect(inspector).to_contain_text("channels 64–69 of 70")
+    press(inspector, "Channels")
+    inspector.get_by_label("Axis of the rows").select_option("0")
+    expect(inspector.locator(".ox-numbers tr")).to_have_count(3)
+    canvas.hover(position=point(canvas, 0.25, 1.5 / 8))
+    expect(readout).to_have_text(f"[0, 64, 1, 1]actual{nchw[0, 64, 1, 1]}")
+
+    # This one is too large for a glance, and is read as soon as the user rests on it.
+    press(widget, "Step")
+    expect(inspector.locator(".ox-heat-legend")).to_contain_text("NaN")
+    canvas.click(position=point(canvas, 901 / 1200, 251 / 1000))
+    expect(selected).to_have_text("NaN")
+    press(inspector, "Go to max at [600, 500]")
+    expect(selected).to_have_text("0.30000000000000004")
+    canvas.hover(position=point(canvas, 0.5, 0.5))
+    expect(readout).to_contain_text("most extreme in")
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -100)
+    page.keyboard.up("Control")
+    expect(inspector.get_by_label("Whole heat map")).to_be_enabled()
+    while inspector.get_by_label("Magnify the heat map").is_enabled():
+        press(inspector, "Magnify the heat map")
+    canvas.hover(position=point(canvas, 0.5, 0.5))
+    expect(readout).to_have_text("[600, 500]actual0.30000000000000004")
+    box = canvas.bounding_box()
+    middle = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    page.mouse.down()
+    page.mouse.move(middle[0] - 10 * 28, middle[1], steps=3)  # An element is 28 pixels wide.
+    page.mouse.up()
+    page.mouse.move(*middle)
+    expect(readout).to_have_text("[600, 510]actual0")
+
+    # And this one is read only on request.
+    press(widget, "Step")
+    expect(inspector.locator(".ox-sampled")).to_contain_text("can miss a NaN")
+    canvas.hover(position={"x": 0.5, "y": 10})
+    expect(readout).to_have_text(f"[0]actual{2**62}")
+    press(inspector, "Read all")
+    expect(inspector).to_contain_text(f"max{2**62 + 39_999_999}")
+    expect(inspector.locator(".ox-sampled")).to_have_count(0)
+    expect(inspector.locator(".ox-axis")).not_to_contain_text("sample")
+
+
+def test_values_of_every_kind_display_and_are_copied_watched_and_set(lab, page):
+    names = "it's", "words", "sequence", "scalar", "empty", "complex", "float8"
+    widget = open_model(lab, page, passing(*names, unread=["map"]), KINDS)
+    inspector, value = widget.locator(".ox-inspector"), widget.locator(".ox-value")
+
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    press(value, "Copy the Python expression")
+    expect(value).to_contain_text("Copied")
+    assert page.evaluate("navigator.clipboard.readText()") == """session.values["it's"]"""
+
+    value.locator(".ox-numbers td").nth(1).click()
+    expect(value.locator(".ox-selected")).to_have_text("2")
+    press(value, "Set this value, in a new run")
+    enter(value, "New value", "seven")
+    expect(widget).to_contain_text("'seven' is not a number.")
+    enter(value, "New value", "7")
+    expect(value.locator(".ox-numbers td")).to_have_text(["1", "7", "3"])
+    press(value, "Fill all")
+    expect(value.locator(".ox-numbers td")).to_have_text(["7", "7", "7"])
+
+    press(widget, "Run")
+    expect(inspector).to_contain_text("Inputs and outputs")
+    expect(value.locator(".ox-name")).to_have_text("it's_out")
+    expect(value.locator(".ox-numbers td")).to_have_text(["7", "7", "7"])
+    for name, text in (
+        ("words", "'<b>bold</b>'''"),
+        ("map", "'cat'0.25"),
+        ("scalar", "True"),
+        ("empty", "It has no elements."),
+        ("complex", "3-4j"),
+        ("float8", "min-448"),
+        ("sequence", "items 0–11 of 30"),
+    ):
+        inspect(inspector, name)
+        expect(value).to_contain_text(text)
+    enter(value, "First item", "25")
+    value.get_by_role("button", name="i64[27]").click()
+    expect(value).to_contain_text("max27")
+
+    # As on plain http.
+    page.evaluate(
+        "() => { window.board = navigator.clipboard; delete Navigator.prototype.clipboard }"
+    )
+    press(value, "Copy the Python expression")
+    expect(value).to_contain_text("Copied")
+    assert page.evaluate("board.readText()") == "session.values['sequence'][27]"

@@ -79,6 +79,7 @@ def _reduced(xp: ArrayModule, extreme: ArrayModule, layer: Array, steps: Sequenc
     return to_host(layer)
 
 
+@np.errstate(all="ignore")
 def _layers(xp: ArrayModule, sides: Sides) -> dict[str, Array]:
     """Return the sides as real numbers on the current device, with their difference."""
     numbers = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -24,19 +25,18 @@ def statistics(tensor: Array, *, read_all: bool = False) -> dict[str, Any]:
     `places` says where the least, the greatest, the first NaN and the first infinity are.
     """
     (distinct,) = without_repeats(tensor)
+    repeats = tensor.size // distinct.size
     sampled = distinct.size > GLANCE and not read_all
     picks = _sample_places(distinct.size) if distinct.size > SAMPLE_SIZE else None
     tally = _Tally()
     with computing_on(tensor) as xp:
         sample = distinct if picks is None else distinct[np.unravel_index(picks, distinct.shape)]
-        counted = sample if sampled else distinct
-        for cut in blocks(xp, counted.shape, BLOCK):
-            tally.add(xp, real(counted[*cut, ...]).ravel())
-        histogram = _histogram(xp, real(sample).ravel())
-    repeats = tensor.size // distinct.size
-    if histogram:
-        counts = [count * (repeats if picks is None else 1) for count in histogram["counts"]]
-        histogram |= {"counts": counts, "sampled": picks is not None}
+        for block in _real_blocks(xp, sample if sampled else distinct):
+            tally.add(xp, block)
+        # Binning is slower than the rest, so it makes do with the sample sooner.
+        binned = distinct if read_all else sample
+        bounds = tally.bounds(xp, real(sample).ravel())
+        histogram = bounds and _histogram(xp, binned, *bounds, repeats if binned is distinct else 1)
     places = {
         name: np.unravel_index(picks[at] if sampled and picks is not None else at, distinct.shape)
         for name, at in tally.places.items()
@@ -45,14 +45,13 @@ def statistics(tensor: Array, *, read_all: bool = False) -> dict[str, Any]:
         "facts": tally.facts(repeats, sampled),
         "places": {name: [int(i) for i in index] for name, index in places.items()},
         "sampled": sampled,
-        "histogram": histogram,
+        "histogram": histogram and {**histogram, "sampled": binned is not distinct},
     }
 
 
 def scalable(xp: ArrayModule, numbers: Array) -> Array:
     """Return the finite elements of a vector, without a mask's if there are others."""
-    masked = is_mask_or_nonfinite(numbers)
-    if not is_float(numbers.dtype) or not masked.any():
+    if not is_float(numbers.dtype) or not is_mask_or_nonfinite(numbers).any():
         return numbers
     numbers = numbers[xp.isfinite(numbers)]
     masked = is_mask_or_nonfinite(numbers)
@@ -105,6 +104,14 @@ class _Tally:
         )
         self._mean = self._mean * old + mean * new
 
+    def bounds(self, xp: ArrayModule, sample: Array) -> tuple[float, float] | None:
+        """Return the range for a histogram. The sample tells whether the least is a mask's."""
+        if not self._finite:
+            return None
+        extremes = xp.asarray(np.array([self._low, self._high], sample.dtype))
+        numbers = scalable(xp, xp.concatenate([sample, extremes]))
+        return numbers.min().item(), numbers.max().item()
+
     def facts(self, repeats: int, sampled: bool) -> list[list[str]]:
         facts = []
         if self._finite:
@@ -112,8 +119,7 @@ class _Tally:
             facts = [
                 [k, f"{n:.4g}" if isinstance(n, float) else str(n)] for k, n in figures.items()
             ]
-        if self._zeros:
-            share = 100 * self._zeros / self._seen
+        if (share := 100 * self._zeros / self._seen) >= 0.1:
             facts.append(["zeros", ">99.9%" if 99.9 < share < 100 else f"{share:.3g}%"])
         found = {name: count * repeats for name, count in self._nonfinite.items() if count}
         return facts + [[name, f"{'≥ ' * sampled}{count:,}"] for name, count in found.items()]
@@ -136,21 +142,31 @@ def _sample_places(size: int) -> HostArray:
     return (starts[:, None] + np.arange(_RUN_LENGTH)).ravel()
 
 
-def _histogram(xp: ArrayModule, sample: Array) -> dict[str, Any] | None:
-    numbers = scalable(xp, sample)
-    if not numbers.size:
+def _real_blocks(xp: ArrayModule, tensor: Array) -> Iterator[Array]:
+    return (real(tensor[*cut, ...]).ravel() for cut in blocks(xp, tensor.shape, BLOCK))
+
+
+def _histogram(
+    xp: ArrayModule, tensor: Array, low: float, high: float, repeats: int
+) -> dict[str, Any] | None:
+    # Halves cannot overflow.
+    if not (half_span := high / 2 - low / 2):
         return None
-    low, high = numbers.min().item(), numbers.max().item()
     # A few integers get a bar each.
     discrete = isinstance(low, int) and high - low < _BINS and abs(low) < 2**52
-    half_span = high / 2 - low / 2
-    if not half_span:
-        return None
-    bins = high - low + 1 if discrete else _BINS
-    shares = (numbers.astype(np.float64) / 2 - low / 2) / half_span
-    places = xp.minimum((shares * bins).astype(np.int32), bins - 1)
+    bins = int(high - low + 1) if discrete else _BINS
+    counts = xp.zeros(bins, np.int64)
+    for block in _real_blocks(xp, tensor):
+        inside = (block >= low) & (block <= high)
+        shares = (block if inside.all() else block[inside]).astype(np.float64)
+        if shares.size:
+            shares /= 2
+            shares -= low / 2
+            shares /= half_span
+            shares *= bins
+            counts += xp.bincount(xp.minimum(shares.astype(np.int64), bins - 1), minlength=bins)
     return {
-        "counts": to_host(xp.bincount(places, minlength=bins)).tolist(),
+        "counts": [count * repeats for count in to_host(counts).tolist()],
         "low": float(low),
         "high": float(high),
         "discrete": discrete,

@@ -57,6 +57,9 @@ def test_a_large_tensor_is_sampled_until_all_is_asked_for(place):
     assert float(dict(glance["facts"])["std"]) == pytest.approx(1, abs=4 / math.sqrt(SAMPLE_SIZE))
     assert whole["facts"][-2:] == [["NaN", "1"], ["inf", "100,000"]]
     assert whole["places"]["NaN"] == [777, 123]
+    assert (glance["histogram"]["sampled"], whole["histogram"]["sampled"]) == (True, False)
+    finite = tensor[np.isfinite(tensor)].astype(np.float64)
+    assert whole["histogram"]["counts"] == np.histogram(finite, 48)[0].tolist()
 
 
 def test_a_broadcast_view_is_exact_without_reading_its_repeats():

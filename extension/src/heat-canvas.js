@@ -1,0 +1,133 @@
+// Paint one heat map: a plane, or a grid of tiles with one channel each.
+
+import { pixelOf, SPECIAL, specialKind } from "./colours.js";
+import { cellAlong } from "./heat-cells.js";
+import { clamp } from "./heat-lens.js";
+
+/** @import { Cells } from "./heat-cells.js" */
+/** @import { Lens } from "./heat-lens.js" */
+
+const GAP = 2;
+const PIXELS_PER_ELEMENT = 20;
+const [TALLEST, TALLEST_BESIDE_OTHERS, NARROWEST] = [150, 104, 104];
+const [MOST_MARKED, MARK_REACH] = [48, 3];
+
+/** Where the tiles lie. Every pair is down, then across. */
+export class Tiling {
+  /**
+   * @param {Cells} whole
+   * @param {number} across
+   * @param {number} room The width that one map may take.
+   */
+  constructor({ start, stop, counts, maps }, across, room) {
+    const [, rows, columns] = stop;
+    this.first = start[0];
+    this.count = counts[0];
+    this.across = across;
+    // An image keeps its proportions where there is room, and no cell is smaller than a pixel.
+    if (across > 1) {
+      const width = (room + GAP) / across - GAP;
+      this.tile = [clamp((width * rows) / columns, Math.max(counts[1], 12), width), width];
+    } else {
+      const tallest = maps.length > 1 ? clamp(room, counts[1], TALLEST_BESIDE_OTHERS) : TALLEST;
+      const height = clamp(rows * PIXELS_PER_ELEMENT, 28, tallest);
+      const least = Math.max(counts[2], Math.min(columns * PIXELS_PER_ELEMENT, NARROWEST));
+      this.tile = [height, Math.min(Math.max((height * columns) / rows, least), room)];
+    }
+    this.tile = this.tile.map((pixels) => Math.max(Math.floor(pixels), 1));
+    const tiles = [Math.ceil(this.count / across), across];
+    this.size = tiles.map((n, axis) => n * (this.tile[axis] + GAP) - GAP);
+  }
+
+  /** @param {number} channel */
+  cornerOf(channel) {
+    const position = channel - this.first;
+    const cell = [Math.floor(position / this.across), position % this.across];
+    return cell.map((i, axis) => i * (this.tile[axis] + GAP));
+  }
+
+  /**
+   * The channel at a point of the canvas, and the pixel within its tile.
+   * @param {number[]} point
+   */
+  locate(point) {
+    const inside = point.map((at, axis) => clamp(Math.floor(at), 0, this.size[axis] - 1));
+    const cell = inside.map((at, axis) => Math.floor(at / (this.tile[axis] + GAP)));
+    const pixel = inside.map((at, a) => Math.min(at % (this.tile[a] + GAP), this.tile[a] - 1));
+    return { channel: this.first + cell[0] * this.across + cell[1], pixel };
+  }
+}
+
+/**
+ * @param {HTMLCanvasElement} canvas
+ * @param {Cells[]} layers The finest first. The last covers everything, and sets the colours.
+ * @param {number} map
+ * @param {Tiling} tiling
+ * @param {Lens} lens
+ * @returns {{kinds: Set<string>, marks: number[][]}} What is not finite, and where it is marked.
+ */
+export function paint(canvas, layers, map, tiling, lens) {
+  const [height, width] = tiling.size;
+  const image = new ImageData(width, height);
+  const pixels = new Uint32Array(image.data.buffer);
+  const { limit } = layers[layers.length - 1].maps[map];
+  const elements = [lens.elements(0), lens.elements(1)];
+  /** @type {Set<string>} */
+  const kinds = new Set();
+  /** @type {{point: number[], kind: string}[]} */
+  const specks = [];
+  for (const layer of layers.toReversed()) {
+    const [rows, columns] = elements.map((line, a) => line.map((i) => cellAlong(layer, a + 1, i)));
+    const isFine = lens.spans.some((span, a) => (layer.steps[a + 1] / span) * lens.pixels[a] < 5);
+    const values = layer.values[map];
+    specks.length = 0;
+    for (let tile = 0; tile < tiling.count; tile++) {
+      const [top, left] = tiling.cornerOf(tiling.first + tile);
+      for (const [y, row] of rows.entries()) {
+        const first = (tile * layer.counts[1] + row) * layer.counts[2];
+        for (let x = 0; row >= 0 && x < columns.length; x++) {
+          if (columns[x] < 0) continue;
+          const value = Number(values[first + columns[x]]);
+          pixels[(top + y) * width + left + x] = pixelOf(value, limit);
+          if (Number.isFinite(value) || row === rows[y - 1] || columns[x] === columns[x - 1])
+            continue;
+          kinds.add(specialKind(value));
+          if (isFine) specks.push({ point: [top + y, left + x], kind: specialKind(value) });
+        }
+      }
+    }
+  }
+  Object.assign(canvas, { width, height });
+  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  context.putImageData(image, 0, 0);
+  const marked = specks.length > MOST_MARKED ? [] : specks;
+  for (const { point, kind } of marked) mark(context, point, kind);
+  return { kinds, marks: marked.map(({ point }) => point) };
+}
+
+/**
+ * The mark that a point is on, or else the point itself.
+ * @param {number[]} point
+ * @param {number[][]} marks
+ */
+export function snapped(point, marks) {
+  /** @param {number[]} mark */
+  const distance = (mark) => Math.max(...mark.map((at, axis) => Math.abs(at - point[axis])));
+  const [nearest] = marks.toSorted((a, b) => distance(a) - distance(b));
+  return nearest && distance(nearest) <= MARK_REACH + 1 ? nearest : point;
+}
+
+/**
+ * A lone NaN or infinity would be a speck, so it gets an outlined square.
+ * @param {CanvasRenderingContext2D} context
+ * @param {number[]} point
+ * @param {string} kind
+ */
+function mark(context, [y, x], kind) {
+  const outline = kind === "NaN" ? "#000" : "#fff";
+  for (const [i, colour] of [outline, `rgb(${SPECIAL[kind]})`].entries()) {
+    const reach = MARK_REACH + 1 - i;
+    context.fillStyle = colour;
+    context.fillRect(x - reach, y - reach, 2 * reach + 1, 2 * reach + 1);
+  }
+}

@@ -1,0 +1,155 @@
+// The inspector's lower half: one value, or one item of a sequence or a map.
+
+import { button, div, facts, h, name, verdictChip } from "./dom.js";
+import { histogramView } from "./histogram.js";
+import { createActions } from "./inspector-actions.js";
+import { slot } from "./slot.js";
+import { createCloseUp, indexInput, pager } from "./tensor.js";
+
+/** @import { Histogram } from "./histogram.js" */
+/** @import { Facts, Send } from "./screen.js" */
+/** @import { CloseUp } from "./tensor.js" */
+
+/**
+ * @typedef {object} Items One page of a sequence or a map.
+ * @property {number} first
+ * @property {number} page
+ * @property {number} total
+ * @property {{key: string, text: string, opens: boolean}[]} rows
+ */
+
+/**
+ * @typedef {object} ValueDetails
+ * @property {string} name
+ * @property {string} label
+ * @property {string} type
+ * @property {string | null} absent Why there is nothing to show.
+ * @property {string | null} expression
+ * @property {boolean | null} watched Null where nothing runs.
+ * @property {boolean} editable
+ * @property {{verdict: string, explanation: string, facts: Facts} | null} finding
+ * @property {number[] | null} worst
+ * @property {number[]} path The positions of the items that are open, outermost first.
+ * @property {Items | null} items
+ * @property {Facts} facts
+ * @property {Record<string, number[]>} places The element behind each of some facts.
+ * @property {boolean} sampled
+ * @property {boolean} readsWhenIdle Whether all of it is quick enough to read unasked.
+ * @property {Histogram | null} histogram
+ * @property {CloseUp | null} closeUp
+ */
+
+/**
+ * @template {keyof ValueDetails} Key
+ * @typedef {Pick<ValueDetails, Key>} Part
+ */
+
+const IDLE_MS = 400;
+
+/** @param {Send} send */
+export function createValueView(send) {
+  const actions = createActions(send);
+  const closeUp = createCloseUp(send);
+  const title = slot((/** @type {Part<"label" | "type">} */ { label, type }) => [
+    h("strong", {}, name(label)),
+    h("span", { className: "ox-type", title: type }, type),
+  ]);
+  const remarks = slot((/** @type {Part<"finding" | "absent">} */ { finding, absent }) => [
+    finding &&
+      div(
+        `ox-finding ox-${finding.verdict}`,
+        h("p", {}, verdictChip(finding.verdict), " ", finding.explanation),
+        facts(finding.facts),
+      ),
+    absent && div("ox-hint", absent),
+  ]);
+  const contents = slot((/** @type {Part<"path" | "items">} */ { path, items }) => [
+    path.length > 0 &&
+      div(
+        "ox-index",
+        button("All items", () => send("open_item", path.slice(0, -1))),
+      ),
+    ...(items ? itemViews(items, path, send) : []),
+  ]);
+  const summary = slot((/** @type {Summary} */ figures) => summaryViews(figures, send));
+  const histogram = slot((/** @type {Histogram & Part<"name">} */ bars) => [
+    histogramView(bars, () => send("read_all", bars.name)),
+  ]);
+  const element = h(
+    "section",
+    { className: "ox-value" },
+    div("ox-head", title.element, actions.buttons),
+    ...actions.panels,
+    ...[remarks, contents, summary, closeUp, histogram].map((part) => part.element),
+  );
+  let idling = 0;
+
+  return {
+    element,
+    /** @param {ValueDetails | null} value */
+    update(value) {
+      clearTimeout(idling);
+      element.hidden = !value;
+      closeUp.update(value?.closeUp ?? null, value?.worst ?? null);
+      title.show(value && { label: value.label, type: value.type });
+      remarks.show(value && { finding: value.finding, absent: value.absent });
+      if (!value) return;
+      const { name, facts, places, path, items } = value;
+      const picture = value.closeUp?.picture;
+      const sampled = value.sampled || !!picture?.whole.sampled;
+      actions.update(value);
+      contents.show({ path, items });
+      summary.show({ name, facts, places, sampled, magnitudes: !!picture?.magnitudes });
+      histogram.show(value.histogram && { ...value.histogram, name });
+      if (sampled && value.readsWhenIdle)
+        idling = setTimeout(() => send("read_all", name), IDLE_MS);
+    },
+  };
+}
+
+/** @typedef {Part<"name" | "facts" | "places" | "sampled"> & {magnitudes: boolean}} Summary */
+
+/**
+ * @param {Summary} summary
+ * @param {Send} send
+ */
+function summaryViews({ name, facts: figures, places, sampled, magnitudes }, send) {
+  const list = facts(figures);
+  for (const [i, [key, text]] of figures.entries()) {
+    if (!list || !places[key]) continue;
+    const link = button(text, () => send("focus", places[key]), "ox-fact-text ox-jump");
+    link.title = link.ariaLabel = `Go to ${key} at [${places[key].join(", ")}]`;
+    list.children[i].lastElementChild?.replaceWith(link);
+  }
+  const readAll = button("Read all", () => {
+    readAll.textContent = "Reading…";
+    send("read_all", name);
+  });
+  return [
+    list,
+    magnitudes && div("ox-index", "Statistics and colours are of the magnitudes."),
+    sampled && div("ox-sampled", "From a sample, which can miss a NaN.", readAll),
+  ];
+}
+
+/**
+ * @param {Items} items
+ * @param {number[]} path
+ * @param {Send} send
+ */
+function itemViews({ rows, ...range }, path, send) {
+  const views = rows.map(({ key, text, opens }, i) => {
+    const cells = [
+      h("span", { className: "ox-faint", title: key }, key),
+      h("span", { title: text }, text),
+    ];
+    if (!opens) return div("ox-item", ...cells);
+    const onclick = () => send("open_item", [...path, range.first + i]);
+    return h("button", { type: "button", className: "ox-item", onclick }, ...cells);
+  });
+  /** @param {number} first */
+  const turnTo = (first) => send("list_items", first);
+  const pages = pager("items", range, turnTo);
+  pages.append("from", indexInput("First item", range.first, range.total, turnTo));
+  return [div("ox-items", ...views), range.total > range.page && pages];
+}

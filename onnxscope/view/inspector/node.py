@@ -1,0 +1,76 @@
+"""What the inspector says about a node: its attributes, how it ran, and its inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from onnxscope.model.program import Graph, Node
+from onnxscope.text import printable
+from onnxscope.trace.steps import Step
+from onnxscope.view.inspector.documentation import documentation, formal_names
+from onnxscope.view.inspector.elements import attribute_text
+from onnxscope.view.scene import Scene
+
+_PORTS_SHOWN = 32
+
+
+def node_details(node: Node, scene: Scene) -> dict[str, Any]:
+    step = scene.step_of(node)
+    failed = scene.cursor and scene.cursor.error and node is scene.current
+    ran = f"{_duration(step.seconds)} on {printable(step.device)}" if step else None
+    return {
+        "id": node.id,
+        "label": node.label,
+        "opType": printable(node.op_type),
+        "facts": [
+            [printable(name), attribute_text(value)]
+            for name, value in node.attributes.items()
+            if not isinstance(value, Graph)
+        ],
+        "source": printable(node.source),
+        "ran": "failed" if failed else ran,
+        "dispatch": _dispatch(step) if step else [],
+        "note": printable(step.note) if step else "",
+        "documentation": documentation(node),
+        "bodies": [[printable(name), index] for index, name in enumerate(node.bodies)],
+        "runnable": scene.cursor is not None,
+    }
+
+
+def ports(node: Node | None, scene: Scene) -> dict[str, Any]:
+    """List a node's inputs and outputs or, with none selected, the graph's."""
+    graph = scene.graph
+    inputs: Iterable[tuple[str, str]] = ((name, "") for name in graph.required_inputs)
+    outputs: Iterable[tuple[str, str]] = ((name, "") for name in graph.outputs)
+    if node:
+        formal_inputs, formal_outputs = formal_names(node)
+        given = set(node.inputs)
+        captured = ((name, "captured") for name in node.reads if name not in given)
+        inputs = *zip(node.inputs, formal_inputs, strict=True), *captured
+        outputs = zip(node.outputs, formal_outputs, strict=True)
+    sides = {"in": [p for p in inputs if p[0]], "out": [p for p in outputs if p[0]]}
+    return {
+        "rows": [
+            {
+                "direction": direction,
+                "formal": formal,
+                "name": name,
+                "label": printable(name),
+                "type": scene.type_of(name),
+                "known": name in scene.values or scene.value(name) is not None,
+            }
+            for direction, side in sides.items()
+            for name, formal in side[:_PORTS_SHOWN]
+        ],
+        "unlisted": sum(max(len(side) - _PORTS_SHOWN, 0) for side in sides.values()),
+    }
+
+
+def _dispatch(step: Step) -> list[list[str]]:
+    compiling = [["compiled in", _duration(step.compile_seconds)]] if step.compile_seconds else []
+    return [["kernel", printable(step.kernel)], *compiling]
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"

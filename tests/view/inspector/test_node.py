@@ -1,0 +1,77 @@
+from dataclasses import replace
+
+import onnx
+import pytest
+
+import onnxscope as ox
+from onnxscope.model.loading import load
+from onnxscope.trace.trace import journal_of
+from onnxscope.view.inspector.documentation import documentation
+from tests.support.models import chain, looping, normal, parse, single
+from tests.view.support import Viewer
+
+
+def selecting(subject, node=0):
+    viewer = Viewer(subject)
+    viewer.send("node", node)
+    return viewer.screen["inspector"]
+
+
+@pytest.mark.parametrize(
+    ("opset", "title", "default"),
+    [(12, "Softmax at opset 12, unchanged since 11", 1), (13, "Softmax at opset 13", -1)],
+)
+def test_the_documentation_is_of_the_models_opset(opset, title, default):
+    page = selecting(single("Softmax", [normal(2, 3)], opset=opset)[0])["node"]["documentation"]
+    assert page["title"] == title
+    assert dict(page["sections"])["Attributes"][0][:2] == ["axis", f"default {default}"]
+    assert any("coerced" in text for _, text in page["blocks"]) == (opset == 12)
+
+
+def test_every_operator_keeps_the_words_of_its_description():
+    (node,) = load(single("Relu", [normal(1)])[0]).graph.nodes
+    for schema in onnx.defs.get_all_schemas():
+        other = replace(node, op_type=schema.name, domain=schema.domain, opset=schema.since_version)
+        shown = " ".join(text for _, text in documentation(other)["blocks"])
+        lines = [line for line in (schema.doc or "").splitlines() if "```" not in line]
+        words = {w for line in lines if "](" not in line for w in line.split() if w.isalpha()}
+        assert words <= set(shown.split()), schema.name
+
+
+def test_a_missing_documentation_is_explained():
+    model = single("QuickGelu", [normal(2)], domain="com.microsoft", opset=1)[0]
+    title = selecting(model)["node"]["documentation"]["title"]
+    assert title == "ONNX has no documentation of com.microsoft.QuickGelu at opset 1."
+    model = parse(
+        """g (float[2] x) => (float[2] y) { y = local.Relu(x) }
+        <domain: "local", opset_import: ["": 20]> Relu (a) => (b) { b = Neg(a) }""",
+        domains=', "local": 1',
+    )
+    (call,) = load(model).graph.nodes
+    assert "is a function of this model" in documentation(call)["title"]
+
+
+def test_ports_have_their_formal_names():
+    def formals(*selection):
+        return [(port["formal"], port["name"]) for port in selecting(*selection)["ports"]["rows"]]
+
+    clip = single("Clip", [normal(2), None, normal()])[0]
+    assert formals(clip) == [("input", "x0"), ("max", "x2"), ("output", "y0")]
+    loop = next(node for node in load(looping()).graph.nodes if node.op_type == "Loop")
+    assert formals(looping(), loop.id)[:3] == [
+        ("M", "trips"),
+        ("v_initial", "start"),
+        ("captured", "two"),
+    ]
+    ports = selecting(single("Sum", [normal(2)] * 40)[0])["ports"]
+    assert (len(ports["rows"]), ports["unlisted"]) == (33, 8)
+
+
+def test_a_step_says_how_and_where_it_ran():
+    trace = ox.record(chain(), [[4]])
+    assert selecting(trace)["node"]["dispatch"] == [["kernel", trace.steps[0].kernel]]
+    steps = journal_of(trace).steps
+    steps[0] = replace(steps[0], seconds=0.002, compile_seconds=1.5, note="CuPy has no strings.")
+    node = selecting(trace)["node"]
+    assert (node["ran"], node["note"]) == ("2 ms on cpu", "CuPy has no strings.")
+    assert dict(node["dispatch"])["compiled in"] == "1.5 s"
