@@ -19,7 +19,10 @@ from onnxscope.debugger.session import Debugger, debug
 from onnxscope.display import show
 from onnxscope.errors import DeviceError, InputError, ModelError, NodeError, OnnxScopeError
 from onnxscope.model.program import Node
+from onnxscope.runtime.choice import devices
 from onnxscope.runtime.evaluator import Evaluator
+from onnxscope.runtime.foreign.ort import OrtDevice
+from onnxscope.runtime.foreign.registered import register_device
 from onnxscope.runtime.recording import record
 from onnxscope.trace.events import Event
 from onnxscope.trace.steps import Step
@@ -40,14 +43,17 @@ __all__ = [
     "Node",
     "NodeError",
     "OnnxScopeError",
+    "OrtDevice",
     "Step",
     "Trace",
     "assert_close",
     "compare",
     "debug",
+    "devices",
     "get_test_case",
     "list_test_cases",
     "record",
+    "register_device",
     "show",
     "translate",
     "translate_header",

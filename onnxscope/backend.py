@@ -20,12 +20,12 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from onnxscope.device import open_device
 from onnxscope.errors import DeviceError, InputError, ModelError
 from onnxscope.model import files
 from onnxscope.model.calls import canonical_domain
 from onnxscope.model.loading import IMPLIED_OPSETS, Model, in_memory, path_of
 from onnxscope.model.tensors import external_tensors
+from onnxscope.runtime.choice import open_device
 from onnxscope.runtime.evaluator import Evaluator
 from onnxscope.text import count, listing, printable
 from onnxscope.values import Value, describe, is_tensor, type_text
@@ -111,7 +111,7 @@ class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         try:
-            open_device(_device_name(device))
+            open_device(device)
         except DeviceError:
             return False
         return True
@@ -132,11 +132,7 @@ def _evaluator(
             f"The backend has no option {listing(unknown)}. It takes {listing(_EVALUATOR_OPTIONS)}."
         )
     taken = {name: options[name] for name in _EVALUATOR_OPTIONS if name in options}
-    return Evaluator(model, opsets, device=_device_name(device), **taken)
-
-
-def _device_name(device: str) -> str:
-    return "cpu" if device == "CPU:0" else device
+    return Evaluator(model, opsets, device=device, **taken)
 
 
 @contextmanager

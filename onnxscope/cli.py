@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from onnxscope import __version__, example
 from onnxscope.assets import TOUR_NOTEBOOK
 from onnxscope.comparison.result import compare
 from onnxscope.errors import OnnxScopeError
+from onnxscope.runtime.choice import devices
 from onnxscope.runtime.recording import record
 
 _BAD_INPUT = 2
@@ -27,20 +29,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"onnxscope {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     summary = "find the bug in the example model, then open the tour in JupyterLab"
-    demo = commands.add_parser(
-        "demo", help=summary, description=f"{summary[0].upper()}{summary[1:]}."
-    )
+    demo = commands.add_parser("demo", **_described(summary))
     demo.add_argument("--no-lab", action="store_true", help="only print the culprit")
+    demo.set_defaults(command=_demo)
+    summary = "list the devices that this machine can use, and say why it cannot use others"
+    commands.add_parser("devices", **_described(summary)).set_defaults(command=_devices)
     arguments = parser.parse_args(argv)
     try:
-        _print_demo()
-        return 0 if arguments.no_lab else _open_tour()
+        return int(arguments.command(arguments))
     except OnnxScopeError as error:
         print(f"onnxscope: {error}", file=sys.stderr)
         return _BAD_INPUT
 
 
-def _print_demo() -> None:
+def _described(summary: str) -> dict[str, Any]:
+    return {"help": summary, "description": f"{summary[0].upper()}{summary[1:]}."}
+
+
+def _devices(arguments: argparse.Namespace) -> int:
+    print(devices())
+    return 0
+
+
+def _demo(arguments: argparse.Namespace) -> int:
     trace = record(example.MODEL, example.INPUTS)
     with np.load(example.EXPECTED) as expected:
         right = expected["logits"].argmax(axis=1).tolist()
@@ -51,6 +62,7 @@ def _print_demo() -> None:
         f"{compare(trace, example.EXPECTED)}",
         flush=True,
     )
+    return 0 if arguments.no_lab else _open_tour()
 
 
 def _open_tour() -> int:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -33,11 +35,23 @@ class NodeError(OnnxScopeError):
         self.node = node
 
 
+class DeviceNodeError(NodeError, DeviceError):
+    """A node failed because of the device that it ran on."""
+
+
 class UnknownNameError(InputError, KeyError):
     """No value has this name."""
 
     # KeyError would print the whole message in quotes.
     __str__ = Exception.__str__
+
+
+def warn(message: str) -> None:
+    """Issue a warning that points at the user's own call."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("onnxscope."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
 def checked_items(given: Any, kind: Any, argument: str, items: str) -> list[Any]:

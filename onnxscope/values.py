@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, TypeAlias, TypeGuard
@@ -100,18 +101,41 @@ def has_nan(value: Value) -> bool:
 
 
 def freeze(array: HostArray) -> HostArray:
-    """Make an array of our own read-only, since traces and steps share it."""
-    array.setflags(write=False)
+    """Make an array of our own read-only, since traces and steps share it. CuPy's cannot be."""
+    if isinstance(array, np.ndarray):
+        array.setflags(write=False)
     return array
+
+
+def is_on_gpu(value: Value) -> bool:
+    return hasattr(type(value), "__cuda_array_interface__")
 
 
 def to_host(value: Value) -> Value:
     """Return the value with every array in host memory."""
     if isinstance(value, list):
         return [to_host(item) for item in value]
-    if hasattr(value, "__cuda_array_interface__"):
+    if not is_on_gpu(value):
+        return value
+    try:
         return freeze(value.get())
-    return value
+    except MemoryError:  # `get` packs a strided view on the GPU first.
+        return view_like(value, memory_of(value))
+
+
+def memory_of(array: Array) -> HostArray:
+    """Copy the whole block of GPU memory that an array is a view of, as bytes."""
+    cupy, block = sys.modules["cupy"], array.data.mem
+    with array.device:
+        return freeze(cupy.ndarray(block.size, np.uint8, cupy.cuda.MemoryPointer(block, 0)).get())
+
+
+def view_like(array: Array, memory: HostArray) -> HostArray:
+    """Return the elements of a GPU array, given the `memory_of` it."""
+    if not array.size:
+        return freeze(np.empty(array.shape, array.dtype))
+    offset = array.data.ptr - array.data.mem.ptr
+    return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
 
 
 def from_foreign(value: Any) -> Any:

@@ -34,7 +34,7 @@ def test_data_goes_to_the_device_and_shape_arithmetic_stays_on_the_host(cuda):
         n = ReduceProd(s)
         y = Reshape(a, n) }""")
     trace = ox.record(model, [normal(2, 3)], device=cuda)
-    assert [step.device for step in trace.steps] == ["cuda:0", "cuda:0", "cpu", "cuda:0"]
+    assert [step.device for step in trace.steps] == ["cuda:0", "cpu", "cpu", "cuda:0"]
     assert type(trace["y"]) is type(trace.steps[0].outputs["a"]) is np.ndarray
 
 

@@ -18,16 +18,16 @@ from onnxscope.comparison.bodies import Bodies
 from onnxscope.comparison.clues import Clues
 from onnxscope.comparison.finding import Finding, finding_of
 from onnxscope.comparison.judge import Exhibit, Judge
-from onnxscope.comparison.metrics import flat
 from onnxscope.comparison.outputs import Outputs
 from onnxscope.comparison.padding import Padding
 from onnxscope.comparison.recompute import Recomputer
 from onnxscope.comparison.reproduction import reproduction
 from onnxscope.comparison.ruling import UNOBSERVED
 from onnxscope.comparison.sides import Counterpart
-from onnxscope.comparison.tolerance import Tolerances, precision_of
 from onnxscope.comparison.track import Lineage, Track
 from onnxscope.comparison.witnesses import Witnesses
+from onnxscope.difference.metrics import flat
+from onnxscope.difference.tolerance import Tolerances, precision_of
 from onnxscope.model.program import Node
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Frames, Step, innermost
@@ -167,10 +167,8 @@ class Blame:
             if self._was_replaced(track, node, name):
                 return track.our(name)
             if not recomputed:
-                run = self.judge.recomputer.outputs
-                recomputed.append(
-                    None if lineage.lost else run(node, reads) if shadows else outputs
-                )
+                run = partial(self.judge.recomputer.as_recorded, step, captured, shadows)
+                recomputed.append(None if lineage.lost else run() if shadows else outputs)
             return recomputed[0] and recomputed[0][name]
 
         for name, ours in outputs.items():

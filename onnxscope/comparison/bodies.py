@@ -48,14 +48,16 @@ class Bodies:
         )
 
     def _calls(self, node: Node, around: Track) -> tuple[list[Frame], list[Frame] | None]:
-        """Return our runs of the node's bodies, and theirs if they have such a node."""
-        ours, other = self._journal.calls.get((innermost(around.frames), node), []), around.other
+        """Return our runs of the node's bodies, and theirs if both sides recorded such runs."""
+        ours, other = self._journal.calls.get((innermost(around.frames), node)), around.other
+        if ours is None:
+            return [], None
         twin = next(filter(None, map(other.producer, node.outputs)), None)
         if not (other.journal and twin and twin.op_type == node.op_type):
             return ours, None
         if twin.bodies.keys() != node.bodies.keys():
             return ours, None
-        return ours, other.journal.calls.get((other.frame, twin), [])
+        return ours, other.journal.calls.get((other.frame, twin))
 
 
 def _role(frame: Frame) -> str:

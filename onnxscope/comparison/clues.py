@@ -10,9 +10,9 @@ import numpy as np
 from onnxscope.comparison import natures
 from onnxscope.comparison.judge import Exhibit
 from onnxscope.comparison.ruling import Ruling
-from onnxscope.comparison.tolerance import Tolerances
 from onnxscope.comparison.track import Track
 from onnxscope.comparison.weights import WeightDifference, differing_weights
+from onnxscope.difference.tolerance import Tolerances
 from onnxscope.model.program import Graph, Node
 from onnxscope.text import count, listing
 from onnxscope.trace.journal import Journal

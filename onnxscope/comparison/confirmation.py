@@ -11,7 +11,7 @@ import numpy as np
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.recompute import Recomputer, fitted
-from onnxscope.comparison.tolerance import Tolerance
+from onnxscope.difference.tolerance import Tolerance
 from onnxscope.trace.journal import Journal
 from onnxscope.values import Value, is_float, is_tensor, to_host
 

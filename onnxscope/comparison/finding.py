@@ -13,8 +13,8 @@ import numpy as np
 
 from onnxscope.comparison.alignment import Match
 from onnxscope.comparison.export import Reproduction, export
-from onnxscope.comparison.metrics import Difference, Index, flat
 from onnxscope.comparison.ruling import Ruling, Verdict
+from onnxscope.difference.metrics import Difference, Index, flat
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.text import count, printable

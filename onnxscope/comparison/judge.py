@@ -12,13 +12,13 @@ import numpy as np
 
 from onnxscope.comparison import natures
 from onnxscope.comparison.finding import evidence
-from onnxscope.comparison.metrics import UNKNOWN, Difference, flat, measure, underflows
 from onnxscope.comparison.padding import Padding
 from onnxscope.comparison.recompute import Recomputer
 from onnxscope.comparison.ruling import Ruling, Verdict
 from onnxscope.comparison.sensitivity import excuse
-from onnxscope.comparison.tolerance import Tolerance, Tolerances
 from onnxscope.comparison.track import Lineage, Track
+from onnxscope.difference.metrics import UNKNOWN, Difference, flat, measure, underflows
+from onnxscope.difference.tolerance import Tolerance, Tolerances
 from onnxscope.model.program import Node
 from onnxscope.trace.journal import Setup
 from onnxscope.values import Value, is_float, is_tensor

@@ -7,12 +7,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnxscope.comparison.metrics import underflows
+from onnxscope.difference.metrics import underflows
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node
+from onnxscope.runtime.foreign.interface import Runtime
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
-from onnxscope.runtime.recording import SetupDispatcher
+from onnxscope.runtime.recording import router_for
 from onnxscope.trace.journal import Setup
+from onnxscope.trace.steps import Step
 from onnxscope.values import Value, compute_type, is_float, is_numeric, is_tensor, to_host
 
 Tamper: TypeAlias = Callable[[Node, Mapping[str, Value], Value], Value]
@@ -24,7 +26,7 @@ class Recomputer:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self._interpreter = Interpreter(SetupDispatcher(setup, strict=False))
+        self._interpreter = Interpreter(router_for(setup, strict=False))
 
     def outputs(self, node: Node, reads: Mapping[str, Value]) -> dict[str, Value] | None:
         """Return the node's outputs by name, or None if it cannot run on these values."""
@@ -35,6 +37,24 @@ class Recomputer:
         except NodeError:
             return None
         return {name: to_host(scope[name]) for name in node.outputs if name}
+
+    def as_recorded(
+        self, step: Step, captured: Mapping[str, Value], others: Mapping[str, Value]
+    ) -> dict[str, Value] | None:
+        """Run a step's node with `others` in the place of some of what it read.
+
+        A runtime can get a node wrong in a whole session and right alone, as when it fuses it or
+        lowers its precision. What it did otherwise there is added to the result.
+        """
+        own = {**step.inputs, **captured}
+        results = self.outputs(step.node, {**own, **others})
+        if results is None or step.frames or not isinstance(self.setup.devices[0], Runtime):
+            return results
+        alone, recorded = self.outputs(step.node, own) or {}, step.outputs
+        return {
+            name: _shifted(result, alone.get(name), recorded[name])
+            for name, result in results.items()
+        }
 
     def run(
         self,
@@ -56,6 +76,24 @@ class Recomputer:
             for name, result in results.items():
                 live[name] = tamper(node, reads, result) if tamper else result
         return {name: live[name] if name in live else given(name) for name in wanted}
+
+
+@np.errstate(all="ignore")
+def _shifted(result: Value, alone: Value, recorded: Value) -> Value:
+    """Move a result by as much as the recorded one lies from that of the node alone."""
+    if not all(map(is_tensor, (result, alone, recorded))):
+        return result
+    if alone.shape != recorded.shape:
+        return recorded
+    if result.shape != recorded.shape:
+        return result
+    if not is_float(result.dtype):
+        return np.where(recorded == alone, result, recorded)
+    wide = compute_type(result.dtype)
+    result, alone, recorded = (v.astype(wide, copy=False) for v in (result, alone, recorded))
+    same = (recorded == alone) | (np.isnan(recorded) & np.isnan(alone))
+    moved = np.where(np.isfinite(alone), result + (recorded - alone), recorded)
+    return np.where(same, result, moved)
 
 
 @np.errstate(all="ignore")

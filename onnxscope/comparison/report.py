@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding, place_of
-from onnxscope.comparison.metrics import flat
+from onnxscope.difference.metrics import flat
 from onnxscope.model.program import Node
 from onnxscope.text import count, listing, printable
 from onnxscope.values import is_float
@@ -30,7 +30,7 @@ def report(blame: Blame) -> str:
             lines += _explained(findings, titled=len(culprits) > 1)
     if not culprits:
         lines += _wrapped(" ".join(parting(blame)))
-    return "\n".join(map(printable, [*lines, *remarks(blame)]))
+    return "\n".join(map(printable, [*lines, *_about_the_devices(blame), *remarks(blame)]))
 
 
 def headline(blame: Blame) -> str:
@@ -108,6 +108,15 @@ def _ranking(culprits: Sequence[Finding]) -> Iterator[str]:
 def _decibels(error: float, sqnr: float) -> str:
     """SQNR leaves out what is not finite, so an overflow would read as a perfect signal."""
     return "no SQNR" if error == math.inf else f"{sqnr + 0.0:.1f} dB"
+
+
+def _about_the_devices(blame: Blame) -> Iterator[str]:
+    actual, expected = runs = blame.judge.oriented(blame.journal, blame.other.journal)
+    if actual and expected and actual.setup.device != expected.setup.device:
+        yield f"Actual ran on {actual.setup.device}, and expected on {expected.setup.device}."
+    for side, run in zip(("Actual", "Expected"), runs, strict=True):
+        for note in run.notes if run else ():
+            yield from (line.lstrip() for line in _wrapped(f"{side} run: {note}"))
 
 
 def _about_the_runs(blame: Blame) -> Iterator[str]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from onnxscope.comparison.export import Reproduction
 from onnxscope.comparison.judge import Judge
-from onnxscope.comparison.metrics import flat, typical_size
 from onnxscope.comparison.recompute import fitted
 from onnxscope.comparison.ruling import Ruling
 from onnxscope.comparison.track import Track
+from onnxscope.difference.metrics import flat, typical_size
 from onnxscope.runtime.widths import in_width
 from onnxscope.values import Value, is_float, is_tensor
 

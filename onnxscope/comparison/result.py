@@ -14,8 +14,8 @@ from onnxscope.comparison.padding import Mask, Padding
 from onnxscope.comparison.progress import progress
 from onnxscope.comparison.report import report
 from onnxscope.comparison.sides import Side, counterpart
-from onnxscope.comparison.tolerance import Tolerances
 from onnxscope.comparison.weights import WeightDifference
+from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
 from onnxscope.trace.journal import Journal

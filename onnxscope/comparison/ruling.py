@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
-from onnxscope.comparison.metrics import UNKNOWN, Difference
-from onnxscope.comparison.tolerance import Tolerance
+from onnxscope.difference.metrics import UNKNOWN, Difference
+from onnxscope.difference.tolerance import Tolerance
 
 Verdict: TypeAlias = Literal[
     "match",

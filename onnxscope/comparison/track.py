@@ -10,10 +10,10 @@ import numpy as np
 
 from onnxscope.comparison import natures
 from onnxscope.comparison.finding import Finding
-from onnxscope.comparison.metrics import Difference, flat, underflows
 from onnxscope.comparison.recompute import as_operand
 from onnxscope.comparison.sides import Counterpart
-from onnxscope.comparison.tolerance import precision_of
+from onnxscope.difference.metrics import Difference, flat, underflows
+from onnxscope.difference.tolerance import precision_of
 from onnxscope.model.program import Graph, Node
 from onnxscope.trace.steps import Frames
 from onnxscope.values import Value, has_nan, is_numeric, is_tensor, to_host

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from onnxscope.comparison.alignment import Alignment
-from onnxscope.comparison.metrics import measure
-from onnxscope.comparison.tolerance import Tolerances
+from onnxscope.difference.metrics import measure
+from onnxscope.difference.tolerance import Tolerances
 
 
 @dataclass(frozen=True, slots=True)

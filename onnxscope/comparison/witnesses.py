@@ -23,7 +23,14 @@ class Witnesses:
         if describe(exhibit.ours) != describe(exhibit.theirs):
             return False
         twin = exhibit.track.other.producer(exhibit.name)
-        return twin is not None and self._their_kernels.get(twin) == (step.kernel, step.device)
+        if twin is None or twin not in self._their_kernels:
+            return False
+        kernel, device = self._their_kernels[twin]
+        # A node that we hand to ONNX Runtime runs on "cpu", with the very kernel of "ort:cpu".
+        return (kernel, device.removeprefix("ort:")) == (
+            step.kernel,
+            step.device.removeprefix("ort:"),
+        )
 
     @cached_property
     def _their_kernels(self) -> dict[Node, tuple[str, str]]:

@@ -13,6 +13,7 @@ from onnxscope.debugger.run import Run
 from onnxscope.errors import InputError
 from onnxscope.model.loading import Model
 from onnxscope.runtime.feeds import Inputs
+from onnxscope.runtime.foreign.ort import OrtDevice
 from onnxscope.runtime.recording import Recording, set_up
 from onnxscope.text import suggestion
 from onnxscope.trace.events import checked_hooks
@@ -42,7 +43,7 @@ def _changes(against: Any) -> dict[str, Any]:
         return {"precision" if is_precision else "device": against}
     if isinstance(against, type | np.dtype):
         return {"precision": against}
-    if isinstance(against, list | tuple):
+    if isinstance(against, OrtDevice | list | tuple):
         return {"device": against}
     if isinstance(against, Trace) or not isinstance(against, Mapping):
         raise InputError(

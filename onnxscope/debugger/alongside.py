@@ -11,10 +11,10 @@ from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.bodies import Bodies
 from onnxscope.comparison.padding import Padding
 from onnxscope.comparison.sides import Counterpart
-from onnxscope.comparison.tolerance import Tolerances
 from onnxscope.comparison.track import Track
 from onnxscope.comparison.witnesses import Witnesses
 from onnxscope.debugger.run import Run
+from onnxscope.difference.tolerance import Tolerances
 from onnxscope.model.program import Graph, Node
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Values

@@ -8,9 +8,9 @@ from time import monotonic
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.padding import Padding
-from onnxscope.comparison.tolerance import Tolerances
 from onnxscope.debugger.alongside import Alongside
 from onnxscope.debugger.run import Run
+from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
 from onnxscope.runtime.recording import Recording
 from onnxscope.trace.journal import Edit, Journal

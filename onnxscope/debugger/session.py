@@ -13,17 +13,18 @@ from onnxscope.cases.case import Case, expected_outputs, rtol_for
 from onnxscope.comparison.padding import Mask, Padding
 from onnxscope.comparison.result import Comparison, open_blame
 from onnxscope.comparison.sides import Side
-from onnxscope.comparison.tolerance import Tolerances
 from onnxscope.debugger.against import second_run
 from onnxscope.debugger.alongside import Alongside
 from onnxscope.debugger.breakpoints import Breakpoint, before_nodes
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.run import Run
 from onnxscope.debugger.wording import summary
+from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, checked_items
 from onnxscope.model.loading import Model
 from onnxscope.model.program import Node
+from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.recording import Recording, set_up
@@ -37,7 +38,7 @@ def debug(
     model: Model | Trace | Case,
     inputs: Inputs | None = None,
     *,
-    device: Any = "cpu",
+    device: DeviceChoice = "cpu",
     precision: DTypeLike | None = None,
     keep_float32: Iterable[str] = (),
     expected: Side | None = None,
@@ -81,7 +82,7 @@ def debug(
         cursor = Cursor(Run(journal_of(model)))
     else:
         kept = checked_items(keep_float32, str, "keep_float32", "names, globs or operators")
-        options = {"device": device, "new_ops": new_ops, "seed": seed}
+        options: dict[str, Any] = {"device": device, "new_ops": new_ops, "seed": seed}
         options |= {"precision": precision, "keep_float32": kept}
         cursor = Cursor(Run.of(Recording(setup := set_up(model, inputs, **options))))
         if against is not None:

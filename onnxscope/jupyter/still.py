@@ -17,7 +17,7 @@ from IPython.display import publish_display_data
 
 _HIDE_DEAD_VIEW = (
     ".jp-OutputArea-child:has(.ox-still) + .jp-OutputArea-child"
-    ':has(> .lm-Panel.jp-OutputArea-output):not(:has(.jp-OutputArea-output *)) {display: none}'
+    ":has(> .lm-Panel.jp-OutputArea-output):not(:has(.jp-OutputArea-output *)) {display: none}"
 )
 
 

@@ -35,9 +35,9 @@ _IR_OF_ELEMENT = {
 class TensorWriter(Raising):
     """Raises the tensors of the file at `path`. If they are too large for it, they go beside it."""
 
-    def __init__(self, path: Path, arrays: Iterable[HostArray]) -> None:
+    def __init__(self, path: Path, arrays: Iterable[HostArray], limit: int | None = None) -> None:
         self._data = path.with_name(f"{path.name}.data")
-        self._overflows = sum(array.nbytes for array in arrays) > _INLINE_LIMIT
+        self._overflows = sum(array.nbytes for array in arrays) > (limit or _INLINE_LIMIT)
 
     def tensor(self, array: HostArray, name: str = "") -> onnx.TensorProto:
         tensor = super().tensor(array, name)
@@ -54,17 +54,28 @@ class TensorWriter(Raising):
 
 
 class Standalone(TensorWriter):
-    """A graph that captures nothing, as a model to be saved at `path`."""
+    """A graph that captures nothing, as a model to be saved at `path`.
 
-    def __init__(self, graph: Graph, path: Path) -> None:
-        super().__init__(path, _arrays(graph))
+    It imports the `opsets` given, and others as its nodes need. Weights of more than `limit`
+    bytes in all are written at once, to a file beside it.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        path: Path,
+        opsets: Mapping[str, int] | None = None,
+        limit: int | None = None,
+    ) -> None:
+        super().__init__(path, _arrays(graph), limit)
         self._path = path
         self._functions: dict[tuple[str, str], onnx.FunctionProto] = {}
         self._element_types: set[int] = set()
         proto = self.graph(graph)
+        self.node_names = [node.name for node in proto.node]
         self._model = helper.make_model(
             proto,
-            opset_imports=_imports(graph),
+            opset_imports=_imports(graph, opsets),
             functions=list(self._functions.values()),
             producer_name="onnxscope",
         )
@@ -77,8 +88,18 @@ class Standalone(TensorWriter):
             return {}
         return {output.name: declared_type(output.type) for output in inferred.graph.output}
 
-    def save(self, outputs: Mapping[str, Declared]) -> None:
-        """Write the file, with these outputs and the lowest IR version that serves."""
+    def annotate(self, types: Mapping[str, Declared]) -> None:
+        """Declare the types of intermediate values."""
+        graph = self._model.graph
+        inputs = {value.name for value in graph.input}
+        del graph.value_info[:]
+        graph.value_info.extend(value_infos((name for name in types if name not in inputs), types))
+
+    def save(self, outputs: Mapping[str, Declared | None], name: str | None = None) -> Path:
+        """Write the file, with these outputs and the lowest IR version that serves.
+
+        A `name` puts it in another file of the same folder.
+        """
         graph = self._model.graph
         del graph.output[:]
         graph.output.extend(value_infos(outputs, outputs))
@@ -88,7 +109,9 @@ class Standalone(TensorWriter):
             *map(_ir_of_element, self._element_types),
             *(_ir_of_type(value.type) for value in (*graph.input, *graph.output)),
         )
-        self._path.write_bytes(self._model.SerializeToString())
+        path = self._path.with_name(name) if name else self._path
+        path.write_bytes(self._model.SerializeToString())
+        return path
 
     def tensor(self, array: HostArray, name: str = "") -> onnx.TensorProto:
         tensor = super().tensor(array, name)
@@ -117,7 +140,7 @@ class Standalone(TensorWriter):
         return function.name
 
 
-def _imports(graph: Graph) -> list[onnx.OperatorSetIdProto]:
+def _imports(graph: Graph, given: Mapping[str, int] | None = None) -> list[onnx.OperatorSetIdProto]:
     """A function's body may have other opsets than the graph's own nodes, which come first."""
     versions: dict[str, int] = {}
     for node in (*graph.nodes, *graph.walk()):
@@ -126,7 +149,7 @@ def _imports(graph: Graph) -> list[onnx.OperatorSetIdProto]:
         versions[""] = _defining_opset(
             {n.op_type for n in graph.walk() if not n.domain}, versions[""]
         )
-    return [helper.make_opsetid(*entry) for entry in versions.items()]
+    return [helper.make_opsetid(*entry) for entry in {**versions, **(given or {})}.items()]
 
 
 def _defining_opset(op_types: Collection[str], own: int) -> int:

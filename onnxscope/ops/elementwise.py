@@ -123,7 +123,9 @@ def power(xp: ArrayModule, base: Array, exponent: Array) -> Array:
     if base.dtype.kind != "f":
         return _power_of_integers(xp, base, exponent)
     # Norms square and GELU cubes; the general power is many times slower than multiplying.
-    if exponent.size == 1 and exponent.ndim <= base.ndim and (n := exponent.item()) in (2, 3):
+    # On a GPU, waiting to read the exponent would cost more than that.
+    is_cheap_to_read = isinstance(exponent, np.ndarray) and exponent.size == 1
+    if is_cheap_to_read and exponent.ndim <= base.ndim and (n := exponent.item()) in (2, 3):
         return base * base if n == 2 else base * base * base
     return xp.power(base, exponent)
 

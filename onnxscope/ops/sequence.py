@@ -1,7 +1,4 @@
-"""Sequences, which are lists that never change, and optionals, which are their value or None.
-
-Sequences are made on the host, because every node that reads one runs there.
-"""
+"""Sequences, which are lists that never change, and optionals, which are their value or None."""
 
 from __future__ import annotations
 
@@ -20,7 +17,7 @@ def sequence_empty(xp: ArrayModule, *, dtype: int | None = None) -> list[Array]:
     return []
 
 
-@op("SequenceConstruct", exact=True, host=True)
+@op("SequenceConstruct", exact=True)
 def sequence_construct(xp: ArrayModule, *tensors: Array) -> list[Array]:
     return list(tensors)
 
@@ -64,7 +61,7 @@ def _checked_position(position: Ints | int, length: int) -> int:
     return index % length
 
 
-@op("SplitToSequence", numbers=["split"], exact=True, host=True)
+@op("SplitToSequence", numbers=["split"], exact=True)
 def split_to_sequence(
     xp: ArrayModule, x: Array, split: Ints | int | None = None, *, axis: int, keepdims: int
 ) -> list[Array]:

@@ -10,8 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
+from onnxscope.device.base import CPU, Device
 from onnxscope.model.lowering import GRADIENT
 from onnxscope.model.program import Node
 from onnxscope.ops.activation import softmax
@@ -19,9 +18,9 @@ from onnxscope.ops.registry import PREVIEW
 from onnxscope.runtime import gradient, loops
 from onnxscope.runtime.bodies import Call, Control, Visible, scalar
 from onnxscope.runtime.signature import checked_signature
-from onnxscope.values import Value, compute_type, describe, freeze, numpy_type, to_host
+from onnxscope.values import Value, compute_type, describe, freeze, numpy_type
 
-Driver: TypeAlias = Callable[[Node, Sequence[Value], Visible], Control]
+Driver: TypeAlias = Callable[[Node, Sequence[Value], Visible, Device], Control]
 
 
 def driver_of(node: Node) -> Driver | None:
@@ -39,18 +38,30 @@ def check(node: Node) -> None:
         gradient.check(node)
 
 
-def call_function(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+def device_for(node: Node, preferred: Device) -> tuple[Device, str]:
+    """Return where a driver does its own work, and the note if that is not the preferred device."""
+    is_batched_scan = node.operator == "Scan" and node.opset < 9
+    if preferred is not CPU and (is_batched_scan or driver_of(node) is gradient.gradient):
+        return CPU, "Only its body ran on the device."
+    return preferred, ""
+
+
+def call_function(
+    node: Node, operands: Sequence[Value], visible: Visible, device: Device
+) -> Control:
     assert node.function
     omitted = [None] * (len(node.function.inputs) - len(operands))
     return (yield Call(node.function, [*operands, *omitted]))
 
 
-def branch(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+def branch(node: Node, operands: Sequence[Value], visible: Visible, device: Device) -> Control:
     taken = "then_branch" if scalar(operands[0], "condition") else "else_branch"
     return (yield Call(node.attributes[taken], ()))
 
 
-def sequence_map(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+def sequence_map(
+    node: Node, operands: Sequence[Value], visible: Visible, device: Device
+) -> Control:
     if not isinstance(operands[0], list):
         raise TypeError(f"its first input must be a sequence, but is {describe(operands[0])}")
     if len(lengths := {len(value) for value in operands if isinstance(value, list)}) > 1:
@@ -60,12 +71,14 @@ def sequence_map(node: Node, operands: Sequence[Value], visible: Visible) -> Con
     for i in range(len(operands[0])):
         items = [value[i] if isinstance(value, list) else value for value in operands]
         for sequence, result in zip(sequences, (yield Call(body, items, i)), strict=True):
-            sequence.append(to_host(result))
+            sequence.append(result)
     return sequences
 
 
-def flex_attention(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
-    query, key, value = map(to_host, operands)
+def flex_attention(
+    node: Node, operands: Sequence[Value], visible: Visible, device: Device
+) -> Control:
+    query, key, value = map(device.adopt, operands)
     if {query.ndim, key.ndim, value.ndim} != {4}:
         raise ValueError("Q, K and V must have rank 4")
     if key.shape[1] != value.shape[1] or not key.shape[1] or query.shape[1] % key.shape[1]:
@@ -78,14 +91,14 @@ def flex_attention(node: Node, operands: Sequence[Value], visible: Visible) -> C
         x = freeze(x.astype(precision))
         if role not in node.attributes:
             return [x]
-        result = to_host((yield Call(node.attributes[role], [x]))[0])
+        result = device.adopt((yield Call(node.attributes[role], [x]))[0])
         if (result.dtype, result.shape) != (x.dtype, x.shape):
             raise ValueError(f"{role} turns {describe(x)} into {describe(result)}")
         return [result]
 
     scale = node.attributes.get("scale", 1 / math.sqrt(query.shape[3]))
     (scores,) = yield from modified("score_mod", query.astype(wide) @ key.mT * scale)
-    weights = softmax(np, scores.astype(compute_type(precision)), axis=-1)
+    weights = softmax(device.xp, scores.astype(compute_type(precision)), axis=-1)
     (weights,) = yield from modified("prob_mod", weights)
     return [freeze((weights.astype(wide) @ value).astype(query.dtype))]
 

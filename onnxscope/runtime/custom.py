@@ -78,7 +78,7 @@ def plan(node: Node, supplied: Supplied, opsets: Mapping[str, int]) -> Plan:
         # Copies, since a kernel may go on to reuse its buffers.
         return tuple(as_value(value, None, f"The result of {name}") for value in made)
 
-    return foreign_plan(node, run, name)
+    return foreign_plan(node, run, name, "A kernel from new_ops runs on the host.")
 
 
 def _own_name(supplied: Supplied) -> str:

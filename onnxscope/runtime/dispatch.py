@@ -7,19 +7,24 @@ A `Precision` puts another type in the place of the declared one.
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from onnxscope.device import CPU, Device
+from onnxscope.device.base import CPU, Device
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.registry import Kernel
+from onnxscope.runtime.foreign.interface import Runtime
+from onnxscope.runtime.foreign.nodes import NodeSessions
+from onnxscope.runtime.outcome import Outcome
+from onnxscope.runtime.placement import READS_ONLY_SHAPES, Placement
 from onnxscope.runtime.signature import OPEN, Signature
-from onnxscope.runtime.widths import in_width, widest, widths_in
+from onnxscope.runtime.widths import HALVES, in_width, widest, widths_in
 from onnxscope.text import listing
 from onnxscope.trace.steps import Frames
 from onnxscope.values import FLOAT32, NARROW_FLOATS, DType, Value, freeze, is_tensor
@@ -33,18 +38,20 @@ class Plan(NamedTuple):
     kernel: Kernel
     signature: Signature
     attributes: dict[str, Any]
-    on_host: bool
+    host_reason: str
+    """Why it cannot run on a GPU, or "" if it can."""
 
     @property
     def is_foreign(self) -> bool:
         return self.signature is OPEN
 
 
-def foreign_plan(node: Node, run: Callable[..., tuple[Value, ...]], name: str) -> Plan:
+def foreign_plan(node: Node, run: Callable[..., Sequence[Value]], name: str, reason: str) -> Plan:
     """Plan a kernel that is not ours. It runs on the host, and gets its operands as they are."""
     if captured := [read for read in node.reads if read not in node.inputs]:
         raise NotImplementedError(f"{name} cannot be given {listing(captured)}, which a body reads")
-    return Plan(Kernel(name, lambda xp, *operands: run(*operands), exact=True), OPEN, {}, True)
+    kernel = Kernel(name, lambda xp, *operands: tuple(run(*operands)), exact=True)
+    return Plan(kernel, OPEN, {}, reason)
 
 
 def checked_seed(seed: object) -> int:
@@ -53,14 +60,8 @@ def checked_seed(seed: object) -> int:
     return int(seed)
 
 
-class Outcome(NamedTuple):
-    results: Sequence[Value]
-    device: str
-    kernel: str
-
-
 class Dispatcher:
-    """Runs single nodes on one device.
+    """Runs single nodes on one device, with our kernels or with a runtime's own.
 
     Unless `strict`, floats of any widths may mix. They are computed in the widest, and at least in
     float32, and the result is not rounded.
@@ -82,30 +83,62 @@ class Dispatcher:
         self.precision = precision
         self._seed = seed
         self._strict = strict
+        self._placement = Placement(planner.program.graph)
+        self._sessions = None
+        if isinstance(device, Runtime):
+            self._sessions = NodeSessions(device, planner.program, seed)
 
-    def call(self, node: Node, operands: Sequence[Value], frames: Frames = ()) -> Outcome:
+    def call(
+        self, node: Node, operands: Sequence[Value], frames: Frames = (), *, timed: bool = False
+    ) -> Outcome:
+        """With `timed`, wait for a GPU to finish, and tell its time."""
+        if self._sessions and (node.domain, node.op_type) not in self.planner.new_ops:
+            return self._sessions.run(node, operands if self._strict else _unmixed(operands))
         plan = self.planner.plan(node)
         if self.precision:
-            return self.precision.call(self._call, node, plan, operands, frames)
+            run = partial(self._call, timed=timed)
+            return self.precision.call(run, node, plan, operands, frames)
         if not self._strict:
             operands = in_one_width(node, plan, operands)
-        return self._call(node, plan, operands, frames)
+        return self._call(node, plan, operands, frames, timed)
 
-    def _call(self, node: Node, plan: Plan, operands: Sequence[Value], frames: Frames) -> Outcome:
+    def _call(
+        self, node: Node, plan: Plan, operands: Sequence[Value], frames: Frames, timed: bool
+    ) -> Outcome:
+        device, note = self.device, None
+        if device is not CPU:
+            note = self._placement.why_on_host(device, node, plan, operands)
+        if device is CPU or note is not None:
+            with CPU.active():
+                results = self._compute(CPU, node, plan, operands, frames)
+            return Outcome(results, CPU.name, plan.kernel.name, note or "")
+
+        compute = partial(self._compute, device, node, plan, operands, frames)
+        with device.active():
+            if not timed:
+                return Outcome(compute(), device.name, plan.kernel.name)
+            for position, value in enumerate(operands):  # Uploads are not the node's time.
+                if position not in plan.kernel.numbers:
+                    device.adopt(value)
+            results, seconds, compiling = device.timed(compute, _variant(plan, operands))
+        return Outcome(results, device.name, plan.kernel.name, "", seconds, compiling)
+
+    def _compute(
+        self, device: Device, node: Node, plan: Plan, operands: Sequence[Value], frames: Frames
+    ) -> Sequence[Value]:
         kernel, signature = plan.kernel, plan.signature
         types = signature.bind_types(operands)
-        device = CPU if plan.on_host else self.device.place(operands)
-        with device.active():
+        arguments = operands
+        if node.op_type not in READS_ONLY_SHAPES or plan.is_foreign:
             arguments = [_argument(kernel, device, i, value) for i, value in enumerate(operands)]
-            returned = kernel.function(device.xp, *arguments, **self._keywords(plan, node, frames))
-            made = returned if isinstance(returned, tuple) else (returned,)
-            if any(node.outputs[len(made) :]):
-                raise ValueError(f"it has {len(node.outputs)} outputs, but only {len(made)} exist")
-            results = [
-                _result(value, signature.output_type(position, types))
-                for position, value in enumerate(made[: len(node.outputs)])
-            ]
-        return Outcome(results, device.name, kernel.name)
+        returned = kernel.function(device.xp, *arguments, **self._keywords(plan, node, frames))
+        made = returned if isinstance(returned, tuple) else (returned,)
+        if any(node.outputs[len(made) :]):
+            raise ValueError(f"it has {len(node.outputs)} outputs, but only {len(made)} exist")
+        return [
+            _result(value, signature.output_type(position, types))
+            for position, value in enumerate(made[: len(node.outputs)])
+        ]
 
     def _keywords(self, plan: Plan, node: Node, frames: Frames) -> dict[str, Any]:
         if "random" not in plan.kernel.parameters:
@@ -136,6 +169,20 @@ def in_one_width(
     return [value if i in numbers else in_width(value, dtype) for i, value in enumerate(operands)]
 
 
+def _unmixed(operands: Sequence[Value]) -> Sequence[Value]:
+    """Another run's float32 may meet a weight of half precision, which no runtime takes."""
+    if len(widths_in(operands)) < 2:
+        return operands
+    return [in_width(v, FLOAT32) if widths_in([v]) <= HALVES else v for v in operands]
+
+
+def _variant(plan: Plan, operands: Sequence[Value]) -> Hashable:
+    """Return all that can make CuPy compile other code for a kernel."""
+    layouts = ((v.dtype, v.shape, v.strides) for v in operands if is_tensor(v))
+    settings = (repr(value) for value in plan.attributes.values() if not is_tensor(value))
+    return plan.kernel.name, *layouts, *settings
+
+
 def _argument(kernel: Kernel, device: Device, position: int, value: Value) -> Value:
     if value is None:
         return None
@@ -159,4 +206,4 @@ def _result(value: Value, dtype: DType | None) -> Value:
         value = value.astype(dtype)
     if isinstance(value, np.generic):
         value = np.asarray(value)
-    return freeze(value) if isinstance(value, np.ndarray) else value
+    return freeze(value)

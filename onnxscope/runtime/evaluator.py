@@ -10,17 +10,20 @@ from typing import Any, Literal, overload
 import numpy as np
 import onnx
 
-from onnxscope.device import open_device
-from onnxscope.errors import InputError, UnknownNameError, checked_items
+from onnxscope.errors import InputError, UnknownNameError, checked_items, warn
 from onnxscope.model.arguments import argument_proto, parameters_of
 from onnxscope.model.declared import type_proto
 from onnxscope.model.loading import Model, load
 from onnxscope.model.program import Graph
+from onnxscope.runtime.choice import DeviceChoice, choose
 from onnxscope.runtime.custom import NewOps, by_operator, inherit
-from onnxscope.runtime.dispatch import Dispatcher, checked_seed
+from onnxscope.runtime.dispatch import checked_seed
 from onnxscope.runtime.feeds import Inputs, checked_feeds
+from onnxscope.runtime.foreign.attempt import Attempts
+from onnxscope.runtime.foreign.interface import Runtime
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
 from onnxscope.runtime.planning import Planner
+from onnxscope.runtime.routing import Router
 from onnxscope.runtime.type_check import AnnotationCheck
 from onnxscope.text import listing, suggestion
 from onnxscope.trace.events import Event, EventLog, Hook, checked_hooks
@@ -48,13 +51,13 @@ class Evaluator:
         new_ops: NewOps | None = None,
         check_shape_annotations: bool = False,
         *,
-        device: str = "cpu",
+        device: DeviceChoice = "cpu",
         events_enabled: bool = False,
         release_intermediates: bool = True,
         hooks: Iterable[Hook] = (),
         seed: int | None = None,
     ) -> None:
-        self._device = open_device(device)
+        self._devices, self._notes = choose(device)
         self._seed = None if seed is None else checked_seed(seed)
         self._new_ops = by_operator(new_ops)
         self._checks_annotations = check_shape_annotations
@@ -74,7 +77,7 @@ class Evaluator:
         self._attributes: list[onnx.AttributeProto] | None = None
         self._prepare(proto, [])
         if not self._parameters:
-            self._dispatcher.planner.check()
+            self._check_nodes()
             self._attributes = []
 
     @property
@@ -141,30 +144,52 @@ class Evaluator:
         hooks = [self._events.append, *self._hooks] if self._events_enabled else [*self._hooks]
         if self._checks_annotations if check_shape_annotations is None else check_shape_annotations:
             hooks.append(AnnotationCheck(graph))
-        interpreter = Interpreter(
-            self._dispatcher,
-            EventLog(hooks) if hooks else None,
-            release=self._release and not intermediate,
-        )
-        scope = Scope()
-        run_to_end(interpreter.run_graph(graph, feeds, scope))
+        values = self._values(graph, feeds, hooks, intermediate)
         if intermediate:
-            return {name: to_host(value) for name, value in scope.items()}
-        return [_owned(to_host(scope[name])) for name in wanted]
+            return {name: to_host(value) for name, value in values.items()}
+        return [_owned(to_host(values[name])) for name in wanted]
 
     def events(self) -> list[Event]:
         """The events of the latest run, also if it failed. Empty unless `events_enabled`."""
         return list(self._events)
 
     def __repr__(self) -> str:
-        return f"Evaluator of {self._program.name} on {self._device.name}"
+        title = f"Evaluator of {self._program.name} on {self._devices[0].name}"
+        return "\n".join([title, *self._notes])
+
+    def _values(
+        self, graph: Graph, feeds: Mapping[str, Value], hooks: list[Hook], intermediate: bool
+    ) -> Mapping[str, Value]:
+        """A runtime gets the model as a whole, and exposes its values only if someone looks."""
+        known, refusals = None, list[str]()
+        if self._new_ops:
+            pass
+        elif hooks or intermediate:
+            known, refusals = self._attempts.run(feeds, lambda model: model.outcomes(feeds))
+        else:
+            plain, refusals = self._attempts.run(
+                feeds, lambda model: model.outputs(graph.outputs, feeds, model.runtime.levels[-1])
+            )
+            if plain is not None:
+                return plain
+        log, release = EventLog(hooks) if hooks else None, self._release and not intermediate
+        interpreter = Interpreter(self._router, log, release=release, known=known or ())
+        run_to_end(interpreter.run_graph(graph, feeds, scope := Scope()))
+        for refusal in refusals:
+            warn(refusal)
+        return scope
+
+    def _check_nodes(self) -> None:
+        if not any(isinstance(device, Runtime) for device in self._devices):
+            self._router.planner.check()
 
     def _prepare(self, model: Model, attributes: list[onnx.AttributeProto]) -> None:
         self._program = load(
             model, opsets=self._opsets, functions=self._functions, attributes=attributes
         )
         planner = Planner(self._program, self._new_ops)
-        self._dispatcher = Dispatcher(self._device, planner, seed=self._seed)
+        self._router = Router(self._devices, planner, seed=self._seed)
+        self._attempts = Attempts(self._devices, self._program, self._seed)
 
     def _use_attributes(self, given: Mapping[str, Any]) -> None:
         if not given and self._attributes == []:
@@ -185,7 +210,7 @@ class Evaluator:
         if self._function and protos != self._attributes:
             self._attributes = None
             self._prepare(self._function, protos)
-            self._dispatcher.planner.check()
+            self._check_nodes()
             self._attributes = protos
 
     def _graph_giving(self, names: Sequence[str]) -> Graph:

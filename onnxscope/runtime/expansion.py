@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import onnx
 from onnx.defs import OpSchema
 
-from onnxscope.device import CPU
+from onnxscope.device.base import CPU
 from onnxscope.model.declared import Declared, type_of, type_proto
 from onnxscope.model.loading import load
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.model.raising import node_proto
-from onnxscope.runtime.dispatch import Dispatcher, Plan, foreign_plan
+from onnxscope.runtime.dispatch import Plan, foreign_plan
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
+from onnxscope.runtime.routing import Router
 from onnxscope.runtime.signature import checked_signature, schema_of
 from onnxscope.values import Value
 
@@ -36,7 +37,7 @@ def plan(node: Node, planner_for: Callable[[Program], Planner]) -> Plan:
     @lru_cache(maxsize=8)  # Some bodies depend on the operands' types and shapes.
     def prepared(*types: Declared | None) -> tuple[Graph, Interpreter]:
         body = _body(schema, node, types)
-        return body.graph, Interpreter(Dispatcher(CPU, planner_for(body)), release=True)
+        return body.graph, Interpreter(Router([CPU], planner_for(body)), release=True)
 
     def run(*operands: Value) -> tuple[Value, ...]:
         graph, interpreter = prepared(*map(type_of, operands))
@@ -44,7 +45,8 @@ def plan(node: Node, planner_for: Callable[[Program], Planner]) -> Plan:
         results = iter(run_to_end(interpreter.run_graph(graph, arguments, Scope())))
         return tuple(next(results) if name else None for name in node.outputs)
 
-    return foreign_plan(node, run, f"onnx function body of {node.operator}")
+    reason = "The function body of its schema runs on the host."
+    return foreign_plan(node, run, f"onnx function body of {node.operator}", reason)
 
 
 def _body_opset(schema: Any, opset: int) -> int | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnxscope.errors import NodeError
+from onnxscope.errors import DeviceError, DeviceNodeError, NodeError
 from onnxscope.model.program import Node
 from onnxscope.text import printable
 from onnxscope.trace.steps import Frames, by_name
@@ -28,7 +28,8 @@ def node_failure(
         lines.append(f"  scope: {'/'.join(node.scope)}")
     if node.source:
         lines.append(f"  source: {node.source}")
-    return NodeError("\n".join(map(printable, lines)), node)
+    kind = DeviceNodeError if isinstance(cause, DeviceError) else NodeError
+    return kind("\n".join(map(printable, lines)), node)
 
 
 def _operand(value: Value) -> str:

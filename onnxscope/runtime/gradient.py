@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxscope.device.base import Device
 from onnxscope.model.program import Node
 from onnxscope.runtime.bodies import Call, Control, Visible
 from onnxscope.text import listing
@@ -43,7 +44,7 @@ def check(node: Node) -> None:
         raise NotImplementedError(f"onnxscope cannot differentiate {listing(sorted(lacking))}")
 
 
-def gradient(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+def gradient(node: Node, operands: Sequence[Value], visible: Visible, device: Device) -> Control:
     assert node.function
     results = yield Call(node.function, operands)
     values = dict(zip(node.function.outputs, map(to_host, results), strict=True))

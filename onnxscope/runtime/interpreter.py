@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from time import perf_counter
 from typing import TypeAlias, TypeVar
 
-from onnxscope.device import CPU
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime import control
-from onnxscope.runtime.dispatch import Dispatcher, Outcome
 from onnxscope.runtime.failure import node_failure
+from onnxscope.runtime.outcome import Known, Outcome
+from onnxscope.runtime.routing import Router
 from onnxscope.trace.events import Change, EventLog
 from onnxscope.trace.steps import Frame, Frames, Step
 from onnxscope.values import Value
@@ -30,6 +32,9 @@ class Scope(dict[str, Value]):
             raise KeyError(name)
         return self.outer[name]
 
+    def relocate(self, move: Callable[[Value], Value]) -> None:
+        self.update({name: move(value) for name, value in self.items()})
+
 
 Running: TypeAlias = Generator[tuple[Node, Scope], None, _Result]
 """Yields before each node, with the scope that the node will run in."""
@@ -39,12 +44,18 @@ class Interpreter:
     """With `release`, each intermediate leaves its scope after its last consumer."""
 
     def __init__(
-        self, dispatcher: Dispatcher, log: EventLog | None = None, *, release: bool = False
+        self,
+        router: Router,
+        log: EventLog | None = None,
+        *,
+        release: bool = False,
+        known: Known = (),
     ) -> None:
-        self._dispatcher = dispatcher
-        self._precision = dispatcher.precision
+        self._router = router
+        self._precision = router.precision
         self._log = log
         self._release = release
+        self._known = deque(known)
 
     def run_graph(
         self, graph: Graph, arguments: Mapping[str, Value], scope: Scope
@@ -67,25 +78,38 @@ class Interpreter:
     def run_node(self, node: Node, scope: Scope) -> Running[None]:
         operands = [scope[name] if name else None for name in node.inputs]
         if self._precision:
-            operands = self._precision.read(node, operands)
+            with self._blaming(node, operands, scope):
+                operands = self._precision.read(node, operands)
         start = perf_counter()
-        if driver := self._dispatcher.planner.driver_of(node):
+        if self._known and self._known[0][0] is node:
+            _, outcome = self._known.popleft()
+        elif driver := self._router.planner.driver_of(node):
             outcome = yield from self._run_bodies(driver, node, operands, scope)
         else:
             try:
-                outcome = self._dispatcher.call(node, operands, scope.frames)
-                if self._log:
-                    self._dispatcher.device.wait()
+                outcome = self._router.call(node, operands, scope.frames, timed=bool(self._log))
             except Exception as error:
                 raise node_failure(node, operands, scope.frames, error) from error
-        seconds = perf_counter() - start
+        results, device, kernel, note, seconds, compiling = outcome
+        seconds = perf_counter() - start if seconds is None else seconds
 
-        results, device, kernel = outcome
         for name, value in zip(node.outputs, results, strict=False):
             if name:
                 self.bind(scope, name, value)
         if self._log:
-            self._log.ran(Step(node, scope.frames, device, kernel, seconds, operands, results))
+            self._log.ran(
+                Step(
+                    node,
+                    scope.frames,
+                    device,
+                    kernel,
+                    seconds,
+                    operands,
+                    [*results],
+                    note,
+                    compiling,
+                )
+            )
 
     def bind(self, scope: Scope, name: str, value: Value) -> None:
         action: Change = "replace" if name in scope else "add"
@@ -99,27 +123,28 @@ class Interpreter:
     def _run_bodies(
         self, driver: control.Driver, node: Node, operands: Sequence[Value], scope: Scope
     ) -> Running[Outcome]:
+        device, note = control.device_for(node, self._router.body_device)
         if self._precision:
-            driving = self._precision.drive(driver, node, operands, scope)
+            driving = self._precision.drive(driver, node, operands, scope, device)
         else:
-            driving = driver(node, operands, scope)
+            driving = driver(node, operands, scope, device)
+        if self._log:
+            self._log.driving(node, scope.frames)
         outputs = None
         while True:
             # Only the driver is guarded: a failure in the body belongs to the node inside it.
-            try:
+            with self._blaming(node, operands, scope), device.active():
                 if outputs is None:
                     control.check(node)
-                with CPU.active():
+                try:
                     graph, arguments, iteration = driving.send(outputs)  # type: ignore[arg-type]
+                except StopIteration as stop:
+                    results = stop.value
+                    break
                 if not len(graph.required_inputs) <= len(arguments) <= len(graph.inputs):
                     raise ValueError(
                         f"its body takes {len(graph.inputs)} inputs, not {len(arguments)}"
                     )
-            except StopIteration as stop:
-                results = stop.value
-                break
-            except Exception as error:
-                raise node_failure(node, operands, scope.frames, error) from error
             frames = (*scope.frames, Frame(node, iteration, graph))
             if self._log:
                 self._log.entered(frames)
@@ -129,9 +154,15 @@ class Interpreter:
         if len(results) < len(node.outputs):
             shortfall = f"it has {len(node.outputs)} outputs, but its body gives {len(results)}"
             raise node_failure(node, operands, scope.frames, ValueError(shortfall))
-        return Outcome(
-            results, self._dispatcher.device.name, f"{driver.__module__}.{driver.__name__}"
-        )
+        return Outcome(results, device.name, f"{driver.__module__}.{driver.__name__}", note)
+
+    @contextmanager
+    def _blaming(self, node: Node, operands: Sequence[Value], scope: Scope) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            cause = self._router.body_device.explained(error)
+            raise node_failure(node, operands, scope.frames, cause) from error
 
 
 def run_to_end(running: Running[_Result]) -> _Result:

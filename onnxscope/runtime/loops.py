@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnxscope.device.base import Device
 from onnxscope.model.declared import Declared, TensorType, type_of
 from onnxscope.model.program import Graph, Node
 from onnxscope.model.raising import inferred_outputs
@@ -14,6 +15,7 @@ from onnxscope.ops.checks import checked_axis
 from onnxscope.runtime.bodies import Call, Control, Visible, scalar
 from onnxscope.values import (
     FLOAT32,
+    Array,
     HostArray,
     Value,
     compute_type,
@@ -26,11 +28,11 @@ from onnxscope.values import (
 _TRUE = freeze(np.array(True))
 
 
-def loop(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+def loop(node: Node, operands: Sequence[Value], visible: Visible, device: Device) -> Control:
     body: Graph = node.attributes["body"]
     trips, condition, *state = operands
     going = _TRUE if condition is None else condition
-    rows = _Rows(body, first=1 + len(state))
+    rows = _Rows(body, 1 + len(state), device)
     for i in itertools.count() if trips is None else range(int(scalar(trips, "trip count"))):
         if condition is not None and not scalar(going, "condition"):
             break
@@ -40,22 +42,24 @@ def loop(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
     return [*state, *rows.stacked(inputs, visible)]
 
 
-def scan(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+def scan(node: Node, operands: Sequence[Value], visible: Visible, device: Device) -> Control:
     if node.opset < 9:
-        return (yield from _batched_scan(node, operands, visible))
+        return (yield from _batched_scan(node, operands, visible, device))
     state, sources = _state_and_sources(node, operands)
     oriented = [
-        np.moveaxis(source, checked_axis(axis, source.ndim), 0)[::step]
+        _axis_moved(_held(source, device), checked_axis(axis, source.ndim), 0)[::step]
         for source, (axis, step) in zip(sources, _layout(node, "input", len(sources)), strict=True)
     ]
-    results = yield from _scan_forwards(node.attributes["body"], state, oriented, visible)
+    results = yield from _scan_forwards(node.attributes["body"], state, oriented, visible, device)
     stacks = results[len(state) :]
     layouts = zip(stacks, _layout(node, "output", len(stacks)), strict=True)
-    turned = [np.moveaxis(x[::step], 0, checked_axis(axis, x.ndim)) for x, (axis, step) in layouts]
+    turned = [_axis_moved(x[::step], 0, checked_axis(axis, x.ndim)) for x, (axis, step) in layouts]
     return [*results[: len(state)], *turned]
 
 
-def _batched_scan(node: Node, operands: Sequence[Value], visible: Visible) -> Control:
+def _batched_scan(
+    node: Node, operands: Sequence[Value], visible: Visible, device: Device
+) -> Control:
     """Scan at opset 8: one scan for each entry of a batch, padded with zeros to one length."""
     state, sources = _state_and_sources(node, [to_host(value) for value in operands[1:]])
     if len({x.shape[:2] for x in sources}) > 1 or sources[0].ndim < 2:
@@ -71,18 +75,20 @@ def _batched_scan(node: Node, operands: Sequence[Value], visible: Visible) -> Co
     for entry, length in enumerate(lengths):
         oriented = [x[entry, :length][::step] for x, step in zip(sources, steps, strict=True)]
         start = [x[entry, ...] for x in state]
-        results = yield from _scan_forwards(node.attributes["body"], start, oriented, visible)
+        results = yield from _scan_forwards(
+            node.attributes["body"], start, oriented, visible, device
+        )
         padded = [_padded(x, longest) for x in results[len(state) :]]
         entries.append([*map(to_host, results[: len(state)]), *padded])
     return [freeze(np.stack(parts)) for parts in zip(*entries, strict=True)]
 
 
 def _scan_forwards(
-    body: Graph, state: list[Value], sources: list[HostArray], visible: Visible
+    body: Graph, state: list[Value], sources: list[Array], visible: Visible, device: Device
 ) -> Control:
     if len(lengths := {len(source) for source in sources}) != 1:
         raise ValueError(f"the scanned inputs differ in length: {sorted(lengths)}")
-    rows = _Rows(body, first=len(state))
+    rows = _Rows(body, len(state), device)
     for i in range(len(sources[0])):
         state = rows.take_from((yield Call(body, [*state, *(x[i, ...] for x in sources)], i)))
     inputs = [*map(type_of, state), *(TensorType(x.dtype, x.shape[1:]) for x in sources)]
@@ -93,7 +99,7 @@ def _state_and_sources(node: Node, operands: Sequence[Value]) -> tuple[list[Valu
     scanned = node.attributes["num_scan_inputs"]
     if not 1 <= scanned <= len(operands):
         raise ValueError(f"num_scan_inputs must be from 1 to {len(operands)}, not {scanned}")
-    return list(operands[:-scanned]), [to_host(source) for source in operands[-scanned:]]
+    return list(operands[:-scanned]), list(operands[-scanned:])
 
 
 def _layout(node: Node, side: str, number: int) -> list[tuple[int, int]]:
@@ -112,6 +118,15 @@ def _steps(directions: Sequence[int] | None, number: int) -> list[int]:
     return [-1 if backwards else 1 for backwards in directions]
 
 
+def _held(tensor: Array, device: Device) -> Array:
+    return tensor if device.lacks([tensor]) else device.adopt(tensor)
+
+
+def _axis_moved(x: Array, source: int, target: int) -> Array:
+    others = [axis for axis in range(x.ndim) if axis != source]
+    return x.transpose([*others[:target], source, *others[target:]])
+
+
 def _padded(rows: HostArray, length: int) -> HostArray:
     blank = np.full((length - len(rows), *rows.shape[1:]), "" if rows.dtype == object else 0)
     return np.concatenate([rows, blank.astype(rows.dtype)])
@@ -120,13 +135,13 @@ def _padded(rows: HostArray, length: int) -> HostArray:
 class _Rows:
     """Collects the scan outputs of a body: its outputs from position `first` on."""
 
-    def __init__(self, body: Graph, first: int) -> None:
+    def __init__(self, body: Graph, first: int, device: Device) -> None:
         if len(body.outputs) < first:
             raise ValueError(
                 f"its body must give at least {first} outputs, not {len(body.outputs)}"
             )
-        self._body, self._first = body, first
-        self._rows: list[list[HostArray]] = [[] for _ in body.outputs[first:]]
+        self._body, self._first, self._device = body, first, device
+        self._rows: list[list[Array]] = [[] for _ in body.outputs[first:]]
 
     def take_from(self, results: list[Value]) -> list[Value]:
         """Keep one iteration's rows, and return the results before them."""
@@ -139,19 +154,23 @@ class _Rows:
                     f"the scan output {name!r} is {describe(rows[0])} in iteration 0 "
                     f"but {describe(row)} in iteration {len(rows)}"
                 )
-            rows.append(to_host(row))
+            rows.append(_held(row, self._device))
         return results[: self._first]
 
-    def stacked(self, inputs: Sequence[Declared | None], visible: Visible) -> list[HostArray]:
+    def stacked(self, inputs: Sequence[Declared | None], visible: Visible) -> list[Array]:
         """With no iteration, the types of the body's `inputs` tell what rows it would have made."""
         if all(self._rows):
-            return [freeze(np.stack(rows)) for rows in self._rows]
+            return [self._stack(rows) for rows in self._rows]
         given = dict(zip(self._body.inputs, inputs, strict=False))
         given |= {name: type_of(visible[name]) for name in self._body.captures}
         return [_no_rows(row) for row in inferred_outputs(self._body, given)[self._first :]]
 
+    def _stack(self, rows: list[Array]) -> Array:
+        xp = np if self._device.lacks(rows[:1]) else self._device.xp
+        return freeze(xp.stack(rows))
 
-def _stackable(row: Value, first: HostArray) -> bool:
+
+def _stackable(row: Value, first: Array) -> bool:
     """Half precision meets float32 where only some of the body's nodes are rounded."""
     return bool(row.shape == first.shape) and compute_type(row.dtype) == compute_type(first.dtype)
 

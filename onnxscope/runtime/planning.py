@@ -13,7 +13,7 @@ import onnx
 
 from onnxscope.errors import ModelError
 from onnxscope.model.program import Graph, Node, Program
-from onnxscope.ops.registry import find_kernel
+from onnxscope.ops.registry import Kernel, find_kernel
 from onnxscope.runtime import control, custom, expansion, ort_kernel
 from onnxscope.runtime.dispatch import Plan
 from onnxscope.runtime.signature import checked_signature, schema_of
@@ -35,7 +35,7 @@ class Planner:
                 f"knows 1 to {newest}. Upgrade onnx, or export the model at an opset in that range."
             )
         self.new_ops = new_ops
-        self._program = program
+        self.program = program
         self._plans: dict[Node, Plan] = {}
 
     def driver_of(self, node: Node) -> control.Driver | None:
@@ -51,13 +51,13 @@ class Planner:
     def check(self) -> None:
         """Raise an error that lists the nodes that cannot run, if there are any."""
         problems: dict[str, Node] = {}
-        for node, why in self._problems(self._program.graph):
+        for node, why in self._problems(self.program.graph):
             problems.setdefault(why, node)
         if problems:
             lines = [f"  node {node}: {why}" for why, node in problems.items()]
             if more := lines[_PROBLEMS_SHOWN:]:
                 lines[_PROBLEMS_SHOWN:] = [f"  and {count(len(more), 'other problem')}"]
-            raise ModelError("\n".join([f"Cannot run {self._program.name}:", *lines]))
+            raise ModelError("\n".join([f"Cannot run {self.program.name}:", *lines]))
 
     def _problems(self, graph: Graph) -> Iterator[tuple[Node, str]]:
         for node in graph.nodes:
@@ -76,7 +76,7 @@ class Planner:
         if supplied := self.new_ops.get((node.domain, node.op_type)):
             if custom.asks_for_expansion(supplied):
                 return self._expansion_plan(node)
-            return custom.plan(node, supplied, self._program.opsets)
+            return custom.plan(node, supplied, self.program.opsets)
         schema = schema_of(node.op_type, node.domain, node.opset)
         try:
             return _own_plan(node)
@@ -87,7 +87,7 @@ class Planner:
             if schema and expansion.has_body(schema, node.opset):
                 return self._expansion_plan(node)
             if ort_kernel.serves(node, schema):
-                return ort_kernel.plan(node, self._program.opsets)
+                return ort_kernel.plan(node, self.program)
             if isinstance(lacking, ValueError):
                 raise
             raise NotImplementedError(f"{lacking}. {ort_kernel.advice(node)}") from None
@@ -111,5 +111,12 @@ def _own_plan(node: Node) -> Plan:
         "output_count": signature.output_count(node),
     }
     attributes = {name: value for name, value in offered.items() if name in kernel.parameters}
-    on_host = kernel.host(offered) if callable(kernel.host) else kernel.host
-    return Plan(kernel, signature, attributes, on_host)
+    return Plan(kernel, signature, attributes, _host_reason(node, kernel, offered))
+
+
+def _host_reason(node: Node, kernel: Kernel, attributes: Mapping[str, Any]) -> str:
+    if callable(kernel.host):
+        return "CuPy lacks the type of its result, so it ran on the host." * kernel.host(attributes)
+    if "random" in kernel.parameters:
+        return "Random numbers are drawn on the host."
+    return f"{node.operator} runs only on the host." * kernel.host

@@ -11,13 +11,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 from onnx import helper
 
+from onnxscope.device.base import Device
 from onnxscope.errors import InputError
 from onnxscope.model.passing import passes_values
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.bodies import Control, Visible
 from onnxscope.runtime.control import Driver
-from onnxscope.runtime.dispatch import Outcome, Plan, in_one_width
+from onnxscope.runtime.dispatch import Plan, in_one_width
 from onnxscope.runtime.exemptions import Exemptions, nodes_inside
+from onnxscope.runtime.outcome import Outcome
 from onnxscope.runtime.widths import HALVES, WIDTHS, constant_in_width, in_width, widest, widths_in
 from onnxscope.runtime.wiring import CONSTANTS, RESULT_TYPES, Wire, Wiring
 from onnxscope.trace.journal import Setup
@@ -110,11 +112,16 @@ class Precision:
         return outcome._replace(results=self._written(node, outcome.results))
 
     def drive(
-        self, driver: Driver, node: Node, operands: Sequence[Value], visible: Visible
+        self,
+        driver: Driver,
+        node: Node,
+        operands: Sequence[Value],
+        visible: Visible,
+        device: Device,
     ) -> Control:
         """Run the driver of a node with a body."""
         attributes = {n: value for n, value in node.attributes.items() if n != "softmax_precision"}
-        results = yield from driver(replace(node, attributes=attributes), operands, visible)
+        results = yield from driver(replace(node, attributes=attributes), operands, visible, device)
         return self._written(node, results)
 
     def replacement(self, graph: Graph, name: str, given: Any, old: Value) -> Any:

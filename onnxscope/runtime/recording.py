@@ -3,30 +3,34 @@
 from __future__ import annotations
 
 import copy
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from numpy.typing import DTypeLike
 
 from onnxscope.cases.case import Case
-from onnxscope.device import open_device
-from onnxscope.errors import InputError, NodeError, UnknownNameError
+from onnxscope.errors import InputError, NodeError, UnknownNameError, warn
 from onnxscope.model.declared import type_of
 from onnxscope.model.loading import Model, load
-from onnxscope.model.program import Node
+from onnxscope.runtime.choice import DeviceChoice, choose
 from onnxscope.runtime.custom import NewOps, by_operator
-from onnxscope.runtime.dispatch import Dispatcher, Outcome, checked_seed
+from onnxscope.runtime.dispatch import checked_seed
 from onnxscope.runtime.exemptions import kept_nodes
 from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_feeds
+from onnxscope.runtime.foreign.attempt import Attempts
+from onnxscope.runtime.foreign.exposure import exposure_notes
+from onnxscope.runtime.foreign.interface import Runtime
+from onnxscope.runtime.foreign.whole import WholeModel
 from onnxscope.runtime.interpreter import Interpreter, Scope
+from onnxscope.runtime.outcome import Known, Outcome
 from onnxscope.runtime.planning import Planner
 from onnxscope.runtime.precision import Precision, checked_precision
+from onnxscope.runtime.routing import Router
 from onnxscope.text import suggestion
 from onnxscope.trace.events import Hook, checked_hooks
 from onnxscope.trace.journal import Edit, Journal, Setup, Stop
-from onnxscope.trace.steps import Frames, Step, results_of
+from onnxscope.trace.steps import Step, innermost, results_of
 from onnxscope.trace.trace import Trace
 from onnxscope.values import Value
 
@@ -35,7 +39,7 @@ def record(
     model: Model | Case,
     inputs: Inputs | None = None,
     *,
-    device: str = "cpu",
+    device: DeviceChoice = "cpu",
     precision: DTypeLike | None = None,
     keep_float32: Iterable[str] = (),
     overrides: Mapping[str, Any] | None = None,
@@ -48,6 +52,9 @@ def record(
     Inputs that are left out are generated from the declared types with a fixed seed. `overrides`
     replaces top-level values by name, as soon as they exist. `new_ops` supplies kernels, as for
     `Evaluator`, and `seed` decides what random operators draw.
+
+    `device` is "cpu", "cuda", "cuda:N", "ort", "ort:<provider>", an `OrtDevice`, a registered name,
+    or a list of those in order of preference.
 
     `precision` is "float16", "bfloat16", "float32" or "float64": every float of the run is rounded
     or widened to it. `keep_float32` exempts nodes, by name, glob, scope or operator.
@@ -65,8 +72,11 @@ def record(
         precision=precision,
         keep_float32=keep_float32,
     )
-    recording = Recording(setup, checked_hooks(hooks))
+    hooks = checked_hooks(hooks)
+    known, notes, refusals = _run_whole(setup)
+    recording = Recording(setup, hooks, known)
     journal = recording.journal
+    journal.notes += [*refusals, *notes]
     try:
         while not journal.ended:
             recording.advance()
@@ -76,15 +86,28 @@ def record(
         node = journal.stops[-1].node
         journal.error = NodeError(f"The run was interrupted at node {node}.", node)
         journal.ended = True
-    if journal.error:
-        warnings.warn(str(journal.error), RuntimeWarning, stacklevel=2)
+    if journal.error or refusals:
+        warn(str(journal.error or refusals[0]))
     return Trace(journal)
+
+
+def _run_whole(setup: Setup) -> tuple[Known, list[str], list[str]]:
+    """Return what a runtime makes of the model in one session, notes on that, or why it cannot."""
+
+    def use(model: WholeModel) -> tuple[Known, list[str]]:
+        known = model.outcomes(setup.feeds)
+        return known, exposure_notes(model, setup.feeds, known)
+
+    if isinstance(setup.devices[0], Runtime) and (setup.edits or setup.new_ops):
+        return (), ["With overrides or new_ops, each node ran alone."], []
+    made, refusals = Attempts(setup.devices, setup.program, setup.seed).run(setup.feeds, use)
+    return (*(made or ((), [])), refusals)
 
 
 def set_up(
     model: Model | Case,
     inputs: Inputs | None,
-    device: str,
+    device: DeviceChoice,
     new_ops: NewOps | None,
     seed: int,
     overrides: Mapping[str, Any] | None = None,
@@ -93,8 +116,13 @@ def set_up(
     keep_float32: Iterable[str] = (),
 ) -> Setup:
     """Load and check all that a run needs."""
-    device_name = open_device(device).name
+    devices, notes = choose(device)
     dtype = checked_precision(precision)
+    if dtype is not None and (runtimes := [d.name for d in devices if isinstance(d, Runtime)]):
+        raise InputError(
+            f"precision needs onnxscope's own kernels, on 'cpu' or 'cuda'. For {runtimes[0]}, "
+            "convert the model."
+        )
     if isinstance(model, Case):
         inputs = model.data_sets[0][0] if inputs is None else inputs
         model = model.model
@@ -114,30 +142,33 @@ def set_up(
         program,
         feeds,
         inputs is None,
-        device_name,
+        devices,
+        devices[0].details(),
         by_operator(new_ops),
         checked_seed(seed),
         tuple(edits),
         dtype,
         kept,
+        notes,
     )
 
 
 class Recording:
     """Drives the interpreter into a journal, one stop at a time.
 
-    `observed` holds the first steps of an earlier run, whose results are reused, not recomputed.
+    The outcomes that are `known`, from an earlier run or from a runtime, are not computed again.
     """
 
-    def __init__(
-        self, setup: Setup, hooks: Iterable[Hook] = (), observed: Sequence[Step] = ()
-    ) -> None:
+    def __init__(self, setup: Setup, hooks: Iterable[Hook] = (), known: Known = ()) -> None:
         self.journal = Journal(setup, hooks)
         self._pending = list(setup.edits)
         self._top = Scope()
-        dispatcher = _Replaying(setup, observed)
-        self._precision = dispatcher.precision
-        self._interpreter = Interpreter(dispatcher, self.journal)
+        self._scopes = [self._top]  # Those that are running, outermost first.
+        router = router_for(setup)
+        self._precision = router.precision
+        self._interpreter = Interpreter(router, self.journal, known=known)
+        for device in setup.devices:
+            device.lend_to(self)
         self._running = self._interpreter.run_graph(self.journal.graph, setup.feeds, self._top)
 
     @classmethod
@@ -145,7 +176,9 @@ class Recording:
         """Start a new run that is the old one up to a position, and is paused there."""
         kept = [edit for edit in journal.setup.edits if (edit.position or 0) <= position]
         setup = replace(journal.setup, edits=(*kept, *edits))
-        fork = cls(setup, observed=journal.steps[: journal.steps_done(position)])
+        steps = journal.steps[: journal.steps_done(position)]
+        undriven = (s for s in steps if (innermost(s.frames), s.node) not in journal.calls)
+        fork = cls(setup, known=[(step.node, _outcome(step)) for step in undriven])
         while len(fork.journal.stops) <= position and not fork.journal.ended:
             fork.advance()
         return fork
@@ -153,6 +186,8 @@ class Recording:
     def advance(self) -> None:
         """Run to the next stop, or to the end. After Ctrl-C, only a fork can go on."""
         journal = self.journal
+        for device in journal.setup.devices:
+            device.keep_headroom()
         try:
             node, scope = next(self._running)
         except StopIteration:
@@ -161,8 +196,13 @@ class Recording:
         except NodeError as error:
             journal.error, journal.ended = error, True
         else:
+            self._scopes[len(scope.frames) :] = [scope]
             self._apply_edits(scope)
             journal.stops.append(Stop(node, scope.frames, len(journal.steps)))
+
+    def relocate(self, move: Callable[[Value], Value]) -> None:
+        for scope in self._scopes:
+            scope.relocate(move)
 
     def _apply_edits(self, scope: Scope) -> None:
         waiting = []
@@ -188,25 +228,17 @@ class Recording:
             self.journal.edited.add(edit.name)
 
 
-class SetupDispatcher(Dispatcher):
-    """Runs nodes with the device, kernels, seed and precision of a recorded run.
+def router_for(setup: Setup, *, strict: bool = True) -> Router:
+    """Run nodes with the devices, kernels, seed and precision of a recorded run.
 
     Unless `strict`, nothing is rounded, and a mix of floats is computed in the widest.
     """
-
-    def __init__(self, setup: Setup, *, strict: bool = True) -> None:
-        planner = Planner(setup.program, setup.new_ops)
-        precision = None if setup.precision is None else Precision(setup, rounds=strict)
-        device = open_device(setup.device)
-        super().__init__(device, planner, seed=setup.seed, strict=strict, precision=precision)
+    planner = Planner(setup.program, setup.new_ops)
+    precision = None if setup.precision is None else Precision(setup, rounds=strict)
+    return Router(setup.devices, planner, seed=setup.seed, strict=strict, precision=precision)
 
 
-class _Replaying(SetupDispatcher):
-    def __init__(self, setup: Setup, observed: Sequence[Step]) -> None:
-        super().__init__(setup)
-        self._observed = (step for step in observed if not self.planner.driver_of(step.node))
-
-    def call(self, node: Node, operands: Sequence[Value], frames: Frames = ()) -> Outcome:
-        if step := next(self._observed, None):
-            return Outcome(results_of(step), step.device, step.kernel)
-        return super().call(node, operands, frames)
+def _outcome(step: Step) -> Outcome:
+    return Outcome(
+        results_of(step), step.device, step.kernel, step.note, step.seconds, step.compile_seconds
+    )

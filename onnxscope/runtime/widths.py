@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from onnxscope.device import CPU
+from onnxscope.device.base import CPU
 from onnxscope.ops.cast import convert
 from onnxscope.values import (
     BFLOAT16,

@@ -72,6 +72,9 @@ class EventLog:
         dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", None)
         self._publish(Event(action, frames, name, dtype, shape))
 
+    def driving(self, node: Node, frames: Frames) -> None:
+        """The interpreter is about to run a node's bodies, any number of times."""
+
     def entered(self, frames: Frames) -> None:
         """A body is about to run. That is no event: the events inside it carry its frames."""
 

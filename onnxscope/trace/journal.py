@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from onnxscope.device.base import Details, Device
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node, Program
 from onnxscope.trace.events import Change, Event, EventLog, Hook
-from onnxscope.trace.steps import Frame, Frames, Step, innermost
+from onnxscope.trace.steps import Frame, Frames, Step, innermost, operands_of, results_of
 from onnxscope.values import DType, Value
 
 
@@ -39,7 +40,9 @@ class Setup:
     program: Program
     feeds: Mapping[str, Value]
     feeds_generated: bool
-    device: str
+    devices: tuple[Device, ...]
+    """Those that work, in order of preference."""
+    device_details: Details
     new_ops: Mapping[tuple[str, str], Callable[..., Any]]
     seed: int
     edits: tuple[Edit, ...] = ()
@@ -47,6 +50,12 @@ class Setup:
     """The type of the run's floats, or None for those of the model. `feeds` are not rounded."""
     keep_float32: frozenset[int] = frozenset()
     """The ids of the nodes that compute in float32 instead."""
+    notes: tuple[str, ...] = ()
+    """On the choice of the device, and on its settings."""
+
+    @property
+    def device(self) -> str:
+        return self.devices[0].name
 
 
 class Journal(EventLog):
@@ -65,14 +74,19 @@ class Journal(EventLog):
         self.edited: set[str] = set()
         """The top-level names whose value the user replaced."""
         self.calls: dict[tuple[Frame | None, Node], list[Frame]] = {}
-        """The runs of each node's bodies, by the frame that the node itself ran in."""
-        self.notes: list[str] = []
+        """The runs of each node's bodies, by the frame that the node itself ran in.
+
+        It lacks a node that a runtime ran as a whole.
+        """
+        self.notes = list(setup.notes)
         """What the user should know about how the device ran the model."""
         self.ended = False
         self.error: NodeError | None = None
         # For each run of a graph and each name: the positions from which each value holds.
         self._history: dict[Frame | None, dict[str, list[tuple[int, Value]]]] = defaultdict(dict)
         super().__init__((self.events.append, *hooks))
+        for device in setup.devices:
+            device.lend_to(self)
 
     def changed(self, action: Change, name: str, value: Value, frames: Frames) -> None:
         history = self._history[innermost(frames)]
@@ -81,12 +95,25 @@ class Journal(EventLog):
             self.values[name] = value
         super().changed(action, name, value, frames)
 
+    def driving(self, node: Node, frames: Frames) -> None:
+        self.calls[innermost(frames), node] = []
+
     def entered(self, frames: Frames) -> None:
-        self.calls.setdefault((innermost(frames[:-1]), frames[-1].node), []).append(frames[-1])
+        self.calls[innermost(frames[:-1]), frames[-1].node].append(frames[-1])
 
     def ran(self, step: Step) -> None:
         self.steps.append(step)
         super().ran(step)
+
+    def relocate(self, move: Callable[[Value], Value]) -> None:
+        """Put `move(value)`, which must be an equal value, in the place of each."""
+        for step in self.steps:
+            for values in (operands_of(step), results_of(step)):
+                values[:] = map(move, values)
+        for histories in list(self._history.values()):
+            for history in list(histories.values()):
+                history[:] = [(position, move(value)) for position, value in history]
+        self.values.update({name: move(value) for name, value in self.values.items()})
 
     def steps_done(self, position: int) -> int:
         """Count the steps completed at a position. The one after the last stop is the end."""

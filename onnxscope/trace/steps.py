@@ -70,8 +70,8 @@ class Step:
     device: str
     kernel: str
     seconds: float
-    _operands: Sequence[Value]
-    _results: Sequence[Value]
+    _operands: list[Value]
+    _results: list[Value]
     note: str = ""
     """Why it did not run on the device that was asked for, or else ""."""
     compile_seconds: float = 0.0
@@ -91,12 +91,12 @@ class Step:
         return f"{self.node} -> {made}"
 
 
-def operands_of(step: Step) -> Sequence[Value]:
+def operands_of(step: Step) -> list[Value]:
     """Return a step's operands by position, on whichever device they lie."""
     return step._operands
 
 
-def results_of(step: Step) -> Sequence[Value]:
+def results_of(step: Step) -> list[Value]:
     """Return a step's results by position, on whichever device they lie."""
     return step._results
 

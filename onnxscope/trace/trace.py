@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from typing import Any
 
 from onnxscope.display import Displayable
 from onnxscope.errors import NodeError, OnnxScopeError
@@ -60,6 +62,21 @@ class Trace(Values, Displayable):
         """What ended the run early, if anything did."""
         return self._journal.error
 
+    @property
+    def device(self) -> str:
+        """The device that was taken. Each step names the one that ran its node."""
+        return self._journal.setup.device
+
+    @property
+    def device_details(self) -> dict[str, Any]:
+        """The device's hardware, library versions and settings."""
+        return copy.deepcopy(self._journal.setup.device_details)
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What there is to know about how the device ran the model. Printing shows them too."""
+        return list(self._journal.notes)
+
     def health(self) -> Health:
         """Find where NaN and infinity are born, what becomes of them, and what float16 can hold.
 
@@ -74,6 +91,7 @@ class Trace(Values, Displayable):
             f"{_precision_text(journal.setup)}: "
             f"{count(len(self.steps), 'step')}, {count(len(self), 'value')}"
         ]
+        lines += journal.notes
         if journal.setup.feeds_generated:
             lines.append("The inputs were generated from their declared types.")
         if self.error:

@@ -8,9 +8,9 @@ def dispatched(monkeypatch):
     """The names of the nodes whose kernels have been called."""
     names, call = [], Dispatcher.call
 
-    def counting(self, node, *rest):
+    def counting(self, node, *rest, **options):
         names.append(node.name)
-        return call(self, node, *rest)
+        return call(self, node, *rest, **options)
 
     monkeypatch.setattr(Dispatcher, "call", counting)
     return names

@@ -206,11 +206,11 @@ def test_a_refused_set_value_loses_nothing(flat):
 def test_ctrl_c_in_a_kernel_pauses_and_the_run_can_go_on(nested, monkeypatch):
     call = Dispatcher.call
 
-    def interrupted(self, node, operands, frames):
+    def interrupted(self, node, operands, frames, **options):
         if node.name == "double" and operands[0][0] == 2:
             monkeypatch.undo()
             raise KeyboardInterrupt
-        return call(self, node, operands, frames)
+        return call(self, node, operands, frames, **options)
 
     monkeypatch.setattr(Dispatcher, "call", interrupted)
     nested.resume()

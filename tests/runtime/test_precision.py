@@ -9,7 +9,7 @@ import onnxscope as ox
 from benchmarks.ort_dumps import ort_dump
 from onnxscope import example
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
-from onnxscope.runtime.recording import SetupDispatcher, set_up
+from onnxscope.runtime.recording import router_for, set_up
 from onnxscope.runtime.widths import widths_in
 from tests.support.models import chain, floats, looping, normal, parse, single
 
@@ -198,7 +198,7 @@ def test_recomputing_rounds_nothing(precision, theirs, op, function):
     setup = set_up(model, None, "cpu", None, 0, precision=precision)
     scope = Scope()
     scope.update(a=np.array([1e6 / 3], theirs), b=np.array([3], precision or F16))
-    interpreter = Interpreter(SetupDispatcher(setup, strict=False))
+    interpreter = Interpreter(router_for(setup, strict=False))
     run_to_end(interpreter.run_node(setup.program.graph.nodes[0], scope))
     assert_equal(scope["y"], function(scope["a"], np.array([3], theirs)), strict=True)
 

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from onnxscope.comparison.metrics import measure
-from onnxscope.comparison.tolerance import Tolerance
+from onnxscope.difference.metrics import measure
+from onnxscope.difference.tolerance import Tolerance
 from tests.support.models import floats, normal
 
 DEFAULT = Tolerance(1e-4)

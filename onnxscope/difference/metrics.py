@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from onnxscope.comparison.tolerance import Tolerance
+from onnxscope.difference.tolerance import Tolerance
 from onnxscope.ops.blocks import blocks as cuts
 from onnxscope.values import (
     FLOAT32,

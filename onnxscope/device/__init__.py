@@ -1,0 +1,1 @@
+"""NumPy and CuPy behind one small object."""

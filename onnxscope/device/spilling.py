@@ -1,0 +1,36 @@
+"""Move what traces keep on a GPU to the host. Earlier ones give way, as the running one does."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from weakref import WeakSet
+
+from onnxscope.device.base import Holder
+from onnxscope.values import Array, HostArray, Value, is_on_gpu, memory_of, view_like
+
+_HOLDERS: defaultdict[int, WeakSet[Holder]] = defaultdict(WeakSet)
+
+
+def enrol(holder: Holder, gpu: int) -> None:
+    _HOLDERS[gpu].add(holder)
+
+
+def spill(gpu: int) -> None:
+    """Values that shared memory on the GPU share it on the host, and nothing is allocated there."""
+    blocks: dict[int, HostArray] = {}
+    moved: dict[int, tuple[Array, HostArray]] = {}  # It holds each original, so ids stay unique.
+
+    def move(value: Value) -> Value:
+        if isinstance(value, list):
+            value[:] = map(move, value)  # In place, since many steps share one sequence.
+        if not is_on_gpu(value) or value.device.id != gpu:
+            return value
+        if id(value) not in moved:
+            if (address := value.data.mem.ptr) not in blocks:
+                blocks[address] = memory_of(value)
+            moved[id(value)] = value, view_like(value, blocks[address])
+        return moved[id(value)][1]
+
+    for holder in list(_HOLDERS[gpu]):
+        holder.relocate(move)
+    moved.clear()  # `move` refers to itself, so only the garbage collector would free them.

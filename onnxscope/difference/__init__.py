@@ -1,0 +1,1 @@
+"""How far apart two values are, and how far they may be."""

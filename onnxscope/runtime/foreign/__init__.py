@@ -1,0 +1,1 @@
+"""Other runtimes as devices: ONNX Runtime, and those that a package registers."""

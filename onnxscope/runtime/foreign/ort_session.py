@@ -1,0 +1,95 @@
+"""One session of ONNX Runtime, and its errors in plain words."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from onnxscope.runtime.foreign import ort_values
+from onnxscope.runtime.foreign.interface import Session
+from onnxscope.runtime.foreign.ort_providers import onnxruntime, short_name
+from onnxscope.values import Value
+
+_UNSUPPORTED = re.compile(
+    "NOT_IMPLEMENTED|not a registered function|No Op registered|Unsupported model IR"
+    "|only \\*guarantees\\* support|Invalid tensor data type"
+)
+_BOILERPLATE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*?\.onnx failed:"
+    r"|Non-zero status code returned while running .*? Status Message: "
+    r"|(/|[A-Z]:\\)\S+\.(cc|h|cpp|cu):\d+ (.*?\)( const)?( \[with .*?\])?|\w+) (?=\S)"
+)
+_KERNEL_TIME = "_kernel_time"
+
+
+class OrtSession(Session):
+    """A `patient` one waits in a way that Ctrl-C can end, which costs a thread for each run."""
+
+    def __init__(self, session: Any, *, patient: bool, keeps: object = None) -> None:
+        self._session, self._patient, self._keeps = session, patient, keeps
+        self._as_bytes = any(ort_values.is_beyond_numpy(o.type) for o in session.get_outputs())
+
+    def run(self, outputs: Sequence[str], feeds: Mapping[str, Value]) -> list[Value]:
+        convert, run, read = ort_values.as_feed, self._session.run, ort_values.frozen
+        if self._as_bytes:
+            convert, read = ort_values.as_ort_value, ort_values.from_ort_value
+            run = self._session.run_with_ort_values
+        given, options = {n: convert(v) for n, v in feeds.items()}, onnxruntime().RunOptions()
+        options.log_severity_level = 4
+        with plain_errors():
+            if self._patient:
+                return [*map(read, _interruptible(lambda: run(outputs, given, options), options))]
+            return [*map(read, run(outputs, given, options))]
+
+    def placement(self) -> Mapping[str, str]:
+        return {
+            node.name: f"ort:{short_name(part.ep_name)}"
+            for part in self._session.get_provider_graph_assignment_info()
+            for node in part.get_nodes()
+        }
+
+    def seconds(self) -> Mapping[str, float]:
+        micros: Counter[str] = Counter()
+        if profile := self._session.end_profiling():
+            for event in _events(Path(profile)):
+                if event["name"].endswith(_KERNEL_TIME):
+                    micros[event["name"].removesuffix(_KERNEL_TIME)] += event["dur"]
+        return {name: time / 1e6 for name, time in micros.items()}
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Leave out the C++ around an error, and tell what is unsupported from what is wrong."""
+    try:
+        yield
+    except (MemoryError, NotImplementedError):
+        raise
+    except Exception as error:  # Its error classes have no base of their own.
+        kind = NotImplementedError if _UNSUPPORTED.search(str(error)) else RuntimeError
+        raise kind(" ".join(_BOILERPLATE.sub("", str(error)).split())) from error
+
+
+def _events(profile: Path) -> Iterator[dict[str, Any]]:
+    """It has an event on each line. Names are not escaped there, so some lines are no JSON."""
+    with profile.open(encoding="utf-8", errors="replace") as lines:
+        for line in lines:
+            try:
+                yield json.loads(line.rstrip().removesuffix(","))
+            except ValueError:
+                continue
+    profile.unlink()
+
+
+def _interruptible(run: Callable[[], Sequence[Any]], options: Any) -> Sequence[Any]:
+    """Python handles no signal while this thread is inside the runtime, as in an endless Loop."""
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(run).result()
+        finally:
+            options.terminate = True
