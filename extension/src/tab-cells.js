@@ -26,7 +26,7 @@ const ICONS = {
   go: "M6 3L3 6l3 3M3 6h6a3.5 3.5 0 010 7H7",
 };
 const ACTION_WIDTH = 24;
-const LEAST_SHARE = 28;
+const LEAST_SHARE = 24;
 const NARROW = 80;
 
 /**
