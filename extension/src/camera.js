@@ -14,6 +14,8 @@ export class Camera {
   x = 0;
   y = 0;
   scale = 1;
+  onmove = () => {};
+  #width = 0;
 
   /**
    * @param {HTMLElement} viewport
@@ -41,16 +43,57 @@ export class Camera {
   /** Show the whole sheet, or its top if it would have to shrink below `smallest`. */
   fit(smallest = SMALLEST) {
     const { clientWidth, clientHeight } = this.viewport;
-    const { offsetWidth, offsetHeight } = this.sheet;
-    const whole = Math.min(clientWidth / offsetWidth, clientHeight / offsetHeight, 1);
+    const { width, height } = this.size();
+    const whole = Math.min(clientWidth / width, clientHeight / height, 1);
     this.scale = Math.max(whole, smallest);
-    this.x = (clientWidth - offsetWidth * this.scale) / 2;
-    this.y = Math.max((clientHeight - offsetHeight * this.scale) / 2, 0);
+    this.x = (clientWidth - width * this.scale) / 2;
+    this.y = Math.max((clientHeight - height * this.scale) / 2, 0);
     this.panBy(0, 0);
   }
 
-  fitReadably() {
+  /**
+   * Show a new graph: all of it if that is readable, and else its top, where its boxes are.
+   * @param {Area[]} boxes
+   */
+  start(boxes) {
     this.fit(READABLE);
+    const view = this.visible();
+    const first = boxes.filter(({ y, height }) => y + height < view.y + view.height);
+    if (first.length === 0) return;
+    const left = Math.min(...first.map(({ x }) => x));
+    const right = Math.max(...first.map(({ x, width }) => x + width));
+    this.centreOn((left + right) / 2, view.y + view.height / 2);
+    this.settle();
+  }
+
+  /** The sheet's size at scale 1. It forces no reflow. */
+  size() {
+    const { width = 1, height = 1 } = this.sheet.querySelector("svg")?.viewBox.baseVal ?? {};
+    return { width, height };
+  }
+
+  /** @returns {Area} The part of the sheet that the viewport covers. */
+  visible() {
+    const { clientWidth, clientHeight } = this.viewport;
+    const s = this.scale;
+    return { x: -this.x / s, y: -this.y / s, width: clientWidth / s, height: clientHeight / s };
+  }
+
+  /**
+   * @param {number} x
+   * @param {number} y
+   */
+  centreOn(x, y) {
+    const { x: left, y: top, width, height } = this.visible();
+    this.panBy((left + width / 2 - x) * this.scale, (top + height / 2 - y) * this.scale);
+  }
+
+  /** Keep what is in the middle there when the viewport's width changes. */
+  resized() {
+    const width = this.viewport.clientWidth;
+    if (width === 0) return;
+    this.panBy(this.#width && (width - this.#width) / 2, 0);
+    this.#width = width;
   }
 
   /**
@@ -76,8 +119,9 @@ export class Camera {
     /** @type {(at: number, size: number, room: number) => number} */
     const within = (at, size, room) =>
       size <= room ? (room - size) / 2 : Math.min(Math.max(at, room - size), 0);
-    this.x = within(this.x, this.sheet.offsetWidth * this.scale, this.viewport.clientWidth);
-    this.y = within(this.y, this.sheet.offsetHeight * this.scale, this.viewport.clientHeight);
+    const { width, height } = this.size();
+    this.x = within(this.x, width * this.scale, this.viewport.clientWidth);
+    this.y = within(this.y, height * this.scale, this.viewport.clientHeight);
     this.panBy(0, 0);
   }
 
@@ -89,6 +133,7 @@ export class Camera {
     this.x += dx;
     this.y += dy;
     this.sheet.style.transform = `translate(${this.x}px, ${this.y}px) scale(${this.scale})`;
+    this.onmove();
   }
 
   /** @param {number} factor */

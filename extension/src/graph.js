@@ -2,7 +2,14 @@
 
 import { Camera } from "./camera.js";
 import { button, div, fill, h, iconButton } from "./dom.js";
+import { createKeys } from "./graph-keys.js";
+import { createSearch } from "./graph-search.js";
+import { createTools } from "./graph-tools.js";
+import { createMinimap } from "./minimap.js";
+import { Picture } from "./picture.js";
 
+/** @import { Page } from "./graph-search.js" */
+/** @import { Tools } from "./graph-tools.js" */
 /** @import { Send } from "./screen.js" */
 
 /**
@@ -11,13 +18,27 @@ import { button, div, fill, h, iconButton } from "./dom.js";
  * @property {{label: string, action: string, target: unknown}[]} crumbs
  * @property {string} spotlight The key of the box to bring into view.
  * @property {number} spotlights Counts such requests, so that a repeated one is seen.
+ * @property {Tools} tools
+ * @property {Page | null} index A page of the search index, sent once.
+ * @property {number | null} backlog While types or colours are missing, the next slice to ask for.
  */
 
 /** @param {Send} send */
 export function createGraph(send) {
   const sheet = div("ox-sheet");
-  const viewport = h("div", { className: "ox-viewport", tabIndex: 0, ariaLabel: "Graph" }, sheet);
+  const viewport = h(
+    "div",
+    { className: "ox-viewport", tabIndex: 0, role: "application", ariaLabel: "Graph" },
+    sheet,
+  );
   const camera = new Camera(viewport, sheet);
+  const picture = new Picture(sheet);
+  const minimap = createMinimap(camera, picture);
+  const tools = createTools(send);
+  const search = createSearch(send, (node) => {
+    const box = picture.find(`n${node}`);
+    if (box) camera.include(camera.areaOf(box));
+  });
   const crumbs = h("nav", { className: "ox-crumbs", ariaLabel: "Enclosing graphs" });
   const zoom = div(
     "ox-zoom",
@@ -26,40 +47,43 @@ export function createGraph(send) {
     iconButton("M2 6V2h4M10 2h4v4M14 10v4h-4M6 14H2v-4", "Fit the graph", () => camera.fit()),
   );
 
-  viewport.onclick = ({ target }) => {
+  /** @param {EventTarget | null} target */
+  function activate(target) {
     const element = target instanceof Element ? target.closest("[data-action]") : null;
     if (element instanceof SVGElement) {
+      keys.mark(element.closest("[data-key]")?.getAttribute("data-key") ?? undefined);
       send(element.dataset.action ?? "", JSON.parse(element.dataset.target ?? "null"));
     }
-  };
+  }
+  const keys = createKeys(camera, picture, activate);
+  viewport.onclick = ({ target }) => activate(target);
 
   /** @type {Graph | null} */
   let latest = null;
   /** @type {Graph | null} */
   let placed = null;
 
-  /** @param {string} key */
-  const find = (key) => sheet.querySelector(`[data-key="${key}"]`);
   /** @param {Graph} graph */
   const identity = (graph) =>
     JSON.stringify(graph.crumbs.findLast(({ action }) => action === "body")?.target);
 
   /** @param {Graph} graph */
   function place(graph) {
-    const before = find(graph.spotlight)?.getBoundingClientRect();
-    const { offsetWidth, offsetHeight } = sheet;
-    const picture = new DOMParser().parseFromString(graph.svg, "image/svg+xml");
-    sheet.replaceChildren(picture.documentElement);
     const isNew = !placed || identity(placed) !== identity(graph);
-    const spot = isNew || placed?.spotlights !== graph.spotlights ? find(graph.spotlight) : null;
-    if (isNew) camera.fitReadably();
-    if (spot && before && !isNew) {
+    const moved = isNew || placed?.spotlights !== graph.spotlights;
+    const before = moved && !isNew && picture.find(graph.spotlight)?.getBoundingClientRect();
+    const laidOut = picture.show(graph.svg);
+    const spot = moved && picture.find(graph.spotlight);
+    if (isNew) camera.start(picture.places());
+    if (spot && before && laidOut) {
       // A group opens in place: its heading stays under the pointer where there is room.
       const after = spot.getBoundingClientRect();
       camera.panBy(before.x - after.x, before.y - after.y);
     }
     if (spot) camera.include(camera.areaOf(spot));
-    if (offsetWidth !== sheet.offsetWidth || offsetHeight !== sheet.offsetHeight) camera.settle();
+    if (laidOut && !isNew) camera.settle();
+    keys.mark(spot ? graph.spotlight : undefined);
+    minimap.redraw();
     placed = graph;
   }
 
@@ -67,18 +91,38 @@ export function createGraph(send) {
   const placeLatest = () => {
     if (latest && latest !== placed && viewport.clientWidth > 0) place(latest);
   };
-  const observer = new ResizeObserver(placeLatest);
+  const observer = new ResizeObserver(() => {
+    placeLatest();
+    camera.resized();
+  });
   observer.observe(viewport);
 
   return {
-    element: div("ox-graph-pane", viewport, crumbs, zoom),
+    element: div(
+      "ox-graph-pane",
+      div("ox-graph-bar", crumbs, search.element, ...tools.switches),
+      div("ox-canvas", viewport, div("ox-corner", minimap.element, zoom)),
+      tools.legend,
+    ),
     /** @param {Graph} graph */
     update(graph) {
+      if (graph.backlog !== null && graph.backlog !== latest?.backlog) {
+        send("fill_in", graph.backlog);
+      }
+      if (JSON.stringify(graph.crumbs) !== JSON.stringify(latest?.crumbs)) {
+        const links = graph.crumbs.map(({ label, action, target }) => {
+          const title = `${action === "toggle" ? "Close" : "Show"} ${label}`;
+          return Object.assign(
+            button(label, () => send(action, target), ""),
+            { title },
+          );
+        });
+        fill(crumbs, ...links);
+      }
       latest = graph;
+      tools.update(graph.tools);
+      search.update(graph.index);
       placeLatest();
-      crumbs.hidden = graph.crumbs.length < 2;
-      const links = graph.crumbs.map((c) => button(c.label, () => send(c.action, c.target), ""));
-      fill(crumbs, ...links);
     },
     dispose: () => observer.disconnect(),
   };

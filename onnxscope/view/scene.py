@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -92,20 +91,3 @@ class Scene:
         if self.cursor is None or self.frames is None:
             return None
         return self.cursor.index.step(node, self.frames, self.cursor.position)
-
-    def marks(self) -> defaultdict[Node, set[str]]:
-        marks: defaultdict[Node, set[str]] = defaultdict(set)
-        if self.cursor is None:
-            return marks
-        nodes = self.graph.nodes
-        if self.current:
-            marks[self.current].add("failed" if self.cursor.error else "current")
-            for node in nodes[self.graph.order[self.current] + 1 :]:
-                marks[node].add("pending")
-        for finding in self.findings.values():
-            if finding.verdict != "unobserved":
-                marks[finding.node].add(finding.verdict)
-        for point in self.cursor.breakpoints:
-            for node in point.nodes:
-                marks[node].add("breakpoint")
-        return marks

@@ -1,6 +1,10 @@
+import re
+
+import onnx
 from playwright.sync_api import expect
 
-from tests.browser.support import EXAMPLE, box, press
+from tests.browser.support import EXAMPLE, box, open_model, press
+from tests.support.models import looping, parse
 
 
 def test_the_graph_opens_pans_zooms_and_takes_breakpoints(lab, page):
@@ -28,3 +32,85 @@ def test_the_graph_opens_pans_zooms_and_takes_breakpoints(lab, page):
     expect(widget.locator(".ox-value .ox-name")).to_have_text("image")
     widget.locator(".ox-heading").click()
     expect(box(widget, "Open block1")).to_be_visible()
+
+    # The keyboard starts from the group that has just closed.
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(box(widget, "/block2/Relu")).to_be_visible()
+    press(widget, "Fold as at first")
+    expect(box(widget, "Open block2")).to_be_visible()
+
+
+def test_colours_highlights_and_the_minimap(lab, page):
+    widget = lab.new_notebook(page, EXAMPLE).widget(0)
+    legend, norm = widget.get_by_role("group", name="Legend"), box(widget, "Open norm")
+    expect(legend).to_contain_text("activation")
+    for colouring, key, figure in [
+        ("local error", "≥ 1e-2", "∞"),
+        ("total error", "≥ 1e-2", "∞"),
+        ("NaN", "makes NaN", "inf"),
+        ("memory", "B", re.compile(r"\d k?B$")),
+        ("time", "s", re.compile(r"\d .?s$")),
+    ]:
+        widget.get_by_label("Colour by").select_option(colouring)
+        expect(norm.locator(".ox-figure title")).to_contain_text(f"{colouring}: ")
+        expect(norm.locator(".ox-figure text")).to_have_text(figure)
+        expect(legend).to_contain_text(key)
+
+    box(widget, "Open block2").click()
+    box(widget, "/block2/Relu").locator(".ox-title").click()
+    press(widget, "Highlight upstream")
+    expect(norm).to_contain_class("ox-dimmed")
+    expect(box(widget, "image")).to_contain_class("ox-lit")
+    press(widget, "Highlight downstream")
+    expect(norm).to_contain_class("ox-lit")
+    expect(box(widget, "image")).to_contain_class("ox-dimmed")
+
+    minimap = widget.get_by_role("img", name="Minimap")
+    minimap.click(position={"x": 45, "y": minimap.bounding_box()["height"] - 5})
+    expect(widget.locator(".ox-box.ox-output")).to_be_in_viewport(ratio=0.99)
+    expect(box(widget, "image")).not_to_be_in_viewport()
+
+
+def test_a_nameless_model_is_folded_typed_and_searched(lab, page):
+    mask = " ".join(f"v{i + 1} = Add(v{i}, mask)" for i in range(4500))
+    model = parse(f"""g (float[3] v0, float[3] mask) => (y) {{ {mask}
+        size = Shape(mask)  needle = Reshape(v4500, size)  y = Neg(needle) }}""")
+    onnx.save(model, lab.folder / "long.onnx")
+    notebook = lab.new_notebook(page, "import onnxscope as ox\nox.show('long.onnx')")
+    widget = notebook.widget(0)
+    expect(widget.locator(".ox-group .ox-title").first).to_have_text(re.compile("^nodes 1–"))
+    expect(widget.locator(".ox-row").filter(has_text="← mask").first).to_be_visible()
+    expect(widget.locator(".ox-wire.ox-inferred .ox-type").nth(5)).to_have_text("f32[3]")
+
+    search, options = (
+        widget.get_by_label("Search the graph"),
+        widget.get_by_label("Matches").get_by_role("option"),
+    )
+    search.fill("NEEDLE")
+    expect(options).to_have_text(["needlevalue"])
+    search.press("Enter")
+    expect(box(widget, "Reshape#4501")).to_be_in_viewport(ratio=0.99)
+    expect(widget.locator(".ox-value .ox-name")).to_have_text("needle")
+    press(widget, "Hide shape arithmetic")
+    expect(box(widget, "Reshape#4501")).to_contain_text("shape (computed)")
+    expect(box(widget, "Shape#4500")).to_have_count(0)
+
+    notebook.close()  # The search needs no answer from the kernel.
+    search.fill("add")
+    expect(widget.locator(".ox-hit-count")).to_have_text("1 of 4,500")
+
+
+def test_a_body_opens_and_a_contradicted_type_is_marked(lab, page):
+    model = looping()
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("start", 1, [5]))
+    widget = open_model(lab, page, model, "ox.record('model.onnx', [[1, 2], 3])")
+    expect(widget.locator(".ox-wire.ox-mistyped .ox-type").first).to_have_text("≠ f32[2]")
+    crumbs = widget.get_by_role("navigation", name="Enclosing graphs").get_by_role("button")
+    box(widget, "loop").locator(".ox-opens").click()
+    expect(crumbs).to_have_text(["model.onnx", "loop: body"])
+    crumbs.first.click()
+    expect(box(widget, "loop")).to_contain_class("ox-selected")
+    widget.get_by_label("Search the graph").fill("identity")
+    widget.get_by_role("option", name="keep Identity in loop").click()
+    expect(box(widget, "keep")).to_contain_class("ox-selected")

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-import unicodedata
+import math
 from collections.abc import Set
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from onnxscope.model.program import Node
-from onnxscope.text import count, printable
-from onnxscope.values import Value, describe, is_numeric, is_tensor
-from onnxscope.view.graph.folding import Folding, Group
+from onnxscope.text import count
+from onnxscope.view.graph.folding import Folding, Group, nodes_of
+from onnxscope.view.graph.roles import KINDS, kind_of, role_of
+from onnxscope.view.graph.texts import LONGEST_TEXT, constant_text, shorten, text_width
 
 _WIDEST_FAN_OUT = 4  # A value that feeds more boxes would tangle the picture and slow the layout.
+_LONGEST_BRANCH = 20  # In rows of boxes. The way around an attention block is shorter.
 _MOST_ROWS = 6
 _MOST_TERMINALS = 16
-_LONGEST_TEXT = 34
 
 TITLE_HEIGHT, ROW_HEIGHT = 26, 15
 
 
-@dataclass(frozen=True)
-class Row:
-    """A line inside a box: a weight, a constant, or the stub of a wire that is not drawn."""
+class Row(NamedTuple):
+    """A line inside a box: a weight, a constant, a body, or the stub of a wire that is left out."""
 
     text: str
     value: str | None = None
+    body: int | None = None
+    """The position of a body among its node's."""
 
 
 @dataclass(eq=False)
@@ -37,8 +40,10 @@ class Box:
     item: Node | Group | None = None
     value: str | None = None
     rows: list[Row] = field(default_factory=list)
+    starts_at: int = 0
+    """The place in the running order of its first node that computes anything from the inputs."""
 
-    @property
+    @cached_property
     def width(self) -> float:
         # Estimated, not measured, so that the layout is the same whatever fonts a machine has.
         heading = (
@@ -51,31 +56,49 @@ class Box:
     def height(self) -> float:
         return TITLE_HEIGHT + ROW_HEIGHT * len(self.rows) + 4 * bool(self.rows)
 
+    def add(self, row: Row) -> None:
+        if len(self.rows) < _MOST_ROWS:
+            self.rows.append(row)
+        else:
+            self.rows[-1] = Row("and more")
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False)
 class Wire:
     source: Box
     target: Box
-    value: str
-    labelled: bool
-    """Only the first wire of a value shows its type."""
+    values: list[str]
+    """All that pass between the two boxes. The wire goes by the first, which is data if any is."""
     minor: bool = False
-    """It carries a shape, not data."""
+    """It carries only shapes."""
+    labelled: bool = False
+    """Only the first wire of a value shows its type."""
 
 
 class Diagram:
-    def __init__(self, folding: Folding, opened: Set[Group]) -> None:
+    def __init__(self, folding: Folding, opened: Set[Group], *, hide_shapes: bool = False) -> None:
         self.folding = folding
         self.opened = opened
+        self.hosts = folding.hosts_without_shapes if hide_shapes else folding.hosts
         self.boxes: list[Box] = []
         self.wires: list[Wire] = []
         self.box_of: dict[Node | Group, Box] = {}
-        """For a node in a closed group, that is the group's box."""
+        """For a node in a closed group, that is the group's box; for a hidden one, its host's."""
         self._add_members(folding.root)
+        self.box_of |= {node: self.box_of[host] for node, host in self.hosts.items()}
         self._connect()
 
+    def members(self, group: Group) -> list[Group | Node]:
+        """Return those that are not hidden."""
+        return [
+            member
+            for member in group.members
+            if member not in self.hosts
+            and (isinstance(member, Node) or not all(map(self.hosts.__contains__, member.nodes)))
+        ]
+
     def _add_members(self, group: Group) -> None:
-        for member in group.members:
+        for member in self.members(group):
             if isinstance(member, Node):
                 box = _node_box(member, self.folding.captions.get(member, ""))
             elif member in self.opened:
@@ -84,75 +107,104 @@ class Diagram:
             else:
                 box = _group_box(member)
                 self.box_of |= dict.fromkeys(member.nodes, box)
+            nodes, order = nodes_of(member), self.folding.graph.order
+            varying = [node for node in nodes if node not in self.folding.constant]
+            box.starts_at = min(map(order.__getitem__, varying or nodes))
             self.box_of[member] = box
             self.boxes.append(box)
 
     def _connect(self) -> None:
-        graph, shape_arithmetic = self.folding.graph, self.folding.shape_arithmetic
+        graph = self.folding.graph
         sources = {
-            name: self.box_of[node] for name, node in graph.producers.items() if node in self.box_of
+            name: self.box_of[node]
+            for name, node in graph.producers.items()
+            if node not in self.hosts
         }
-        for name in (*graph.required_inputs, *graph.captures)[:_MOST_TERMINALS]:
+        captures = (name for name in graph.captures if name not in self.folding.weights)
+        for name in (*graph.required_inputs, *captures)[:_MOST_TERMINALS]:
             sources.setdefault(name, self._terminal("input", name))
-        targets: dict[str, dict[Box, bool]] = {}  # Whether the box takes only the value's shape.
-        for node in graph.nodes:
-            for name in node.reads:
-                if (box := self.box_of[node]) is not sources.get(name):
-                    readers = targets.setdefault(name, {})
-                    readers[box] = readers.get(box, True) and node in shape_arithmetic
+        readers, rank = self._readers(sources)
 
-        joined: set[tuple[Box, Box]] = set()
-        for name, boxes in targets.items():
-            is_shape = graph.producers.get(name) in shape_arithmetic
-            data_first = sorted(boxes, key=boxes.__getitem__)
-            wired = 0 if name not in sources else 1 if len(boxes) > _WIDEST_FAN_OUT else len(boxes)
-            for box in data_first[wired:]:
-                self._add_row(box, name)
-            for box in data_first[:wired]:
-                if (sources[name], box) not in joined:
-                    joined.add((sources[name], box))
-                    minor = is_shape or boxes[box]
-                    labelled = box is data_first[0] and not minor
-                    self.wires.append(Wire(sources[name], box, name, labelled, minor))
+        wires: dict[tuple[Box, Box], Wire] = {}
+        for name, boxes in readers.items():
+            source, data_readers = sources.get(name), len(boxes) - sum(boxes.values())
+            nearest_first = sorted(boxes, key=lambda box: (boxes[box], rank[box]))
+            longest = math.inf if len(boxes) <= 2 else _LONGEST_BRANCH  # Two: a skip connection.
+            for place, box in enumerate(nearest_first):
+                is_first = place == 0
+                is_tangle = (len(boxes) if boxes[box] else data_readers) > _WIDEST_FAN_OUT
+                if source is None or (
+                    not is_first and (is_tangle or rank[box] - rank.get(source, 0) > longest)
+                ):
+                    self._add_row(box, name)
+                    continue
+                minor = boxes[box] or graph.producers.get(name) in self.folding.shape_arithmetic
+                wire = wires.setdefault((source, box), Wire(source, box, [], minor=True))
+                if wire.minor and not minor:
+                    wire.values.insert(0, name)
+                    wire.minor, wire.labelled = False, is_first
+                else:
+                    wire.values.append(name)
+        self.wires += wires.values()
         for name in graph.outputs[:_MOST_TERMINALS]:
             box = self._terminal("output", name)
             if name in sources:
-                self.wires.append(Wire(sources[name], box, name, True))
+                self.wires.append(Wire(sources[name], box, [name], labelled=True))
+        for name in graph.outputs[_MOST_TERMINALS:]:
+            if name in sources:
+                sources[name].add(Row(f"→ {shorten(name, LONGEST_TEXT - 8)}", name))
+
+    def _readers(
+        self, sources: dict[str, Box]
+    ) -> tuple[dict[str, dict[Box, bool]], dict[Box, int]]:
+        """Return the boxes that read each value, with whether they take only its shape.
+
+        Also return about which row of the picture each box will be in.
+        """
+        readers: dict[str, dict[Box, bool]] = {}
+        rank = dict.fromkeys(self.boxes, 0)
+        for node in self.folding.graph.nodes:
+            if node in self.hosts:
+                continue
+            box = self.box_of[node]
+            for name in node.reads:
+                if (source := sources.get(name)) is not box:
+                    boxes = readers.setdefault(name, {})
+                    boxes[box] = boxes.get(box, True) and node in self.folding.shape_arithmetic
+                    if source:
+                        rank[box] = max(rank[box], rank[source] + 1)
+        return readers, rank
 
     def _terminal(self, kind: Literal["input", "output"], name: str) -> Box:
         self.boxes.append(Box(f"t{len(self.boxes)}", kind, shorten(name), value=name))
         return self.boxes[-1]
 
     def _add_row(self, box: Box, name: str) -> None:
-        graph = self.folding.graph
-        source = graph.producers.get(name)
-        if name in graph.weights or source in self.folding.hosts:
-            if box.kind == "group":
-                return
-            constant = next(iter(source.attributes.values()), "") if source else graph.weights[name]
-            text = _constant_text("" if source else name, constant)
+        source, weights = self.folding.graph.producers.get(name), self.folding.weights
+        if box.kind == "group" and (name in weights or source in self.hosts):
+            return
+        role = role_of(box.item, name) if isinstance(box.item, Node) else ""
+        if source in self.folding.hosts and source:
+            text = constant_text("", role, next(iter(source.attributes.values()), ""))
+        elif source in self.hosts:
+            text = f"{role} (computed)".lstrip()
+        elif name in weights:
+            text = constant_text(name, role, weights[name])
         else:
-            text = f"← {shorten(name, _LONGEST_TEXT - 2)}"
-        if len(box.rows) < _MOST_ROWS:
-            box.rows.append(Row(text, name))
-        else:
-            box.rows[-1] = Row("and more")
-
-
-def shorten(text: str, limit: int = _LONGEST_TEXT, *, tail: bool = True) -> str:
-    """Cut text to a length. Names differ at their ends, so the tail is kept by default."""
-    text = printable(text)
-    if len(text) <= limit:
-        return text
-    return f"…{text[1 - limit :]}" if tail else f"{text[: limit - 1]}…"
-
-
-def text_width(text: str, per_letter: float) -> float:
-    return per_letter * sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+            text = f"← {shorten(name.removesuffix('_output_0') or name, LONGEST_TEXT - 8)}"
+        box.add(Row(text, name))
 
 
 def _group_box(group: Group) -> Box:
-    summary = shorten(f"{count(len(group.nodes), 'node')}: {group.summary()}", tail=False)
+    """It names its most telling operators: layers before layout, and then the commonest."""
+    operators = group.operators
+    ranks = {kind: rank for rank, kind in enumerate(KINDS)} | {"other": 2}
+    telling = sorted(operators, key=lambda name: (ranks[kind_of(name)], -operators[name]))
+    summary = f"{count(len(group.nodes), 'node')}: {shorten(telling[0], 20, tail=False)}"
+    for name in telling[1:3]:
+        if len(longer := f"{summary}, {name}") > LONGEST_TEXT - 4:
+            break
+        summary = shorten(longer)
     return Box(f"g{group.id}", "group", shorten(group.label), item=group, rows=[Row(summary)])
 
 
@@ -160,16 +212,7 @@ def _node_box(node: Node, scope: str) -> Box:
     leaf = node.name.rpartition("/")[2].removeprefix("node_")
     says_nothing = leaf.rstrip("0123456789").replace("_", "").lower() == node.op_type.lower()
     caption = scope or ("" if says_nothing else leaf)
-    return Box(f"n{node.id}", "node", shorten(node.op_type), shorten(caption, 22), item=node)
-
-
-def _constant_text(name: str, constant: Value) -> str:
-    if not is_tensor(constant):
-        return shorten(f"= {constant}", tail=False)
-    if constant.size <= 6 and constant.ndim <= 1 and is_numeric(constant.dtype):
-        items = ", ".join(
-            f"{x:.4g}" if isinstance(x, float) else str(x) for x in constant.ravel().tolist()
-        )
-        return shorten(f"= [{items}]" if constant.ndim else f"= {items}", tail=False)
-    leaf = name.rpartition(".")[2].removeprefix("onnx::")
-    return f"{shorten(leaf, 14)} {describe(constant)}".strip()
+    box = Box(f"n{node.id}", "node", shorten(node.op_type), shorten(caption, 22), item=node)
+    for position, (name, body) in enumerate(node.bodies.items()):
+        box.add(Row(f"› {shorten(name, 16)}: {count(len(body.nodes), 'node')}", body=position))
+    return box

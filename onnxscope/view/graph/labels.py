@@ -6,6 +6,7 @@ Graphviz can place labels itself, but it bends the wires around them.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +14,22 @@ from onnxscope.values import HostArray
 
 Point = tuple[float, float]
 
-LABEL_LETTERS = 20
-_WIDTH, _HEIGHT, _GAP = 6.1 * LABEL_LETTERS, 11, 7
-_SHORTEST = 90  # Where labels crowd, the end of one may still reach over a wire.
+_LETTERS = (22, 18, 14, 10)
+_LETTER_WIDTH, _HEIGHT, _GAP = 6.1, 11, 7
+_USUALLY_FILLED = 0.8  # Where labels crowd, the end of a long one may still reach over a wire.
 _SAMPLES = np.linspace(0, 1, 12)[:, None]
 _BERNSTEIN = np.hstack(
     [weight * _SAMPLES**k * (1 - _SAMPLES) ** (3 - k) for k, weight in enumerate((1, 3, 3, 1))]
 )
-_PLACES_TRIED = 16
+_PLACES_TRIED = 24
+_SHADOW = 3  # Of a closed group.
+
+
+class Label(NamedTuple):
+    x: float
+    y: float
+    leftwards: bool
+    letters: int
 
 
 class LabelPlacer:
@@ -29,29 +38,50 @@ class LabelPlacer:
     def __init__(
         self, boxes: Sequence[tuple[float, float, float, float]], curves: Sequence[Sequence[Point]]
     ) -> None:
-        corners = [(x, y, x + width, y + height) for x, y, width, height in boxes]
+        corners = [
+            (x, y, x + width + _SHADOW, y + height + _SHADOW) for x, y, width, height in boxes
+        ]
         self._taken = np.array(corners).reshape(-1, 4)
-        self._wires = np.concatenate([np.empty((0, 2)), *map(_points_along, curves)])
+        points = np.concatenate([np.empty((0, 2)), *map(_points_along, curves)])
+        self._wires = points[points[:, 1].argsort()]
 
-    def place(self, curve: Sequence[Point]) -> tuple[Point, bool] | None:
-        """Return the label's anchor and whether it lies to the left, or None if nothing is free."""
-        x, y, side = _candidates(curve).T[:, :, None]  # One row for each candidate.
-        if not x.size:
+    def place(self, curve: Sequence[Point]) -> Label | None:
+        """Where labels crowd, settle for less room. Return None if nothing is free."""
+        anchors = _candidates(curve)
+        if not anchors.size:
             return None
-        left, right = np.minimum(x, x + side * _WIDTH), np.maximum(x, x + side * _WIDTH)
-        top, bottom = y - _HEIGHT / 2, y + _HEIGHT / 2
-        x0, y0, x1, y1 = self._taken.T
-        covers = (x0 < right) & (x1 > left) & (y0 < bottom) & (y1 > top)
+        reach = (_LETTERS[0] * _LETTER_WIDTH, _HEIGHT)
+        low, high = anchors[:, :2].min(axis=0) - reach, anchors[:, :2].max(axis=0) + reach
+        taken = self._taken[((self._taken[:, :2] < high) & (self._taken[:, 2:] > low)).all(axis=1)]
+        first, last = self._wires[:, 1].searchsorted([low[1], high[1]])
+        level = self._wires[first:last]
+        wires = level[(level[:, 0] > low[0]) & (level[:, 0] < high[0])]
+        for letters in _LETTERS:
+            if label := _best(anchors, letters, taken, wires):
+                x, y, width = label.x, label.y, letters * _LETTER_WIDTH
+                left = x - width * label.leftwards
+                room = (left, y - _HEIGHT / 2, left + width, y + _HEIGHT / 2)
+                self._taken = np.vstack([self._taken, room])
+                return label
+        return None
 
-        heights = self._wires[:, 1]
-        wire_x, wire_y = self._wires[(heights > top.min()) & (heights < bottom.max())].T
-        crosses = (wire_x > left) & (wire_x < right) & (wire_y > top) & (wire_y < bottom)
-        is_blocked = covers.any(axis=1) | (crosses & (abs(wire_x - x) < _SHORTEST)).any(axis=1)
-        best = np.where(is_blocked, np.inf, crosses.sum(axis=1)).argmin()
-        if is_blocked[best]:
-            return None
-        self._taken = np.vstack([self._taken, np.hstack([left, top, right, bottom])[best]])
-        return (x[best].item(), y[best].item()), side[best].item() < 0
+
+def _best(anchors: HostArray, letters: int, taken: HostArray, wires: HostArray) -> Label | None:
+    x, y, side = anchors.T[:, :, None]  # One row for each candidate.
+    end = x + side * letters * _LETTER_WIDTH
+    left, right = np.minimum(x, end), np.maximum(x, end)
+    top, bottom = y - _HEIGHT / 2, y + _HEIGHT / 2
+    x0, y0, x1, y1 = taken.T
+    covers = (x0 < right) & (x1 > left) & (y0 < bottom) & (y1 > top)
+
+    wire_x, wire_y = wires.T
+    crosses = (wire_x > left) & (wire_x < right) & (wire_y > top) & (wire_y < bottom)
+    is_close = abs(wire_x - x) < letters * _LETTER_WIDTH * _USUALLY_FILLED
+    is_blocked = covers.any(axis=1) | (crosses & is_close).any(axis=1)
+    best = np.where(is_blocked, np.inf, crosses.sum(axis=1)).argmin()
+    if is_blocked[best]:
+        return None
+    return Label(x[best].item(), y[best].item(), side[best].item() < 0, letters)
 
 
 def _candidates(curve: Sequence[Point]) -> HostArray:

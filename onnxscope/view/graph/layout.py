@@ -11,9 +11,10 @@ import graphviz
 import pygraphviz
 
 from onnxscope.model.program import Node
-from onnxscope.view.graph.diagram import Box, Diagram, Wire, shorten, text_width
+from onnxscope.view.graph.diagram import Box, Diagram, Wire
 from onnxscope.view.graph.folding import Group
-from onnxscope.view.graph.labels import LabelPlacer, Point
+from onnxscope.view.graph.labels import Label, LabelPlacer, Point
+from onnxscope.view.graph.texts import shorten, text_width
 
 _POINTS_PER_INCH = 72
 _GRAPHVIZ_LOCK = threading.Lock()  # It keeps its state in globals.
@@ -30,8 +31,8 @@ class Route(NamedTuple):
     curve: list[Point]
     """A start, then three points for each cubic segment."""
     tip: Point
-    label: tuple[Point, bool] | None
-    """Where the type is written, and whether leftwards from there."""
+    label: Label | None
+    """Where the type is written."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def lay_out(diagram: Diagram) -> Layout:
 def to_graphviz(diagram: Diagram, *, blank: bool = False) -> graphviz.Digraph:
     """Write the diagram as DOT. A `blank` one has only sizes, for `lay_out` to place."""
     dot = graphviz.Digraph(
-        graph_attr={"nodesep": "0.5", "ranksep": "0.42", "labeljust": "l", "newrank": "true"},
+        graph_attr={"nodesep": "0.5", "ranksep": "0.46", "labeljust": "l", "newrank": "true"},
         node_attr={"shape": "box", "style": "rounded", "fontname": "Helvetica", "fontsize": "11"},
         edge_attr={"arrowsize": "0.6"},
     )
@@ -95,7 +96,7 @@ def to_graphviz(diagram: Diagram, *, blank: bool = False) -> graphviz.Digraph:
 
 
 def _add_members(dot: Any, diagram: Diagram, group: Group, blank: bool) -> None:
-    for member in group.members:
+    for member in diagram.members(group):
         if isinstance(member, Node) or member not in diagram.opened:
             _add_box(dot, diagram.box_of[member], blank)
             continue

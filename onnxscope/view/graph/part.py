@@ -5,58 +5,155 @@ from __future__ import annotations
 from typing import Any
 
 from onnxscope.debugger.cursor import Cursor
-from onnxscope.view.graph.diagram import shorten
+from onnxscope.errors import OnnxScopeError
+from onnxscope.model.program import Node
+from onnxscope.view.graph.colouring import BY_KIND, COLOURINGS
+from onnxscope.view.graph.index import SearchIndex
 from onnxscope.view.graph.layout import to_graphviz
+from onnxscope.view.graph.overlay import Overlay
 from onnxscope.view.graph.pane import GraphPane
-from onnxscope.view.graph.svg import Overlay, draw
+from onnxscope.view.graph.readings import Readings
+from onnxscope.view.graph.roles import reach
+from onnxscope.view.graph.svg import Painter
+from onnxscope.view.graph.texts import shorten
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Commands, Stage
+
+_WITH_A_REPAINT, _SLICE = 0.005, 0.15  # Seconds for taking readings.
 
 
 class GraphView:
     def __init__(self, stage: Stage) -> None:
         self._stage, self._pane = stage, stage.pane
+        self._readings = Readings(stage)
+        self._index = SearchIndex(self._pane)
+        self._page: int | None = 0
+        self._slices = 0
+        self._painter: Painter | None = None
+        self._reach: str | None = None
+        self._reached: tuple[object, frozenset[Node]] = (None, frozenset())
         self.commands: Commands = {
             "toggle": self._pane.toggle,
+            "fold": lambda _: self._pane.fold(),
             "node": self._choose_node,
             "value": stage.select_value,
             "body": self._open_body,
+            "hide_shapes": self._hide_shapes,
+            "colour": self._colour,
+            "reach": self._set_reach,
+            "index": self._send_page,
+            "find": self._find,
+            "fill_in": self._fill_in,
         }
 
     def render(self, scene: Scene) -> dict[str, Any]:
-        pane = self._pane
+        pane, readings = self._pane, self._readings
+        start, self._page = self._page, None
+        readings.advance(_WITH_A_REPAINT)
+        self._follow_selection()
+        painter, overlay = self._paint(scene)
+        legend = overlay.legend()
+        if self._reach and not pane.highlighted:
+            legend["note"] = f"Select a node to see what lies {self._reach}"
         return {
-            "svg": draw(pane.layout(), self._overlay(scene)),
+            "svg": painter.draw(overlay),
             "crumbs": _crumbs(self._stage.program.name, pane, scene.cursor),
             "spotlight": pane.spotlight,
             "spotlights": pane.spotlights,
+            "tools": {
+                "colouring": readings.colouring,
+                "colourings": [[name, readings.lacking(name)] for name in (BY_KIND, *COLOURINGS)],
+                "legend": legend,
+                "shapesHidden": pane.shapes_hidden if pane.folding.shape_arithmetic else None,
+                "reach": self._reach,
+                "highlighted": bool(pane.highlighted),
+            },
+            "index": None if start is None else self._index.page(start),
+            "backlog": self._slices if readings.unfinished else None,
         }
 
-    def to_svg(self) -> str:
-        return draw(self._pane.layout(), self._overlay(self._stage.scene()), standalone=True)
+    def to_svg(self, *, complete: bool = True) -> str:
+        """Unless it is to be `complete`, no time goes into the types and colours still missing."""
+        if complete:
+            self._readings.types.infer()
+            self._readings.advance(float("inf"))
+        painter, overlay = self._paint(self._stage.scene())
+        return painter.draw(overlay, standalone=True)
 
     def to_graphviz(self) -> Any:
         return to_graphviz(self._pane.layout().diagram)
 
+    def _paint(self, scene: Scene) -> tuple[Painter, Overlay]:
+        layout = self._pane.layout()
+        if self._painter is None or self._painter.layout is not layout:
+            self._painter = Painter(layout, runnable=scene.cursor is not None)
+        downstream = self._reach == "downstream"
+        overlay = Overlay(layout.diagram, self._stage, scene, self._readings, downstream=downstream)
+        return self._painter, overlay
+
     def _choose_node(self, node_id: int) -> None:
-        self._pane.point_at(node := self._pane.nodes[node_id])
-        self._stage.select(node)
+        node = self._pane.nodes[node_id]
+        if self._pane.graph_of(node) is self._pane.graph:
+            self._pane.point_at(node)
+            self._stage.select(node)
+        else:  # The view has moved on since the click.
+            self._stage.reveal(node)
 
     def _open_body(self, target: list[int] | None) -> None:
         """The target is a node's id and the body's position, or None for the main graph."""
+        left = [node for node, _ in self._pane.path()]
         if target is None:
-            self._pane.show(self._stage.program.graph)
+            graph = self._stage.program.graph
         else:
-            self._pane.show([*self._pane.nodes[target[0]].bodies.values()][target[1]])
-        self._stage.select(None)
+            graph = [*self._pane.nodes[target[0]].bodies.values()][target[1]]
+        if owner := next((node for node in left if self._pane.graph_of(node) is graph), None):
+            self._stage.reveal(owner)
+        else:
+            self._pane.show(graph)
+            self._stage.select(None)
 
-    def _overlay(self, scene: Scene) -> Overlay:
-        marks = scene.marks()
-        if self._stage.node:
-            marks[self._stage.node].add("selected")
-        for constant, host in self._pane.folding.hosts.items():
-            marks[host] |= marks[constant] - {"pending", "match", "unchecked"}
-        return Overlay(marks, self._stage.value, scene.type_of, scene.cursor is not None)
+    def _hide_shapes(self, hidden: bool) -> None:
+        self._pane.shapes_hidden = bool(hidden)
+        node = self._stage.node
+        if node and self._pane.spotlight.startswith("n") and node in self._pane.graph.order:
+            self._pane.reveal(node)
+
+    def _colour(self, colouring: str) -> None:
+        self._readings.colour_by(colouring)
+        self._readings.advance(_SLICE)
+
+    def _set_reach(self, way: str | None) -> None:
+        if way not in ("upstream", "downstream", None):
+            raise OnnxScopeError(f"A highlight goes upstream or downstream, not {way!r}.")
+        self._reach, self._reached = way, (None, frozenset())
+        self._pane.highlight(())
+
+    def _follow_selection(self) -> None:
+        pane, stage, (origin, nodes) = self._pane, self._stage, self._reached
+        if pane.highlighted is not nodes and pane.highlighted:
+            self._reach = None  # Another part has something to show.
+        if self._reach is None:
+            return
+        if origin != (selection := (pane.graph, stage.node, stage.value)):
+            nodes = frozenset(reach(*selection, self._reach))
+            self._reached = (selection, nodes)
+        pane.highlight(nodes)
+
+    def _send_page(self, start: int) -> None:
+        self._page = start
+
+    def _find(self, target: list[Any]) -> None:
+        """The target is a node's id, and None or the position of a value in its index entry."""
+        node, position = self._pane.nodes[target[0]], target[1]
+        self._stage.reveal(
+            node, None if position is None else self._index.values_of(node)[position]
+        )
+
+    def _fill_in(self, slices: int) -> None:
+        if slices == self._slices:  # Each view of the widget asks for the same slice.
+            self._slices += 1
+            self._readings.types.infer()
+            self._readings.advance(_SLICE)
 
 
 def _crumbs(model: str, pane: GraphPane, cursor: Cursor | None) -> list[dict[str, Any]]:

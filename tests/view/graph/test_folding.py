@@ -1,3 +1,7 @@
+from graphlib import TopologicalSorter
+
+import pytest
+
 from onnxscope.model.loading import load
 from onnxscope.view.graph.diagram import Diagram
 from onnxscope.view.graph.folding import Folding, Group
@@ -36,7 +40,7 @@ def test_a_graph_without_scopes_is_cut_into_regions():
 
 def test_a_value_that_feeds_many_boxes_becomes_stubs():
     diagram = Diagram(fold(*"abcdefgh", mask=True), set())
-    assert sum(wire.value == "v0" for wire in diagram.wires) == 1
+    assert sum("v0" in wire.values for wire in diagram.wires) == 1
     assert sum(row.text == "← v0" for box in diagram.boxes for row in box.rows) == 7
 
 
@@ -63,3 +67,69 @@ def test_minilm_opens_on_its_layers_and_no_boxes_overlap(real_model):
             assert (
                 x >= p.x + p.width or p.x >= x + width or y >= p.y + p.height or p.y >= y + height
             )
+
+
+def test_regions_end_between_residual_blocks():
+    block = (
+        "a{0} = Neg(v{0}) b{0} = Neg(a{0}) c{0} = Neg(b{0}) d{0} = Neg(c{0}) v{1} = Add(d{0}, v{0})"
+    )
+    nodes = " ".join(block.format(i, i + 1) for i in range(30))
+    folding = Folding(load(parse(f"g (float v0) => (float v30) {{ {nodes} }}")).graph)
+    assert {region.nodes[-1].op_type for region in folding.root.members} == {"Add"}
+
+
+def test_a_weights_preparation_lies_in_the_region_that_reads_it():
+    prepare = " ".join(f"w{i} = Abs(w)" for i in range(60))
+    use = " ".join(f"v{i + 1} = Mul(v{i}, w{i})" for i in range(60))
+    model = parse(f"g (float v0) => (float v60) <float w = {{2}}> {{ {prepare} {use} }}")
+    for region in Folding(load(model).graph).root.members:
+        assert region.operators["Abs"] == region.operators["Mul"]
+
+
+def test_large_scopes_stay_in_sight_among_many_loose_nodes():
+    names = [f"/{scope}/{i}" if scope else f"/{i}" for scope in ("a", "", "b") for i in range(40)]
+    assert [group.label for group in fold(*names).root.members] == ["a", "nodes 41–80", "b"]
+
+
+def test_a_long_branch_becomes_a_stub_but_a_skip_connection_stays():
+    def wires(readers):
+        nodes = (f"v{i + 1} = Sum(v{i}, {'v0' if i in readers else f'v{i}'})" for i in range(40))
+        model = parse(f"g (float v0) => (float v40) {{ {' '.join(nodes)} }}")
+        return sum("v0" in w.values for w in Diagram(Folding(load(model).graph), set()).wires)
+
+    assert (wires({39}), wires({3, 5}), wires({3, 39})) == (2, 3, 2)
+
+
+def test_a_constant_is_named_by_its_role():
+    model = parse("""g (float[9] x) => (y) <int64[1] val_7 = {2}> {
+        end = Constant<value = int64[1] {5}>()  y = Slice(x, val_7, end) }""")
+    (box,) = (b for b in Diagram(Folding(load(model).graph), set()).boxes if b.item)
+    assert [row.text for row in box.rows] == ["starts = [2]", "ends = [5]"]
+
+
+def test_a_scope_that_is_entered_again_comes_in_parts():
+    names = ["/a/1", "/a/2", "/a/3", "/b/4", "/b/5", "/b/6", "/a/7", "/a/8", "/a/9"]
+    assert outline(fold(*names).root) == [{"a": names[:3]}, {"b": names[3:6]}, {"a": names[6:]}]
+
+
+def test_each_call_of_a_shared_module_is_a_group():
+    first = ["/block/in/1", "/block/Add", "/block/out/1"]
+    second = ["/block/in_1/1", "/block_1/Add", "/block/out_1/1"]
+    assert outline(fold(*first, *second).root) == [{"block": first}, {"block_1": second}]
+
+
+def test_modules_that_are_only_named_with_numbers_stay_where_they_are():
+    first = ["/block/in/1", "/block/in_1/1", "/block/Add"]
+    second = ["/block_1/in/1", "/block_1/in_1/1", "/block_1/Add"]
+    assert outline(fold(*first, *second).root) == [{"block": first}, {"block_1": second}]
+
+
+@pytest.mark.parametrize("name", ["kokoro", "piper", "resnet50-qdq", "minilm-fused"])
+def test_no_wire_runs_in_a_circle_whatever_is_open(real_model, name):
+    folding = Folding(load(real_model(name)[0]).graph)
+    for group in [g for g in folding.groups[1:] if len(g.nodes) > 60]:
+        order = TopologicalSorter()
+        for wire in Diagram(folding, {group, *folding.ancestors(group)}).wires:
+            order.add(wire.target, wire.source)
+        order.prepare()  # Raises on a cycle.
+        assert order.is_active()

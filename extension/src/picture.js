@@ -1,0 +1,55 @@
+// The drawing. The kernel puts each box and wire on a line of its own, so that after a step only
+// the few that changed are parsed and replaced.
+
+/** @param {string} source */
+const parse = (source) => new DOMParser().parseFromString(source, "image/svg+xml").documentElement;
+
+export class Picture {
+  /** @type {string[]} */
+  #lines = [];
+
+  /** @param {HTMLElement} sheet */
+  constructor(sheet) {
+    this.sheet = sheet;
+  }
+
+  /**
+   * @param {string} source
+   * @returns {boolean} Whether the layout is another one.
+   */
+  show(source) {
+    const [before, lines] = [this.#lines, source.split("\n")];
+    const svg = this.sheet.firstElementChild;
+    this.#lines = lines;
+    if (!svg || before.length !== lines.length || before[0] !== lines[0]) {
+      this.sheet.replaceChildren(parse(source));
+      return true;
+    }
+    const changed = [...lines.keys()].filter((n) => lines[n] !== before[n]);
+    const fresh = [
+      ...parse([lines[0], ...changed.map((n) => lines[n]), "</svg>"].join("")).children,
+    ];
+    const stale = [...svg.children];
+    for (const [i, n] of changed.entries()) stale[n - 1].replaceWith(fresh[i]);
+    return false;
+  }
+
+  /** @param {string} key */
+  find(key) {
+    return this.sheet.querySelector(`[data-key="${key}"]`);
+  }
+
+  /** The open groups and the boxes, each with its place on the sheet. It forces no reflow. */
+  places() {
+    const svg = this.sheet.querySelector("svg");
+    if (!svg) return [];
+    const origin = svg.viewBox.baseVal;
+    const found = /** @type {NodeListOf<SVGGElement>} */ (svg.querySelectorAll("[data-key]"));
+    return [...found].map((element) => {
+      const { e, f } = element.transform.baseVal[0].matrix;
+      const { width, height } = /** @type {SVGRectElement} */ (element.querySelector("rect"));
+      const [x, y] = [e - origin.x, f - origin.y];
+      return { element, x, y, width: width.baseVal.value, height: height.baseVal.value };
+    });
+  }
+}

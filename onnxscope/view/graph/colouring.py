@@ -1,0 +1,112 @@
+"""Colour the boxes by what was measured of their nodes."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from onnxscope.comparison.blame import Blame
+from onnxscope.model.program import Node
+from onnxscope.trace.extents import NAN, as_array, extent_of, parts_of
+from onnxscope.trace.steps import Step, operands_of, results_of
+from onnxscope.values import Array, Value, has_nan
+from onnxscope.view.wording import bytes_text, error_text, seconds_text
+
+BY_KIND = "operator kind"
+
+_SHARES = (0.01, 0.05, 0.2, 0.5)
+_INFINITE, _CARRIES_NAN, _MAKES_NAN = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Five shades, from 1 for the mildest. A reading of 0 gets none."""
+
+    bounds: Sequence[float]
+    labels: Mapping[int, str]
+    figure: Callable[[float], str]
+
+    def shade(self, reading: float) -> int:
+        return bisect_right(self.bounds, reading) + 1 if reading else 0
+
+
+@dataclass(frozen=True)
+class Colouring:
+    read: Callable[[Blame | None, Step], float | None]
+    scale: Callable[[Mapping[Node, float]], Scale]
+    note: str
+    needs_expected: bool = False
+
+
+def _error(metric: str, blame: Blame | None, step: Step) -> float | None:
+    errors = (getattr(finding, metric) for finding in (blame.findings_of(step) if blame else ()))
+    return max((error for error in errors if not math.isnan(error)), default=None)
+
+
+def _bytes_of(value: Value) -> int:
+    return sum(map(_bytes_of, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)
+
+
+def _non_finite(_: Blame | None, step: Step) -> float | None:
+    if (worst := _worst_element(results_of(step))) == _CARRIES_NAN:
+        return _CARRIES_NAN if _worst_element(operands_of(step)) == worst else _MAKES_NAN
+    return worst or None
+
+
+def _worst_element(values: Sequence[Value]) -> int:
+    return max((_worst_in(as_array(part)) for part in parts_of([*values])), default=0)
+
+
+def _worst_in(x: Array) -> int:
+    if isinstance(x, np.ndarray):
+        kinds = extent_of(x).kinds
+        return _CARRIES_NAN if NAN in kinds else _INFINITE * bool(kinds)
+    # On a GPU, where only the answers may cross to the host.
+    return _CARRIES_NAN if has_nan(x) else _INFINITE * has_nan(x - x)
+
+
+def _stepped(bounds: Sequence[float], figure: Callable[[float], str]) -> Scale:
+    lowest = [f"< {figure(bounds[0])}", *(f"≥ {figure(bound)}" for bound in bounds)]
+    return Scale(bounds, dict(enumerate(lowest, 1)), figure)
+
+
+def _of_the_largest(figure: Callable[[float], str], readings: Mapping[Node, float]) -> Scale:
+    if not (largest := max(readings.values(), default=0)):
+        return Scale((), {}, figure)
+    return _stepped([float(f"{largest * share:.1g}") for share in _SHARES], figure)
+
+
+_ERRORS = _stepped(
+    (1e-6, 1e-4, 1e-2, 1), lambda error: error_text(error).replace(".0e", "e").removesuffix("e0")
+)
+_NANS = Scale(
+    (_INFINITE, _CARRIES_NAN, _MAKES_NAN, _MAKES_NAN),
+    {2: "infinity", 3: "carries NaN", 5: "makes NaN"},
+    lambda worst: ("inf", "NaN", "makes NaN")[int(worst) - 1],
+)
+
+COLOURINGS = {
+    "local error": Colouring(
+        partial(_error, "local_error"), lambda _: _ERRORS, "No error", needs_expected=True
+    ),
+    "total error": Colouring(
+        partial(_error, "total_error"), lambda _: _ERRORS, "No error", needs_expected=True
+    ),
+    "time": Colouring(
+        lambda _, step: step.seconds or None,
+        partial(_of_the_largest, seconds_text),
+        "Nothing timed",
+    ),
+    "memory": Colouring(
+        lambda _, step: _bytes_of([*results_of(step)]),
+        partial(_of_the_largest, bytes_text),
+        "No results",
+    ),
+    "NaN": Colouring(_non_finite, lambda _: _NANS, "No NaN or infinity"),
+}
+"""Each `note` is what the legend says when nothing is coloured."""

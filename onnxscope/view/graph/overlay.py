@@ -1,0 +1,138 @@
+"""Lay the run over a diagram: decide how each of its boxes and wires looks now."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from operator import itemgetter
+from typing import Any
+
+from onnxscope.model.program import Node
+from onnxscope.view.graph.colouring import COLOURINGS
+from onnxscope.view.graph.diagram import Box, Diagram, Wire
+from onnxscope.view.graph.folding import nodes_of
+from onnxscope.view.graph.looks import BoxLook, TypeText, WireLook
+from onnxscope.view.graph.readings import Readings
+from onnxscope.view.graph.roles import KINDS, kind_of
+from onnxscope.view.scene import Scene
+from onnxscope.view.stage import Stage
+
+_UNREMARKABLE = frozenset({"match", "unchecked"})
+
+
+class Overlay:
+    """A group stands for the worst of its nodes, and a node for those hidden in it too."""
+
+    def __init__(
+        self, diagram: Diagram, stage: Stage, scene: Scene, readings: Readings, *, downstream: bool
+    ) -> None:
+        self._diagram, self._scene, self._readings = diagram, scene, readings
+        self._selected_value = stage.value
+        self._states: defaultdict[Box, set[str]] = defaultdict(set)
+        for node, state in _marks(scene, stage.node):
+            if (box := diagram.box_of.get(node)) and not (
+                state in _UNREMARKABLE and node in diagram.hosts
+            ):
+                self._states[box].add(state)
+
+        self._lit, self._downstream = stage.pane.highlighted, downstream
+        self._lit_boxes = {diagram.box_of[node] for node in self._lit if node in diagram.box_of}
+        self._lit_wires = set(filter(self._is_lit, diagram.wires)) if self._lit_boxes else set()
+        self._lit_boxes |= {end for wire in self._lit_wires for end in (wire.source, wire.target)}
+
+        self._colouring = COLOURINGS.get(readings.colouring)
+        measured = readings.of(readings.colouring, scene)
+        self._scale = self._colouring.scale(measured) if self._colouring else None
+        self._worst = self._worst_by_box(measured)
+        self._remarks = {
+            kind: self._worst_by_box(readings.of(kind, scene)) for kind in ("elsewhere", "mistyped")
+        }
+
+    def box(self, box: Box) -> BoxLook:
+        states = set(self._states[box])
+        if box.item is None and box.value == self._selected_value:
+            states.add("selected")
+        if "current" not in states and self._is_pending(box):
+            states.add("pending")
+        if self._lit_boxes:
+            states.add("lit" if box in self._lit_boxes else "dimmed")
+        figure = explanation = ""
+        if self._scale is None:
+            states.add("by-kind")
+        elif box in self._worst:
+            reading, node = self._worst[box]
+            if shade := self._scale.shade(reading):
+                states.add(f"shade-{shade}")
+                figure = self._scale.figure(reading)
+                what = figure if node is box.item else f"the worst here is {node.label}"
+                explanation = f"{self._readings.colouring}: {what}"
+        remarks = tuple(
+            (kind, text if node is box.item else f"{node.label}: {text}")
+            for kind, by_box in self._remarks.items()
+            if box in by_box
+            for text, node in [by_box[box]]
+        )
+        shown = [row.value for row in box.rows]
+        return BoxLook(
+            frozenset(states),
+            figure,
+            explanation,
+            remarks,
+            tuple(self._type(name) if name else TypeText() for name in shown),
+            self._selected_value if self._selected_value in shown else None,
+        )
+
+    def wire(self, wire: Wire) -> WireLook:
+        states = {"selected"} if self._selected_value in wire.values else set()
+        if self._lit_boxes:
+            states.add("lit" if wire in self._lit_wires else "dimmed")
+        return WireLook(self._type(wire.values[0]), frozenset(states))
+
+    def legend(self) -> dict[str, Any]:
+        if self._colouring is None or self._scale is None:
+            present = {kind_of(name) for name in self._diagram.folding.root.operators}
+            return {"swatches": [[f"ox-{k}", k] for k in KINDS if k in present], "note": ""}
+        note = ""
+        if steps := self._readings.unmeasured:
+            note = f"Measuring: {steps:,} to go"
+        elif not any(reading for reading, _ in self._worst.values()):
+            note = f"{self._colouring.note} so far"
+        swatches = [[f"ox-shade-{shade}", label] for shade, label in self._scale.labels.items()]
+        return {"swatches": swatches, "note": note}
+
+    def _type(self, name: str) -> TypeText:
+        return self._readings.type_text(name, self._scene)
+
+    def _is_pending(self, box: Box) -> bool:
+        current, graph = self._scene.current, self._scene.graph
+        if current is None or box.item is None:
+            return False
+        return box.starts_at > graph.order[current]
+
+    def _is_lit(self, wire: Wire) -> bool:
+        """A highlight reaches the outputs if it runs downstream, and otherwise the inputs."""
+        producers, is_selected = self._scene.graph.producers, self._selected_value in wire.values
+        if wire.source.item is None:
+            names = set(wire.values if is_selected or not self._downstream else ())
+        else:
+            names = {name for name in wire.values if producers[name] in self._lit}
+        if not names or wire.target.item is None:
+            return bool(names) and (is_selected or self._downstream)
+        readers = nodes_of(wire.target.item)
+        return any(node in self._lit and not names.isdisjoint(node.reads) for node in readers)
+
+    def _worst_by_box(self, readings: Mapping[Node, Any]) -> dict[Box, tuple[Any, Node]]:
+        box_of = self._diagram.box_of
+        return {box_of[n]: (worst, n) for n, worst in sorted(readings.items(), key=itemgetter(1))}
+
+
+def _marks(scene: Scene, selected: Node | None) -> Iterator[tuple[Node, str]]:
+    if selected:
+        yield selected, "selected"
+    if scene.cursor is None:
+        return
+    if scene.current:
+        yield scene.current, "failed" if scene.cursor.error else "current"
+    yield from ((f.node, f.verdict) for f in scene.findings.values() if f.verdict != "unobserved")
+    for point in scene.cursor.breakpoints:
+        yield from ((node, "breakpoint") for node in point.nodes)

@@ -1,0 +1,111 @@
+"""What a node is for: its kind of operator, and whether it only serves other nodes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Set
+from functools import lru_cache
+
+import onnx
+
+from onnxscope.model.program import Graph, Node
+
+_CONSUMES_SHAPES = frozenset({"ConstantOfShape", "Expand", "Range", "Tile"})
+
+# By parts of names, so that fused and custom operators find their kind too. The first one counts.
+_KINDS = {
+    "layer": "Conv|Gemm|MatMul|Attention|LSTM|GRU|RNN|Einsum|Linear(Regr|Class)|TreeEns|SVM",
+    "activation": "[Ee]lu|Sigmoid|Tanh|[Ss]oftmax|Erf|Clip|Swish|Softplus|Softsign|Mish|Hardmax",
+    "reduction": "Reduce|Pool|Normaliz|Norm$|ArgM|CumSum|TopK|LRN",
+    "conversion": "[Qq]uantize|Cast",
+    "layout": "[Ss]hape|queeze|Transpose|Concat|Split|Slice|Gather|Scatter|Expand|Flatten|Pad"
+    "|Tile|Identity|Size|Resize|Space|Sequence|Constant",
+}
+KINDS = (*_KINDS, "other")
+
+
+@lru_cache(1024)
+def kind_of(op_type: str) -> str:
+    return next((kind for kind, parts in _KINDS.items() if re.search(parts, op_type)), "other")
+
+
+def role_of(node: Node, name: str) -> str:
+    """Return what the operator's schema calls an input of a node, or ""."""
+    roles = _input_names(node.op_type, node.opset, node.domain)
+    return next(
+        (role for role, given in zip(roles, node.inputs, strict=False) if given == name), ""
+    )
+
+
+@lru_cache(1024)
+def _input_names(op_type: str, opset: int, domain: str) -> list[str]:
+    try:
+        inputs = onnx.defs.get_schema(op_type, opset, domain).inputs
+    except (onnx.defs.SchemaError, TypeError):
+        return []
+    variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
+    return [formal.name for formal in inputs if formal.option != variadic]
+
+
+def constant_nodes(graph: Graph) -> set[Node]:
+    """Return the nodes that read nothing but weights and each other's results."""
+    constants, nodes = set(graph.weights), set()
+    for node in graph.nodes:
+        if constants.issuperset(node.reads):
+            constants.update(node.outputs)
+            nodes.add(node)
+    return nodes
+
+
+def shape_arithmetic(graph: Graph, constant: Set[Node]) -> Iterator[Node]:
+    """Yield the nodes that compute with nothing but shapes and constants."""
+    constants = {*graph.weights, *(name for node in constant for name in node.outputs)}
+    shapes: set[str] = set()
+    for node in graph.nodes:
+        if node.op_type in ("Shape", "Size") or (
+            not shapes.isdisjoint(node.reads)
+            and all(name in shapes or name in constants for name in node.reads)
+            and node.op_type not in _CONSUMES_SHAPES
+            and not node.bodies
+            and not any(graph.weights[n].size > 8 for n in node.reads if n in graph.weights)
+        ):
+            shapes.update(node.outputs)
+            yield node
+
+
+def hosts_of(graph: Graph, guests: Set[Node]) -> dict[Node, Node]:
+    """Find each guest the first other node that it serves, directly or through more guests.
+
+    One that gives an output of the graph, or serves nobody, gets none.
+    """
+    hosts: dict[Node, Node] = {}
+    first_served: dict[str, Node] = {}
+    outputs, order = set(graph.outputs), graph.order
+    for node in reversed(graph.nodes if guests else ()):
+        if node in guests and outputs.isdisjoint(node.outputs):
+            served = [first_served[name] for name in node.outputs if name in first_served]
+            if served:
+                hosts[node] = min(served, key=order.__getitem__)
+        host = hosts.get(node, node)
+        for name in node.reads:
+            if order[host] < order[first_served.setdefault(name, host)]:
+                first_served[name] = host
+    return hosts
+
+
+def reach(graph: Graph, node: Node | None, value: str | None, way: str) -> set[Node]:
+    """Return a node with all that lies "upstream" or "downstream" of it, or else of a value."""
+    found = set()
+    if way == "upstream":
+        names = set(node.outputs if node else [value]) - {""}
+        for other in reversed(graph.nodes):
+            if other is node or not names.isdisjoint(other.outputs):
+                found.add(other)
+                names.update(other.reads)
+    else:
+        names = set() if node else {value}
+        for other in graph.nodes:
+            if other is node or not names.isdisjoint(other.reads):
+                found.add(other)
+                names.update(other.outputs)
+    return found

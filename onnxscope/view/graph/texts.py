@@ -1,0 +1,60 @@
+"""Fit names, constants and types into the room that a box or a wire has for them."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+from onnxscope.model.declared import Declared, TensorType
+from onnxscope.text import printable
+from onnxscope.values import Value, describe, is_numeric, is_tensor, type_text
+
+LONGEST_TEXT = 34
+
+
+def shorten(text: str, limit: int = LONGEST_TEXT, *, tail: bool = True) -> str:
+    """Cut text to a length. Names differ at their ends, so the tail is kept by default."""
+    text = printable(text)
+    if len(text) <= limit:
+        return text
+    return f"…{text[1 - limit :]}" if tail else f"{text[: limit - 1]}…"
+
+
+def text_width(text: str, per_letter: float) -> float:
+    if text.isascii():
+        return per_letter * len(text)
+    return per_letter * sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+
+
+def constant_text(name: str, role: str, constant: Value) -> str:
+    """`role` is what the operator calls the input. It stands in for a name that was made up."""
+    if not is_tensor(constant):
+        shown = constant[:LONGEST_TEXT] if isinstance(constant, list | str) else constant
+        return shorten(f"{role} = {shown}".lstrip(), tail=False)
+    if constant.size <= 6 and constant.ndim <= 1 and is_numeric(constant.dtype):
+        items = ", ".join(map(_number_text, constant.ravel().tolist()))
+        return shorten(f"{role} = {f'[{items}]' if constant.ndim else items}".lstrip(), tail=False)
+    leaf = name.rpartition(".")[2].rpartition("/")[2].removeprefix("onnx::")
+    if role and re.fullmatch(r"(.*_)?\d*", leaf):
+        leaf = role
+    return f"{shorten(leaf, 14)} {describe(constant)}".strip()
+
+
+def _number_text(number: float) -> str:
+    # Exporters write "to the end" as the largest integer, which has 19 digits.
+    return f"{number:.4g}" if isinstance(number, float) or abs(number) > 1e12 else str(number)
+
+
+def brief_type(declared: Declared, limit: int) -> str:
+    """Named dimensions give way first, so that the rank and the numbers stay."""
+    text = str(declared)
+    if isinstance(declared, TensorType) and declared.shape:
+        for letters in (10, 7, 6, 5, 4, 3, 2):
+            if len(text) <= limit:
+                break
+            cut = (
+                shorten(size, letters, tail=False) if isinstance(size, str) else size
+                for size in declared.shape
+            )
+            text = type_text(declared.dtype, cut)
+    return shorten(text, limit, tail=False)

@@ -1,0 +1,100 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+import onnxscope as ox
+from onnxscope.comparison.finding import Finding
+from onnxscope.trace.trace import journal_of
+from tests.support.models import chain, floats, looping, parse
+from tests.view.graph.support import GraphViewer
+
+
+def scoped():
+    """Large enough for its groups to start closed. `b/1` takes the root of `a/9`."""
+    names = [f"{scope}/{i}" for scope in "abcde" for i in range(10)]
+    operators = {"b/1": "Sqrt(v{})", "c/0": "Concat<axis = 0>(v{0}, v{0})"}
+    nodes = " ".join(
+        f'["{name}"] v{i + 1} = {operators.get(name, "Identity(v{})").format(i)}'
+        for i, name in enumerate(names)
+    )
+    return parse(f"g (float[N] v0) => (float[M] v50) {{ {nodes} }}")
+
+
+def test_a_group_shows_where_nan_is_made_and_where_it_is_only_carried():
+    viewer = GraphViewer(ox.record(scoped(), [floats(-1, np.inf)]))
+    viewer.colour("NaN")
+    assert viewer.boxes("shade-2") == ["Open a"]
+    assert viewer.boxes("shade-5") == ["Open b"]
+    assert viewer.boxes("shade-3") == ["Open c", "Open d", "Open e"]
+    ((tooltip, figure),) = viewer.texts("box", "figure")["Open b"]
+    assert (tooltip, figure) == ("NaN: the worst here is b/1", "makes NaN")
+
+
+def test_memory_is_the_size_of_the_results():
+    viewer = GraphViewer(ox.record(scoped(), [np.ones(1000, np.float32)]))
+    viewer.colour("memory")
+    assert [*viewer.figures().values()] == ["4 kB", "4 kB", "8 kB", "8 kB", "8 kB"]
+
+
+def test_the_slowest_node_gets_the_darkest_shade():
+    trace = ox.record(chain(), [floats(1)])
+    steps = journal_of(trace).steps
+    for index, seconds in enumerate([0.00001, 0.003, 0.1, 0.03]):
+        steps[index] = dataclasses.replace(steps[index], seconds=seconds)
+    viewer = GraphViewer(trace)
+    viewer.colour("time")
+    assert (viewer.boxes("shade-1"), viewer.boxes("shade-5")) == (["head/double"], ["tail/root"])
+    assert viewer.screen["graph"]["tools"]["legend"]["swatches"][-1] == ["ox-shade-5", "≥ 50 ms"]
+
+
+def test_local_error_marks_the_culprit_and_total_error_all_after_it():
+    expected = {"a": floats(8), "b": floats(16), "c": floats(4), "y": floats(-4)}  # b should be 9.
+    viewer = GraphViewer(ox.debug(chain(), [floats(4)], expected=expected))
+    viewer.colour("local error")
+    assert [*viewer.figures()] == ["head/shift"]
+    viewer.colour("total error")
+    assert [*viewer.figures()] == ["head/shift", "tail/root", "tail/negate"]
+
+
+def test_local_errors_are_read_only_when_chosen_and_only_once(monkeypatch):
+    trace = ox.record(scoped(), [floats(1)])
+    viewer, asked = GraphViewer(ox.compare(trace, dict(trace))), []
+    monkeypatch.setattr(Finding, "local_error", property(lambda f: asked.append(f.value) or 0.0))
+
+    def paint(colouring):
+        viewer.presenter.graph.commands["colour"](colouring)
+        viewer.presenter.graph.to_svg()
+
+    paint("total error")
+    assert not asked
+    for colouring in ("local error", "time", "local error"):
+        paint(colouring)
+    assert asked == [f"v{i + 1}" for i in range(50)]
+
+
+def test_a_body_that_is_not_running_shows_its_worst_iteration():
+    viewer = GraphViewer(ox.record(looping(), [floats(1e38, 1), np.int64(3)]))
+    viewer.colour("NaN")
+    assert viewer.figures() == {"loop": "inf", "after": "inf"}
+    viewer.send("body", [viewer.node("loop").id, 0])
+    assert viewer.figures() == {"double": "inf", "keep": "inf"}
+
+
+def test_a_node_that_ran_elsewhere_is_marked_also_on_its_group():
+    trace = ox.record(scoped(), [floats(1)])
+    steps = journal_of(trace).steps
+    steps[11] = dataclasses.replace(steps[11], note="CuPy has no strings")
+    viewer = GraphViewer(trace)
+    assert viewer.texts("box", "elsewhere") == {"Open b": [["b/1: CuPy has no strings"]]}
+    viewer.send("find", [viewer.node("b/1").id, None])
+    assert viewer.texts("box", "elsewhere") == {"b/1": [["CuPy has no strings"]]}
+
+
+@pytest.mark.parametrize(
+    ("colouring", "reason"), [("time", "It needs a run."), ("mood", "The colourings are")]
+)
+def test_a_colouring_that_is_not_on_offer_says_why(colouring, reason):
+    viewer = GraphViewer(chain())
+    viewer.presenter.handle("colour", colouring)
+    assert reason in viewer.screen["controls"]["message"]
