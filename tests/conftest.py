@@ -1,5 +1,4 @@
 import importlib.util
-import os
 import subprocess
 import sys
 import zipfile
@@ -7,21 +6,36 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
 
-from tests.support.requirements import unavailable
+from onnxscope.runtime.foreign import registered
+from tests.support.requirements import ON_GPU, unavailable
 
-# CI draws the same examples each time. `--hypothesis-profile=deep` searches further, and anew.
-_COMMON = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
-settings.register_profile("seeded", derandomize=True, max_examples=60, **_COMMON)
-settings.register_profile("deep", derandomize=False, max_examples=1500, **_COMMON)
-settings.load_profile("seeded")
+if importlib.util.find_spec("hypothesis"):  # tests/device runs without it.
+    from hypothesis import HealthCheck, settings
+
+    # CI draws the same examples each time. `--hypothesis-profile=deep` searches further, and anew.
+    _COMMON = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
+    settings.register_profile("seeded", derandomize=True, max_examples=60, **_COMMON)
+    settings.register_profile("deep", derandomize=False, max_examples=1500, **_COMMON)
+    settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-cases",
+        action="store_true",
+        help="run every node case of ONNX on each device, not a sample",
+    )
+
+
+def pytest_report_header():
+    return f"cuda: {'a GPU' if ON_GPU else 'CuPy emulated on the CPU, not a GPU'}"
 
 
 @pytest.fixture(scope="session")
 def cuda():
     """The name of a CUDA device: a GPU with ONNXSCOPE_GPU=1, else CuPy emulated on the CPU."""
-    if os.environ.get("ONNXSCOPE_GPU") != "1":
+    if not ON_GPU:
         try:
             import tests.support.cupy_on_cpu  # noqa: F401
         except (ImportError, RuntimeError) as error:
@@ -32,6 +46,13 @@ def cuda():
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     return "cpu" if request.param == "cpu" else request.getfixturevalue("cuda")
+
+
+@pytest.fixture
+def register(monkeypatch):
+    """`register_device`, for the length of one test."""
+    monkeypatch.setattr(registered, "_OPENERS", {})
+    return registered.register_device
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -19,6 +20,15 @@ def test_no_lab_only_prints(launched, tmp_path, capsys):
     assert cli.main(["demo", "--no-lab"]) == 0
     assert "Culprit: /norm/Pow" in capsys.readouterr().out
     assert (launched, list(tmp_path.iterdir())) == ([], [])
+
+
+def test_devices_prints_a_line_for_each(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert cli.main(["devices"]) == 0
+    lines = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    assert "NumPy" in lines["cpu"]
+    assert "ONNX Runtime" in lines["ort:cpu"]
+    assert lines["cuda"].startswith("not available: Device 'cuda' needs CuPy")
 
 
 def test_the_tour_never_overwrites_the_users_changes(launched, tmp_path):

@@ -51,6 +51,11 @@ class Clues:
             yield f"The other model makes it with {twin}."
         if ruling.total.nonfinite and (flushed := _flushed(exhibit)):
             yield f"Its input {listing(flushed, 3)} has underflowed to zero in places."
+        if ruling.total.nonfinite and (overflowed := _overflowed_unseen(exhibit)):
+            yield (
+                f"Its input {listing(overflowed, 3)} overflows float16 on both sides, so the side "
+                "that stays finite has probably read it before it was rounded."
+            )
         if exhibit.lineage.in_region:
             yield _about_region(track, nodes, ruling)
             inner = (output for node in nodes for output in node.outputs)
@@ -93,6 +98,24 @@ def _flushed(exhibit: Exhibit) -> list[str]:
             ):
                 found.append(name)
     return found
+
+
+def _overflowed_unseen(exhibit: Exhibit) -> list[str]:
+    """Return the operands whose infinities did not reach one side's result.
+
+    Runtimes that compute float16 in float32 pass the wide values on, and round only what they show.
+    """
+    track, results = exhibit.track, (exhibit.ours, exhibit.theirs)
+    if not any(is_tensor(r) and is_float(r.dtype) and np.isfinite(r).all() for r in results):
+        return []
+    shared = (n for n in exhibit.node.reads if n in track.other and n not in track.differing)
+    sides = {name: (ours := track.our(name), track.other.value(name, ours)) for name in shared}
+    return [
+        name
+        for name, pair in sides.items()
+        if name in track.graph.producers
+        and all(is_tensor(v) and v.dtype == np.float16 and np.isinf(v).any() for v in pair)
+    ]
 
 
 def _about_region(track: Track, nodes: list[Node], ruling: Ruling) -> str:

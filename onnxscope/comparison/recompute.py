@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnxscope.difference.metrics import underflows
+from onnxscope.difference.metrics import typical_size, underflows
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node
 from onnxscope.runtime.foreign.interface import Runtime
@@ -80,7 +80,7 @@ class Recomputer:
 
 @np.errstate(all="ignore")
 def _shifted(result: Value, alone: Value, recorded: Value) -> Value:
-    """Move a result by as much as the recorded one lies from that of the node alone."""
+    """Move a result as far, for its size, as the recorded one lies from that of the node alone."""
     if not all(map(is_tensor, (result, alone, recorded))):
         return result
     if alone.shape != recorded.shape:
@@ -92,7 +92,9 @@ def _shifted(result: Value, alone: Value, recorded: Value) -> Value:
     wide = compute_type(result.dtype)
     result, alone, recorded = (v.astype(wide, copy=False) for v in (result, alone, recorded))
     same = (recorded == alone) | (np.isnan(recorded) & np.isnan(alone))
-    moved = np.where(np.isfinite(alone), result + (recorded - alone), recorded)
+    scale = typical_size(result) / size if (size := typical_size(alone)) else 1.0
+    both_finite = np.isfinite(alone) & np.isfinite(recorded)
+    moved = np.where(both_finite, result + (recorded - alone) * scale, recorded)
     return np.where(same, result, moved)
 
 

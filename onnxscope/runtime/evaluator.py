@@ -165,7 +165,7 @@ class Evaluator:
         if self._new_ops:
             pass
         elif hooks or intermediate:
-            known, refusals = self._attempts.run(feeds, lambda model: model.outcomes(feeds))
+            known, refusals = self._attempts.run(feeds, lambda model: model.outcomes(feeds)[0])
         else:
             plain, refusals = self._attempts.run(
                 feeds, lambda model: model.outputs(graph.outputs, feeds, model.runtime.levels[-1])

@@ -95,8 +95,8 @@ def _run_whole(setup: Setup) -> tuple[Known, list[str], list[str]]:
     """Return what a runtime makes of the model in one session, notes on that, or why it cannot."""
 
     def use(model: WholeModel) -> tuple[Known, list[str]]:
-        known = model.outcomes(setup.feeds)
-        return known, exposure_notes(model, setup.feeds, known)
+        known, caveats = model.outcomes(setup.feeds)
+        return known, caveats + exposure_notes(model, setup.feeds, known)
 
     if isinstance(setup.devices[0], Runtime) and (setup.edits or setup.new_ops):
         return (), ["With overrides or new_ops, each node ran alone."], []

@@ -1,10 +1,16 @@
 """The node cases of ONNX's backend suite, by operator."""
 
-from collections import defaultdict
+import random
+import re
+from collections import Counter, defaultdict
 from functools import cache
 
 import onnxscope as ox
 from onnxscope.cases.generated import node_cases
+
+# They expect log(1 + tiny) to keep its digits, but spell it as Log(ReduceSum(...)) in one type.
+BEYOND_THEIR_BODY = re.compile("test_logsoftmax_small_log_probability_.*_expanded")
+_SAMPLED = 3
 
 
 def draws_at_random(name):
@@ -14,17 +20,24 @@ def draws_at_random(name):
 
 @cache
 def cases_by_operator():
-    """Leave out the cases that spell an operator out by its function body, or draw at random."""
+    """Return the cases that can be met. One of several operators goes under the rarest of them."""
+    names = sorted(node_cases().names)
+    cases = [ox.get_test_case(n) for n in names if not draws_at_random(n)]
+    cases = [case for case in cases if not BEYOND_THEIR_BODY.match(case.name)]
+    users = Counter(operator for case in cases for operator in operators_of(case))
     found = defaultdict(list)
-    for name in sorted(node_cases().names):
-        if "_expanded" not in name and not draws_at_random(name):
-            case = ox.get_test_case(name)
-            for operator in {node.op_type for node in case.model.graph.node}:
-                found[operator].append(case)
+    for case in cases:
+        found[min(sorted(operators_of(case)), key=users.get)].append(case)
     return found
 
 
-def check(case, device="cpu"):
-    evaluator = ox.Evaluator(case.model, device=device)
-    for index, (inputs, _) in enumerate(case.data_sets):
-        case.check(evaluator.run(None, inputs), index)
+def operators_of(case):
+    return {node.op_type for node in case.model.graph.node}
+
+
+def chosen(operator, config):
+    """Return the operator's cases with --all-cases, and else a seeded sample of them."""
+    cases = cases_by_operator()[operator]
+    if config.getoption("--all-cases"):
+        return cases
+    return random.Random(operator).sample(cases, min(len(cases), _SAMPLED))

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+ON_GPU = os.environ.get("ONNXSCOPE_GPU") == "1"
+
 
 def unavailable(reason):
     if os.environ.get("CI", "").lower() == "true":

@@ -56,6 +56,10 @@ class Session:
         """Return the time of each node in the first run, if the session was opened to tell."""
         return {}
 
+    def caveats(self) -> list[str]:
+        """Say what whoever reads the values of the first run has to know."""
+        return []
+
 
 class Runtime(Device):
     """Its values lie on the host. It raises `NotImplementedError` for what it does not support."""

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,11 @@ _BOILERPLATE = re.compile(
     r"|(/|[A-Z]:\\)\S+\.(cc|h|cpp|cu):\d+ (.*?\)( const)?( \[with .*?\])?|\w+) (?=\S)"
 )
 _KERNEL_TIME = "_kernel_time"
+_WIDENING = "InsertedPrecisionFreeCast_"
+_WIDENED = (
+    "ONNX Runtime's CPU provider computed float16 nodes in float32, and passed their results on "
+    "unrounded. That can hide an overflow which a GPU would meet."
+)
 
 
 class OrtSession(Session):
@@ -55,6 +61,13 @@ class OrtSession(Session):
         }
 
     def seconds(self) -> Mapping[str, float]:
+        return self._profile
+
+    def caveats(self) -> list[str]:
+        return [_WIDENED] * any(name.startswith(_WIDENING) for name in self._profile)
+
+    @cached_property
+    def _profile(self) -> Mapping[str, float]:
         micros: Counter[str] = Counter()
         if profile := self._session.end_profiling():
             for event in _events(Path(profile)):

@@ -49,8 +49,8 @@ class WholeModel:
             given |= zip(computed, self._kept(computed, level).run(computed, feeds), strict=True)
         return {name: given[name] for name in names}
 
-    def outcomes(self, feeds: Mapping[str, Value]) -> Known:
-        """Run with every top-level value as an output."""
+    def outcomes(self, feeds: Mapping[str, Value]) -> tuple[Known, list[str]]:
+        """Run with every top-level value as an output. The runtime's caveats come second."""
         runtime, names = self.runtime, tuple(self.graph.producers)
         session = self._open(names, runtime.exposed_level, timed=True)
         values = dict(zip(names, session.run(names, feeds), strict=True))
@@ -63,7 +63,7 @@ class WholeModel:
             results = [values[output] if output else None for output in node.outputs]
             outcome = Outcome(results, device, runtime.kernel, note, seconds.get(name, 0.0))
             known.append((node, outcome))
-        return known
+        return known, session.caveats()
 
     def _open(self, names: Sequence[str], level: str | None, *, timed: bool = False) -> Session:
         if self._seed is not None:

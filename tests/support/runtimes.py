@@ -1,0 +1,30 @@
+"""Other runtimes for tests: ONNX Runtime, made to refuse or to spoil some nodes."""
+
+import onnx
+import onnxruntime
+
+
+def picky(refused, error):
+    """Return what opens a model, and raises the error if the model has that operator."""
+
+    def open_session(path):
+        if refused in {node.op_type for node in onnx.load(path).graph.node}:
+            raise error
+        return session_for(path)
+
+    return open_session
+
+
+def rewriting(rewrite):
+    """Return what opens a model after `rewrite(graph)` has changed it."""
+
+    def open_session(path):
+        model = onnx.load(path)
+        rewrite(model.graph)
+        return session_for(model.SerializeToString())
+
+    return open_session
+
+
+def session_for(model):
+    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
