@@ -69,6 +69,14 @@ def test_the_debugger_stops_at_the_faulty_node(run):
     assert [finding.value for finding in debugger.comparison.culprits] == planted.values
 
 
+@pytest.mark.parametrize("name", BUILDERS)
+def test_onnx_runtime_as_a_device_has_no_culprit(name, real_model):
+    theirs, ours = (ox.record(*real_model(name), device=device) for device in ("ort", "cpu"))
+    assert {step.device for step in theirs.steps} == {"ort:cpu"}
+    assert set(theirs) == set(ours)
+    assert ox.compare(theirs, ours).culprits == []
+
+
 def test_cupy_agrees_with_numpy(run, cuda):
     path, inputs, trace = run
     on_gpu = ox.record(path, inputs, device=cuda)

@@ -1,4 +1,4 @@
-"""Where a GPU's arithmetic differs from a CPU's. Emulation runs these, but only a GPU tries them."""
+"""Where a GPU's arithmetic differs from a CPU's. Only a GPU puts these to the test."""
 
 import numpy as np
 import pytest

@@ -38,7 +38,7 @@ def test_an_earlier_trace_gives_way_to_a_later_run(cuda, limit_memory):
 
 def test_views_and_the_iterations_of_a_loop_survive(cuda, limit_memory):
     model = parse("""g (float[R, C] x, int64 trips) => (float[R, C] y) {
-        y = Loop(trips, , x) <body = body (int64 i, bool go, float[R, C] v) => (bool go, float[R, C] w) {
+        y = Loop(trips, , x) <body = body (int64 i, bool go, v) => (bool go, w) {
             turned = Transpose(v)
             halves = SplitToSequence(turned)
             doubled = Add(turned, turned)

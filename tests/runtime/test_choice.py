@@ -14,7 +14,7 @@ def no_cupy(monkeypatch):
 
 @pytest.mark.parametrize("name", ["tpu", "cuda:x", "cuda:", "cpu:1", "", None, ["cpu", "tpu"]])
 def test_an_unknown_device(name):
-    with pytest.raises(ox.DeviceError, match="Unknown device .* 'ort:<provider>'"):
+    with pytest.raises(ox.DeviceError, match=r"Unknown device .* 'ort:<provider>'"):
         ox.record(chain(), device=name)
 
 
