@@ -8,10 +8,12 @@ import pytest
 from onnx.backend.test import BackendTest
 
 import onnxscope as ox
-from tests.support.node_cases import BEYOND_THEIR_BODY, draws_at_random
+from tests.support.node_cases import draws_at_random
 from tests.support.requirements import ON_GPU
 
 DEVICES = ("_cpu", "_cuda") if ON_GPU else ("_cpu",)
+# They expect log(1 + tiny) to keep its digits, but spell it as Log(ReduceSum(...)) in one type.
+BEYOND_THEIR_BODY = re.compile("test_logsoftmax_small_log_probability_.*_expanded(_ver18)?_c")
 UNCOMPARABLE = "test_loop16_seq_none"
 
 

@@ -1,15 +1,12 @@
 """The node cases of ONNX's backend suite, by operator."""
 
 import random
-import re
 from collections import Counter, defaultdict
 from functools import cache
 
 import onnxscope as ox
 from onnxscope.cases.generated import node_cases
 
-# They expect log(1 + tiny) to keep its digits, but spell it as Log(ReduceSum(...)) in one type.
-BEYOND_THEIR_BODY = re.compile("test_logsoftmax_small_log_probability_.*_expanded")
 _SAMPLED = 3
 
 
@@ -20,10 +17,8 @@ def draws_at_random(name):
 
 @cache
 def cases_by_operator():
-    """Return the cases that can be met. One of several operators goes under the rarest of them."""
-    names = sorted(node_cases().names)
-    cases = [ox.get_test_case(n) for n in names if not draws_at_random(n)]
-    cases = [case for case in cases if not BEYOND_THEIR_BODY.match(case.name)]
+    """A case of several operators goes under the rarest of them."""
+    cases = [ox.get_test_case(name) for name in sorted(node_cases().names)]
     users = Counter(operator for case in cases for operator in operators_of(case))
     found = defaultdict(list)
     for case in cases:
