@@ -13,7 +13,7 @@ from onnxscope.model.declared import Declared, declared_type
 from onnxscope.model.lowering import GRADIENT
 from onnxscope.model.program import Graph, Node
 from onnxscope.model.raising import Raising, value_infos
-from onnxscope.values import HostArray
+from onnxscope.values import HostArray, bits_of
 
 _INLINE_LIMIT = 2**31 - 2**26  # Protobuf's limit, less some room for the nodes.
 _SMALL = 1024  # Such a tensor may be a shape, and inference reads no external data.
@@ -40,16 +40,19 @@ class TensorWriter(Raising):
         self._overflows = sum(array.nbytes for array in arrays) > (limit or _INLINE_LIMIT)
 
     def tensor(self, array: HostArray, name: str = "") -> onnx.TensorProto:
-        tensor = super().tensor(array, name)
-        if self._overflows and array.nbytes > _SMALL and tensor.HasField("raw_data"):
-            with self._data.open("ab") as file:
-                file.write(bytes(-file.tell() % _PAGE))
-                place = {"offset": file.tell(), "length": file.write(tensor.raw_data)}
-            # A new message, because a cleared field keeps its memory.
-            tensor = onnx.TensorProto(name=name, dims=tensor.dims, data_type=tensor.data_type)
-            tensor.data_location = onnx.TensorProto.EXTERNAL
-            for key, value in {"location": self._data.name, **place}.items():
-                tensor.external_data.add(key=key, value=str(value))
+        if not self._overflows or array.nbytes <= _SMALL or array.dtype == object:
+            return super().tensor(array, name)
+        data = np.ascontiguousarray(array, array.dtype.newbyteorder("<")).view(np.uint8).data
+        if bits_of(array.dtype) < 8:  # Packed, which costs a copy.
+            data = memoryview(super().tensor(array).raw_data)
+        with self._data.open("ab") as file:
+            file.write(bytes(-file.tell() % _PAGE))
+            place = {"location": self._data.name, "offset": file.tell(), "length": file.write(data)}
+        element_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=element_type)
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in place.items():
+            tensor.external_data.add(key=key, value=str(value))
         return tensor
 
 

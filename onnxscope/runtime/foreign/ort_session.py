@@ -10,12 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from onnxscope.runtime.foreign import ort_values
 from onnxscope.runtime.foreign.interface import Session
 from onnxscope.runtime.foreign.ort_providers import onnxruntime, short_name
 from onnxscope.values import Value
+
+_Fact = TypeVar("_Fact")
 
 _UNSUPPORTED = re.compile(
     "NOT_IMPLEMENTED|not a registered function|No Op registered|Unsupported model IR"
@@ -27,6 +29,7 @@ _BOILERPLATE = re.compile(
     r"|(/|[A-Z]:\\)\S+\.(cc|h|cpp|cu):\d+ (.*?\)( const)?( \[with .*?\])?|\w+) (?=\S)"
 )
 _KERNEL_TIME = "_kernel_time"
+_SUFFIX = re.compile(r"_token_\d+$")
 _WIDENING = "InsertedPrecisionFreeCast_"
 _WIDENED = (
     "ONNX Runtime's CPU provider computed float16 nodes in float32, and passed their results on "
@@ -54,14 +57,13 @@ class OrtSession(Session):
             return [*map(read, run(outputs, given, options))]
 
     def placement(self) -> Mapping[str, str]:
-        return {
-            node.name: f"ort:{short_name(part.ep_name)}"
-            for part in self._session.get_provider_graph_assignment_info()
-            for node in part.get_nodes()
-        }
+        parts = self._session.get_provider_graph_assignment_info()
+        return _with_former_names(
+            {n.name: f"ort:{short_name(part.ep_name)}" for part in parts for n in part.get_nodes()}
+        )
 
     def seconds(self) -> Mapping[str, float]:
-        return self._profile
+        return _with_former_names(self._profile)
 
     def caveats(self) -> list[str]:
         return [_WIDENED] * any(name.startswith(_WIDENING) for name in self._profile)
@@ -86,6 +88,11 @@ def plain_errors() -> Iterator[None]:
     except Exception as error:  # Its error classes have no base of their own.
         kind = NotImplementedError if _UNSUPPORTED.search(str(error)) else RuntimeError
         raise kind(" ".join(_BOILERPLATE.sub("", str(error)).split())) from error
+
+
+def _with_former_names(by_node: Mapping[str, _Fact]) -> dict[str, _Fact]:
+    """A node that it moves to another layout, as GPUs want for Conv, gets a suffix."""
+    return {_SUFFIX.sub("", name): fact for name, fact in by_node.items()} | dict(by_node)
 
 
 def _events(profile: Path) -> Iterator[dict[str, Any]]:

@@ -56,10 +56,13 @@ class WholeModel:
         values = dict(zip(names, session.run(names, feeds), strict=True))
         placement, seconds, known = session.placement(), session.seconds(), []
         for node, name in zip(self.graph.nodes, self._file.node_names, strict=True):
-            device = runtime.name if placement is None else placement.get(name, runtime.host)
-            note = runtime.note_on(device)
-            if placement is not None and name not in placement:
-                note = "" if node.op_type == "Constant" else _REWRITTEN
+            if placement is None or name in placement:
+                device = placement[name] if placement else runtime.name
+                note = runtime.note_on(device)
+            elif node.op_type == "Constant":
+                device, note = runtime.host, ""
+            else:
+                device, note = runtime.name, _REWRITTEN
             results = [values[output] if output else None for output in node.outputs]
             outcome = Outcome(results, device, runtime.kernel, note, seconds.get(name, 0.0))
             known.append((node, outcome))
@@ -78,7 +81,7 @@ class WholeModel:
         return session
 
 
-_REWRITTEN = "The runtime folded or rewrote it, so its device and time are not known."
+_REWRITTEN = "The runtime folded or rewrote it, so it does not say where or how long it ran."
 
 
 def input_types(program: Program, feeds: Mapping[str, Value]) -> dict[str, Declared]:

@@ -2,6 +2,7 @@ import gc
 import signal
 import tempfile
 import threading
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -121,6 +122,41 @@ def test_a_provider_that_silently_falls_back_is_an_error(monkeypatch):
     )
     with pytest.raises(ox.DeviceError, match="could not start QNNExecutionProvider, and fell back"):
         ox.record(chain(), device="ort:qnn")
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    """Return a function that makes the CPU pose as a provider that took some nodes."""
+    session = onnxruntime.InferenceSession
+
+    def pose(took, left):
+        def parts(self):
+            for name, nodes in (("QNNExecutionProvider", took), ("CPUExecutionProvider", left)):
+                named = [SimpleNamespace(name=node) for node in nodes]
+                yield SimpleNamespace(ep_name=name, get_nodes=named.copy)
+
+        monkeypatch.setattr(session, "get_provider_graph_assignment_info", parts)
+        return "ort:qnn"
+
+    start, names = session.__init__, ["QNNExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(onnxruntime, "get_available_providers", names.copy)
+    monkeypatch.setattr(session, "get_providers", lambda self: names)
+    monkeypatch.setattr(session, "__init__", lambda *given, **_: start(*given[:3], names[1:]))
+    return pose
+
+
+def test_steps_say_which_provider_took_them(provider):
+    device = provider(took=["head/double", "head/shift_token_3"], left=["tail/root"])
+    steps = ox.record(chain(), X, device=device).steps
+    assert [step.device for step in steps[:3]] == ["ort:qnn", "ort:qnn", "ort:cpu"]
+    assert [step.note for step in steps[:3]] == ["", "", "ort:qnn left it to ort:cpu."]
+    assert "folded or rewrote" in steps[3].note
+
+
+def test_a_provider_that_takes_no_node_is_an_error(provider):
+    device = provider(took=[], left=[node.name for node in chain().graph.node])
+    with pytest.raises(ox.DeviceError, match="ort:qnn took none of the model's nodes"):
+        ox.record(chain(), X, device=device)
 
 
 def test_debug_runs_one_node_at_a_time_and_enters_bodies(sessions):
