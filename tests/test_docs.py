@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,14 @@ def test_evaluating(reader):
     names = run("docs/evaluating.md", reader)
     assert names["outputs"][0].shape == (4, 10)
     assert names["rebuilt"]["model"] == onnx.load("model.onnx")
+
+
+@pytest.mark.filterwarnings("ignore:Running on ort")
+def test_devices(reader, register, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    names = run("docs/devices.md", reader)
+    assert [names[trace].device for trace in ("best", "theirs")] == ["ort:cpu", "reference"]
+    assert names["optimised"].device_details["optimization"] == "extended"
 
 
 def test_the_api_page_has_every_public_name():

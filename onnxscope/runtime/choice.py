@@ -51,8 +51,9 @@ def choose(wanted: DeviceChoice) -> Choice:
         raise DeviceError("\n  ".join(["None of the devices works.", *refusals]))
     notes = opened[0].caveats()
     if refusals:
-        notes.insert(0, " ".join([f"Running on {opened[0].name}.", *refusals]))
-        warn(notes[0])
+        sentences = [f"Running on {opened[0].name}.", *refusals]
+        notes.insert(0, " ".join(sentences))
+        warn("\n  ".join(sentences))
     return Choice(tuple(opened), tuple(notes))
 
 

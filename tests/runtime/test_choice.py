@@ -34,7 +34,7 @@ def test_a_list_takes_the_first_that_works_and_says_why_not_the_others(no_cupy):
         trace = ox.record(chain(), [[4, 12]], device=["cuda", "ort:qnn", "ort", "cpu"])
     assert (trace.device, trace["y"].tolist()) == ("ort:cpu", [-3, -5])
     (note,) = trace.notes
-    assert note == str(caught[0].message)
+    assert note.split() == str(caught[0].message).split()
     assert "Not 'cuda': Device 'cuda' needs CuPy" in note
     assert "Not 'ort:qnn'" in note
     assert "Running on ort:cpu" in repr(trace)
@@ -47,7 +47,7 @@ def test_a_list_whose_first_device_works_says_nothing(no_cupy):
 
 @pytest.mark.parametrize("start", [ox.Evaluator, ox.debug])
 def test_a_list_is_taken_wherever_a_device_is(start, no_cupy):
-    with pytest.warns(RuntimeWarning, match="Running on cpu. Not 'cuda'"):
+    with pytest.warns(RuntimeWarning, match=r"Running on cpu\.\s+Not 'cuda'"):
         start(chain(), device=("cuda", "cpu"))
 
 
