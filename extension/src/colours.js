@@ -1,5 +1,7 @@
 // The heat maps' colour scale: blue to white to red, which reads with any colour vision.
 
+import { clamp } from "./numbers.js";
+
 /** @typedef {[red: number, green: number, blue: number]} Colour */
 
 /** @type {Colour[]} */
@@ -42,6 +44,6 @@ export function specialKind(value) {
  */
 export function pixelOf(value, limit) {
   if (!Number.isFinite(value)) return SPECIAL_PIXELS.get(specialKind(value)) ?? 0;
-  const share = limit > 0 ? Math.min(Math.max(value / limit, -1), 1) : Math.sign(value);
+  const share = limit > 0 ? clamp(value / limit, -1, 1) : Math.sign(value);
   return SCALE[Math.round(((share + 1) / 2) * (SHADES - 1))];
 }

@@ -1,10 +1,11 @@
 // Everything above the graph: the toolbar, the timeline and the notices.
 
-import { div, h } from "./dom.js";
+import { div, h, iconButton } from "./dom.js";
 import { createMoves } from "./moves.js";
 import { createNotices } from "./notices.js";
+import { counted } from "./numbers.js";
 import { createHelp } from "./shortcuts.js";
-import { counted, createTimeline } from "./timeline.js";
+import { createTimeline } from "./timeline.js";
 
 /** @import { Send } from "./screen.js" */
 
@@ -24,6 +25,7 @@ import { counted, createTimeline } from "./timeline.js";
  * @property {string} title
  * @property {Position | null} position Null for a model that is not running.
  * @property {{tone: string, title: string, detail: string, goal: [string, number] | null} | null} banner
+ * @property {string[]} notes Where the inputs came from, and how the devices ran the model.
  * @property {{summary: string, comparing: boolean | null} | null} edit
  * @property {string} activity The progress of work that Pause can stop, or "".
  * @property {boolean} moving
@@ -32,6 +34,8 @@ import { counted, createTimeline } from "./timeline.js";
  * @property {number} answers How many seeks it has carried out.
  * @property {string} message
  */
+
+const FULL_SCREEN = "M9.5 2.5h4v4M13.5 2.5l-4 4M6.5 13.5h-4v-4M2.5 13.5l4-4";
 
 /**
  * @param {Send} send
@@ -42,16 +46,24 @@ export function createControls(send, focusSearch) {
   let selected = null;
   const [moves, timeline, notices] = [createMoves(send), createTimeline(send), createNotices(send)];
   const toggleBreakpoint = () => selected !== null && send("toggle_breakpoint", selected);
+  const fullScreen = iconButton(FULL_SCREEN, "Full screen", () => {
+    if (document.fullscreenElement) document.exitFullscreen();
+    else element.parentElement?.requestFullscreen();
+  });
+  // A frame that holds the notebook may forbid it.
+  Object.assign(fullScreen, { title: "Full screen (F)", hidden: !document.fullscreenEnabled });
   const help = createHelp([
     ...moves.shortcuts,
     { keys: "B", label: "Breakpoint on the selected node", run: toggleBreakpoint },
-    { keys: "G", label: "Go to the culprit or the failure", run: notices.goToIt },
+    { keys: "G", label: "Go to what the banner names", run: notices.goToIt },
     { keys: "/", label: "Search the graph", run: focusSearch },
+    { keys: "F", label: "Full screen", run: () => fullScreen.hidden || fullScreen.click() },
   ]);
   const counter = div("ox-counter");
   const status = h("div", { className: "ox-status", role: "status" });
   const [model, sides] = [div("ox-model"), div("ox-sides")];
-  const toolbar = div("ox-toolbar", moves.element, counter, status, model, sides, help.element);
+  const corner = div("ox-corner", fullScreen, help.element);
+  const toolbar = div("ox-toolbar", moves.element, counter, status, model, sides, corner);
   const element = div("ox-controls", toolbar, timeline.element, notices.element);
 
   return {
@@ -64,6 +76,7 @@ export function createControls(send, focusSearch) {
       const { position, activity, moving } = controls;
       selected = position?.selected ?? null;
       model.textContent = model.title = controls.title;
+      model.hidden = !!position; // The graph's breadcrumbs name it, and the counter counts it.
       for (const part of [counter, status, sides]) part.hidden = !position;
       if (position) {
         counter.textContent = `${counted(position.index)} / ${counted(position.length)}`;

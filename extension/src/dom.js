@@ -3,7 +3,9 @@
 /** @import { Facts } from "./screen.js" */
 /** @typedef {Node | string | null | undefined | false} Child */
 
-const SVG = "http://www.w3.org/2000/svg";
+/** The outlines that more than one part uses, for `iconButton`. */
+export const CROSS = "M4 4l8 8M12 4l-8 8";
+export const EYE = "M1.5 8Q8 0 14.5 8Q8 16 1.5 8zM8 7a1 1 0 100 2 1 1 0 000-2";
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -14,6 +16,19 @@ const SVG = "http://www.w3.org/2000/svg";
  */
 export function h(tag, properties = {}, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
+  fill(element, ...children);
+  return element;
+}
+
+/**
+ * An element of SVG.
+ * @param {string} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
+export function shape(tag, attributes, ...children) {
+  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, String(value));
   fill(element, ...children);
   return element;
 }
@@ -49,9 +64,7 @@ export function button(label, onclick, className = "ox-button") {
  * @param {() => void} onclick
  */
 export function iconButton(path, label, onclick, caption = "") {
-  const icon = document.createElementNS(SVG, "svg");
-  icon.setAttribute("viewBox", "0 0 16 16");
-  icon.appendChild(document.createElementNS(SVG, "path")).setAttribute("d", path);
+  const icon = shape("svg", { viewBox: "0 0 16 16" }, shape("path", { d: path }));
   const properties = { className: "ox-button ox-icon", title: label, ariaLabel: label, onclick };
   return h("button", { type: "button", ...properties }, icon, caption && h("span", {}, caption));
 }

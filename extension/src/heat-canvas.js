@@ -2,7 +2,7 @@
 
 import { pixelOf, SPECIAL, specialKind } from "./colours.js";
 import { cellAlong } from "./heat-cells.js";
-import { clamp } from "./heat-lens.js";
+import { clamp } from "./numbers.js";
 
 /** @import { Cells } from "./heat-cells.js" */
 /** @import { Lens } from "./heat-lens.js" */

@@ -1,9 +1,8 @@
 // Zoom and pan over a plane of elements. Every pair is rows, then columns.
 
-const LARGEST_ELEMENT = 28; // Pixels.
+import { clamp } from "./numbers.js";
 
-/** @type {(value: number, low: number, high: number) => number} */
-export const clamp = (value, low, high) => Math.max(Math.min(value, high), low);
+const LARGEST_ELEMENT = 28; // Pixels.
 
 export class Lens {
   zoom = 1;

@@ -3,8 +3,9 @@
 import { GRADIENT, SPECIAL } from "./colours.js";
 import { div, facts, fill, h, iconButton } from "./dom.js";
 import { paint, snapped, Tiling } from "./heat-canvas.js";
-import { cellAt, decode, exactText, roundedText } from "./heat-cells.js";
+import { cellAt, decode } from "./heat-cells.js";
 import { Lens } from "./heat-lens.js";
+import { clamp, exactText, roundedText } from "./numbers.js";
 import { onRelease } from "./pointer.js";
 
 /** @import { Cells, Layer } from "./heat-cells.js" */
@@ -124,7 +125,7 @@ export function createHeatMaps(send) {
       e.getBoundingClientRect(),
     );
     const x = canvas.left - frame.left + where.point[1] - tip.offsetWidth / 2;
-    tip.style.left = `${Math.max(Math.min(x, room - tip.offsetWidth), 0)}px`;
+    tip.style.left = `${clamp(x, 0, room - tip.offsetWidth)}px`;
     tip.style.top = `${canvas.top - frame.top + where.point[0] + 16}px`;
   }
 
@@ -167,7 +168,9 @@ export function createHeatMaps(send) {
       .sort()
       .map((kind) => swatch(`rgb(${SPECIAL[kind]})`, kind));
     const sampled = layers()[0].sampled && h("span", {}, "sampled");
-    fill(legend, h("span", {}, `−${limit}`, swatch(GRADIENT, `+${limit}`)), ...specials, sampled);
+    const hasScale = whole.maps.some((map) => map.limit > 0);
+    const scale = hasScale && h("span", {}, `−${limit}`, swatch(GRADIENT, `+${limit}`));
+    fill(legend, scale, ...specials, sampled);
     element.classList.toggle("ox-magnified", lens.zoom > 1);
     zoomIn.ariaDisabled = String(lens.zoom >= lens.deepestZoom);
     zoomOut.ariaDisabled = fit.ariaDisabled = String(lens.zoom === 1);
@@ -217,7 +220,8 @@ function readout({ index, axes, picture }, { layer, spans, offset }) {
     const value = layer.values[map][offset];
     const isDerived = title === "difference" && Number.isFinite(value);
     const text = isDerived ? roundedText(Number(value), 6) : exactText(value, type);
-    return [picture?.magnitudes ? `|${title}|` : title, text];
+    const label = layer.maps.length > 1 ? title : "value";
+    return [picture?.magnitudes ? `|${label}|` : label, text];
   });
   return [
     div("", `${isPooled ? "most extreme in " : ""}[${subscripts.join(", ")}]`),

@@ -1,7 +1,7 @@
 // A tensor's histogram.
 
 import { button, div, h } from "./dom.js";
-import { roundedText } from "./heat-cells.js";
+import { counted, roundedText } from "./numbers.js";
 
 /**
  * @typedef {object} Histogram
@@ -25,7 +25,7 @@ export function histogramView({ counts, low, high, discrete, sampled }, readAll)
   const tallest = Math.sqrt(Math.max(...counts));
   const bars = counts.map((count, bin) => {
     const range = discrete ? low + bin : `${edge(bin)} to ${edge(bin + 1)}`;
-    const bar = h("div", { title: `${range}: ${count.toLocaleString("en")}` });
+    const bar = h("div", { title: `${range}: ${counted(count)}` });
     // The square root keeps the tails visible, which is where faults are.
     const height = count ? `max(${(100 * Math.sqrt(count)) / tallest}%, 2px)` : "0px";
     bar.style.setProperty("--ox-height", height);
@@ -37,5 +37,5 @@ export function histogramView({ counts, low, high, discrete, sampled }, readAll)
     : h("span", {}, "histogram");
   if (sampled) caption.title = "Count all elements";
   const labels = [h("span", {}, `${first}`), caption, h("span", {}, `${last}`)];
-  return div("ox-histogram", div("ox-bars", ...bars), div("ox-axis", ...labels));
+  return div("ox-histogram", div("ox-bins", ...bars), div("ox-axis", ...labels));
 }

@@ -1,14 +1,13 @@
 // What can be done with the inspected value: copy its expression, watch it, or set it.
 
 import { copyText } from "./clipboard.js";
-import { button, div, fill, h, iconButton } from "./dom.js";
+import { button, div, EYE, fill, h, iconButton } from "./dom.js";
 
 /** @import { ValueDetails } from "./inspector-value.js" */
 /** @import { Send } from "./screen.js" */
 
 const ICONS = {
   copy: "M5.5 5.5h8v8h-8zM2.5 10.5v-8h8",
-  watch: "M1 8s2.5-4.5 7-4.5S15 8 15 8s-2.5 4.5-7 4.5S1 8 1 8zM8 6.5a1.5 1.5 0 1 0 .01 0",
   edit: "m2.5 13.5.8-3.3L11 2.5 13.5 5l-7.7 7.7z",
 };
 const NOTICE_MS = 3000;
@@ -31,7 +30,7 @@ export function createActions(send) {
     clearTimeout(hiding);
     if (copied) hiding = setTimeout(() => fill(notice), NOTICE_MS);
   });
-  const watch = iconButton(ICONS.watch, "Watch this value", () => send("watch", value.name));
+  const watch = iconButton(EYE, "Watch this value", () => send("watch", value.name));
 
   const input = h("input", { type: "text", ariaLabel: "New value", spellcheck: false });
   /** @param {string} action */

@@ -20,10 +20,10 @@ import { button, div, facts, h, name } from "./dom.js";
  * @property {string} source
  * @property {string | null} ran
  * @property {Facts} dispatch
- * @property {string} note Why it ran on another device than the run's.
+ * @property {string[]} notes Why it ran on another device than the run's.
  * @property {Documentation} documentation
  * @property {[name: string, index: number][]} bodies
- * @property {boolean} runnable
+ * @property {boolean | null} breakpoint Whether one stops before it. Null where nothing runs.
  */
 
 /**
@@ -44,7 +44,11 @@ import { button, div, facts, h, name } from "./dom.js";
  * @param {Send} send
  */
 export function nodeView(node, documentationToggle, send) {
-  const { id, opType, source, ran, note, runnable } = node;
+  const { id, opType, source, ran, notes, breakpoint } = node;
+  const runPast = button("Run past", () => send("run_past", id));
+  runPast.title = "Go to just after this node, past any breakpoints";
+  const toggle = button("Breakpoint", () => send("toggle_breakpoint", id));
+  toggle.ariaPressed = String(breakpoint);
   const bodies = node.bodies.map(([body, i]) =>
     button(`Open ${body}`, () => send("body", [id, i])),
   );
@@ -55,13 +59,13 @@ export function nodeView(node, documentationToggle, send) {
       h("strong", { title: opType }, opType),
       documentationToggle,
       h("span", { className: "ox-faint", title: ran ?? "" }, ran),
-      runnable && !ran && button("Run to here", () => send("run_past", id)),
-      runnable && button("Breakpoint", () => send("toggle_breakpoint", id)),
+      breakpoint !== null && !ran && runPast,
+      breakpoint !== null && toggle,
     ),
     div("ox-label", node.label),
     source && h("div", { className: "ox-source", title: source }, source),
     facts([...node.facts, ...node.dispatch]),
-    note && div("ox-device-note", note),
+    ...notes.map((note) => div("ox-device-note", note)),
     bodies.length > 0 && div("ox-index", ...bodies),
   );
 }

@@ -3,8 +3,9 @@
 import { button, div, facts, h, name, verdictChip } from "./dom.js";
 import { histogramView } from "./histogram.js";
 import { createActions } from "./inspector-actions.js";
+import { indexInput, pager } from "./paging.js";
 import { slot } from "./slot.js";
-import { createCloseUp, indexInput, pager } from "./tensor.js";
+import { createCloseUp } from "./tensor.js";
 
 /** @import { Histogram } from "./histogram.js" */
 /** @import { Facts, Send } from "./screen.js" */

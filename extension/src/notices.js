@@ -1,6 +1,6 @@
-// The strips under the timeline: the banner, the note on an edited run, and an error.
+// The strips under the timeline: the banner, notes on the run and on its edits, and an error.
 
-import { button, div, fill, h, iconButton } from "./dom.js";
+import { button, CROSS, div, fill, h, iconButton } from "./dom.js";
 
 /** @import { Controls } from "./controls.js" */
 /** @import { Send } from "./screen.js" */
@@ -14,6 +14,8 @@ export function createNotices(send) {
   Object.assign(go, { title: "Go to it (G)", ariaKeyShortcuts: "G" });
   const banner = div("ox-banner", news, go);
 
+  const notes = h("div", { className: "ox-notes", role: "note", ariaLabel: "Notes on the run" });
+
   const summary = div("ox-notice-text");
   const compare = h("input", { type: "checkbox" });
   compare.onchange = () => send("compare_with_previous", compare.checked);
@@ -21,7 +23,7 @@ export function createNotices(send) {
   const edited = div("ox-edited", summary, offer);
 
   const reason = h("div", { className: "ox-notice-text", role: "alert" });
-  const dismiss = iconButton("M4 4l8 8M12 4l-8 8", "Dismiss", () => {
+  const dismiss = iconButton(CROSS, "Dismiss", () => {
     showError("");
     send("dismiss");
   });
@@ -34,7 +36,7 @@ export function createNotices(send) {
   }
 
   return {
-    element: div("ox-notices", banner, edited, message),
+    element: div("ox-notices", banner, notes, edited, message),
     goToIt,
     showError,
     /** @param {Controls} controls */
@@ -47,6 +49,9 @@ export function createNotices(send) {
         banner.className = `ox-banner ox-${tone}`;
         fill(news, h("strong", { title }, title), detail && h("span", { title: detail }, detail));
       }
+      notes.hidden = controls.notes.length === 0;
+      const text = controls.notes.join("\n");
+      if (notes.textContent !== text) notes.textContent = text;
       edited.hidden = !controls.edit;
       if (controls.edit) {
         summary.textContent = summary.title = controls.edit.summary;

@@ -59,5 +59,5 @@ export function createHelp(shortcuts) {
   opener.onblur = () => toggle(false);
   toggle(false);
   const close = { keys: "Escape", label: "", run: () => toggle(false) };
-  return { element: div("ox-help-anchor", opener, list), shortcuts: [...all, close] };
+  return { element: div("", opener, list), shortcuts: [...all, close] };
 }

@@ -1,6 +1,6 @@
 // The heading and the rows of a table.
 
-import { button, div, h, iconButton, name, verdictChip } from "./dom.js";
+import { button, CROSS, div, EYE, h, iconButton, name, verdictChip } from "./dom.js";
 
 /** @import { Send } from "./screen.js" */
 
@@ -18,11 +18,10 @@ import { button, div, h, iconButton, name, verdictChip } from "./dom.js";
  * @typedef {{number: number, cells: Cell[], action?: Action}} Row
  */
 
-const EYE = "M1.5 8Q8 0 14.5 8Q8 16 1.5 8zM8 7a1 1 0 100 2 1 1 0 000-2";
 const ICONS = {
   watch: EYE,
   watched: EYE,
-  remove: "M4 4l8 8M12 4l-8 8",
+  remove: CROSS,
   go: "M6 3L3 6l3 3M3 6h6a3.5 3.5 0 010 7H7",
 };
 const ACTION_WIDTH = 24;

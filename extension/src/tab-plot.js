@@ -1,6 +1,7 @@
 // Local and total error along the run, on a logarithmic scale.
 
-import { div, h } from "./dom.js";
+import { div, h, shape } from "./dom.js";
+import { clamp } from "./numbers.js";
 
 /** @import { Send } from "./screen.js" */
 
@@ -51,7 +52,7 @@ export function createErrorPlot(send) {
   /** @param {MouseEvent} event */
   function indexAt({ clientX }) {
     const at = clientX - area.getBoundingClientRect().left;
-    const under = Math.min(Math.max(Math.floor((at - LEFT) / pitch()), 0), plot.points.length - 1);
+    const under = clamp(Math.floor((at - LEFT) / pitch()), 0, plot.points.length - 1);
     const near = plot.points.findIndex(({ culprit }, i) => culprit && Math.abs(x(i) - at) < SNAP);
     return plot.points[under].culprit || near < 0 ? under : near;
   }
@@ -140,15 +141,4 @@ function scale(points, height) {
     ticks.push([power, power === 0 ? "1" : `1e${power}`]);
   }
   return { y, ticks };
-}
-
-/**
- * @param {string} tag
- * @param {Record<string, string | number>} attributes
- */
-function shape(tag, attributes, text = "") {
-  const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, String(value));
-  element.textContent = text;
-  return element;
 }

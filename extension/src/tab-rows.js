@@ -1,6 +1,7 @@
 // A table of any length. It holds the kernel's window of rows, and asks for another on scrolling.
 
 import { div, fill, h } from "./dom.js";
+import { clamp } from "./numbers.js";
 import { headRow, layOutColumns, rowView } from "./tab-cells.js";
 
 /** @import { Send } from "./screen.js" */
@@ -68,7 +69,7 @@ export function createRows(title, send) {
 
   /** @param {number} wanted */
   function scrollTo(wanted) {
-    offset = Math.max(Math.min(wanted, (table?.total ?? 0) * ROW - sight()), 0);
+    offset = clamp(wanted, 0, (table?.total ?? 0) * ROW - sight());
     scroller.scrollTop = offset / stretch();
     body.style.setProperty("--ox-shift", `${stretch() > 1 ? scroller.scrollTop - offset : 0}px`);
   }
@@ -186,7 +187,7 @@ export function createRows(title, send) {
       End: table.total - 1,
     }[event.key];
     if (to !== undefined) {
-      active = Math.max(Math.min(to, table.total - 1), 0);
+      active = clamp(to, 0, table.total - 1);
       reveal(active);
       markRows();
       fetchRows();

@@ -1,6 +1,7 @@
 // The height of the tabs: a grip to drag, and a button that collapses them to their bar.
 
 import { h, iconButton } from "./dom.js";
+import { clamp } from "./numbers.js";
 import { onRelease } from "./pointer.js";
 
 const LEAST = 110;
@@ -28,7 +29,7 @@ export function createSizer(panel) {
   /** @param {number} wanted */
   function resize(wanted) {
     const most = (panel.parentElement?.clientHeight ?? 0) - LEFT_FOR_GRAPH;
-    const height = Math.round(Math.max(Math.min(wanted, most), LEAST));
+    const height = Math.round(clamp(wanted, LEAST, most));
     collapse(wanted < LEAST / 2);
     if (isCollapsed()) return;
     panel.style.setProperty("--ox-tabs-height", `${height}px`);

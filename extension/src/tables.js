@@ -1,6 +1,7 @@
 // The tabs under the graph. The kernel computes only the open one.
 
 import { button, div, h } from "./dom.js";
+import { counted } from "./numbers.js";
 import { createExtras } from "./tab-extras.js";
 import { createRows } from "./tab-rows.js";
 import { createSizer } from "./tab-sizer.js";
@@ -109,7 +110,7 @@ function createTab(title, send, choose) {
     /** @param {number | undefined} count Undefined if the tab does not apply. */
     offer(count) {
       handle.hidden = count === undefined;
-      tally.textContent = count ? count.toLocaleString("en") : "";
+      tally.textContent = count ? counted(count) : "";
     },
     /**
      * @param {boolean} isOpen

@@ -1,12 +1,15 @@
 // One tensor up close: its heat maps, the controls that choose a slice, and exact numbers.
 
-import { button, div, facts, h, iconButton } from "./dom.js";
-import { clamp } from "./heat-lens.js";
+import { button, div, facts, h } from "./dom.js";
 import { createHeatMaps } from "./heat-map.js";
+import { clamp } from "./numbers.js";
+import { indexInput, pager } from "./paging.js";
 import { slot } from "./slot.js";
+import { numberTable } from "./tensor-numbers.js";
 
 /** @import { Picture } from "./heat-map.js" */
 /** @import { Facts, Send } from "./screen.js" */
+/** @import { Numbers } from "./tensor-numbers.js" */
 
 /**
  * @typedef {object} CloseUp
@@ -22,11 +25,7 @@ import { slot } from "./slot.js";
  * @typedef {Omit<CloseUp, "picture" | "table">} Slice
  * @typedef {Slice & {page: number}} PlaneControls The page of channels is 0 where none is drawn.
  * @typedef {Slice & {worst: number[] | null}} IndexControls
- * @typedef {Slice & Pick<CloseUp, "table"> & {width: number}} Numbers
  */
-
-const CHARACTER = 6.1; // Pixels, in the table's font.
-const TABLE_LINES = 5;
 
 /** @type {Record<string, [position: number, step: number]>} */
 const ARROWS = { ArrowUp: [1, -1], ArrowDown: [1, 1], ArrowLeft: [2, -1], ArrowRight: [2, 1] };
@@ -161,108 +160,4 @@ function channelPager({ shape, index, page }, axis, send) {
   /** @param {number} channel */
   const turnTo = (channel) => send("focus", index.with(axis, channel));
   return pager("channels", { first, page, total: shape[axis] }, turnTo);
-}
-
-/**
- * @param {string} noun
- * @param {{first: number, page: number, total: number}} range
- * @param {(first: number) => void} turnTo
- */
-export function pager(noun, { first, page, total }, turnTo) {
-  const earlier = iconButton("M10 3 5 8l5 5", `Earlier ${noun}`, () => turnTo(first - page));
-  const later = iconButton("m6 3 5 5-5 5", `Later ${noun}`, () => turnTo(first + page));
-  earlier.disabled = first === 0;
-  later.disabled = first + page >= total;
-  const last = Math.min(first + page, total) - 1;
-  return div("ox-index", `${noun} ${first}–${last} of ${total}`, earlier, later);
-}
-
-/**
- * @param {string} label
- * @param {number} index
- * @param {number} size
- * @param {(index: number) => void} choose
- */
-export function indexInput(label, index, size, choose) {
-  const input = h("input", {
-    type: "number",
-    min: "0",
-    max: String(size - 1),
-    value: String(index),
-    ariaLabel: label,
-    title: `${label}, from 0 to ${size - 1}`,
-  });
-  input.style.width = `${String(size - 1).length + 4.5}ch`;
-  const commit = () => {
-    input.valueAsNumber = clamp(Math.trunc(input.valueAsNumber) || 0, 0, size - 1);
-    choose(input.valueAsNumber);
-  };
-  input.onchange = commit;
-  // JupyterLab cancels Enter's default action, which is what fires "change".
-  input.onkeydown = ({ key }) => {
-    if (key === "Enter") commit();
-  };
-  return input;
-}
-
-/**
- * As many columns as fit with every digit. A vector runs on from line to line.
- * @param {Numbers} numbers
- * @param {Send} send
- */
-function numberTable({ shape, index, axes: [, rowAxis, columnAxis], table, width }, send) {
-  const { start, cells } = table;
-  const [row, column] = [rowAxis, columnAxis].map((axis) => (axis === null ? 0 : index[axis]));
-  const lastColumn = start[1] + cells[0].length - 1;
-  const gutter = `${rowAxis === null ? lastColumn : start[0] + cells.length - 1}`.length + 1;
-  const longest = Math.max(`${lastColumn}`.length, ...cells.flat().map((text) => text.length));
-  const fitting = Math.floor(
-    (width - gutter * CHARACTER) / (Math.min(longest, 24) * CHARACTER + 7),
-  );
-  const across = clamp(fitting, 1, Math.min(cells[0].length, 10));
-
-  /** @type {(first: number, count: number, step?: number) => number[]} */
-  const run = (first, count, step = 1) => Array.from({ length: count }, (_, i) => first + i * step);
-  /** @type {(r: number, c: number) => HTMLElement} */
-  const cell = (r, c) => {
-    const text = cells[r - start[0]][c - start[1]];
-    if (text === undefined) return h("td");
-    const moved = index.map((i, axis) => (axis === rowAxis ? r : axis === columnAxis ? c : i));
-    const td = h("td", { title: text, onclick: () => send("focus", moved) }, text);
-    td.classList.toggle("ox-selected", r === row && c === column);
-    td.classList.toggle("ox-alarm", /^(NaN|-?inf)$/.test(text));
-    return td;
-  };
-  /** @type {(head: number | string, items: HTMLElement[]) => HTMLElement} */
-  const line = (head, items) => h("tr", {}, h("th", {}, `${head}`), ...items);
-
-  let lines;
-  if (rowAxis === null) {
-    const total = Math.ceil(shape[columnAxis ?? 0] / across);
-    const top = clamp(Math.floor(column / across) - (TABLE_LINES >> 1), 0, total - TABLE_LINES);
-    lines = run(top * across, Math.min(total, TABLE_LINES), across).map((first) =>
-      line(
-        first,
-        run(first, across).map((c) => cell(0, c)),
-      ),
-    );
-  } else {
-    const columns = run(clamp(column - (across >> 1), start[1], lastColumn + 1 - across), across);
-    const rows = run(start[0], cells.length).map((r) =>
-      line(
-        r,
-        columns.map((c) => cell(r, c)),
-      ),
-    );
-    lines = [
-      line(
-        "",
-        columns.map((c) => h("th", {}, `${c}`)),
-      ),
-      ...rows,
-    ];
-  }
-  const element = h("table", { className: "ox-numbers" }, ...lines);
-  element.style.setProperty("--ox-gutter", `${gutter}ch`);
-  return element;
 }

@@ -1,6 +1,7 @@
 // The timeline: bars and marks behind a slider that seeks while it is dragged.
 
-import { div, fill, h } from "./dom.js";
+import { div, fill, h, shape } from "./dom.js";
+import { clamp, counted } from "./numbers.js";
 import { onRelease } from "./pointer.js";
 
 /** @import { Position } from "./controls.js" */
@@ -13,31 +14,23 @@ import { onRelease } from "./pointer.js";
  * @property {number} length
  * @property {number} stride How many steps a bar stands for. It shows the worst of them.
  * @property {[height: number, off: boolean, figure: string, node: string][]} bars
+ * @property {string} hint Why there are no bars, or "".
  * @property {[kind: string, position: number, words: string][]} marks
  */
 
-const SVG = "http://www.w3.org/2000/svg";
 const MARK_WIDTH = 10;
-
-/** @param {number} number */
-export const counted = (number) => number.toLocaleString("en-US");
 
 /** @param {Timeline} timeline */
 function drawBars({ bars, stride, length }) {
-  const picture = document.createElementNS(SVG, "svg");
-  picture.setAttribute("viewBox", `0 0 ${Math.max(length, 1) / stride} 100`);
-  picture.setAttribute("preserveAspectRatio", "none");
-  picture.ariaHidden = "true";
   const gap = bars.length < 150 ? 0.12 : 0;
-  for (const isOff of [false, true]) {
+  const paths = [false, true].map((isOff) => {
     const outlines = bars.map(([height, off], i) =>
       height > 0 && off === isOff ? `M${i + gap / 2} 100v${-height}h${1 - gap}V100z` : "",
     );
-    const path = picture.appendChild(document.createElementNS(SVG, "path"));
-    path.setAttribute("class", isOff ? "ox-bars-off" : "ox-bars");
-    path.setAttribute("d", outlines.join(""));
-  }
-  return picture;
+    return shape("path", { class: isOff ? "ox-bars-off" : "ox-bars", d: outlines.join("") });
+  });
+  const viewBox = `0 0 ${Math.max(length, 1) / stride} 100`;
+  return shape("svg", { viewBox, preserveAspectRatio: "none", "aria-hidden": "true" }, ...paths);
 }
 
 /**
@@ -123,7 +116,7 @@ export function createTimeline(send) {
   }
   track.onpointermove = ({ clientX, target }) => {
     const { left, width } = track.getBoundingClientRect();
-    const share = Math.min(Math.max((clientX - left) / width, 0), 1);
+    const share = clamp((clientX - left) / width, 0, 1);
     const mark = target instanceof HTMLButtonElement && target.ariaLabel;
     tip.textContent = mark || barText(share);
     tip.style.setProperty("--ox-at", `${100 * share}%`);
@@ -155,7 +148,7 @@ export function createTimeline(send) {
       shown = timeline;
       metric.value = timeline.metric;
       metric.hidden = !timeline.comparing;
-      fill(plot, drawBars(timeline));
+      fill(plot, timeline.hint || drawBars(timeline));
       fill(marks, ...timeline.marks.map((mark) => markButton(mark, timeline)));
     },
     /**

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
@@ -24,6 +24,19 @@ class Breakpoint:
     description: str
     nodes: frozenset[Node] = frozenset()
     condition: Callable[[Step], object] | None = None
+
+    def holds_for(self, step: Step) -> bool:
+        try:
+            return bool(self.condition and self.condition(step))
+        except Exception as error:
+            error.add_note(f"It was raised by {self} after {step.node}.")
+            raise
+
+    def without(self, node: Node) -> Breakpoint:
+        if node not in self.nodes:
+            return self
+        description = f"{self.description}, but not {node.label}"
+        return replace(self, description=description, nodes=self.nodes - {node})
 
     def __repr__(self) -> str:
         return printable(f"<breakpoint {self.description}>")

@@ -7,12 +7,13 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from time import monotonic
 from typing import Any, NamedTuple
 from weakref import WeakMethod
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.debugger.breakpoints import Breakpoint
+from onnxscope.debugger.breakpoints import Breakpoint, before_nodes
 from onnxscope.debugger.history import History
 from onnxscope.debugger.index import RunIndex
 from onnxscope.debugger.nonfinite import BIRTHS
@@ -49,8 +50,8 @@ class Cursor:
         self.breakpoints: list[Breakpoint] = []
         self.watches: list[str] = []
         """The names of the watched values. Each may be in scope or not."""
-        self.hit = False
-        """Whether a breakpoint ended the latest move."""
+        self.hit: Breakpoint | None = None
+        """The breakpoint that ended the latest move, if one did."""
         self.subject: Node | None = None
         """The node just run, if the latest move ended because of it."""
         self.pending: Goal | None = None
@@ -59,7 +60,8 @@ class Cursor:
         """Whether widgets may compute and judge the run ahead of this position."""
         # JupyterLab delivers clicks on another thread than the one that runs cells.
         self.lock = threading.RLock()
-        self._index = RunIndex(run.journal)
+        self.index_of = lru_cache(2)(RunIndex)
+        """Of a journal. Those of the present run and of the one it is compared with are kept."""
         self._listeners: list[WeakMethod[Callable[[], None]]] = []
 
     @property
@@ -72,9 +74,7 @@ class Cursor:
 
     @property
     def index(self) -> RunIndex:
-        if self._index.journal is not self.journal:
-            self._index = RunIndex(self.journal)
-        return self._index
+        return self.index_of(self.journal)
 
     @property
     def length(self) -> int:
@@ -217,6 +217,14 @@ class Cursor:
         self._stand_at(position)
         self.looks_ahead = True
 
+    def toggle_breakpoint(self, node: Node) -> None:
+        """Stop before a node or, if breakpoints do that already, take it out of them."""
+        if any(node in point.nodes for point in self.breakpoints):
+            kept = (point for point in self.breakpoints if point.nodes != {node})
+            self.breakpoints = [point.without(node) for point in kept]
+        else:
+            self.breakpoints.append(before_nodes(self.journal.graph, node, None))
+
     def condition(self, what: str | Callable[[Step], object]) -> Breakpoint:
         """Make the breakpoint for one of `CONDITIONS`, or for a predicate."""
         if callable(what):
@@ -248,15 +256,15 @@ class Cursor:
         return self.failed_position if self.done else self.position
 
     def _stand_at(self, position: int) -> None:
-        self.position, self.hit, self.subject, self.pending = position, False, None, None
+        self.position, self.hit, self.subject, self.pending = position, None, None, None
 
     def _check_breakpoints(self) -> None:
         node = None if self.done else self.journal.stops[self.position].node
         for point in self.breakpoints:
-            if point.condition and (step := next(filter(point.condition, self.just_run()), None)):
-                self.hit, self.subject = True, step.node
-            elif node in point.nodes:
-                self.hit = True
+            if point.condition and (step := next(filter(point.holds_for, self.just_run()), None)):
+                self.hit, self.subject = point, step.node
+            elif node in point.nodes and not self.hit:
+                self.hit = point
 
     def _compute_until(self, position: int) -> None:
         while len(self.journal.stops) <= position and not self.journal.ended:

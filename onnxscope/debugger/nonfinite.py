@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 
 import numpy as np
 
 from onnxscope.model.passing import passes_values
+from onnxscope.ops.blocks import blocks
 from onnxscope.trace.extents import as_array, parts_of
 from onnxscope.trace.journal import Setup
 from onnxscope.trace.steps import Step, operands_of, results_of
 from onnxscope.values import Array, Value, is_tensor
+
+_BLOCK = 1 << 18  # Elements at a time, so that a large tensor needs no temporary of its own size.
 
 
 def births(setup: Setup, step: Step) -> list[str]:
@@ -82,9 +84,13 @@ def _not_finite(x: Array) -> bool:
 
 def _holds(test: Callable[[Array], bool], values: Iterable[Value]) -> bool:
     """NumPy's functions hand a CuPy array to CuPy, so only one boolean leaves the GPU."""
-    for value in values:
-        for x in map(as_array, parts_of(value)):
-            with x.device if hasattr(x, "__cuda_array_interface__") else nullcontext():
-                if x.size and test(x):
-                    return True
-    return False
+    return any(_holds_in(test, as_array(part)) for value in values for part in parts_of(value))
+
+
+def _holds_in(test: Callable[[Array], bool], x: Array) -> bool:
+    if hasattr(x, "__cuda_array_interface__"):
+        with x.device:
+            return bool(x.size) and test(x)
+    if x.size <= _BLOCK:
+        return test(x)
+    return any(test(x[cut]) for cut in blocks(np, x.shape, _BLOCK))

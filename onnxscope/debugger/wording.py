@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from onnxscope.comparison.finding import place_of
 from onnxscope.comparison.result import Comparison
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.text import listing, printable
 from onnxscope.trace.journal import Setup
 from onnxscope.trace.steps import Values
 
-GENERATED = "The inputs were generated from their declared types."
+_GENERATED = "The inputs were generated from their declared types."
 _PATH_SHOWN = 5
 
 
@@ -41,6 +42,8 @@ def sides(cursor: Cursor) -> tuple[str, str]:
     theirs = _run_name(other)
     if other.program.name != setup.program.name:
         return ours, f"{other.program.name} on {theirs}"
+    if not blame.other.alignment.same_graph:
+        return ours, f"another model on {theirs}"
     return ours, f"another run on {theirs}" if theirs == ours else theirs
 
 
@@ -51,10 +54,24 @@ def edits(setup: Setup) -> str:
 
 
 def notes(cursor: Cursor) -> list[str]:
-    """Say how the devices ran the model, on both sides."""
-    other = cursor.blame and cursor.blame.other.journal
-    sentences = (*cursor.journal.notes, *(other.notes if other else ()))
-    return [printable(note) for note in dict.fromkeys(sentences)]
+    """Say where the inputs came from, and how the devices ran the model on both sides."""
+    ours, other = cursor.journal, cursor.blame and cursor.blame.other.journal
+    theirs = (note for note in (other.notes if other else ()) if note not in ours.notes)
+    generated = [_GENERATED] * ours.setup.feeds_generated
+    return [*map(printable, (*generated, *ours.notes, *(f"The other run: {n}" for n in theirs)))]
+
+
+def place_just_run(cursor: Cursor) -> str:
+    """Name the run of the node that the latest move ended because of, or return ""."""
+    steps = (step for step in cursor.just_run() if step.node is cursor.subject)
+    return place_of(step.node, step.frames) if (step := next(steps, None)) else ""
+
+
+def reason_for_stop(cursor: Cursor) -> str:
+    """Say that a breakpoint ended the latest move, with its condition if it has one, or ""."""
+    if not (hit := cursor.hit):
+        return ""
+    return f"Breakpoint {printable(hit.description)}" if hit.condition else "Breakpoint"
 
 
 def _run_name(setup: Setup) -> str:
@@ -65,6 +82,8 @@ def _details(cursor: Cursor) -> Iterator[str]:
     setup = cursor.journal.setup
     for frame in () if cursor.error else reversed(cursor.frames):
         yield f"  inside {frame.node}, iteration {frame.iteration}"
+    if cursor.hit and cursor.subject:
+        yield f"{reason_for_stop(cursor)}: after {place_just_run(cursor)}"
     if path := cursor.failure_path():
         yield "Its operands come from, nearest first:"
         yield from (f"  {step}" for step in path[:_PATH_SHOWN])
@@ -74,8 +93,6 @@ def _details(cursor: Cursor) -> Iterator[str]:
         yield f"Watching {Values(cursor.watched())}"
     if setup.edits:
         yield edits(setup)
-    if setup.feeds_generated:
-        yield GENERATED
     yield from notes(cursor)
     if cursor.blame and ((comparison := Comparison(cursor.blame)).culprits or cursor.done):
         yield str(comparison)

@@ -1,7 +1,7 @@
 """The one presenter: it takes the browser's commands, and renders all that is on screen.
 
 All state lives here, so that every view of a widget shows the same, also after a page reload.
-The browser keeps only pan, zoom and the open tab. Each part's module in extension/src types it.
+The browser keeps only pan, zoom and sizes. Each part's module in extension/src types it.
 """
 
 from __future__ import annotations
@@ -26,6 +26,9 @@ from onnxscope.view.panels.part import Panels
 from onnxscope.view.stage import Part, Stage
 
 Screen = dict[str, Any]
+
+# The browser sends these by itself, so they must not take a message away before it is read.
+_UNASKED = frozenset({"proceed", "fill_in", "index", "read_all", "scroll_rows", "magnify"})
 
 
 class Presenter:
@@ -58,7 +61,7 @@ class Presenter:
     def handle(self, action: str, target: Any = None) -> None:
         """Carry out one command. An error shows in the widget, where the user is looking."""
         with self._cursor.changing() if self._cursor else contextlib.nullcontext():
-            if action != "proceed":
+            if action not in _UNASKED:
                 self._message = ""
             with self._stage.reporting():
                 if action not in self._commands:

@@ -87,6 +87,15 @@ class Scene:
         known = (name for name in (*outputs, *node.reads) if self.value(name) is not None)
         return next(iter((*blamed, *known, *outputs)), None)
 
+    def twin_of(self, node: Node) -> Step | None:
+        """Return the step in which the run that is compared with gave the node's result."""
+        other = self.track and self.track.other
+        if not (self.cursor and other and other.journal):
+            return None
+        twin = next(filter(None, map(other.producer, node.outputs)), None)
+        frames = (other.frame,) if other.frame else ()
+        return twin and self.cursor.index_of(other.journal).step(twin, frames)
+
     def step_of(self, node: Node) -> Step | None:
         if self.cursor is None or self.frames is None:
             return None

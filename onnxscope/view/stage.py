@@ -53,7 +53,8 @@ class Stage:
             self._error = self._error or str(error)
         except Exception as error:
             _LOG.debug("The widget caught an error", exc_info=True)
-            self._error = self._error or printable(f"{type(error).__name__}: {error}")
+            lines = f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())
+            self._error = self._error or "\n".join(map(printable, lines))
 
     def take_error(self) -> str:
         """Return the first error since the last call, or ""."""
@@ -105,7 +106,7 @@ class Stage:
         place = (cursor.journal, cursor.position)
         if self.transport.moving or place == self._followed:
             return
-        self._followed = place
+        has_moved, self._followed = self._followed is not None, place
         if cursor.subject:
             self.reveal(cursor.subject)
         elif cursor.stop:
@@ -115,3 +116,5 @@ class Stage:
         else:
             self.pane.show(self.program.graph)
             self.select(None, next(iter(self.program.graph.outputs), None))
+            if has_moved:  # A finished run is first shown from its top.
+                self.pane.point_at_output(self.value)

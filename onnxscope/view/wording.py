@@ -11,7 +11,9 @@ from onnxscope.trace.steps import Frames
 def error_text(error: float) -> str:
     if not math.isfinite(error):
         return "∞" if error > 0 else "–"
-    return f"{error:.1e}".replace("e-0", "e-").replace("e+0", "e") if error else "0"
+    if not error or 0.01 <= error < 99.5:
+        return f"{error:.2g}"
+    return f"{error:.1e}".replace("e-0", "e-").replace("e+0", "e")
 
 
 def seconds_text(seconds: float) -> str:

@@ -72,7 +72,7 @@ def test_heat_maps_slice_zoom_and_pan_down_to_exact_numbers(lab, page):
     enter(inspector, "Index on axis 0", "1")
     expect(selected).to_have_text(str(nchw[1, 0, 0, 0]))
     canvas.hover(position=point(canvas, 2.5 / 6, 7.5 / 8))
-    expect(readout).to_have_text(f"[1, 0, 2, 7]actual{nchw[1, 0, 2, 7]}")
+    expect(readout).to_have_text(f"[1, 0, 2, 7]value{nchw[1, 0, 2, 7]}")
     press(inspector, "Channels")
     expect(inspector).to_contain_text("channels 0–63 of 70")
     canvas.click(position=point(canvas, 2.05 / 8, 3.05 / 8))
@@ -85,7 +85,7 @@ def test_heat_maps_slice_zoom_and_pan_down_to_exact_numbers(lab, page):
     inspector.get_by_label("Axis of the rows").select_option("0")
     expect(inspector.locator(".ox-numbers tr")).to_have_count(3)
     canvas.hover(position=point(canvas, 0.25, 1.5 / 8))
-    expect(readout).to_have_text(f"[0, 64, 1, 1]actual{nchw[0, 64, 1, 1]}")
+    expect(readout).to_have_text(f"[0, 64, 1, 1]value{nchw[0, 64, 1, 1]}")
 
     # This one is too large for a glance, and is read as soon as the user rests on it.
     press(widget, "Step")
@@ -103,20 +103,20 @@ def test_heat_maps_slice_zoom_and_pan_down_to_exact_numbers(lab, page):
     while inspector.get_by_label("Magnify the heat map").is_enabled():
         press(inspector, "Magnify the heat map")
     canvas.hover(position=point(canvas, 0.5, 0.5))
-    expect(readout).to_have_text("[600, 500]actual0.30000000000000004")
+    expect(readout).to_have_text("[600, 500]value0.30000000000000004")
     box = canvas.bounding_box()
     middle = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
     page.mouse.down()
     page.mouse.move(middle[0] - 10 * 28, middle[1], steps=3)  # An element is 28 pixels wide.
     page.mouse.up()
     page.mouse.move(*middle)
-    expect(readout).to_have_text("[600, 510]actual0")
+    expect(readout).to_have_text("[600, 510]value0")
 
     # And this one is read only on request.
     press(widget, "Step")
     expect(inspector.locator(".ox-sampled")).to_contain_text("can miss a NaN")
     canvas.hover(position={"x": 0.5, "y": 10})
-    expect(readout).to_have_text(f"[0]actual{2**62}")
+    expect(readout).to_have_text(f"[0]value{2**62}")
     press(inspector, "Read all")
     expect(inspector).to_contain_text(f"max{2**62 + 39_999_999}")
     expect(inspector.locator(".ox-sampled")).to_have_count(0)

@@ -93,6 +93,6 @@ def test_markup_in_names_stays_text_inside_another_widget(lab, page):
     widget = open_model(lab, page, hostile(), code)
     widget.locator(".ox-wire .ox-type").nth(2).click()
     expect(widget.locator(".ox-value .ox-name")).to_contain_text("<img src=x")
-    expect(widget.locator(".ox-value")).to_contain_text("actual9")
+    expect(widget.locator(".ox-value")).to_contain_text("value9")
     assert widget.locator("img").count() == 0
     assert page.evaluate("window.hacked") is None

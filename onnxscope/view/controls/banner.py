@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import place_of
 from onnxscope.comparison.report import headline, parting, remarks
-from onnxscope.debugger import wording
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
 from onnxscope.text import printable
 
 News = dict[str, Any]
 
+_BIRTH_WORDS = {"nan": "First NaN", "overflow": "First overflow"}
+
 
 class Banner:
     def __init__(self) -> None:
         self._verdict: _Verdict | None = None
 
-    def render(self, cursor: Cursor) -> News | None:
+    def render(self, cursor: Cursor, births: Sequence[tuple[int, str]]) -> News | None:
+        """`births` are the timeline's. They are the news where nothing is compared or has failed."""
         journal, blame = cursor.journal, cursor.blame
         if not blame:
             self._verdict = None
@@ -32,12 +35,14 @@ class Banner:
             return _news("bad", title, detail, ["run_past", journal.error.node.id])
         if culprit:
             return culprit
-        notes = wording.notes(cursor)
         if self._verdict:
-            news = self._verdict.all_clear(is_final=journal.ended and not cursor.history.unjudged)
-            return news | {"detail": " ".join(filter(None, [*notes, news["detail"]]))}
-        notes += [wording.GENERATED] * journal.setup.feeds_generated
-        return _news("plain", notes[0], " ".join(notes[1:])) if notes else None
+            return self._verdict.all_clear(is_final=journal.ended and not cursor.history.unjudged)
+        if not births:
+            return None
+        title, *later = (
+            f"{_BIRTH_WORDS[kind]}: {place_of(*journal.stops[at][:2])}" for at, kind in births
+        )
+        return _news("warning", title, "".join(later), ["visit", births[0][0]])
 
 
 class _Verdict:

@@ -34,6 +34,7 @@ class Controls:
             "title": f"{program.name} · {count(len(program.graph.nodes), 'node')}",
             "position": None,
             "banner": None,
+            "notes": [],
             "edit": None,
             "activity": "",
             "moving": False,
@@ -47,6 +48,7 @@ class Controls:
         if not scene.cursor:
             return controls
         cursor, transport = stage.running()
+        controls["notes"] = wording.notes(cursor)
         controls["edit"] = _edit(cursor)
         controls["moving"] = transport.moving
         controls["busy"] = transport.busy or self._timeline.busy
@@ -55,19 +57,19 @@ class Controls:
         with stage.reporting():
             controls["position"] = self._position(cursor)
         with stage.reporting():
-            controls["banner"] = self._banner.render(cursor)
+            controls["banner"] = self._banner.render(cursor, self._timeline.births)
         return controls
 
     def _position(self, cursor: Cursor) -> dict[str, Any]:
         stop, selected = cursor.stop, self._stage.node
         if cursor.subject and not cursor.error:
-            status = f"After {cursor.subject}"
+            status = f"After {wording.place_just_run(cursor)}"
         elif stop:
             status = f"{'Failed at' if cursor.error else 'Before'} {place_of(*stop[:2])}"
         else:
             status = "Finished"
-        if cursor.hit:
-            status = f"Breakpoint: {status[0].lower()}{status[1:]}"
+        if reason := wording.reason_for_stop(cursor):
+            status = f"{reason}: {status[0].lower()}{status[1:]}"
         return {
             "index": cursor.position,
             "length": cursor.length,

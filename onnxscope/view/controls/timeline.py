@@ -12,12 +12,13 @@ import numpy as np
 
 from onnxscope.comparison.finding import place_of
 from onnxscope.debugger.cursor import Cursor
+from onnxscope.debugger.nonfinite import BIRTHS
 from onnxscope.errors import InputError
 from onnxscope.values import HostArray
 from onnxscope.view.controls.series import Series
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Commands, Stage
-from onnxscope.view.wording import error_text
+from onnxscope.view.wording import error_text, seconds_text
 
 _BARS, _MARKS = 280, 100  # The most that the width has room for. Marks count by kind.
 _NAME_LENGTH = 120
@@ -48,6 +49,12 @@ class Timeline:
         series = self._series
         return series is not None and series.scanned < len(series.journal.steps)
 
+    @property
+    def births(self) -> list[tuple[int, str]]:
+        """Where NaN and overflow have been found to begin: the first position of each, in order."""
+        marked = self._series.marked if self._series else {}
+        return sorted((marked[kind][0], kind) for kind in BIRTHS if marked.get(kind))
+
     def proceed(self, *, in_passing: bool) -> None:
         """Search on. `in_passing`, the run itself has more to do, and gets most of the time."""
         if self.busy and self._series:
@@ -75,6 +82,7 @@ class Timeline:
                     "length": cursor.length,
                     "stride": stride,
                     "bars": _bars(cursor, series, metric, stride),
+                    "hint": _hint(cursor, series, metric),
                     "marks": list(_marks(cursor, series)),
                 },
             )
@@ -105,12 +113,20 @@ def _bars(cursor: Cursor, series: Series, metric: str, stride: int) -> list[list
     known = worst > 0 if by_time else worst >= 0
     heights = np.where(known, np.nan_to_num(heights).clip(0.05, 1) * 100, 0).round()
     off = (_pooled(series.off, cursor.length, stride).max(axis=1) > 0) & (not by_time)
-    word = _time_text if by_time else lambda error: f"total error {error_text(error)}"
+    word = seconds_text if by_time else lambda error: f"total error {error_text(error)}"
     columns = (x.tolist() for x in (heights.astype(int), off, worst, positions))
     return [
         [height, is_off, word(figure) if height else "", _place(cursor, position)]
         for height, is_off, figure, position in zip(*columns, strict=True)
     ]
+
+
+def _hint(cursor: Cursor, series: Series, metric: str) -> str:
+    """Say why there are no bars."""
+    if not cursor.journal.steps:
+        return "Each step leaves a bar here. Drag to seek."
+    is_untimed = metric == "time" and cursor.journal.ended and not any(series.seconds)
+    return "No step was timed. Drag to seek." * is_untimed
 
 
 def _pooled(figures: array[Any], length: int, stride: int) -> HostArray:
@@ -143,7 +159,3 @@ def _place(cursor: Cursor, position: int) -> str:
     else:
         words = str(journal.graph.nodes[position - cursor.length])
     return words if len(words) <= _NAME_LENGTH else f"…{words[-_NAME_LENGTH:]}"
-
-
-def _time_text(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.3g} ms"

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from dataclasses import replace
 from time import monotonic
 
-from onnxscope.debugger.breakpoints import before_nodes, from_text
-from onnxscope.debugger.cursor import CONDITIONS, Cursor, Goal
+from onnxscope.debugger.cursor import Cursor, Goal
 from onnxscope.model.program import Node
 from onnxscope.trace.steps import Frames
 
@@ -87,29 +85,3 @@ class Transport:
 
     def _move_to(self, goal: Goal) -> None:
         self._cursor.move(goal, monotonic() + _SLICE_SECONDS)
-
-    def toggle_breakpoint(self, node: Node) -> None:
-        cursor = self._cursor
-        if not any(node in point.nodes for point in cursor.breakpoints):
-            cursor.breakpoints.append(before_nodes(cursor.journal.graph, node, None))
-            return
-        cursor.breakpoints = [
-            replace(
-                point,
-                description=f"{point.description}, but not {node.label}",
-                nodes=point.nodes - {node},
-            )
-            if node in point.nodes
-            else point
-            for point in cursor.breakpoints
-            if point.nodes != {node}
-        ]
-
-    def add_breakpoint(self, text: str) -> None:
-        """Take "nan", "overflow", "mismatch", an operator, a node's name or glob, or a scope."""
-        cursor, text = self._cursor, str(text).strip()
-        if text.lower() in CONDITIONS:
-            point = cursor.condition(text.lower())
-        else:
-            point = from_text(cursor.journal.graph, text)
-        cursor.breakpoints.append(point)

@@ -82,7 +82,7 @@ def _of_the_largest(figure: Callable[[float], str], readings: Mapping[Node, floa
 
 
 _ERRORS = _stepped(
-    (1e-6, 1e-4, 1e-2, 1), lambda error: error_text(error).replace(".0e", "e").removesuffix("e0")
+    (1e-6, 1e-4, 1e-2, 1), lambda error: error_text(error).replace(".0e", "e")
 )
 _NANS = Scale(
     (_INFINITE, _CARRIES_NAN, _MAKES_NAN, _MAKES_NAN),

@@ -68,6 +68,10 @@ class GraphPane:
         """Follow a click on a node that is visible already. Nothing opens or closes."""
         self.revealing = self.folding.ancestors(node)[::-1]
 
+    def point_at_output(self, name: str | None) -> None:
+        boxes = self.layout().diagram.boxes
+        self._spot(next((b.key for b in boxes if b.kind == "output" and b.value == name), ""))
+
     def highlight(self, nodes: Collection[Node]) -> None:
         """Light up these nodes and the wires between them, and dim the rest. Empty clears it."""
         self.highlighted = frozenset(nodes)

@@ -133,7 +133,9 @@ def _table(volumes: Sides, place: Sequence[int]) -> dict[str, Any]:
     cut = _slices([range(i, i + 1) for i in place])
     focus = {name: to_host(volume[cut]) for name, volume in volumes.items()}
     facts = [[name, element_text(one.flat[0], _LONGEST_STRING)] for name, one in focus.items()]
-    if len(focus) > 1 and all(map(is_drawable, focus.values())):
+    if len(focus) == 1:
+        facts[0][0] = "value"
+    elif all(map(is_drawable, focus.values())):
         gap = shrink(focus, (1, 1, 1)).grids["difference"].astype(np.float64).item()
         facts.append(["difference", element_text(np.float64(f"{gap:.6g}"))])
     return {

@@ -11,14 +11,16 @@ from onnxscope.trace.steps import Step
 from onnxscope.view.inspector.documentation import documentation, formal_names
 from onnxscope.view.inspector.elements import attribute_text
 from onnxscope.view.scene import Scene
+from onnxscope.view.wording import seconds_text
 
 _PORTS_SHOWN = 32
 
 
 def node_details(node: Node, scene: Scene) -> dict[str, Any]:
-    step = scene.step_of(node)
-    failed = scene.cursor and scene.cursor.error and node is scene.current
-    ran = f"{_duration(step.seconds)} on {printable(step.device)}" if step else None
+    cursor, step = scene.cursor, scene.step_of(node)
+    twin = step and scene.twin_of(node)
+    failed = cursor and cursor.error and node is scene.current
+    notes = step and step.note, twin and twin.note and f"The other run: {twin.note}"
     return {
         "id": node.id,
         "label": node.label,
@@ -29,12 +31,12 @@ def node_details(node: Node, scene: Scene) -> dict[str, Any]:
             if not isinstance(value, Graph)
         ],
         "source": printable(node.source),
-        "ran": "failed" if failed else ran,
-        "dispatch": _dispatch(step) if step else [],
-        "note": printable(step.note) if step else "",
+        "ran": "failed" if failed else step and _ran(step),
+        "dispatch": _dispatch(step, twin) if step else [],
+        "notes": [printable(note) for note in notes if note],
         "documentation": documentation(node),
         "bodies": [[printable(name), index] for index, name in enumerate(node.bodies)],
-        "runnable": scene.cursor is not None,
+        "breakpoint": cursor and any(node in point.nodes for point in cursor.breakpoints),
     }
 
 
@@ -67,10 +69,15 @@ def ports(node: Node | None, scene: Scene) -> dict[str, Any]:
     }
 
 
-def _dispatch(step: Step) -> list[list[str]]:
-    compiling = [["compiled in", _duration(step.compile_seconds)]] if step.compile_seconds else []
-    return [["kernel", printable(step.kernel)], *compiling]
+def _dispatch(step: Step, twin: Step | None) -> list[list[str]]:
+    facts = [["kernel", printable(step.kernel)]]
+    if step.compile_seconds:
+        facts.append(["compiled in", seconds_text(step.compile_seconds)])
+    if twin:
+        facts.append(["other run", _ran(twin)])
+    return facts
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+def _ran(step: Step) -> str:
+    """A runtime that runs the model whole does not time its nodes."""
+    return f"{seconds_text(step.seconds) if step.seconds else 'ran'} on {printable(step.device)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from operator import is_
@@ -179,12 +180,13 @@ def _why_absent(opened: _Opened, scene: Scene) -> str:
 
 
 def _finding_details(finding: Finding) -> dict[str, Any]:
+    errors = {
+        "local error": finding.local_error,
+        "total error": finding.total_error,
+        "tolerance": finding.tolerance,
+    }
     return {
         "verdict": finding.verdict,
         "explanation": printable(finding.explanation),
-        "facts": [
-            ["local error", error_text(finding.local_error)],
-            ["total error", error_text(finding.total_error)],
-            ["tolerance", error_text(finding.tolerance)],
-        ],
+        "facts": [[name, error_text(e)] for name, e in errors.items() if not math.isnan(e)],
     }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from onnxscope.debugger.breakpoints import Breakpoint
+from onnxscope.debugger.breakpoints import Breakpoint, from_text
+from onnxscope.debugger.cursor import CONDITIONS
 from onnxscope.text import printable
 from onnxscope.view.panels.listing import Action, Column, Listing
 from onnxscope.view.scene import Scene
@@ -27,6 +28,20 @@ class Breakpoints:
 
     def tally(self) -> int:
         return len(self._stage.running()[0].breakpoints)
+
+    def add(self, text: str) -> None:
+        """Take "nan", "overflow", "mismatch", an operator, a node's name or glob, or a scope."""
+        cursor, text = self._stage.running()[0], str(text).strip()
+        if text.lower() in CONDITIONS:
+            cursor.breakpoints.append(cursor.condition(text.lower()))
+        else:
+            cursor.breakpoints.append(from_text(cursor.journal.graph, text))
+
+    def toggle(self, node_id: int) -> None:
+        self._stage.running()[0].toggle_breakpoint(self._stage.pane.nodes[node_id])
+
+    def remove(self, number: int) -> None:
+        del self._stage.running()[0].breakpoints[number]
 
     def listing(self, scene: Scene) -> Listing[Breakpoint]:
         points = tuple(self._stage.running()[0].breakpoints)

@@ -23,12 +23,13 @@ class Panels:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         findings, values, events = Findings(stage), ValueMap(stage), Events(stage)
+        breakpoints = Breakpoints(stage)
         self._profile, stack = Profile(stage), Stack(stage) if stage.cursor else None
         self._tabs: dict[str, Tab] = {"Findings": findings, "Values": values}
         if stack:
             self._tabs |= {
                 "Events": events,
-                "Breakpoints": Breakpoints(stage),
+                "Breakpoints": breakpoints,
                 "Stack": stack,
                 "Profile": self._profile,
             }
@@ -46,11 +47,9 @@ class Panels:
             "show_value": values.show,
             "group_profile": self._group_profile,
             "show_node": lambda node: stage.reveal(stage.pane.nodes[node]),
-            "toggle_breakpoint": lambda n: stage.running()[1].toggle_breakpoint(
-                stage.pane.nodes[n]
-            ),
-            "add_breakpoint": lambda text: stage.running()[1].add_breakpoint(text),
-            "remove_breakpoint": lambda index: stage.running()[0].breakpoints.pop(index),
+            "toggle_breakpoint": breakpoints.toggle,
+            "add_breakpoint": breakpoints.add,
+            "remove_breakpoint": breakpoints.remove,
             **({"highlight_failure": stack.toggle_highlight} if stack else {}),
         }
 
