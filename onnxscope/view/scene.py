@@ -12,6 +12,7 @@ from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Graph, Node
 from onnxscope.trace.steps import Frames, Step
 from onnxscope.values import Value, describe, is_tensor
+from onnxscope.view.graph.inference import InferredTypes
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Scene:
 
     graph: Graph
     weights: Mapping[str, Value]
+    types: InferredTypes
     cursor: Cursor | None
 
     @cached_property
@@ -73,10 +75,10 @@ class Scene:
         return ours, None
 
     def type_of(self, name: str) -> str:
-        """Return a value's type once it exists, and until then the declared one."""
+        """Return a value's type once it exists, and until then the inferred one."""
         if (value := self.value(name)) is not None:
             return describe(value)
-        return str(self.graph.types.get(name, ""))
+        return str(self.types.of(self.graph, name) or "")
 
     def telling_value(self, node: Node) -> str | None:
         """Choose the value to show first: a blamed or any result, or else the main operand."""
@@ -94,7 +96,7 @@ class Scene:
             return None
         twin = next(filter(None, map(other.producer, node.outputs)), None)
         frames = (other.frame,) if other.frame else ()
-        return twin and self.cursor.index_of(other.journal).step(twin, frames)
+        return self.cursor.index_of(other.journal).step(twin, frames) if twin else None
 
     def step_of(self, node: Node) -> Step | None:
         if self.cursor is None or self.frames is None:

@@ -13,6 +13,7 @@ from onnxscope.model.program import Node, Program
 from onnxscope.text import printable
 from onnxscope.trace.steps import Frames, Step
 from onnxscope.view.controls.transport import Transport
+from onnxscope.view.graph.inference import InferredTypes
 from onnxscope.view.graph.pane import GraphPane
 from onnxscope.view.scene import Scene
 
@@ -37,6 +38,7 @@ class Stage:
         self.program, self.cursor = program, cursor
         self.transport = Transport(cursor) if cursor else None
         self.pane = GraphPane(program)
+        self.types = InferredTypes(program)
         self.node: Node | None = None
         self.value: str | None = None
         self.selections = 0
@@ -67,7 +69,7 @@ class Stage:
         return self.cursor, self.transport
 
     def scene(self) -> Scene:
-        return Scene(self.pane.graph, self.pane.weights(), self.cursor)
+        return Scene(self.pane.graph, self.pane.weights(), self.types, self.cursor)
 
     def select(self, node: Node | None, value: str | None = None) -> None:
         """Select a node of the graph that is shown, and by default its most telling value."""

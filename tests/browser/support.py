@@ -1,6 +1,7 @@
 import re
 
 import onnx
+from playwright.sync_api import expect
 
 IMPORTS = "import onnxscope as ox\nfrom onnxscope import example\n"
 EXAMPLE = f"{IMPORTS}d = ox.debug(example.MODEL, example.INPUTS, expected=example.EXPECTED)\nd"
@@ -13,6 +14,19 @@ def press(widget, name):
 def box(widget, tooltip):
     title = widget.page.locator("> title", has_text=re.compile(f"^{re.escape(tooltip)}$"))
     return widget.locator(".ox-box", has=title)
+
+
+def open_tab(widget, title):
+    widget.get_by_role("tab", name=title).click()
+    expect(widget.get_by_role("tabpanel", name=title)).to_have_attribute("aria-busy", "false")
+
+
+def rows(widget):
+    return widget.locator(".ox-list tbody tr")
+
+
+def row(widget, cell):
+    return rows(widget).filter(has=widget.page.get_by_text(cell, exact=True))
 
 
 def add_breakpoint(widget, text):

@@ -3,9 +3,19 @@ import re
 import onnx
 from playwright.sync_api import expect
 
-from tests.browser.support import EXAMPLE, IMPORTS, add_breakpoint, box, open_model, press
+from tests.browser.support import (
+    EXAMPLE,
+    IMPORTS,
+    add_breakpoint,
+    box,
+    open_model,
+    open_tab,
+    press,
+    row,
+    rows,
+)
 from tests.debugger.models import nesting
-from tests.support.models import failing, looping
+from tests.support.models import failing, looping, parse
 
 
 def at(widget, counter):
@@ -34,12 +44,70 @@ def test_buttons_and_python_move_the_same_debugger_in_every_cell(lab, page):
     press(widget, "Restart")
     expect(widget.get_by_role("button", name="Step back")).to_be_disabled()
 
-    for text, stop in (("overflow", "after /norm/Pow"), ("scope: classifier", "before /classif")):
+    for text, stop in (
+        ("overflow", "Breakpoint at an overflow: after /norm/Pow"),
+        ("scope: classifier", "Breakpoint: before /classifier/Gemm"),
+    ):
         add_breakpoint(widget, text)
         press(widget, "Run")
-        status(widget).to_contain_text(f"Breakpoint: {stop}")
+        status(widget).to_contain_text(stop)
     press(widget, "Run back")
     at(widget, "17 / 25")
+
+    for text, stop in (("/block?/Add", "before /block1/Add"), ("mismatch", "at a culprit")):
+        for count in range(rows(widget).count(), 0, -1):
+            expect(rows(widget)).to_have_count(count)
+            rows(widget).first.get_by_role("button").click()
+        press(widget, "Restart")
+        add_breakpoint(widget, text)
+        press(widget, "Run")
+        status(widget).to_contain_text(stop)
+
+
+def test_a_nan_in_a_loop_is_announced_and_stopped_at_and_the_widget_fills_the_screen(lab, page):
+    model = parse("""
+        countdown (float x) => (float y) <int64 trips = {9}, float one = {1}> {
+            [loop] y, roots = Loop(trips, , x) <
+                body = body (int64 i, bool go, float v) => (bool go, float w, float root) {
+                    [root] root = Sqrt(v)
+                    [lower] w = Sub(v, one)
+                }>
+        }""")
+    onnx.save(model, lab.folder / "model.onnx")
+    predicates = (
+        "d.break_on(lambda step: step.outputs.get('w') == -3)",
+        "d.break_on(lambda step: step.colour)",
+    )
+    notebook = lab.new_notebook(page, f"{IMPORTS}d = ox.debug('model.onnx', [2])\nd", *predicates)
+    widget = notebook.widget(0)
+    add_breakpoint(widget, "nan")
+    press(widget, "Run")
+    birth = "root (Sqrt) in iteration 3 of loop"
+    status(widget).to_have_text(f"Breakpoint when NaN appears: after {birth}")
+    expect(widget.locator(".ox-banner strong")).to_have_text(f"First NaN: {birth}")
+    expect(widget.locator(".ox-value")).to_contain_text("valueNaN")
+    rows(widget).get_by_role("button").click()
+
+    notebook.run(1)
+    press(widget, "Run")
+    status(widget).to_contain_text("holds: after lower (Sub) in iteration 4")
+    open_tab(widget, "Stack")
+    expect(row(widget, "about to run")).to_contain_text(re.compile("root.*5$"))
+    press(widget, "Step out")
+    status(widget).to_have_text("Finished")
+    press(widget, "Go to it")
+    status(widget).to_have_text(f"After {birth}")
+
+    notebook.run(2)
+    press(widget, "Step")
+    expect(widget.get_by_role("alert")).to_contain_text("no attribute 'colour'")
+    expect(widget.get_by_role("alert")).to_contain_text("raised by <breakpoint when")
+
+    press(widget, "Full screen")
+    page.wait_for_function("document.fullscreenElement?.matches('.ox-root')")
+    assert widget.bounding_box()["height"] > 720
+    page.keyboard.press("f")
+    page.wait_for_function("!document.fullscreenElement")
 
 
 def test_keys_step_through_bodies_and_leave_the_notebook_alone(lab, page):
@@ -65,8 +133,9 @@ def test_keys_step_through_bodies_and_leave_the_notebook_alone(lab, page):
     expect(widget.get_by_role("note", name="Keyboard shortcuts")).to_contain_text("Step overN")
 
     assert widget.evaluate("root => root.scrollWidth <= root.clientWidth")
-    for control in widget.locator(".ox-controls :is(button, input, select):visible").all():
+    for control in widget.locator(":is(button, input, select):visible").all():
         expect(control).to_have_accessible_name(re.compile(r"\w"))
+    for control in widget.locator(".ox-controls :is(button, input, select):visible").all():
         expect(control).to_be_in_viewport()
 
     widget.locator(".ox-counter").click()

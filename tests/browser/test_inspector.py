@@ -10,6 +10,10 @@ nchw = np.arange(2 * 70 * 6 * 8, dtype=np.float32).reshape(2, 70, 6, 8)
 plane = np.zeros((1200, 1000)); plane[600, 500] = 0.1 + 0.2; plane[901, 251] = np.nan
 d = ox.debug("model.onnx", dict(nchw=nchw, plane=plane, ids=2**62 + np.arange(40_000_000)))
 d"""
+GIGABYTE = """
+import numpy as np
+large = np.zeros((4, 8192, 8192), np.float32); large[3, 5000, 77] = np.nan
+ox.debug("model.onnx", dict(small=np.zeros(3), large=large))"""
 KINDS = """
 import ml_dtypes, numpy as np
 session = ox.debug("model.onnx", {
@@ -54,7 +58,7 @@ def test_the_inspector_explains_a_culprit_and_leads_to_its_worst_element(lab, pa
     press(inspector, "Go to worst")
     expect(selected).to_have_text("inf")
 
-    expect(inspector.locator(".ox-node-details")).to_contain_text("ms on cpu")
+    expect(inspector.locator(".ox-node-details")).to_contain_text("s on cpu")
     expect(inspector.locator(".ox-node-details")).to_contain_text("kernelonnxscope.ops.")
     expect(inspector.locator(".ox-documentation")).to_have_count(0)
     press(inspector, "Documentation")
@@ -121,6 +125,20 @@ def test_heat_maps_slice_zoom_and_pan_down_to_exact_numbers(lab, page):
     expect(inspector).to_contain_text(f"max{2**62 + 39_999_999}")
     expect(inspector.locator(".ox-sampled")).to_have_count(0)
     expect(inspector.locator(".ox-axis")).not_to_contain_text("sample")
+
+
+def test_a_gigabyte_opens_and_is_searched_without_a_large_message(lab, page):
+    sizes = []
+    page.on("websocket", lambda s: s.on("framereceived", lambda frame: sizes.append(len(frame))))
+    widget = open_model(lab, page, passing("small", "large"), GIGABYTE)
+    sizes.clear()  # The first ones hold the widget's own code.
+    press(widget, "Step")
+    expect(widget.locator(".ox-value")).to_contain_text("largef32[4,8192,8192]")
+    expect(widget.locator("canvas")).to_be_visible()
+    press(widget, "Read all")
+    press(widget, "Go to NaN at [3, 5000, 77]")
+    expect(widget.locator(".ox-numbers .ox-selected")).to_have_text("NaN")
+    assert 0 < max(sizes) < 300_000
 
 
 def test_values_of_every_kind_display_and_are_copied_watched_and_set(lab, page):

@@ -4,21 +4,17 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.browser.support import EXAMPLE, add_breakpoint, box, open_model, press
+from tests.browser.support import (
+    EXAMPLE,
+    add_breakpoint,
+    box,
+    open_model,
+    open_tab,
+    press,
+    row,
+    rows,
+)
 from tests.view.panels.support import counting, failing_in_a_loop
-
-
-def open_tab(widget, title):
-    widget.get_by_role("tab", name=title).click()
-    expect(widget.get_by_role("tabpanel", name=title)).to_have_attribute("aria-busy", "false")
-
-
-def rows(widget):
-    return widget.locator(".ox-list tbody tr")
-
-
-def row(widget, cell):
-    return rows(widget).filter(has=widget.page.get_by_text(cell, exact=True))
 
 
 def sort_by(widget, title, direction):

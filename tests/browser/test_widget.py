@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.ort_dumps import faulty_dump, one_element, ort_dump
-from tests.browser.support import EXAMPLE, IMPORTS, add_breakpoint, box, open_model, press
+from tests.browser.support import EXAMPLE, IMPORTS, add_breakpoint, box, open_model, open_tab, press
 from tests.support.models import hostile
 
 
@@ -89,10 +89,22 @@ def test_the_widget_survives_a_page_reload_and_leaves_a_picture_when_its_kernel_
 
 
 def test_markup_in_names_stays_text_inside_another_widget(lab, page):
-    code = "import ipywidgets\nipywidgets.VBox([ox.show(ox.record('model.onnx', [[4]]))])"
+    code = """import ipywidgets
+run = ox.record("model.onnx", [[4]])
+ipywidgets.VBox([ox.show(ox.compare(run, run))])"""
     widget = open_model(lab, page, hostile(), code)
     widget.locator(".ox-wire .ox-type").nth(2).click()
     expect(widget.locator(".ox-value .ox-name")).to_contain_text("<img src=x")
-    expect(widget.locator(".ox-value")).to_contain_text("value9")
+    expect(widget.locator(".ox-value")).to_contain_text("actual9")
+    press(widget, "Watch this value")
+    press(widget, "Breakpoint")
+    expect(widget.get_by_role("button", name="Breakpoint", pressed=True)).to_be_visible()
+    press(widget, "Step back")
+    for title in ("Findings", "Values", "Events", "Breakpoints", "Stack", "Profile"):
+        open_tab(widget, title)
+        expect(widget.get_by_role("tabpanel")).to_contain_text("<img src=x")
+        assert widget.locator("img").count() == 0
+    widget.get_by_label("Position in the run").hover()
+    expect(widget.locator(".ox-timeline-tip")).to_contain_text("<img src=x")
     assert widget.locator("img").count() == 0
     assert page.evaluate("window.hacked") is None

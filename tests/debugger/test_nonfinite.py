@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from tests.support.models import looping, parse, single
+from tests.support.models import chain, looping, parse, single
 
 
 def hits(debugger, what):
@@ -68,3 +68,12 @@ def test_values_that_cannot_be_infinite(values):
     debugger.break_on("overflow")
     debugger.resume()
     assert debugger.done
+
+
+def test_the_last_element_of_a_large_tensor_is_seen():
+    x = np.ones(3_000_001, np.float32)
+    x[-1] = -1
+    debugger = ox.debug(chain(), [x])
+    debugger.break_on("nan")
+    debugger.resume()
+    assert debugger.last.node.name == "tail/root"

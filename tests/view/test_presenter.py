@@ -12,6 +12,8 @@ def test_an_error_shows_as_a_message_until_the_next_command(debugger):
     debugger.break_on(lambda step: 1 / 0)
     viewer.presenter.handle("move", "resume")
     assert viewer.screen["controls"]["message"].startswith("ZeroDivisionError")
+    viewer.presenter.handle("scroll_rows", 0)
+    assert "<lambda> holds> after /stem/Conv" in viewer.screen["controls"]["message"]
     viewer.send("move", "back")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from onnxscope.view.wording import bytes_text, seconds_text
+from onnxscope.view.wording import bytes_text, error_text, seconds_text
 
 
 @pytest.mark.parametrize(
@@ -14,3 +14,9 @@ def test_a_time_has_three_digits_and_a_unit(seconds, text):
 @pytest.mark.parametrize(("size", "text"), [(0, "0 B"), (999_700, "1 MB"), (2**30, "1.07 GB")])
 def test_a_size_has_three_digits_and_a_unit(size, text):
     assert bytes_text(size) == text
+
+
+def test_errors_near_one_need_no_exponent():
+    errors = 0, 3.04e-5, 0.0123, 0.93, 1.14, 45.2, 99.7, float("inf"), float("nan")
+    texts = ["0", "3.0e-5", "0.012", "0.93", "1.1", "45", "1.0e2", "∞", "–"]
+    assert list(map(error_text, errors)) == texts

@@ -22,7 +22,7 @@ class Banner:
         self._verdict: _Verdict | None = None
 
     def render(self, cursor: Cursor, births: Sequence[tuple[int, str]]) -> News | None:
-        """`births` are the timeline's. They are the news where nothing is compared or has failed."""
+        """`births` are the timeline's. They are the news if nothing is compared or fails."""
         journal, blame = cursor.journal, cursor.blame
         if not blame:
             self._verdict = None

@@ -15,6 +15,7 @@ from onnxscope.model.program import Node
 from onnxscope.trace.extents import NAN, as_array, extent_of, parts_of
 from onnxscope.trace.steps import Step, operands_of, results_of
 from onnxscope.values import Array, Value, has_nan
+from onnxscope.view.panels.summary import size_of
 from onnxscope.view.wording import bytes_text, error_text, seconds_text
 
 BY_KIND = "operator kind"
@@ -48,10 +49,6 @@ def _error(metric: str, blame: Blame | None, step: Step) -> float | None:
     return max((error for error in errors if not math.isnan(error)), default=None)
 
 
-def _bytes_of(value: Value) -> int:
-    return sum(map(_bytes_of, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)
-
-
 def _non_finite(_: Blame | None, step: Step) -> float | None:
     if (worst := _worst_element(results_of(step))) == _CARRIES_NAN:
         return _CARRIES_NAN if _worst_element(operands_of(step)) == worst else _MAKES_NAN
@@ -81,9 +78,7 @@ def _of_the_largest(figure: Callable[[float], str], readings: Mapping[Node, floa
     return _stepped([float(f"{largest * share:.1g}") for share in _SHARES], figure)
 
 
-_ERRORS = _stepped(
-    (1e-6, 1e-4, 1e-2, 1), lambda error: error_text(error).replace(".0e", "e")
-)
+_ERRORS = _stepped((1e-6, 1e-4, 1e-2, 1), lambda error: error_text(error).replace(".0e", "e"))
 _NANS = Scale(
     (_INFINITE, _CARRIES_NAN, _MAKES_NAN, _MAKES_NAN),
     {2: "infinity", 3: "carries NaN", 5: "makes NaN"},
@@ -103,7 +98,7 @@ COLOURINGS = {
         "Nothing timed",
     ),
     "memory": Colouring(
-        lambda _, step: _bytes_of([*results_of(step)]),
+        lambda _, step: size_of([*results_of(step)]),
         partial(_of_the_largest, bytes_text),
         "No results",
     ),

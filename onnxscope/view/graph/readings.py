@@ -15,7 +15,7 @@ from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step, by_name, results_of
 from onnxscope.values import Value, describe
 from onnxscope.view.graph.colouring import BY_KIND, COLOURINGS
-from onnxscope.view.graph.inference import InferredTypes, disagrees
+from onnxscope.view.graph.inference import disagrees
 from onnxscope.view.graph.looks import TypeText
 from onnxscope.view.graph.survey import Survey
 from onnxscope.view.scene import Scene
@@ -31,7 +31,7 @@ class Readings:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         self.colouring = BY_KIND
-        self.types = InferredTypes(stage.program)
+        self.types = stage.types
         if len(stage.pane.nodes) <= _INFERRED_AT_ONCE:
             self.types.infer()
         self._run: tuple[Journal, Blame | None] | None = None

@@ -1,3 +1,5 @@
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 
@@ -127,11 +129,56 @@ def test_no_all_clear_is_given_before_every_step_is_judged(monkeypatch):
     assert viewer.screen["controls"]["banner"]["title"] == "No culprit: the two sides agree."
 
 
-def test_notes_on_the_device_show_until_there_is_worse_news():
+def test_notes_on_the_device_stay_when_there_is_worse_news():
     debugger = ox.debug(failing(), [[1, 2, 3]])
     cursor_of(debugger).journal.notes.append("The first device was not available.")
     viewer = Viewer(debugger)
-    assert viewer.screen["controls"]["banner"]["title"] == "The first device was not available."
     debugger.resume()
+    assert viewer.screen["controls"]["notes"] == ["The first device was not available."]
     assert "failed" in viewer.screen["controls"]["banner"]["title"]
     assert "The first device was not available." in repr(debugger)
+
+
+def test_notes_say_which_run_they_are_about():
+    theirs = ox.record(chain(), device="ort", overrides={"two": np.float32(2)})
+    viewer = Viewer(ox.debug(chain(), expected=theirs))
+    generated, other = viewer.screen["controls"]["notes"]
+    assert "generated" in generated
+    assert other == f"The other run: {theirs.notes[0]}"
+
+
+def test_another_model_of_the_same_name_is_not_called_another_run():
+    other = chain()
+    other.graph.node[-1].op_type = "Abs"
+    viewer = Viewer(ox.compare(ox.record(chain(), [[4]]), ox.record(other, [[4]])))
+    assert viewer.screen["controls"]["position"]["sides"] == "cpu vs another model on cpu"
+
+
+def test_with_nothing_to_compare_the_banner_leads_to_the_first_overflow_or_nan():
+    viewer = Viewer(ox.record(chain(), [[4]]))
+    assert viewer.screen["controls"]["banner"] is None
+    viewer = Viewer(ox.record(chain(), [[3e38, -1]]))
+    viewer.settle()
+    banner = viewer.screen["controls"]["banner"]
+    assert banner["title"] == "First overflow: head/double (Mul)"
+    assert banner["detail"] == "First NaN: tail/root (Sqrt)"
+    viewer.send(*banner["goal"])
+    assert viewer.inspected == ("head/double", "a")
+
+
+def test_a_stop_names_its_condition_and_iteration():
+    debugger = ox.debug(looping(), [[1, 2e38], 3])
+    debugger.break_on("overflow")
+    debugger.resume()
+    reason = "Breakpoint at an overflow: after double (Mul) in iteration 0 of loop"
+    assert Viewer(debugger).screen["controls"]["position"]["status"] == reason
+    assert reason in repr(debugger)
+
+
+def test_a_run_that_finishes_brings_its_output_into_view():
+    viewer = Viewer(ox.debug(chain(), [[4]]))
+    viewer.send("move", "resume")
+    viewer.settle()
+    graph = viewer.screen["graph"]
+    spot = ElementTree.fromstring(graph["svg"]).find(f".//*[@data-key='{graph['spotlight']}']")
+    assert spot.get("data-target") == '"y"'

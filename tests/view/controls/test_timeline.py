@@ -34,7 +34,7 @@ def test_errors_show_on_a_logarithmic_scale_and_can_give_way_to_times():
     viewer = Viewer(debugger)
     assert marks(viewer) == [("culprit", 1)]
     bars = viewer.screen["timeline"]["bars"]
-    assert bars[1][:3] == [75, True, "total error 1.0e-2"]
+    assert bars[1][:3] == [75, True, "total error 0.01"]
     assert [bar[1] for bar in bars] == [False, True, False, True]
     assert bars[2][0] == 0
     viewer.send("timeline", "time")

@@ -56,7 +56,7 @@ def test_a_model_alone_shows_its_weights_and_bodies():
     viewer.send("body", [1, 0])
     assert viewer.boxes("node") == ["double", "keep"]
     viewer.send("value", "two")
-    assert viewer.screen["inspector"]["value"]["closeUp"]["table"]["focus"] == [["actual", "2"]]
+    assert viewer.screen["inspector"]["value"]["closeUp"]["table"]["focus"] == [["value", "2"]]
 
 
 def test_a_wire_shows_the_inferred_type_and_then_the_actual_one():

@@ -4,9 +4,11 @@ import onnx
 import pytest
 
 import onnxscope as ox
+from onnxscope.debugger.session import cursor_of
 from onnxscope.model.loading import load
 from onnxscope.trace.trace import journal_of
 from onnxscope.view.inspector.documentation import documentation
+from onnxscope.view.wording import seconds_text
 from tests.support.models import chain, looping, normal, parse, single
 from tests.view.support import Viewer
 
@@ -73,5 +75,21 @@ def test_a_step_says_how_and_where_it_ran():
     steps = journal_of(trace).steps
     steps[0] = replace(steps[0], seconds=0.002, compile_seconds=1.5, note="CuPy has no strings.")
     node = selecting(trace)["node"]
-    assert (node["ran"], node["note"]) == ("2 ms on cpu", "CuPy has no strings.")
+    assert (node["ran"], node["notes"]) == ("2 ms on cpu", ["CuPy has no strings."])
     assert dict(node["dispatch"])["compiled in"] == "1.5 s"
+
+
+def test_an_output_has_its_inferred_type_before_it_is_computed():
+    viewer = Viewer(ox.debug(looping(), [[1, 2], 3]))
+    assert [row["type"] for row in viewer.screen["inspector"]["ports"]["rows"]] == ["f32[2]"] * 2
+
+
+def test_the_other_run_is_shown_for_the_same_iteration():
+    debugger = ox.debug(looping(), [[1, 2], 3], against="ort")
+    viewer = Viewer(debugger)
+    debugger.goto(5)
+    viewer.send("node", debugger.last.node.id)
+    theirs = cursor_of(debugger).blame.other.journal.steps
+    (twin,) = (s for s in theirs if s.node.name == "double" and s.frames[0].iteration == 1)
+    facts = dict(viewer.screen["inspector"]["node"]["dispatch"])
+    assert facts["other run"] == f"{seconds_text(twin.seconds)} on ort:cpu"

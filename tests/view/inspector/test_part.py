@@ -26,7 +26,7 @@ def test_the_difference_is_actual_minus_expected_whichever_side_has_the_model():
 
 def test_an_expected_value_of_another_shape_is_not_drawn_beside_ours():
     viewer = Viewer(ox.compare(ox.record(chain(), [[4] * 5]), {"b": [16.0] * 7}))
-    assert viewer.screen["inspector"]["value"]["closeUp"]["table"]["focus"] == [["actual", "9"]]
+    assert viewer.screen["inspector"]["value"]["closeUp"]["table"]["focus"] == [["value", "9"]]
 
 
 def test_a_value_on_a_gpu_is_summarised_there(cuda):
@@ -52,7 +52,7 @@ def test_the_viewpoint_stays_while_the_shape_does():
     viewer.send("magnify", [[0, 1], [690, 710]])
     debugger.step()
     close_up = value_of(viewer)["closeUp"]
-    assert close_up["table"]["focus"] == [["actual", "1400"]]
+    assert close_up["table"]["focus"] == [["value", "1400"]]
     assert cells(close_up["picture"]["detail"]).ravel().tolist() == list(range(1380, 1420, 2))
 
 
@@ -65,7 +65,7 @@ def test_a_sample_gives_way_to_all_elements_on_request():
     viewer.send("read_all", "x")
     viewer.send("focus", value_of(viewer)["places"]["NaN"])
     value = value_of(viewer)
-    assert (value["sampled"], value["closeUp"]["table"]["focus"]) == (False, [["actual", "NaN"]])
+    assert (value["sampled"], value["closeUp"]["table"]["focus"]) == (False, [["value", "NaN"]])
     assert np.isnan(cells(value["closeUp"]["picture"]["whole"])).sum() == 1
 
 
@@ -122,7 +122,7 @@ def test_setting_an_element_starts_a_new_run(device):
     viewer.send("focus", [1])
     viewer.send("set_element", ["b", "100"])
     assert viewer.inspected == ("tail/root", "b")
-    assert value_of(viewer)["closeUp"]["table"]["focus"] == [["actual", "100"]]
+    assert value_of(viewer)["closeUp"]["table"]["focus"] == [["value", "100"]]
     debugger.resume()
     assert (debugger.trace["y"].tolist(), before["y"].tolist()) == ([-3, -10, -7], [-3, -5, -7])
 
