@@ -62,7 +62,7 @@ export function createControls(send, focusSearch) {
   const counter = div("ox-counter");
   const status = h("div", { className: "ox-status", role: "status" });
   const [model, sides] = [div("ox-model"), div("ox-sides")];
-  const corner = div("ox-corner", fullScreen, help.element);
+  const corner = div("ox-toolbar-end", fullScreen, help.element);
   const toolbar = div("ox-toolbar", moves.element, counter, status, model, sides, corner);
   const element = div("ox-controls", toolbar, timeline.element, notices.element);
 

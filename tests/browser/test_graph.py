@@ -46,8 +46,8 @@ def test_colours_highlights_and_the_minimap(lab, page):
     legend, norm = widget.get_by_role("group", name="Legend"), box(widget, "Open norm")
     expect(legend).to_contain_text("activation")
     for colouring, key, figure in [
-        ("local error", "≥ 1e-2", "∞"),
-        ("total error", "≥ 1e-2", "∞"),
+        ("local error", "≥ 0.01", "∞"),
+        ("total error", "≥ 0.01", "∞"),
         ("NaN", "makes NaN", "inf"),
         ("memory", "B", re.compile(r"\d k?B$")),
         ("time", "s", re.compile(r"\d .?s$")),

@@ -61,8 +61,7 @@ def test_the_main_job_on_a_real_model(lab, page, real_model, name, operator):
     expect(widget.get_by_role("status")).to_contain_text("After")
     press(widget, "Run")
     expect(widget.get_by_role("status")).to_have_text("Finished")
-    # The groups have closed again, and the smaller graph must not be left out of sight.
-    expect(widget.locator(".ox-graph")).to_be_in_viewport(ratio=0.25)
+    expect(widget.locator(".ox-box.ox-output")).to_be_in_viewport(ratio=0.99)
     for dump in ("clean.npz", "dump.npz"):
         (lab.folder / dump).unlink()
 
