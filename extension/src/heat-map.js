@@ -48,7 +48,7 @@ export function createHeatMaps(send) {
   const fit = iconButton("M3 6V3h3M10 3h3v3M13 10v3h-3M6 13H3v-3", "Whole heat map", () => zoom(0));
   const maps = h("div", { className: "ox-maps", tabIndex: 0, role: "group" });
   maps.ariaLabel = "Heat map. Arrow keys move the element in focus; plus and minus magnify.";
-  const element = div("ox-heat", maps, div("ox-key", legend, zoomIn, zoomOut, fit), tip);
+  const element = div("ox-heat", maps, div("ox-heat-key", legend, zoomIn, zoomOut, fit), tip);
 
   maps.onkeydown = (event) => {
     const factor = { "+": ZOOM_STEP, "=": ZOOM_STEP, "-": 1 / ZOOM_STEP }[event.key];
