@@ -42,7 +42,7 @@ def test_readme(reader):
 def test_debugging(reader):
     names = run("docs/debugging.md", reader)
     assert names["before"]["/norm/Add_output_0"].max() == np.inf
-    assert names["debugger"].trace["/norm/Add_output_0"].max() == 5000
+    assert names["after"]["/norm/Add_output_0"].max() == 5000
 
 
 def test_comparing(reader):

@@ -79,5 +79,5 @@ def _dispatch(step: Step, twin: Step | None) -> list[list[str]]:
 
 
 def _ran(step: Step) -> str:
-    """A runtime that runs the model whole does not time its nodes."""
+    """A node that a runtime has fused has no time of its own."""
     return f"{seconds_text(step.seconds) if step.seconds else 'ran'} on {printable(step.device)}"
