@@ -11,23 +11,28 @@ The names exported here, and the module `backend`, are the public interface.
 Every other submodule is internal.
 """
 
-from onnxscope import backend as backend
-from onnxscope.cases.catalogue import get_test_case, list_test_cases
-from onnxscope.comparison.finding import Finding
-from onnxscope.comparison.result import Comparison, assert_close, compare
-from onnxscope.debugger.session import Debugger, debug
-from onnxscope.display import show
-from onnxscope.errors import DeviceError, InputError, ModelError, NodeError, OnnxScopeError
-from onnxscope.model.program import Node
-from onnxscope.runtime.choice import devices
-from onnxscope.runtime.evaluator import Evaluator
-from onnxscope.runtime.foreign.ort import OrtDevice
-from onnxscope.runtime.foreign.registered import register_device
-from onnxscope.runtime.recording import record
-from onnxscope.trace.events import Event
-from onnxscope.trace.steps import Step
-from onnxscope.trace.trace import Trace
-from onnxscope.translation.source import translate, translate_header
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxscope import backend as backend
+    from onnxscope.cases.catalogue import get_test_case, list_test_cases
+    from onnxscope.comparison.finding import Finding
+    from onnxscope.comparison.result import Comparison, assert_close, compare
+    from onnxscope.debugger.session import Debugger, debug
+    from onnxscope.display import show
+    from onnxscope.errors import DeviceError, InputError, ModelError, NodeError, OnnxScopeError
+    from onnxscope.model.program import Node
+    from onnxscope.runtime.choice import devices
+    from onnxscope.runtime.evaluator import Evaluator
+    from onnxscope.runtime.foreign.ort import OrtDevice
+    from onnxscope.runtime.foreign.registered import register_device
+    from onnxscope.runtime.recording import record
+    from onnxscope.runtime.reopening import open_trace
+    from onnxscope.trace.events import Event
+    from onnxscope.trace.steps import Step
+    from onnxscope.trace.trace import Trace
+    from onnxscope.translation.source import translate, translate_header
 
 __version__ = "0.1.0"
 
@@ -52,9 +57,45 @@ __all__ = [
     "devices",
     "get_test_case",
     "list_test_cases",
+    "open_trace",
     "record",
     "register_device",
     "show",
     "translate",
     "translate_header",
 ]
+
+# A name is imported on first use, so that `onnxscope --help` and Jupyter's server start at once.
+_HOMES = {
+    "cases.catalogue": ("get_test_case", "list_test_cases"),
+    "comparison.finding": ("Finding",),
+    "comparison.result": ("Comparison", "assert_close", "compare"),
+    "debugger.session": ("Debugger", "debug"),
+    "display": ("show",),
+    "errors": ("DeviceError", "InputError", "ModelError", "NodeError", "OnnxScopeError"),
+    "model.program": ("Node",),
+    "runtime.choice": ("devices",),
+    "runtime.evaluator": ("Evaluator",),
+    "runtime.foreign.ort": ("OrtDevice",),
+    "runtime.foreign.registered": ("register_device",),
+    "runtime.recording": ("record",),
+    "runtime.reopening": ("open_trace",),
+    "trace.events": ("Event",),
+    "trace.steps": ("Step",),
+    "trace.trace": ("Trace",),
+    "translation.source": ("translate", "translate_header"),
+}
+
+if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of these.
+
+    def __getattr__(name: str) -> object:
+        if name == "backend":
+            return import_module(f"{__name__}.backend")
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__", "backend"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypeAlias, TypeGuard
 
@@ -33,6 +33,20 @@ MASK_SIZED = 1e30
 """A constant of this magnitude stands for the extreme of its type, as in an attention mask."""
 
 _ABBREVIATIONS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "object": "str"}
+
+
+class MappedArray(np.ndarray[Any, Any]):
+    """A tensor in a file. Its bytes are checked when `to_host` or NumPy first takes from it."""
+
+    checked: Callable[[], HostArray] | None = None
+
+    def __array_finalize__(self, source: Any) -> None:
+        if isinstance(source, MappedArray) and source.checked:
+            source.checked()
+
+    def __array_wrap__(self, result: Any, context: Any = None, scalar: bool = False) -> Any:
+        self.__array_finalize__(self)
+        return result[()] if scalar else result
 
 
 def numpy_type(element_type: int) -> DType | None:
@@ -115,6 +129,8 @@ def to_host(value: Value) -> Value:
     """Return the value with every array in host memory."""
     if isinstance(value, list):
         return [to_host(item) for item in value]
+    if type(value) is MappedArray:
+        return value.checked() if value.checked else np.asarray(value)
     if not is_on_gpu(value):
         return value
     try:

@@ -44,11 +44,13 @@ class Recomputer:
         """Run a step's node with `others` in the place of some of what it read.
 
         A runtime can get a node wrong in a whole session and right alone, as when it fuses it or
-        lowers its precision. What it did otherwise there is added to the result.
+        lowers its precision. A saved run's device and kernels are not here at all. So what the
+        recorded run did otherwise is added to the result.
         """
         own = {**step.inputs, **captured}
         results = self.outputs(step.node, {**own, **others})
-        if results is None or step.frames or not isinstance(self.setup.devices[0], Runtime):
+        in_session = isinstance(self.setup.devices[0], Runtime) and not step.frames
+        if results is None or not (in_session or self.setup.recorded_on):
             return results
         alone, recorded = self.outputs(step.node, own) or {}, step.outputs
         return {

@@ -13,7 +13,7 @@ from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.padding import Mask, Padding
 from onnxscope.comparison.progress import progress
 from onnxscope.comparison.report import report
-from onnxscope.comparison.sides import Side, counterpart
+from onnxscope.comparison.sides import Side, counterpart, opened
 from onnxscope.comparison.weights import WeightDifference
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
@@ -38,12 +38,13 @@ def compare(
 
     One side must be a `Trace`; its nodes are recomputed from the other side's values, which costs
     about one more run. The other may be a `Trace` of the same model or of another, a mapping of
-    names to arrays, or a path to saved values.
+    names to arrays, or a path to saved values. A path to a trace file counts as a `Trace`.
 
     Tolerances follow the dtype unless `rtol` or `atol` is given. Integers must be equal. `names`
     maps the other side's names to the model's. `mask` leaves out padding: it is an array that is
     1 where elements count, the name of such an input, or a mapping of those by value name.
     """
+    actual, expected = opened(actual), opened(expected)
     ours, theirs = (actual, expected) if isinstance(actual, Trace) else (expected, actual)
     if not isinstance(ours, Trace):
         raise InputError(
@@ -65,7 +66,7 @@ def open_blame(
     *,
     ours_is_actual: bool = True,
 ) -> Blame:
-    padding, other = Padding(mask, journal.setup), counterpart(journal, theirs, names)
+    padding, other = Padding(mask, journal.setup), counterpart(journal, opened(theirs), names)
     return Blame(journal, other, tolerances, padding, ours_is_actual=ours_is_actual)
 
 

@@ -46,7 +46,8 @@ class Witnesses:
         if str(ours.precision) != str(theirs.precision) or not top.other.alignment.same_graph:
             return False
         return ours.device != theirs.device or not (
-            ours.edits
+            ours.device_details != theirs.device_details
+            or ours.edits
             or theirs.edits
             or (ours.new_ops, ours.seed) != (theirs.new_ops, theirs.seed)
             or any(top.lineages[name].error for name in top.graph.inputs if name in top.lineages)

@@ -71,7 +71,8 @@ def load(
     except ModelError as error:
         subject = repr(os.fspath(path)) if path else "the model"
         raise ModelError(f"Cannot load {subject}: {error}") from error.__cause__
-    return Program(printable(path.name if path else graph.name or "model"), graph, versions)
+    name = printable(path.name if path else graph.name or "model")
+    return Program(name, graph, versions, path and path.absolute())
 
 
 def path_of(model: Model) -> Path | None:

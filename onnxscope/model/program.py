@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from onnxscope.model.declared import Declared
@@ -119,3 +120,4 @@ class Program:
     name: str
     graph: Graph
     opsets: Mapping[str, int]
+    path: Path | None = None

@@ -34,6 +34,8 @@ from onnxscope.trace.steps import Step, innermost, results_of
 from onnxscope.trace.trace import Trace
 from onnxscope.values import Value
 
+_ON_THE_CPU = "It was read from a file. The steps that have been added since ran on cpu."
+
 
 def record(
     model: Model | Case,
@@ -176,6 +178,8 @@ class Recording:
         """Start a new run that is the old one up to a position, and is paused there."""
         kept = [edit for edit in journal.setup.edits if (edit.position or 0) <= position]
         setup = replace(journal.setup, edits=(*kept, *edits))
+        if setup.recorded_on not in ("", "cpu") and _ON_THE_CPU not in setup.notes:
+            setup = replace(setup, notes=(*setup.notes, _ON_THE_CPU))
         steps = journal.steps[: journal.steps_done(position)]
         undriven = (s for s in steps if (innermost(s.frames), s.node) not in journal.calls)
         fork = cls(setup, known=[(step.node, _outcome(step)) for step in undriven])

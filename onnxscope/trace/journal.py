@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -23,6 +23,15 @@ class Stop(NamedTuple):
     node: Node
     frames: Frames
     steps_done: int
+
+
+class Binding(NamedTuple):
+    """A name gets a value."""
+
+    action: str
+    frames: Frames
+    name: str
+    value: Value
 
 
 class Edit(NamedTuple):
@@ -52,10 +61,12 @@ class Setup:
     """The ids of the nodes that compute in float32 instead."""
     notes: tuple[str, ...] = ()
     """On the choice of the device, and on its settings."""
+    recorded_on: str = ""
+    """The device of a run that was read from a file. The CPU stands in for it."""
 
     @property
     def device(self) -> str:
-        return self.devices[0].name
+        return self.recorded_on or self.devices[0].name
 
 
 class Journal(EventLog):
@@ -114,6 +125,27 @@ class Journal(EventLog):
             for history in list(histories.values()):
                 history[:] = [(position, move(value)) for position, value in history]
         self.values.update({name: move(value) for name, value in self.values.items()})
+
+    def in_order(self) -> Iterator[Stop | Binding | Step]:
+        """Yield all that was logged, as it happened."""
+        histories = {
+            (frame, name): iter(history)
+            for frame, by_name in self._history.items()
+            for name, history in by_name.items()
+        }
+        steps, stops = enumerate(self.steps), deque(enumerate(self.stops))
+        for event in self.events:
+            if event.name is None:
+                done, step = next(steps)
+                while stops and stops[0][1].steps_done <= done:
+                    yield stops.popleft()[1]
+                yield step
+            else:
+                position, value = next(histories[innermost(event.frames), event.name])
+                while stops and stops[0][0] < position:
+                    yield stops.popleft()[1]
+                yield Binding(event.action, event.frames, event.name, value)
+        yield from (stop for _, stop in stops)
 
     def steps_done(self, position: int) -> int:
         """Count the steps completed at a position. The one after the last stop is the end."""

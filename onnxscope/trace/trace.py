@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from onnxscope.display import Displayable
-from onnxscope.errors import NodeError, OnnxScopeError
+from onnxscope.errors import InputError, NodeError, OnnxScopeError
 from onnxscope.text import count, printable
 from onnxscope.trace.events import Event
+from onnxscope.trace.file.archive import SUFFIX, write_journal
 from onnxscope.trace.health import Health
 from onnxscope.trace.journal import Journal, Setup
 from onnxscope.trace.steps import Step, Values
 from onnxscope.values import Value, describe
+from onnxscope.writing import PathLike, checked_path
 
 _OUTPUTS_SHOWN = 5
 
@@ -83,6 +85,22 @@ class Trace(Values, Displayable):
         It reads every float of the run once.
         """
         return Health(self._journal)
+
+    def save(self, path: PathLike, *, weights: Literal["embed", "reference"] = "embed") -> None:
+        """Write the whole run and its model to one `.onnxtrace` file, for `open_trace`.
+
+        With `weights="reference"`, they stay in the model's file, which is noted with its hash.
+        A file that is already there is replaced only once the new one is complete.
+        """
+        if weights not in ("embed", "reference"):
+            raise InputError(f"weights is 'embed' or 'reference', not {weights!r}.")
+        target = checked_path(path, "The file to save to")
+        if (suffix := target.suffix.lower()) in (".json", ".npz", ".onnx"):
+            raise InputError(
+                f"save writes a trace file, not {suffix}. Name it {target.stem + SUFFIX!r}, or "
+                "call export for another format."
+            )
+        write_journal(self._journal, target, embed_weights=weights == "embed")
 
     def __repr__(self) -> str:
         journal = self._journal

@@ -1,0 +1,30 @@
+"""Make a trace of a file."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from onnxscope.runtime.custom import NewOps, by_operator
+from onnxscope.trace.file.archive import read_journal
+from onnxscope.trace.trace import Trace
+from onnxscope.writing import PathLike, checked_path
+
+
+def open_trace(
+    path: PathLike, *, model: PathLike | None = None, new_ops: NewOps | None = None
+) -> Trace:
+    """Open what `Trace.save` wrote. The file is mapped, and a value is read when it is needed.
+
+    `model` says where the model is now, if the trace refers to its weights. A file holds no code,
+    so `new_ops` gives your own kernels again, for where a comparison has to run their nodes.
+    """
+    moved = None if model is None else checked_path(model, "model")
+    journal = read_journal(checked_path(path, "A trace to open"), moved)
+    journal.setup = replace(journal.setup, new_ops=by_operator(new_ops))
+    return Trace(journal)
+
+
+def reopened(path: PathLike, *, within: PathLike) -> Trace:
+    """Open a trace for someone who may read only what lies in a folder."""
+    return Trace(read_journal(Path(path), within=Path(within)))

@@ -1,0 +1,1 @@
+"""The `.onnxtrace` format, which docs/trace-format.md describes."""

@@ -1,0 +1,187 @@
+"""Write a journal as a ZIP archive, and map one back."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import os
+import re
+import struct
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+from onnxscope.device.base import CPU
+from onnxscope.errors import InputError, OnnxScopeError
+from onnxscope.model.program import Program
+from onnxscope.trace.file.dtypes import dtype_name, read_dtype
+from onnxscope.trace.file.fields import items, malformed, row, typed, wording
+from onnxscope.trace.file.log import LogReader, log_json
+from onnxscope.trace.file.program import ProgramReader, ProgramWriter
+from onnxscope.trace.file.reference import refer_to, referred_weights
+from onnxscope.trace.file.values import ALIGNMENT, ValueReader, ValueWriter
+from onnxscope.trace.journal import Edit, Journal, Setup
+from onnxscope.trace.saved.damage import DAMAGE, SAVE_AGAIN, open_archive, open_file, reason
+from onnxscope.values import Value, is_float
+from onnxscope.writing import replacing
+
+VERSION = 1
+SUFFIX = ".onnxtrace"
+
+_MANIFEST, _TENSORS = "manifest.json", "tensors.bin"
+_START = re.compile(rb'PK\x03\x04.{26}manifest\.json.{0,64}\{\s*"format":\s*"onnxtrace"', re.DOTALL)
+_HEADER = struct.Struct("<4s22xHH")  # Of a member: its mark, and the lengths of what follows.
+_ZIP64_FIELD = 20
+_PADDING_FIELD = 0xD935  # As Android's zipalign writes it.
+
+
+def is_trace_file(path: Path) -> bool:
+    """Tell by the name, or else by the first bytes."""
+    with suppress(OSError, ValueError), open_file(path) as file:
+        if _START.match(file.read(256)):
+            return True
+    return path.suffix.lower() == SUFFIX
+
+
+def write_journal(journal: Journal, path: Path, *, embed_weights: bool) -> None:
+    setup = journal.setup
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        reference, elsewhere = (None, {}) if embed_weights else refer_to(setup.program, path)
+        manifest = {
+            "format": "onnxtrace",
+            "version": VERSION,
+            "device": setup.device,
+            "device_details": setup.device_details,
+            "notes": journal.notes,
+            "weights": reference,
+        }
+        _write_json(archive, _MANIFEST, manifest)
+        with archive.open(_aligned(_TENSORS, file.tell()), "w", force_zip64=True) as data:
+            values = ValueWriter(data, elsewhere)
+            model = ProgramWriter(setup.program, values)
+            run = _setup_json(setup, values) | log_json(journal, model.numbers, values)
+        for name, content in (("values", values.rows), ("model", model.json), ("run", run)):
+            _write_json(archive, f"{name}.json", content)
+
+
+def read_journal(path: Path, model: Path | None = None, within: Path | None = None) -> Journal:
+    """`model` is where referenced weights are now, and `within` the only folder to find them in."""
+    try:
+        with open_file(path) as file:
+            return _read(file, path, model, within)
+    except DAMAGE as error:
+        raise InputError(f"Cannot open the trace {os.fspath(path)!r}: {reason(error)}.") from error
+
+
+def _read(file: IO[bytes], path: Path, model: Path | None, within: Path | None) -> Journal:
+    if not (start := file.read(2)):
+        raise ValueError(f"it is empty. {SAVE_AGAIN}")
+    if start != b"PK":
+        raise ValueError("it is not a trace file. trace.save writes one")
+    with open_archive(file) as archive:
+        manifest = _manifest(archive)
+        source, weights = referred_weights(manifest.get("weights"), path, model, within)
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            reader = ValueReader(repr(os.fspath(path)), mapped, _span(archive, mapped), weights)
+            for found in typed(_read_json(archive, "values.json"), list):
+                reader.add(found)
+            parts = ProgramReader(_read_json(archive, "model.json"), reader.values)
+            run = typed(_read_json(archive, "run.json"), dict)
+            program = replace(parts.program, path=source)
+            journal = Journal(_setup(manifest, run, program, reader.values))
+            LogReader(journal, parts, reader.values).read(run)
+        except (KeyError, OnnxScopeError, RecursionError, ValueError, zipfile.error) as error:
+            raise ValueError(f"it is damaged ({reason(error)}). {SAVE_AGAIN}") from error
+    return journal
+
+
+def _manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
+    match _read_json(archive, _MANIFEST) if _MANIFEST in archive.namelist() else None:
+        case {"format": "onnxtrace", "version": int(version)} if version > VERSION:
+            raise ValueError(
+                f"it has version {version} of the format, and this onnxscope reads up to "
+                f"{VERSION}. Upgrade onnxscope"
+            )
+        case {"format": "onnxtrace", "version": 1} as manifest:
+            return typed(manifest, dict)
+    raise ValueError(
+        "it is a ZIP archive without a trace's manifest. If it holds saved values, such as an "
+        ".npz file, pass its path to compare"
+    )
+
+
+def _setup_json(setup: Setup, values: ValueWriter) -> dict[str, Any]:
+    return {
+        "inputs": {name: values.number(value) for name, value in setup.feeds.items()},
+        "inputs_generated": setup.feeds_generated,
+        "seed": setup.seed,
+        "precision": None if setup.precision is None else dtype_name(setup.precision),
+        "keep_float32": sorted(setup.keep_float32),
+        "edits": [[edit.name, values.number(edit.value), edit.position] for edit in setup.edits],
+    }
+
+
+def _setup(
+    manifest: dict[str, Any], run: dict[str, Any], program: Program, values: Sequence[Value]
+) -> Setup:
+    feeds = {name: row(values, number) for name, number in typed(run["inputs"], dict).items()}
+    precision = None if run["precision"] is None else read_dtype(run["precision"])
+    if not {*program.graph.required_inputs} <= feeds.keys() <= program.graph.value_names:
+        raise malformed("set of inputs", [*feeds])
+    if typed(run["seed"], int) < 0 or not (precision is None or is_float(precision)):
+        raise malformed("seed and precision", [run["seed"], run["precision"]])
+    return Setup(
+        program,
+        feeds,
+        typed(run["inputs_generated"], bool),
+        (CPU,),
+        typed(manifest["device_details"], dict),
+        {},
+        run["seed"],
+        tuple(_edit(edit, values) for edit in typed(run["edits"], list)),
+        precision,
+        frozenset(items(run["keep_float32"], int)),
+        tuple(map(wording, typed(manifest["notes"], list))),
+        recorded_on=wording(manifest["device"]),
+    )
+
+
+def _edit(found: Any, values: Sequence[Value]) -> Edit:
+    match found:
+        case [str(name), value, None | int() as position]:
+            return Edit(name, row(values, value), position)
+    raise malformed("edit", found)
+
+
+def _aligned(name: str, header_start: int) -> zipfile.ZipInfo:
+    """Pad a member's header, so that its content can be mapped as arrays."""
+    member, field = zipfile.ZipInfo(name), struct.Struct("<HH")
+    padding = -(header_start + _HEADER.size + len(name) + _ZIP64_FIELD + field.size) % ALIGNMENT
+    member.extra = field.pack(_PADDING_FIELD, padding) + bytes(padding)
+    return member
+
+
+def _span(archive: zipfile.ZipFile, file: mmap.mmap) -> range:
+    """Return where the tensors lie in the file."""
+    member = archive.getinfo(_TENSORS)
+    if member.compress_type != zipfile.ZIP_STORED:
+        raise ValueError("it has been compressed, so its tensors cannot be mapped")
+    if 0 <= member.header_offset <= len(file) - _HEADER.size:
+        mark, *lengths = _HEADER.unpack_from(file, member.header_offset)
+        start = member.header_offset + _HEADER.size + sum(lengths)
+        if mark == b"PK\x03\x04" and start + member.file_size <= len(file):
+            return range(start, start + member.file_size)
+    raise ValueError("its tensors are not where it says")
+
+
+def _write_json(archive: zipfile.ZipFile, name: str, content: Any) -> None:
+    text = json.dumps(content, allow_nan=False, separators=(",", ":"))
+    archive.writestr(zipfile.ZipInfo(name), text)
+
+
+def _read_json(archive: zipfile.ZipFile, name: str) -> Any:
+    return json.loads(archive.read(name))
