@@ -10,6 +10,9 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, OnnxScopeError
 from onnxscope.text import count, printable
 from onnxscope.trace.events import Event
+from onnxscope.trace.export.data_set import export_test_data
+from onnxscope.trace.export.npz import export_npz
+from onnxscope.trace.export.timeline import export_timeline
 from onnxscope.trace.file.archive import SUFFIX, write_journal
 from onnxscope.trace.health import Health
 from onnxscope.trace.journal import Journal, Setup
@@ -18,6 +21,7 @@ from onnxscope.values import Value, describe
 from onnxscope.writing import PathLike, checked_path
 
 _OUTPUTS_SHOWN = 5
+_EXPORTS = {".npz": export_npz, ".json": export_timeline}
 
 
 class Trace(Values, Displayable):
@@ -101,6 +105,19 @@ class Trace(Values, Displayable):
                 "call export for another format."
             )
         write_journal(self._journal, target, embed_weights=weights == "embed")
+
+    def export(self, path: PathLike) -> None:
+        """Write a part of the run for other tools, in the format that the path's end names.
+
+        ".npz" gets the top-level values but for the weights, and ".json" the timeline, for
+        Perfetto. A new or empty folder gets the model, inputs and outputs in ONNX's test layout.
+        """
+        target = checked_path(path, "The place to export to")
+        if (suffix := target.suffix.lower()) in (SUFFIX, ".onnx", ".npy", ".safetensors"):
+            raise InputError(
+                f"export writes .npz, .json or a folder, not {suffix}. save writes a trace file."
+            )
+        _EXPORTS.get(suffix, export_test_data)(self._journal, target)
 
     def __repr__(self) -> str:
         journal = self._journal

@@ -28,6 +28,7 @@ from onnxscope.trace.saved.npy_sets import PYTORCH_ADVICE, npy_files, read_npy_f
 from onnxscope.trace.saved.polygraphy import read_polygraphy, warn_of_iterations
 from onnxscope.trace.saved.safetensors import read_safetensors, read_shards
 from onnxscope.values import Value
+from onnxscope.writing import checked_path
 
 _SAVEZ = "Save values by name with numpy.savez"
 _OTHER_FORMATS = {  # How such a file starts; what it is, and what to do.
@@ -52,7 +53,7 @@ def read_saved(
     With `outputs=None`, only its inputs are read. `types` has the model's values, each with its
     declared type or None. It restores the names and types that a format loses.
     """
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's raises for an unknown user.
+    path = checked_path(source, "The place of saved values")
     wanted = Wanted(inputs, outputs, types or {})
     try:
         return _read_folder(path, wanted) if path.is_dir() else _read_file(path, wanted)

@@ -1,0 +1,153 @@
+"""ONNX's test layout: model.onnx, and its values in test_data_set_0."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import EncodeError
+from onnx import helper
+
+from onnxscope.errors import InputError
+from onnxscope.model.boundary import input_type, output_type, tensors_in
+from onnxscope.model.declared import Declared, MapType, OptionalType, SequenceType, TensorType
+from onnxscope.model.program import Graph
+from onnxscope.model.standalone import Standalone, TensorWriter
+from onnxscope.trace.journal import Journal
+from onnxscope.values import FLOAT32, Value, is_tensor, to_host
+from onnxscope.writing import write_failure
+
+_DATA_SET = "test_data_set_0"
+_FIELDS = {TensorType: "tensor", SequenceType: "sequence", MapType: "map", OptionalType: "optional"}
+
+
+def export_test_data(journal: Journal, folder: Path) -> None:
+    """A run that has not reached its end gives only its inputs, which is enough to repeat it."""
+    setup, graph = journal.setup, journal.graph
+    inputs = {name: to_host(setup.feeds[name]) for name in graph.inputs if name in setup.feeds}
+    weights = {name: to_host(w) for name, w in graph.weights.items() if name not in inputs}
+    results = graph.outputs if journal.ended and not journal.error else ()
+    outputs = {name: to_host(journal.values[name]) for name in results}
+    for name, value in outputs.items():  # The model is written in its own precision.
+        if is_tensor(value) and (dtype := getattr(graph.types.get(name), "dtype", None)):
+            outputs[name] = value.astype(dtype, copy=False)
+    whole = replace(graph, inputs=tuple(inputs), weights=weights)
+    with filling(folder):
+        write_case(folder, whole, inputs, outputs, {}, opsets=setup.program.opsets)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[None]:
+    """Provide an empty folder, and leave things as they were if filling it fails."""
+    try:
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            what = "it is not empty" if folder.is_dir() else "it is a file"
+            raise ValueError(f"{what}. Name a new or empty folder")
+        new = [path for path in (folder, *folder.parents) if not path.exists()]
+        (folder / _DATA_SET).mkdir(parents=True)  # Of two exports at once, one gets past this.
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):
+                shutil.rmtree(folder / _DATA_SET)
+                for path in list(folder.iterdir()):
+                    path.unlink()
+                for path in new:
+                    path.rmdir()
+            raise
+    except (EncodeError, MemoryError, OSError, ValueError) as error:
+        raise InputError(f"Cannot export to {str(folder)!r}: {write_failure(error)}.") from error
+
+
+def write_case(
+    folder: Path,
+    graph: Graph,
+    inputs: Mapping[str, Value],
+    expected: Mapping[str, Value],
+    actual: Mapping[str, Value],
+    *,
+    opsets: Mapping[str, int] | None = None,
+) -> None:
+    """Only a whole model has `opsets`. It keeps its declared types; a part gets the values' own."""
+    given = [*tensors_in([*inputs.values(), *graph.weights.values()])]
+    # Tensors of indices come last, as they say least about what an empty sequence would hold.
+    near = sorted([*tensors_in([*expected.values()]), *given], key=lambda t: t.dtype == "i8")
+    usual = near[0].dtype if near else FLOAT32
+    kept = {n: t for n, t in graph.types.items() if opsets and getattr(t, "dtype", None)}
+    input_types = {
+        name: kept.get(name) or input_type(name, value, graph.types.get(name), graph.nodes, usual)
+        for name, value in inputs.items()
+    }
+    model = Standalone(replace(graph, types=input_types), folder / "model.onnx", opsets)
+    inferred, dtypes = model.inferred_outputs(), {tensor.dtype for tensor in given}
+    hints = {name: inferred.get(name) or graph.types.get(name) for name in graph.outputs}
+    output_types = {
+        name: kept.get(name)
+        or output_type(_typical(value, actual.get(name), dtypes), hints[name], usual)
+        for name, value in expected.items()
+    }
+    model.save(hints | output_types)
+    # The actual values get no folder, which ONNX Runtime's test runner would take for a data set.
+    for stem, values, types in (
+        (f"{_DATA_SET}/input", inputs, input_types),
+        (f"{_DATA_SET}/output", expected, output_types),
+        ("actual", actual, output_types),
+    ):
+        for index, (name, declared) in enumerate(types.items()):
+            if name in values and _is_of(values[name], declared):
+                _save_value(values[name], declared, name, folder / f"{stem}_{index}.pb")
+
+
+def _typical(expected: Value, actual: Value, dtypes: set[Any]) -> Value:
+    """Of two sides in different precisions, return that which has the operands' precision."""
+    both = is_tensor(expected) and is_tensor(actual)
+    return actual if both and expected.dtype not in dtypes and actual.dtype in dtypes else expected
+
+
+def _is_of(value: Value, declared: Declared | None) -> bool:
+    """A faulty result of another kind, as a tensor for a map, cannot be saved under that type."""
+    match declared:
+        case OptionalType(item):
+            return value is None or _is_of(value, item)
+        case SequenceType(item):
+            return isinstance(value, list) and all(_is_of(one, item) for one in value)
+        case MapType():
+            return isinstance(value, dict)
+    return is_tensor(value)
+
+
+def _save_value(value: Value, declared: Declared, name: str, path: Path) -> None:
+    message = _message(value, declared, TensorWriter(path, tensors_in(value)))
+    message.name = name
+    path.write_bytes(message.SerializeToString())
+
+
+def _message(value: Value, declared: Declared | None, writer: TensorWriter) -> Any:
+    match declared:
+        case OptionalType(item):
+            held = {} if value is None else {"value": _message(value, item, writer)}
+            return _container(onnx.OptionalProto, item, held)
+        case SequenceType(item):
+            items = [_message(one, item, writer) for one in value]
+            return _container(onnx.SequenceProto, item, {"values": items})
+        case MapType(np.dtype() as key, item):
+            return onnx.MapProto(
+                key_type=helper.np_dtype_to_tensor_dtype(key),
+                keys=[one for one in value if not isinstance(one, str)],
+                string_keys=[one.encode() for one in value if isinstance(one, str)],
+                values=_message(value.values(), SequenceType(item), writer),
+            )
+    dtype = None if is_tensor(value) else getattr(declared, "dtype", None)  # A map holds numbers.
+    return writer.tensor(np.asarray(value, dtype))
+
+
+def _container(message: Any, item: Declared | None, content: Mapping[str, Any]) -> Any:
+    kind = _FIELDS[type(item) if item else TensorType]
+    fields = {f"{kind}_{name}": held for name, held in content.items()}
+    return message(elem_type=getattr(message, kind.upper()), **fields)
