@@ -28,6 +28,7 @@ import { headRow, layOutColumns, rowView } from "./tab-cells.js";
 const ROW = 21;
 const TALLEST = 8e6; // Browsers cap an element's height. Beyond this, a pixel scrolls further.
 const MARGIN = 12; // Rows beyond those in sight that must be at hand.
+const OVERSCAN = 6; // And those that are drawn. Each costs the browser time in every step of a run.
 const PATIENCE = 500;
 
 let tablesMade = 0;
@@ -83,10 +84,15 @@ export function createRows(title, send) {
   }
 
   /** @param {number} margin */
+  const around = (margin) => [
+    Math.max(Math.floor(offset / ROW) - margin, 0),
+    Math.min(Math.ceil((offset + sight()) / ROW) + margin, table?.total ?? 0),
+  ];
+
+  /** @param {number} margin */
   function holds(margin) {
     if (!table) return true;
-    const first = Math.max(Math.floor(offset / ROW) - margin, 0);
-    const end = Math.min(Math.ceil((offset + sight()) / ROW) + margin, table.total);
+    const [first, end] = around(margin);
     return first >= table.start && end <= table.start + table.rows.length;
   }
 
@@ -105,13 +111,23 @@ export function createRows(title, send) {
     scrollTo(offset);
     if (destination !== null) reveal(destination);
     destination = null;
+    drawRows();
   }
 
-  function markRows() {
+  function drawRows() {
     if (!table) return;
-    let row = table.start;
+    const { columns, actions, rows, start } = table;
+    const [first, end] = around(OVERSCAN).map((row) => Math.max(row - start, 0));
+    const kept = lines;
+    lines = new Map();
+    for (const row of rows.slice(first, end)) {
+      const content = JSON.stringify(row);
+      lines.set(content, kept.get(content) ?? rowView(row, columns, actions, send));
+    }
+    replaceChanged(body, [...lines.values()]);
+    let row = start + first;
     for (const line of lines.values()) {
-      line.style.setProperty("--ox-top", `${row * ROW}px`);
+      line.style.top = `calc(${row * ROW}px + var(--ox-shift, 0px))`;
       line.ariaRowIndex = String(row + 2);
       line.ariaSelected = String(row === table.selected);
       line.classList.toggle("ox-selected", row === table.selected);
@@ -123,7 +139,7 @@ export function createRows(title, send) {
   }
 
   /** @param {Table} latest */
-  function drawRows({ columns, sort, actions, rows, total, empty }) {
+  function drawGrid({ columns, sort, actions, total, empty }) {
     const latestHeading = JSON.stringify([columns, sort, actions]);
     if (heading !== latestHeading) {
       heading = latestHeading;
@@ -133,13 +149,6 @@ export function createRows(title, send) {
       head.querySelectorAll("button")[focused]?.focus();
       lines = new Map();
     }
-    const kept = lines;
-    lines = new Map();
-    for (const row of rows) {
-      const content = JSON.stringify(row);
-      lines.set(content, kept.get(content) ?? rowView(row, columns, actions, send));
-    }
-    replaceChanged(body, [...lines.values()]);
     body.style.height = `${Math.min(total * ROW, TALLEST)}px`;
     grid.ariaRowCount = String(total + 1);
     grid.hidden = total === 0;
@@ -152,6 +161,7 @@ export function createRows(title, send) {
     if (!scroller.clientHeight || Math.abs(scroller.scrollTop - offset / stretch()) < 1) return;
     offset = scroller.scrollTop * stretch();
     body.style.setProperty("--ox-shift", `${scroller.scrollTop - offset}px`);
+    drawRows();
     fetchRows();
   };
   new ResizeObserver(restore).observe(scroller);
@@ -161,7 +171,7 @@ export function createRows(title, send) {
     if (!line || !table) return;
     active = Number(line.ariaRowIndex) - 2;
     grid.focus({ preventScroll: true });
-    markRows();
+    drawRows();
     if (!(/** @type {Element} */ (target).closest("button"))) press("Enter");
   };
 
@@ -189,7 +199,7 @@ export function createRows(title, send) {
     if (to !== undefined) {
       active = clamp(to, 0, table.total - 1);
       reveal(active);
-      markRows();
+      drawRows();
       fetchRows();
     } else if (["Enter", " ", "Delete"].includes(event.key)) press(event.key);
     else return;
@@ -205,19 +215,21 @@ export function createRows(title, send) {
     update(latest) {
       const before = table;
       table = latest;
-      drawRows(latest);
+      drawGrid(latest);
       if (latest.jump.count !== (before?.jump.count ?? 0)) {
         destination = latest.jump.row;
         active = latest.jump.row === latest.selected ? latest.jump.row : -1;
         isWanting = false;
       }
-      markRows();
       restore();
       clearTimeout(asking);
       asking = 0;
       if (isWanting) fetchRows();
       // Another view of the widget has scrolled, or the page was loaded again.
-      else if (!holds(0)) scrollTo((latest.start + latest.rows.length / 2) * ROW - sight() / 2);
+      else if (!holds(0)) {
+        offset = (latest.start + latest.rows.length / 2) * ROW - sight() / 2;
+        restore();
+      }
     },
   };
 }

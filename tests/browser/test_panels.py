@@ -26,7 +26,7 @@ def sort_by(widget, title, direction):
 def test_findings_values_breakpoints_and_the_profile_share_one_selection(lab, page):
     widget = lab.new_notebook(page, EXAMPLE).widget(0)
     selected = widget.locator(".ox-list tr.ox-selected")
-    expect(rows(widget)).to_have_count(25)
+    expect(widget.locator(".ox-tab-size")).to_contain_text("25 ")
     expect(rows(widget).first).to_contain_text("culprit/norm/Pow")
     mark = widget.locator("path.ox-errors-culprit").bounding_box()
     page.mouse.move(mark["x"] + mark["width"] / 2, mark["y"] + mark["height"] / 2)
@@ -54,7 +54,9 @@ def test_findings_values_breakpoints_and_the_profile_share_one_selection(lab, pa
 
     widget.get_by_role("tab", name="Breakpoints").press("End")
     expect(widget.locator(".ox-tab-peak")).to_contain_text("live values peak at")
+    widget.get_by_label("Filter").fill("block2/Relu")
     row(widget, "/block2/Relu").click()
+    widget.get_by_label("Filter").clear()
     expect(box(widget, "/block2/Relu")).to_contain_class("ox-selected")
     press(widget, "By scope")
     expect(selected).to_contain_text("block2")
@@ -83,7 +85,7 @@ def test_a_long_log_scrolls_filters_sorts_and_leads_into_an_iteration(lab, page)
     expect(row(widget, "100,004")).to_be_in_viewport(ratio=0.9)
     widget.locator(".ox-list-scroller").evaluate("e => { e.scrollTop = 50_000 * 21 }")
     expect(row(widget, "50,001")).to_be_in_viewport(ratio=0.9)
-    assert rows(widget).count() < 200
+    assert rows(widget).count() < 30
 
     widget.get_by_role("grid", name="Events").press("Home")
     expect(row(widget, "0")).to_be_in_viewport(ratio=0.9)
