@@ -7,8 +7,10 @@ import { onRelease } from "./pointer.js";
 const DRAG_THRESHOLD = 4;
 const SMALLEST = 0.05;
 const LARGEST = 3;
+const LEGIBLE = 0.75;
 const READABLE = 0.9;
 const EDGE = 36;
+const MINIMAP = { width: 105, height: 135 };
 
 export class Camera {
   x = 0;
@@ -56,13 +58,17 @@ export class Camera {
    * @param {Area[]} boxes
    */
   start(boxes) {
-    this.fit(READABLE);
+    this.fit();
+    const across = this.viewport.clientWidth / this.size().width;
+    if (this.scale < LEGIBLE) this.fit(Math.min(Math.max(across, LEGIBLE), READABLE));
     const view = this.visible();
     const first = boxes.filter(({ y, height }) => y + height < view.y + view.height);
     if (first.length === 0) return;
     const left = Math.min(...first.map(({ x }) => x));
     const right = Math.max(...first.map(({ x, width }) => x + width));
-    this.centreOn((left + right) / 2, view.y + view.height / 2);
+    const top = first.reduce((a, b) => (b.y < a.y ? b : a));
+    const middle = right - left > 2 * view.width ? top.x + top.width / 2 : (left + right) / 2;
+    this.centreOn(middle, view.y + view.height / 2);
     this.settle();
   }
 
@@ -97,17 +103,20 @@ export class Camera {
   }
 
   /**
-   * Bring an area into view, moving only if it is out of view.
+   * Bring an area into view, moving only if it is out of view or under the minimap.
    * @param {Area} area
    */
   include({ x, y, width, height }) {
-    /** @type {(start: number, size: number, room: number) => number} */
-    const shift = (start, size, room) => {
-      if (start >= EDGE && start + size <= room - EDGE) return 0;
-      return Math.max((room - size) / 2, EDGE) - start;
-    };
     const { clientWidth, clientHeight } = this.viewport;
     const s = this.scale;
+    const isCovered =
+      this.x + (x + width) * s > clientWidth - MINIMAP.width &&
+      this.y + (y + height) * s > clientHeight - MINIMAP.height;
+    /** @type {(start: number, size: number, room: number) => number} */
+    const shift = (start, size, room) => {
+      if (!isCovered && start >= EDGE && start + size <= room - EDGE) return 0;
+      return Math.max((room - size) / 2, EDGE) - start;
+    };
     this.panBy(
       shift(this.x + x * s, width * s, clientWidth),
       shift(this.y + y * s, height * s, clientHeight),

@@ -23,6 +23,12 @@ import { Picture } from "./picture.js";
  * @property {number | null} backlog While types or colours are missing, the next slice to ask for.
  */
 
+const ICONS = {
+  plus: "M8 3v10M3 8h10",
+  minus: "M3 8h10",
+  fit: "M2 6V2h4M10 2h4v4M14 10v4h-4M6 14H2v-4",
+};
+
 /** @param {Send} send */
 export function createGraph(send) {
   const sheet = div("ox-sheet");
@@ -39,12 +45,15 @@ export function createGraph(send) {
     const box = picture.find(`n${node}`);
     if (box) camera.include(camera.areaOf(box));
   });
-  const crumbs = h("nav", { className: "ox-crumbs", ariaLabel: "Enclosing graphs" });
-  const zoom = div(
-    "ox-zoom",
-    iconButton("M8 3v10M3 8h10", "Zoom in", () => camera.zoomBy(1.25)),
-    iconButton("M3 8h10", "Zoom out", () => camera.zoomBy(0.8)),
-    iconButton("M2 6V2h4M10 2h4v4M14 10v4h-4M6 14H2v-4", "Fit the graph", () => camera.fit()),
+  const trail = div("ox-trail");
+  const crumbs = h("nav", { className: "ox-crumbs", ariaLabel: "Enclosing graphs" }, trail);
+  const empty = h("div", { className: "ox-hint", hidden: true }, "This graph is empty.");
+  const foot = div(
+    "ox-graph-foot",
+    tools.legend,
+    iconButton(ICONS.plus, "Zoom in", () => camera.zoomBy(1.25)),
+    iconButton(ICONS.minus, "Zoom out", () => camera.zoomBy(0.8)),
+    iconButton(ICONS.fit, "Fit the graph", () => camera.fit()),
   );
 
   /** @param {EventTarget | null} target */
@@ -84,6 +93,7 @@ export function createGraph(send) {
     if (laidOut && !isNew) camera.settle();
     keys.mark(spot ? graph.spotlight : undefined);
     minimap.redraw();
+    empty.hidden = sheet.querySelector(".ox-box") !== null;
     placed = graph;
   }
 
@@ -92,8 +102,8 @@ export function createGraph(send) {
     if (latest && latest !== placed && viewport.clientWidth > 0) place(latest);
   };
   const observer = new ResizeObserver(() => {
-    placeLatest();
     camera.resized();
+    placeLatest();
   });
   observer.observe(viewport);
 
@@ -101,8 +111,8 @@ export function createGraph(send) {
     element: div(
       "ox-graph-pane",
       div("ox-graph-bar", crumbs, search.element, ...tools.switches),
-      div("ox-canvas", viewport, div("ox-corner", minimap.element, zoom)),
-      tools.legend,
+      div("ox-canvas", viewport, minimap.element, empty),
+      foot,
     ),
     /** @param {Graph} graph */
     update(graph) {
@@ -117,7 +127,7 @@ export function createGraph(send) {
             { title },
           );
         });
-        fill(crumbs, ...links);
+        fill(trail, ...links);
       }
       latest = graph;
       tools.update(graph.tools);

@@ -50,5 +50,5 @@ export function createSizer(panel) {
     event.stopPropagation();
     resize(panel.offsetHeight + change);
   };
-  return { grip, toggle, expand: () => collapse(false) };
+  return { grip, toggle, collapse };
 }

@@ -30,7 +30,7 @@ export function createTables(send) {
 
   /** @param {string} title */
   function choose(title) {
-    sizer.expand();
+    sizer.collapse(false);
     for (const tab of tabs) tab.flush();
     if (awaited || title !== opened) awaited = title;
     show(title);
@@ -65,6 +65,8 @@ export function createTables(send) {
     update({ tabs: offered, open, table }) {
       const tallies = new Map(offered);
       for (const tab of tabs) tab.offer(tallies.get(tab.title));
+      // A model without a run has only its weights to list, and its graph needs the room more.
+      if (!opened && offered.length === 1) sizer.collapse(true);
       opened = open;
       if (awaited === open) awaited = null;
       show(awaited ?? open);

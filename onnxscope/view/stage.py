@@ -116,7 +116,7 @@ class Stage:
         elif cursor.blame and (culprits := cursor.blame.culprits()):
             self.reveal(culprits[0].node, culprits[0].value)
         else:
-            self.pane.show(self.program.graph)
+            self.pane.show_end(self.program.graph)
             self.select(None, next(iter(self.program.graph.outputs), None))
             if has_moved:  # A finished run is first shown from its top.
                 self.pane.point_at_output(self.value)

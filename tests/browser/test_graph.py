@@ -1,9 +1,10 @@
 import re
 
 import onnx
+from onnx import helper
 from playwright.sync_api import expect
 
-from tests.browser.support import EXAMPLE, box, open_model, press
+from tests.browser.support import EXAMPLE, IMPORTS, box, open_model, press
 from tests.support.models import looping, parse
 
 
@@ -103,7 +104,7 @@ def test_a_nameless_model_is_folded_typed_and_searched(lab, page):
 
 def test_a_body_opens_and_a_contradicted_type_is_marked(lab, page):
     model = looping()
-    model.graph.value_info.append(onnx.helper.make_tensor_value_info("start", 1, [5]))
+    model.graph.value_info.append(helper.make_tensor_value_info("start", 1, [5]))
     widget = open_model(lab, page, model, "ox.record('model.onnx', [[1, 2], 3])")
     expect(widget.locator(".ox-wire.ox-mistyped .ox-type").first).to_have_text("≠ f32[2]")
     crumbs = widget.get_by_role("navigation", name="Enclosing graphs").get_by_role("button")
@@ -114,3 +115,59 @@ def test_a_body_opens_and_a_contradicted_type_is_marked(lab, page):
     widget.get_by_label("Search the graph").fill("identity")
     widget.get_by_role("option", name="keep Identity in loop").click()
     expect(box(widget, "keep")).to_contain_class("ox-selected")
+
+
+def test_the_view_follows_a_run_through_dynamo_scopes_and_functions(lab, page):
+    steps = " ".join(f"[n{i}] v{i + 1} = Add(v{i}, bias)" for i in range(20))
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "my": 1]>
+        g (double[N] v0) => (double[N] y) <double bias = {{0.5}}> {{
+            {steps}  [call] w = my.Slope(v20)  [last] y = Neg(w) }}
+        <domain: "my", opset_import: ["": 21]> Slope (x) => (y) {{
+            [flip] a = Neg(x)  [tangent] y = Tan(a) }}""")
+    for node in model.graph.node[:20]:
+        scopes = ["", "stack", f"stack.{int(node.name[1:]) // 10}", "add"]
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(scopes))
+    # ONNX Runtime has no Tan for float64, so that node moves to the next device.
+    onnx.save(model, lab.folder / "model.onnx")
+    start = f"{IMPORTS}d = ox.debug('model.onnx', [[1, 2]], device=['ort', 'cpu'])\nd"
+    page.set_viewport_size({"width": 875, "height": 1000})
+    notebook = lab.new_notebook(page, start, "d.goto(19);")
+    widget = notebook.widget(0)
+    crumbs = widget.get_by_role("navigation", name="Enclosing graphs").get_by_role("button")
+    expect(crumbs).to_have_text(["model.onnx", "stack", "0"])
+    expect(box(widget, "n0").locator(".ox-row")).to_contain_text("= 0.5")
+    types = widget.locator(".ox-wire:has(> title:text-matches('^v1:')) .ox-type")
+    expect(types).to_have_text("f64[N]")
+    press(widget, "Step")
+    expect(types).to_have_text("f64[2]")
+
+    notebook.run(1)
+    expect(box(widget, "n19")).to_contain_class("ox-current")
+    expect(box(widget, "n19")).to_be_in_viewport(ratio=0.99)
+    press(widget, "Step")
+    press(widget, "Step")
+    expect(crumbs).to_have_text(["model.onnx", "call: function"])
+    expect(box(widget, "flip")).to_contain_class("ox-current")
+
+    press(widget, "Run")
+    expect(box(widget, "y")).to_be_in_viewport(ratio=0.99)
+    expect(box(widget, "call").locator(".ox-elsewhere")).to_contain_text("It moved to cpu")
+    box(widget, "call").locator(".ox-opens").click()
+    expect(box(widget, "tangent").locator(".ox-elsewhere")).to_be_visible()
+    expect(widget.locator(".ox-elsewhere")).to_have_count(1)
+
+
+def test_odd_graphs_stay_legible(lab, page):
+    wide = " ".join(f'["{letter * 40}"] a{i} = Neg(x)' for i, letter in enumerate("WM@i漢_0O" * 3))
+    total = ", ".join(f"a{i}" for i in range(24))
+    onnx.save(parse(f"g (float x) => (y) {{ {wide} y = Sum({total}) }}"), lab.folder / "wide.onnx")
+    onnx.save(parse("g () => () { }"), lab.folder / "empty.onnx")
+    notebook = lab.new_notebook(page, f"{IMPORTS}ox.show('wide.onnx')", "ox.show('empty.onnx')")
+    widget = notebook.widget(0)
+    expect(box(widget, "x")).to_be_in_viewport(ratio=0.99)
+    room_left = widget.locator(".ox-box").evaluate_all("""boxes => boxes.map((box) => {
+        const right = (part) => box.querySelector(part).getBoundingClientRect().right;
+        return right(".ox-body") - right(".ox-title") })""")
+    assert len(room_left) == 27
+    assert min(room_left) > 4
+    expect(notebook.widget(1).get_by_text("This graph is empty.")).to_be_visible()

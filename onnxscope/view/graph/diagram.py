@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Set
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from onnxscope.model.program import Node
 from onnxscope.text import count
+from onnxscope.values import HostArray, describe
 from onnxscope.view.graph.folding import Folding, Group, nodes_of
-from onnxscope.view.graph.roles import KINDS, kind_of, role_of
-from onnxscope.view.graph.texts import LONGEST_TEXT, constant_text, shorten, text_width
+from onnxscope.view.graph.roles import KINDS, kind_of, role_of, telling_attributes
+from onnxscope.view.graph.texts import (
+    LONGEST_TEXT,
+    constant_text,
+    mono_width,
+    sans_width,
+    shared_module,
+    shorten,
+)
 
 _WIDEST_FAN_OUT = 4  # A value that feeds more boxes would tangle the picture and slow the layout.
 _LONGEST_BRANCH = 20  # In rows of boxes. The way around an attention block is shorter.
 _MOST_ROWS = 6
-_MOST_TERMINALS = 16
+_MOST_TERMINALS, _MOST_ALIKE = 16, 4
+_LONGEST_CAPTION = 22
 
 TITLE_HEIGHT, ROW_HEIGHT = 26, 15
 
 
 class Row(NamedTuple):
-    """A line inside a box: a weight, a constant, a body, or the stub of a wire that is left out."""
+    """A line inside a box: an attribute, a weight, a constant, a body, or the stub of a wire."""
 
     text: str
     value: str | None = None
@@ -42,25 +53,25 @@ class Box:
     rows: list[Row] = field(default_factory=list)
     starts_at: int = 0
     """The place in the running order of its first node that computes anything from the inputs."""
+    _rows_added: int = 0
 
     @cached_property
     def width(self) -> float:
         # Estimated, not measured, so that the layout is the same whatever fonts a machine has.
-        heading = (
-            text_width(self.title, 7.8) + text_width(self.caption, 6.2) + 8 * bool(self.caption)
-        )
+        heading = sans_width(self.title, 12) + sans_width(self.caption, 10) + 8 * bool(self.caption)
         margins = {"node": 48, "group": 58}.get(self.kind, 24)
-        return max([heading + margins, 88, *(text_width(r.text, 6.1) + 24 for r in self.rows)])
+        return max([heading + margins, 88, *(mono_width(r.text, 10) + 24 for r in self.rows)])
 
     @property
     def height(self) -> float:
         return TITLE_HEIGHT + ROW_HEIGHT * len(self.rows) + 4 * bool(self.rows)
 
     def add(self, row: Row) -> None:
+        self._rows_added += 1
         if len(self.rows) < _MOST_ROWS:
             self.rows.append(row)
         else:
-            self.rows[-1] = Row("and more")
+            self.rows[-1] = Row(f"and {self._rows_added - _MOST_ROWS + 1:,} more")
 
 
 @dataclass(eq=False)
@@ -73,6 +84,8 @@ class Wire:
     """It carries only shapes."""
     labelled: bool = False
     """Only the first wire of a value shows its type."""
+    skips: bool = False
+    """It passes other boxes by."""
 
 
 class Diagram:
@@ -105,7 +118,7 @@ class Diagram:
                 self._add_members(member)
                 continue
             else:
-                box = _group_box(member)
+                box = _group_box(member, self.folding.weights)
                 self.box_of |= dict.fromkeys(member.nodes, box)
             nodes, order = nodes_of(member), self.folding.graph.order
             varying = [node for node in nodes if node not in self.folding.constant]
@@ -121,11 +134,12 @@ class Diagram:
             if node not in self.hosts
         }
         captures = (name for name in graph.captures if name not in self.folding.weights)
-        for name in (*graph.required_inputs, *captures)[:_MOST_TERMINALS]:
-            sources.setdefault(name, self._terminal("input", name))
+        for place, name in _with_boxes([*graph.required_inputs, *captures]).items():
+            sources.setdefault(name, self._terminal(f"i{place}", "input", name))
         readers, rank = self._readers(sources)
 
         wires: dict[tuple[Box, Box], Wire] = {}
+        unwired: dict[Box, dict[str, None]] = {}
         for name, boxes in readers.items():
             source, data_readers = sources.get(name), len(boxes) - sum(boxes.values())
             nearest_first = sorted(boxes, key=lambda box: (boxes[box], rank[box]))
@@ -136,7 +150,7 @@ class Diagram:
                 if source is None or (
                     not is_first and (is_tangle or rank[box] - rank.get(source, 0) > longest)
                 ):
-                    self._add_row(box, name)
+                    unwired.setdefault(box, {})[name] = None
                     continue
                 minor = boxes[box] or graph.producers.get(name) in self.folding.shape_arithmetic
                 wire = wires.setdefault((source, box), Wire(source, box, [], minor=True))
@@ -145,14 +159,27 @@ class Diagram:
                     wire.minor, wire.labelled = False, is_first
                 else:
                     wire.values.append(name)
+                wire.skips = not is_first and rank[box] > rank[nearest_first[0]]
         self.wires += wires.values()
-        for name in graph.outputs[:_MOST_TERMINALS]:
-            box = self._terminal("output", name)
-            if name in sources:
-                self.wires.append(Wire(sources[name], box, [name], labelled=True))
-        for name in graph.outputs[_MOST_TERMINALS:]:
-            if name in sources:
-                sources[name].add(Row(f"→ {shorten(name, LONGEST_TEXT - 8)}", name))
+        for box, names in unwired.items():
+            for name in box.item.reads if isinstance(box.item, Node) else names:
+                if name in names:
+                    self._add_row(box, name)
+        self._add_outputs(sources)
+
+    def _add_outputs(self, sources: dict[str, Box]) -> None:
+        outputs, weights = self.folding.graph.outputs, self.folding.weights
+        with_boxes = _with_boxes(outputs)
+        for place, name in enumerate(outputs):
+            source = sources.get(name)
+            if source and source.item and place not in with_boxes:
+                source.add(Row(f"→ {shorten(name, LONGEST_TEXT - 8)}", name))
+            elif place in with_boxes:
+                box = self._terminal(f"o{place}", "output", name)
+                if source:
+                    self.wires.append(Wire(source, box, [name], labelled=True))
+                elif name in weights:
+                    box.caption = shorten(f"weight {describe(weights[name])}", tail=False)
 
     def _readers(
         self, sources: dict[str, Box]
@@ -175,8 +202,8 @@ class Diagram:
                         rank[box] = max(rank[box], rank[source] + 1)
         return readers, rank
 
-    def _terminal(self, kind: Literal["input", "output"], name: str) -> Box:
-        self.boxes.append(Box(f"t{len(self.boxes)}", kind, shorten(name), value=name))
+    def _terminal(self, key: str, kind: Literal["input", "output"], name: str) -> Box:
+        self.boxes.append(Box(key, kind, shorten(name), value=name))
         return self.boxes[-1]
 
     def _add_row(self, box: Box, name: str) -> None:
@@ -195,24 +222,41 @@ class Diagram:
         box.add(Row(text, name))
 
 
-def _group_box(group: Group) -> Box:
+def _with_boxes(names: Sequence[str]) -> dict[int, str]:
+    """Choose among many inputs or outputs. Numbered ones, such as a cache's, give way together."""
+    chosen = [*enumerate(names)]
+    if len(names) > _MOST_TERMINALS:
+        families = [re.sub(r"\d+", "", name) for name in names]
+        sizes = Counter(families)
+        chosen = [(n, name) for n, name in chosen if not n or sizes[families[n]] <= _MOST_ALIKE]
+    return dict(chosen[:_MOST_TERMINALS])
+
+
+def _group_box(group: Group, weights: Mapping[str, HostArray]) -> Box:
     """It names its most telling operators: layers before layout, and then the commonest."""
     operators = group.operators
     ranks = {kind: rank for rank, kind in enumerate(KINDS)} | {"other": 2}
     telling = sorted(operators, key=lambda name: (ranks[kind_of(name)], -operators[name]))
-    summary = f"{count(len(group.nodes), 'node')}: {shorten(telling[0], 20, tail=False)}"
-    for name in telling[1:3]:
+    summary, caption = shorten(telling[0], 20, tail=False), ""
+    if group.is_region:  # Its label tells its size, but not what it is. Its weights may.
+        read = (name for node in group.nodes for name in node.reads if name in weights)
+        caption = shared_module((n for n in read if weights[n].size > 8), _LONGEST_CAPTION)
+    else:
+        summary = f"{count(len(group.nodes), 'node')}: {summary}"
+    for name in telling[1:4]:
         if len(longer := f"{summary}, {name}") > LONGEST_TEXT - 4:
             break
         summary = shorten(longer)
-    return Box(f"g{group.id}", "group", shorten(group.label), item=group, rows=[Row(summary)])
+    return Box(f"g{group.id}", "group", shorten(group.label), caption, group, rows=[Row(summary)])
 
 
 def _node_box(node: Node, scope: str) -> Box:
     leaf = node.name.rpartition("/")[2].removeprefix("node_")
     says_nothing = leaf.rstrip("0123456789").replace("_", "").lower() == node.op_type.lower()
-    caption = scope or ("" if says_nothing else leaf)
-    box = Box(f"n{node.id}", "node", shorten(node.op_type), shorten(caption, 22), item=node)
+    caption = shorten(scope or ("" if says_nothing else leaf), _LONGEST_CAPTION)
+    box = Box(f"n{node.id}", "node", shorten(node.op_type), caption, node)
+    for name in telling_attributes(node):
+        box.add(Row(constant_text("", name, node.attributes[name])))
     for position, (name, body) in enumerate(node.bodies.items()):
         box.add(Row(f"› {shorten(name, 16)}: {count(len(body.nodes), 'node')}", body=position))
     return box

@@ -18,6 +18,7 @@ from onnxscope.view.graph.scopes import paths_of
 _SMALLEST_GROUP = 3  # Opening a group of two costs a click and saves nothing.
 _MOST_MEMBERS = 48
 _CROWDED = 28  # Above this, the loose nodes between a scope's large groups become regions.
+_LOPSIDED = 0.95  # And likewise if those groups hold this share of its nodes.
 _LARGE_GROUP, _SHORTEST_RUN = 16, 5
 _OPENING_BUDGET, _TELLS_NOTHING = 16, 4
 
@@ -27,6 +28,7 @@ class Group:
     label: str
     members: list[Group | Node]
     id: int = 0
+    is_region: bool = False
     nodes: list[Node] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -136,7 +138,8 @@ class Folding:
         members.sort(key=self._place)
         if scopes:
             members = [members[index] for index in cycles.in_order([*map(nodes_of, members)])]
-        if len(members) > _CROWDED and any(map(_is_large, members)):
+        in_large = sum(len(nodes_of(member)) for member in members if _is_large(member))
+        if in_large and (len(members) > _CROWDED or in_large >= _LOPSIDED * len(nodes)):
             members = list(self._around_large_groups(members))
         while len(members) > _MOST_MEMBERS:
             members = list(self._regions(members))
@@ -162,7 +165,7 @@ class Folding:
     def _region(self, members: list[Group | Node]) -> Group:
         while len(members) > _MOST_MEMBERS:
             members = list(self._regions(members))
-        region = Group("", members)
+        region = Group("", members, is_region=True)
         first, last = (self._place(region.nodes[end])[0] + 1 for end in (0, -1))
         region.label = f"nodes {min(first, last):,}–{max(first, last):,}"
         return region

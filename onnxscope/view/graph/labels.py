@@ -13,6 +13,7 @@ import numpy as np
 from onnxscope.values import HostArray
 
 Point = tuple[float, float]
+Area = tuple[float, float, float, float]
 
 _LETTERS = (22, 18, 14, 10)
 _LETTER_WIDTH, _HEIGHT, _GAP = 6.1, 11, 7
@@ -36,12 +37,14 @@ class LabelPlacer:
     """Types appear as a run goes on, so each label gets the room of the longest."""
 
     def __init__(
-        self, boxes: Sequence[tuple[float, float, float, float]], curves: Sequence[Sequence[Point]]
+        self, boxes: Sequence[Area], frames: Sequence[Area], curves: Sequence[Sequence[Point]]
     ) -> None:
         corners = [
             (x, y, x + width + _SHADOW, y + height + _SHADOW) for x, y, width, height in boxes
         ]
         self._taken = np.array(corners).reshape(-1, 4)
+        borders = [(x, x + width, y + at) for x, y, width, height in frames for at in (0, height)]
+        self._borders = np.array(borders).reshape(-1, 3)
         points = np.concatenate([np.empty((0, 2)), *map(_points_along, curves)])
         self._wires = points[points[:, 1].argsort()]
 
@@ -57,7 +60,7 @@ class LabelPlacer:
         level = self._wires[first:last]
         wires = level[(level[:, 0] > low[0]) & (level[:, 0] < high[0])]
         for letters in _LETTERS:
-            if label := _best(anchors, letters, taken, wires):
+            if label := _best(anchors, letters, taken, wires, self._borders):
                 x, y, width = label.x, label.y, letters * _LETTER_WIDTH
                 left = x - width * label.leftwards
                 room = (left, y - _HEIGHT / 2, left + width, y + _HEIGHT / 2)
@@ -66,7 +69,9 @@ class LabelPlacer:
         return None
 
 
-def _best(anchors: HostArray, letters: int, taken: HostArray, wires: HostArray) -> Label | None:
+def _best(
+    anchors: HostArray, letters: int, taken: HostArray, wires: HostArray, borders: HostArray
+) -> Label | None:
     x, y, side = anchors.T[:, :, None]  # One row for each candidate.
     end = x + side * letters * _LETTER_WIDTH
     left, right = np.minimum(x, end), np.maximum(x, end)
@@ -75,10 +80,12 @@ def _best(anchors: HostArray, letters: int, taken: HostArray, wires: HostArray) 
     covers = (x0 < right) & (x1 > left) & (y0 < bottom) & (y1 > top)
 
     wire_x, wire_y = wires.T
-    crosses = (wire_x > left) & (wire_x < right) & (wire_y > top) & (wire_y < bottom)
+    crosses = (wire_x > left) & (wire_x < right) & (abs(wire_y - y) < _HEIGHT / 2 + 1.5)
     is_close = abs(wire_x - x) < letters * _LETTER_WIDTH * _USUALLY_FILLED
     is_blocked = covers.any(axis=1) | (crosses & is_close).any(axis=1)
-    best = np.where(is_blocked, np.inf, crosses.sum(axis=1)).argmin()
+    start, stop, level = borders.T
+    on_border = (start < right) & (stop > left) & (abs(level - y) < _HEIGHT / 2 + 1)
+    best = np.where(is_blocked, np.inf, crosses.sum(axis=1) + 4 * on_border.sum(axis=1)).argmin()
     if is_blocked[best]:
         return None
     return Label(x[best].item(), y[best].item(), side[best].item() < 0, letters)

@@ -14,9 +14,10 @@ from onnxscope.model.program import Node
 from onnxscope.view.graph.diagram import Box, Diagram, Wire
 from onnxscope.view.graph.folding import Group
 from onnxscope.view.graph.labels import Label, LabelPlacer, Point
-from onnxscope.view.graph.texts import shorten, text_width
+from onnxscope.view.graph.texts import sans_width, shorten
 
 _POINTS_PER_INCH = 72
+_HEADROOM = 6  # Graphviz lets a frame nearly touch the box above it.
 _GRAPHVIZ_LOCK = threading.Lock()  # It keeps its state in globals.
 
 
@@ -65,6 +66,7 @@ def lay_out(diagram: Diagram) -> Layout:
     for group in diagram.folding.groups:
         if cluster := objects.get(_cluster_name(group)):
             left, bottom, right, top = _numbers(cluster["bb"])
+            top -= _HEADROOM
             frames[group] = Rectangle(left, height - top, right - left, top - bottom)
     paths = {  # The arrow's tip, then the curve.
         diagram.wires[int(edge["id"])]: list(map(point, edge["pos"].removeprefix("e,").split()))
@@ -72,7 +74,8 @@ def lay_out(diagram: Diagram) -> Layout:
         if "pos" in edge
     }
     headings = [(x, y, _heading_width(group), 20) for group, (x, y, _, _) in frames.items()]
-    labels = LabelPlacer([*boxes.values(), *headings], [path[1:] for path in paths.values()])
+    curves = [path[1:] for path in paths.values()]
+    labels = LabelPlacer([*boxes.values(), *headings], [*frames.values()], curves)
     for wire, (tip, *curve) in paths.items():
         routes[wire] = Route(curve, tip, labels.place(curve) if wire.labelled else None)
     return Layout(diagram, width, height, boxes, frames, routes)
@@ -90,7 +93,7 @@ def to_graphviz(diagram: Diagram, *, blank: bool = False) -> graphviz.Digraph:
             _add_box(dot, box, blank)
     _add_members(dot, diagram, diagram.folding.root, blank)
     for number, wire in enumerate(diagram.wires):
-        weight = "1" if wire.minor else "4"  # Keep the data's path straight.
+        weight = "1" if wire.minor or wire.skips else "16"  # Keep the data's path straight.
         dot.edge(wire.source.key, wire.target.key, weight=weight, id=str(number))
     return dot
 
@@ -123,11 +126,11 @@ def _literal(*lines: str) -> str:
 
 
 def _heading_width(group: Group) -> float:
-    return text_width(shorten(group.label), 7.4) + 26
+    return sans_width(shorten(group.label), 11) + 20
 
 
 def _blank_heading(group: Group) -> str:
-    size = f'fixedsize="true" width="{_heading_width(group):.0f}" height="10"'
+    size = f'fixedsize="true" width="{_heading_width(group):.0f}" height="{8 + _HEADROOM}"'
     return f'<<table border="0" cellspacing="0" {size}><tr><td></td></tr></table>>'
 
 

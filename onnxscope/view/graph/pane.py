@@ -54,6 +54,12 @@ class GraphPane:
     def show(self, graph: Graph) -> None:
         self.graph, self.revealing, self.spotlight = graph, [], ""
 
+    def show_end(self, graph: Graph) -> None:
+        """A view that has followed a run goes on to the output. A new one stays at the top."""
+        self.show(graph)
+        if self.spotlights:
+            self._spot("o0")
+
     def reveal(self, node: Node, previous: Node | None = None) -> None:
         """Make a node visible, with the one that ran before it if a group has to open anyway."""
         self.graph = self._graph_of[node]

@@ -11,6 +11,10 @@ import onnx
 from onnxscope.model.program import Graph, Node
 
 _CONSUMES_SHAPES = frozenset({"ConstantOfShape", "Expand", "Range", "Tile"})
+_TELLING_ATTRIBUTES = (
+    *("perm", "axis", "axes", "equation"),
+    *("kernel_shape", "strides", "dilations", "group"),
+)
 
 # By parts of names, so that fused and custom operators find their kind too. The first one counts.
 _KINDS = {
@@ -31,20 +35,35 @@ def kind_of(op_type: str) -> str:
 
 def role_of(node: Node, name: str) -> str:
     """Return what the operator's schema calls an input of a node, or ""."""
-    roles = _input_names(node.op_type, node.opset, node.domain)
+    schema = _schema(node.op_type, node.opset, node.domain)
+    variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
+    roles = [formal.name for formal in schema.inputs if formal.option != variadic] if schema else []
     return next(
         (role for role, given in zip(roles, node.inputs, strict=False) if given == name), ""
     )
 
 
+def telling_attributes(node: Node) -> Iterator[str]:
+    """Yield the names of those that say what a node does to a shape, unless they are defaults."""
+    schema = _schema(node.op_type, node.opset, node.domain)
+    for name in filter(node.attributes.__contains__, _TELLING_ATTRIBUTES):
+        value, formal = node.attributes[name], schema and schema.attributes.get(name)
+        if isinstance(value, int):
+            is_usual = formal and formal.default_value.type and formal.default_value.i == value
+        elif isinstance(value, list) and all(isinstance(item, int) for item in value):
+            is_usual = name in ("strides", "dilations") and set(value) == {1}
+        else:
+            is_usual = not isinstance(value, str)
+        if not is_usual and (name != "kernel_shape" or "Pool" in node.op_type):
+            yield name
+
+
 @lru_cache(1024)
-def _input_names(op_type: str, opset: int, domain: str) -> list[str]:
+def _schema(op_type: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
     try:
-        inputs = onnx.defs.get_schema(op_type, opset, domain).inputs
+        return onnx.defs.get_schema(op_type, opset, domain)
     except (onnx.defs.SchemaError, TypeError):
-        return []
-    variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
-    return [formal.name for formal in inputs if formal.option != variadic]
+        return None
 
 
 def constant_nodes(graph: Graph) -> set[Node]:

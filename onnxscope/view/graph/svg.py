@@ -21,7 +21,7 @@ from onnxscope.view.graph.layout import Layout, Rectangle
 from onnxscope.view.graph.looks import BoxLook, WireLook
 from onnxscope.view.graph.overlay import Overlay
 from onnxscope.view.graph.roles import KINDS, kind_of
-from onnxscope.view.graph.texts import shorten, text_width
+from onnxscope.view.graph.texts import mono_width, shorten
 
 _TOP_MARGIN, _SIDE_MARGIN = 16, 110  # Room for the outermost marks and labels.
 _LONGEST_TOOLTIP = 400
@@ -51,6 +51,10 @@ class Painter:
     def __init__(self, layout: Layout, *, runnable: bool) -> None:
         self.layout, self._runnable = layout, runnable
         self._frames = [_text(_frame(group, place)) for group, place in layout.frames.items()]
+        ancestors = layout.diagram.folding.ancestors
+        self._grounds = [
+            _text(_ground(place, len(ancestors(group)))) for group, place in layout.frames.items()
+        ]
         self._pieces: dict[Box | Wire, tuple[object, str]] = {}
 
     def draw(self, overlay: Overlay, *, standalone: bool = False) -> str:
@@ -66,6 +70,7 @@ class Painter:
             style = Element("style")
             style.text = (BROWSER_CODE / "graph.css").read_text(encoding="utf-8")
             lines.append(_text(style))
+        lines += self._grounds
         lines += (self._piece(wire, overlay.wire(wire), self._wire) for wire in self.layout.routes)
         lines += self._frames  # Above the wires, so that none strikes a heading through.
         lines += (self._piece(box, overlay.box(box), self._box) for box in self.layout.boxes)
@@ -139,6 +144,13 @@ class Painter:
         return element
 
 
+def _ground(place: Rectangle, depth: int) -> Element:
+    """Nested groups take turns between two shades, so that no depth gets dark."""
+    ground = _group("ground", *["inset"] * (depth % 2))
+    _add(ground, "rect", rx=8, **place._asdict())
+    return ground
+
+
 def _frame(group: Group, place: Rectangle) -> Element:
     frame = _placed(_group("frame"), f"g{group.id}", place)
     _add(frame, "rect", "ox-outline", width=place.width, height=place.height, rx=8)
@@ -179,7 +191,7 @@ def _add_marks(element: Element, width: float, look: BoxLook, badge: str | None)
         _add(element, "circle", "ox-badge", cx=width - 14, cy=13, r=7.5)
         _add(element, "text", "ox-badge-text", x=width - 14, y=16.8).text = _BADGES[badge]
     if look.figure:
-        room = text_width(look.figure, 5.5) + 8
+        room = mono_width(look.figure, 9) + 8
         figure = _titled(_add(element, "g", "ox-figure"), look.explanation)
         _add(figure, "rect", x=width - 16, y=-8, width=room, height=12, rx=6)
         _add(figure, "text", x=width - 16 + room / 2, y=1.2).text = look.figure

@@ -4,12 +4,22 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from itertools import takewhile
 
 from onnxscope.model.declared import Declared, TensorType
 from onnxscope.text import printable
 from onnxscope.values import Value, describe, is_numeric, is_tensor, type_text
 
 LONGEST_TEXT = 34
+
+# In ems of a wide bold font, so that text fits in the narrower ones too.
+_EMS = {
+    **dict.fromkeys("Iijl .,:;/'|", 0.38),
+    **dict.fromkeys('frt_-()[]"', 0.5),
+    **dict.fromkeys("mwMW…@%", 1.1),
+}
+_INT64_ENDS = {2**63 - 1: "max", -(2**63): "min", 1 - 2**63: "-max"}
 
 
 def shorten(text: str, limit: int = LONGEST_TEXT, *, tail: bool = True) -> str:
@@ -20,10 +30,27 @@ def shorten(text: str, limit: int = LONGEST_TEXT, *, tail: bool = True) -> str:
     return f"…{text[1 - limit :]}" if tail else f"{text[: limit - 1]}…"
 
 
-def text_width(text: str, per_letter: float) -> float:
-    if text.isascii():
-        return per_letter * len(text)
-    return per_letter * sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+def mono_width(text: str, font_size: float) -> float:
+    return 0.61 * font_size * (len(text) + sum(map(_is_wide, text)))
+
+
+def sans_width(text: str, font_size: float) -> float:
+    ems = (_EMS.get(c) or (1.25 if _is_wide(c) else 0.69 if c.islower() else 0.78) for c in text)
+    return font_size * sum(ems)
+
+
+def _is_wide(letter: str) -> bool:
+    return unicodedata.east_asian_width(letter) in "WF"
+
+
+def shared_module(weights: Iterable[str], limit: int) -> str:
+    """Return what the weights' names begin with, such as "layer1.0". Made-up ones do not count."""
+    paths = [parts[:-1] for name in weights if len(parts := re.split("[./]", name)) > 1]
+    levels = takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    shared = [names[0] for names in levels if names[0]]
+    while len(shared) > 1 and len(".".join(shared)) > limit:
+        del shared[0]
+    return shorten(".".join(shared), limit)
 
 
 def constant_text(name: str, role: str, constant: Value) -> str:
@@ -42,6 +69,8 @@ def constant_text(name: str, role: str, constant: Value) -> str:
 
 def _number_text(number: float) -> str:
     # Exporters write "to the end" as the largest integer, which has 19 digits.
+    if isinstance(number, int) and number in _INT64_ENDS:
+        return _INT64_ENDS[number]
     return f"{number:.4g}" if isinstance(number, float) or abs(number) > 1e12 else str(number)
 
 

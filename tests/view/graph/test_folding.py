@@ -1,6 +1,8 @@
 from graphlib import TopologicalSorter
 
+import numpy as np
 import pytest
+from onnx import numpy_helper
 
 from onnxscope.model.loading import load
 from onnxscope.view.graph.diagram import Diagram
@@ -105,6 +107,45 @@ def test_a_constant_is_named_by_its_role():
         end = Constant<value = int64[1] {5}>()  y = Slice(x, val_7, end) }""")
     (box,) = (b for b in Diagram(Folding(load(model).graph), set()).boxes if b.item)
     assert [row.text for row in box.rows] == ["starts = [2]", "ends = [5]"]
+
+
+def rows(model):
+    diagram = Diagram(Folding(load(model).graph), set())
+    return [[row.text for row in box.rows] for box in diagram.boxes if box.item]
+
+
+def test_shared_constants_stand_in_the_order_of_each_reader():
+    model = parse("""g (float[9] x) => (y) <int64[1] a = {1}, int64[1] b = {9223372036854775807}> {
+        v = Slice(x, a, b)  y = Slice(v, b, a) }""")
+    assert rows(model) == [["starts = [1]", "ends = [max]"], ["starts = [max]", "ends = [1]"]]
+
+
+def test_a_box_shows_the_attributes_that_shape_its_result_but_no_defaults():
+    model = parse("""g (float[1, 2, 8, 8] x) => (y) {
+        a = MaxPool<kernel_shape = [3, 3], strides = [1, 1], storage_order = 1>(x)
+        b = Transpose<perm = [0, 2, 3, 1]>(a)  c = Softmax<axis = -1>(b)
+        y = Softmax<axis = 1>(c) }""")
+    assert rows(model) == [["kernel_shape = [3, 3]"], ["perm = [0, 2, 3, 1]"], [], ["axis = 1"]]
+
+
+def test_a_box_counts_the_rows_that_it_has_no_room_for():
+    weights = ", ".join(f"float w{i} = {{{i}}}" for i in range(9))
+    model = parse(f"g () => (y) <{weights}> {{ y = Sum({', '.join(f'w{i}' for i in range(9))}) }}")
+    assert rows(model) == [["= 0", "= 1", "= 2", "= 3", "= 4", "and 4 more"]]
+
+
+def test_a_region_is_named_after_its_weights():
+    names = [f"net.block{i // 16}.fc{i}.bias" for i in range(64)]
+    nodes = " ".join(f'v{i + 1} = Add(v{i}, "{name}")' for i, name in enumerate(names))
+    model = parse(f"g (float[9] v0) => (v64) {{ {nodes} }}")
+    model.graph.initializer.extend(numpy_helper.from_array(np.ones(9, "f"), n) for n in names)
+    boxes = Diagram(Folding(load(model).graph), set()).boxes
+    assert [box.caption for box in boxes if box.item] == [f"net.block{i}" for i in range(4)]
+
+
+def test_a_few_loose_nodes_do_not_push_the_model_out_of_the_first_view():
+    names = [*(f"/{i}" for i in range(5)), *(f"/{s}/{i}" for s in "xyz" for i in range(40))]
+    assert [group.label for group in fold(*names).root.members] == ["nodes 1–5", *"xyz"]
 
 
 def test_a_scope_that_is_entered_again_comes_in_parts():

@@ -1,6 +1,7 @@
 from itertools import pairwise
 
 import numpy as np
+import pytest
 
 import onnxscope as ox
 from onnxscope.view.graph import pane as graph_pane
@@ -150,9 +151,26 @@ def test_a_weight_from_outside_a_body_sits_inside_its_reader():
     assert viewer.texts("box", "row")["double"] == [["B = 2", "two: f32[]"]]
 
 
-def test_outputs_too_many_for_boxes_become_stubs():
-    names = [f"y{i}" for i in range(18)]
+def test_numbered_outputs_too_many_for_boxes_become_stubs_together():
+    names = ["logits", *(f"y{i}" for i in range(18)), "loss"]
     nodes = " ".join(f"[make_{name}] {name} = Neg(x)" for name in names)
     viewer = GraphViewer(parse(f"g (float x) => ({', '.join(names)}) {{ {nodes} }}"))
-    assert viewer.boxes("output") == names[:16]
+    assert viewer.boxes("output") == ["logits", "loss"]
     assert viewer.texts("box", "row")["make_y17"][-1][0] == "→ y17"
+
+
+def test_an_output_that_is_a_weight_shows_its_type():
+    viewer = GraphViewer(parse("g () => (float[2] w) <float[2] w = {1, 2}> { }"))
+    assert viewer.texts("box", "caption") == {"w": [["weight f32[2]"]]}
+
+
+def test_a_node_that_moved_to_another_device_is_marked_and_so_is_its_group():
+    # ONNX Runtime has no Tan for float64.
+    model = parse("""g (double[2] x) => (double[2] y) {
+        ["/in/Neg"] a = Neg(x)  ["/in/Tan"] b = Tan(a)  ["/in/Abs"] c = Abs(b)  y = Neg(c) }""")
+    with pytest.warns(match="moved to cpu|each node ran alone"):
+        trace = ox.record(model, [np.ones(2)], device=["ort", "cpu"])
+    viewer, note = GraphViewer(trace), trace.steps[1].note
+    assert viewer.texts("box", "elsewhere") == {"/in/Tan": [[note]]}
+    viewer.send("toggle", 1)
+    assert viewer.texts("box", "elsewhere") == {"Open in": [[f"/in/Tan: {note}"]]}
