@@ -6,4 +6,5 @@ _PACKAGE = Path(__file__).parent
 _ROOT = _PACKAGE / "_assets" if (_PACKAGE / "_assets").is_dir() else _PACKAGE.parent
 
 BROWSER_CODE = _ROOT / "extension" / "src"
+REPORT_CODE = _ROOT / "extension" / "report"
 TOUR_NOTEBOOK = _ROOT / "notebooks" / "tour.ipynb"

@@ -9,10 +9,9 @@ from time import monotonic
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.padding import Padding
 from onnxscope.debugger.alongside import Alongside
-from onnxscope.debugger.run import Run
+from onnxscope.debugger.run import Run, SealedRun
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
-from onnxscope.runtime.recording import Recording
 from onnxscope.trace.journal import Edit, Journal
 
 
@@ -28,6 +27,10 @@ class History:
         self._reference: Blame | None = None
         self._with_previous: Blame | None = None
         self._judged: tuple[Blame | None, int] = None, 0
+
+    @property
+    def sealed(self) -> bool:
+        return isinstance(self.runs[-1], SealedRun)
 
     @property
     def compares_with_previous(self) -> bool:
@@ -71,7 +74,7 @@ class History:
             self._judged = blame, len(blame.journal.steps)
 
     def branch(self, position: int, edit: Edit) -> None:
-        self.runs.append(Run.of(Recording.fork(self.runs[-1].journal, position, edit)))
+        self.runs.append(self.runs[-1].fork(position, edit))
         self.compare_with_previous(self.compares_with_previous)
 
     def compare_with_previous(self, wanted: bool) -> None:

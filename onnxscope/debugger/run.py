@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import TypeAlias
 
+from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.recording import Recording
-from onnxscope.trace.journal import Journal
+from onnxscope.trace.journal import Edit, Journal
 from onnxscope.trace.steps import Frames
 
 _LEAD_LIMIT = 100_000  # Steps. One of two runs may be in a loop that never ends.
@@ -50,6 +51,9 @@ class Run:
             recording.advance()
         self._recording = recording
 
+    def fork(self, position: int, edit: Edit) -> Run:
+        return Run.of(Recording.fork(self.journal, position, edit))
+
     def overtake(self, other: Journal, number: int) -> Iterator[None]:
         """Go on until past a step of another run of the model, and yield after each stop.
 
@@ -63,6 +67,17 @@ class Run:
                 return
             self.advance()
             yield
+
+
+class SealedRun(Run):
+    """What has been recorded and no more: it never executes a node."""
+
+    def recover(self) -> None:
+        if self.interrupted:
+            raise InputError("The recording stops here. To run on, debug it in a notebook.")
+
+    def fork(self, position: int, edit: Edit) -> Run:
+        raise InputError("Nothing is executed here. To set a value, debug it in a notebook.")
 
 
 def _moment(graph: Graph, node: Node, frames: Frames, within: float) -> _Moment:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import uuid
-from pathlib import Path
 from typing import Any
 
 import anywidget
@@ -12,9 +10,12 @@ import traitlets
 
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
-from onnxscope.jupyter import modules, still
+from onnxscope.jupyter import still
+from onnxscope.report.page import to_html
 from onnxscope.text import count
+from onnxscope.view import modules
 from onnxscope.view.presenter import Presenter, Screen
+from onnxscope.writing import PathLike, checked_path, replacing
 
 
 class Widget(anywidget.AnyWidget):  # type: ignore[misc]
@@ -49,15 +50,15 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         self._presenter.catch_up()
         return self._presenter.graph.to_graphviz()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `to_svg()` to a file whose name ends in .svg."""
-        name = os.fspath(path)
-        if Path(name).suffix.lower() != ".svg":
-            raise InputError(f"Cannot save {name!r}: the name must end in .svg.")
-        try:
-            Path(name).write_text(self.to_svg(), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"Cannot save {name!r}: {error.strerror}.") from error
+    def save(self, path: PathLike) -> None:
+        """Write `to_svg()` to an .svg file, or an interactive report to an .html file."""
+        target = checked_path(path, "The file to save")
+        render = {".svg": self.to_svg, ".html": self._to_html}.get(target.suffix.lower())
+        if render is None:
+            raise InputError(f"Cannot save {str(target)!r}: the name must end in .svg or .html.")
+        content = render().encode()
+        with replacing(target) as file:
+            file.write(content)
 
     def close(self) -> None:
         """Remove every view, and stop following the debugger."""
@@ -79,6 +80,10 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
             return data | {"text/plain": text, "image/svg+xml": picture}, metadata
         still.publish(self._key, picture, text)
         return data | {"text/plain": text.partition("\n")[0]}, metadata
+
+    def _to_html(self) -> str:
+        with self._presenter.at_rest() as cursor:
+            return to_html(self._presenter.program, cursor, repr(self))
 
     def _publish(self, screen: Screen) -> None:
         if self.comm is not None:

@@ -7,13 +7,15 @@ The browser keeps only pan, zoom and sizes. Each part's module in extension/src 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from time import monotonic
 from typing import Any
 
 from onnxscope.cases.case import Case
+from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.result import Comparison, blame_of
 from onnxscope.debugger.cursor import Cursor
-from onnxscope.debugger.run import Run
+from onnxscope.debugger.run import Run, SealedRun
 from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
@@ -32,11 +34,16 @@ _UNASKED = frozenset({"proceed", "fill_in", "index", "read_all", "scroll_rows", 
 
 
 class Presenter:
-    """Presents a model, `Trace`, `Comparison` or `Debugger`. `publish` receives each new screen."""
+    """Presents a model, `Trace`, `Comparison` or `Debugger`. `publish` receives each new screen.
 
-    def __init__(self, subject: Any, publish: Callable[[Screen], None]) -> None:
+    A `sealed` trace can be stepped through, but neither edited nor run any further.
+    """
+
+    def __init__(
+        self, subject: Any, publish: Callable[[Screen], None], *, sealed: bool = False
+    ) -> None:
         self._publish = publish
-        self._cursor = cursor = _cursor_for(subject)
+        self._cursor = cursor = _cursor_for(subject, sealed)
         model = subject.model if isinstance(subject, Case) else subject
         self.program = cursor.journal.setup.program if cursor else load(model)
         self._stage = stage = Stage(self.program, cursor)
@@ -76,6 +83,22 @@ class Presenter:
         if not self.seen:
             self.repaint()
 
+    @contextlib.contextmanager
+    def at_rest(self) -> Iterator[Cursor | None]:
+        """Finish looking for the culprit, and lend a cursor of its own at the run's known end."""
+        if self._cursor is None:
+            yield None
+            return
+        cursor, transport = self._stage.running()
+        with cursor.changing():
+            while transport.looking_ahead:
+                cursor.look_ahead(monotonic() + 1)
+            cursor.history.judge()
+            lent = _at_the_end(SealedRun(cursor.journal), cursor.blame)
+            lent.looks_ahead = False
+            lent.history.judge()
+            yield lent
+
     def _follow(self) -> None:
         if self.seen:
             self.repaint()
@@ -98,16 +121,20 @@ class Presenter:
                 self._publish({"controls": screen["controls"] | {"message": unsent}})
 
 
-def _cursor_for(subject: Any) -> Cursor | None:
+def _cursor_for(subject: Any, sealed: bool) -> Cursor | None:
     """A finished run is shown as a debugger that stands at its end."""
     if isinstance(subject, Debugger):
         return cursor_of(subject)
     if isinstance(subject, Comparison):
-        cursor = Cursor(Run(blame_of(subject).journal))
-        cursor.history.reference = blame_of(subject)
-    elif isinstance(subject, Trace):
-        cursor = Cursor(Run(journal_of(subject)))
-    else:
-        return None
+        return _at_the_end(Run(blame_of(subject).journal), blame_of(subject))
+    if isinstance(subject, Trace):
+        return _at_the_end((SealedRun if sealed else Run)(journal_of(subject)), None)
+    return None
+
+
+def _at_the_end(run: Run, blame: Blame | None) -> Cursor:
+    cursor = Cursor(run)
+    if blame:
+        cursor.history.reference = blame
     cursor.position = len(cursor.journal.stops) - (not cursor.journal.ended)
     return cursor

@@ -48,7 +48,7 @@ def test_save(tmp_path):
     assert (tmp_path / "graph.svg").read_text(encoding="utf-8") == widget.to_svg()
     with pytest.raises(ox.InputError, match=r"must end in \.svg"):
         widget.save(tmp_path / "graph.png")
-    with pytest.raises(ox.InputError, match="No such file"):
+    with pytest.raises(ox.InputError, match="there is no folder"):
         widget.save(tmp_path / "absent/graph.svg")
 
 

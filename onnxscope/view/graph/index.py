@@ -21,7 +21,7 @@ class SearchIndex:
         self._given: dict[Graph, dict[Node, list[str]]] = {}
 
     def page(self, start: int) -> dict[str, Any]:
-        entries = [self._entry(node) for node in self._nodes[start : start + _PAGE]]
+        entries = [self.entry(node) for node in self._nodes[start : start + _PAGE]]
         return {"start": start, "total": len(self._nodes), "entries": entries}
 
     def values_of(self, node: Node) -> list[str]:
@@ -31,7 +31,7 @@ class SearchIndex:
             self._given[graph] = _first_readers(graph)
         return [*filter(None, node.outputs), *self._given[graph].get(node, ())]
 
-    def _entry(self, node: Node) -> list[int | str]:
+    def entry(self, node: Node) -> list[int | str]:
         owner = self._pane.owner_of(self._pane.graph_of(node))
         texts = (node.label, node.op_type, owner.label if owner else "", *self.values_of(node))
         return [node.id, *(shorten(text, _LONGEST_NAME) for text in texts)]

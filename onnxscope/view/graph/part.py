@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnxscope.debugger.cursor import Cursor
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.program import Node
 from onnxscope.view.graph.colouring import BY_KIND, COLOURINGS
@@ -57,7 +56,7 @@ class GraphView:
             legend["note"] = f"Select a node to see what lies {self._reach}"
         return {
             "svg": painter.draw(overlay),
-            "crumbs": _crumbs(self._stage.program.name, pane, scene.cursor),
+            "crumbs": _crumbs(self._stage.program.name, pane, scene),
             "spotlight": pane.spotlight,
             "spotlights": pane.spotlights,
             "tools": {
@@ -156,9 +155,10 @@ class GraphView:
             self._readings.advance(_SLICE)
 
 
-def _crumbs(model: str, pane: GraphPane, cursor: Cursor | None) -> list[dict[str, Any]]:
+def _crumbs(model: str, pane: GraphPane, scene: Scene) -> list[dict[str, Any]]:
     """The way from the main graph, through bodies and groups, down to the revealed node."""
-    iterations = {frame.node: frame.iteration for frame in cursor.frames} if cursor else {}
+    frames = scene.frames or (scene.cursor.frames if scene.cursor else ())
+    iterations = {frame.node: frame.iteration for frame in frames}
     trail: list[tuple[str, str, object]] = [(model, "body", None)]
     for node, body in pane.path():
         loops = node in iterations and node.op_type in ("Loop", "Scan", "SequenceMap")

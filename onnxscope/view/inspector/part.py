@@ -107,7 +107,8 @@ class Inspector:
             "absent": None if close_up or has_items else _why_absent(opened, scene),
             "expression": expression and expression + subscripts,
             "watched": name in cursor.watches if cursor else None,
-            "editable": bool(close_up) and is_in_scope(name, scene),
+            "editable": bool(close_up and cursor and not cursor.history.sealed)
+            and is_in_scope(name, scene),
             "finding": opened.finding and _finding_details(opened.finding),
             "worst": _worst(opened),
             "path": list(self._path),

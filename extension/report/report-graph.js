@@ -1,0 +1,139 @@
+// A report's graph: it chooses among the drawings at hand, and marks the selection in them.
+
+import { LeftOut } from "./contents.js";
+
+/** @import { Graph } from "../src/graph.js" */
+/** @import { Archive, Spot } from "./contents.js" */
+
+export class ReportGraph {
+  sheet = 0;
+  drawing = 0;
+  /** @type {number[]} The groups that the breadcrumbs go through. */
+  trail = [];
+  spotlight = "";
+  spotlights = 0;
+
+  /** @param {Archive} archive */
+  constructor(archive) {
+    this.archive = archive;
+    this.colouring = archive.colourings[0];
+    this.highlighted = archive.highlighted;
+  }
+
+  get #sheet() {
+    return this.archive.sheets[this.sheet];
+  }
+
+  get #open() {
+    return this.#sheet.drawings[this.drawing].open;
+  }
+
+  /** @param {number} sheet */
+  show(sheet) {
+    Object.assign(this, { sheet, drawing: 0, trail: [], spotlight: "" });
+  }
+
+  /**
+   * Go as far down towards a node as the drawings do.
+   * @param {Spot} node
+   */
+  reveal({ sheet, groups, box }) {
+    if (sheet !== this.sheet) this.show(sheet);
+    const depths = [...groups.keys(), groups.length].reverse();
+    const depth = depths.find((n) => this.#turnTo(groups.slice(0, n), null)) ?? 0;
+    this.trail = groups.slice(0, depth);
+    this.#spot(depth < groups.length ? `g${groups[depth]}` : box);
+  }
+
+  /**
+   * Follow a click on a node, or on one of its values. Nothing opens or closes.
+   * @param {Spot} node
+   */
+  pointAt({ groups }) {
+    this.trail = groups.filter((group) => this.#open.includes(group));
+  }
+
+  /** @param {number} group */
+  toggle(group) {
+    const [, around] = this.#sheet.groups[group];
+    const closing = this.#open.includes(group);
+    const found = closing ? this.#turnTo(around, group) : this.#turnTo([...around, group], null);
+    if (!found) throw new LeftOut("that view of the graph");
+    this.trail = closing ? around : [...around, group];
+    this.#spot(`g${group}`);
+  }
+
+  /**
+   * @param {string | undefined} box
+   * @param {string | null} value
+   * @returns {Graph}
+   */
+  render(box, value) {
+    const { archive, colouring, highlighted } = this;
+    const { lines, looks } = archive.piece(this.#sheet.drawings[this.drawing].piece);
+    for (const [number, line] of looks[colouring].changes) lines[number] = line;
+    const groups = this.trail.map((target) => {
+      return { label: this.#sheet.groups[target][0], action: "toggle", target };
+    });
+    return {
+      svg: marked(lines, box, value, highlighted),
+      crumbs: [...this.#sheet.crumbs, ...groups],
+      spotlight: this.spotlight,
+      spotlights: this.spotlights,
+      tools: {
+        colouring,
+        colourings: archive.colourings.map((name) => [name, ""]),
+        legend: looks[colouring].legend,
+        shapesHidden: null,
+        reach: null,
+        highlighted,
+      },
+      index: { start: 0, total: archive.index.length, entries: archive.index },
+      backlog: null,
+    };
+  }
+
+  /**
+   * Of the drawings that fit, take the one most like the present one.
+   * @param {number[]} opened
+   * @param {number | null} closed
+   */
+  #turnTo(opened, closed) {
+    const now = this.#open;
+    const fitting = [...this.#sheet.drawings.entries()]
+      .filter(([, { open }]) => opened.every((group) => open.includes(group)))
+      .filter(([, { open }]) => closed === null || !open.includes(closed))
+      .map(([number, { open }]) => {
+        const shared = open.filter((group) => now.includes(group)).length;
+        return { number, changes: open.length + now.length - 2 * shared };
+      });
+    const [best] = fitting.sort((a, b) => a.changes - b.changes);
+    if (best) this.drawing = best.number;
+    return best !== undefined;
+  }
+
+  /** @param {string} key */
+  #spot(key) {
+    this.spotlight = key;
+    this.spotlights += 1;
+  }
+}
+
+/**
+ * @param {string[]} lines
+ * @param {string | undefined} box
+ * @param {string | null} value
+ * @param {boolean} highlighted
+ */
+function marked(lines, box, value, highlighted) {
+  const svg = new DOMParser().parseFromString(lines.join(""), "image/svg+xml").documentElement;
+  svg.querySelector(`[data-key="${box}"]`)?.classList.add("ox-selected");
+  for (const element of svg.querySelectorAll('[data-action="value"]')) {
+    const name = JSON.parse(element.getAttribute("data-target") ?? "");
+    element.classList.toggle("ox-selected", name === value);
+  }
+  if (!highlighted) for (const piece of svg.children) piece.classList.remove("ox-lit", "ox-dimmed");
+  const writer = new XMLSerializer();
+  const pieces = [...svg.children].map((piece) => writer.serializeToString(piece));
+  return [lines[0], ...pieces, "</svg>"].join("\n");
+}

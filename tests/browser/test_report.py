@@ -1,0 +1,157 @@
+"""Reports, opened from disk with no network."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import onnxscope as ox
+from onnxscope import example
+from tests.browser.support import box, open_tab, press, row, rows
+from tests.support.models import HOSTILE, failing, hostile, looping
+
+
+@pytest.fixture
+def open_file(browser):
+    """A page may log no error, and ask for nothing but its own file."""
+    contexts, trouble = [], []
+
+    def open_file(path, **options):
+        contexts.append(browser.new_context(offline=True, **options))
+        page, own = contexts[-1].new_page(), (path.as_uri(), "blob:", "data:")
+        page.set_viewport_size({"width": 1400, "height": 1000})
+        page.on("pageerror", lambda error: trouble.append(error.stack))
+        page.on("console", lambda line: line.type == "error" and trouble.append(line.text))
+        page.on("request", lambda asked: asked.url.startswith(own) or trouble.append(asked.url))
+        page.goto(path.as_uri())
+        return page
+
+    yield open_file
+    for context in contexts:
+        context.close()
+    assert trouble == []
+
+
+@pytest.fixture
+def report(open_file, tmp_path):
+    def report(subject):
+        ox.show(subject).save(tmp_path / "report.html")
+        return open_file(tmp_path / "report.html").locator(".ox-root")
+
+    return report
+
+
+@pytest.fixture(scope="module")
+def comparison():
+    return ox.compare(ox.record(example.MODEL, example.INPUTS), example.EXPECTED)
+
+
+def title(screen):
+    return screen.locator(".ox-value .ox-head strong")
+
+
+def test_the_wheel_writes_one_that_opens_on_the_culprit(installed_wheel, open_file, tmp_path):
+    code = """
+import onnxscope as ox, onnxscope.example as e
+ox.show(ox.compare(ox.record(e.MODEL, e.INPUTS), e.EXPECTED)).save("report.html")"""
+    variables = os.environ | installed_wheel
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=variables, check=True)
+    screen = open_file(tmp_path / "report.html").locator(".ox-root")
+    expect(screen.locator(".ox-banner")).to_contain_text("Culprit: /norm/Pow")
+    expect(screen.locator(".ox-box.ox-culprit.ox-selected")).to_contain_text("Pow")
+    expect(screen.locator(".ox-inspector canvas")).to_have_count(3)
+    expect(screen.locator(".ox-in-focus")).to_contain_text("226092")
+    expect(screen.get_by_role("button", name="Step", exact=True)).to_be_hidden()
+
+
+def test_the_graph_folds_searches_and_colours(report, comparison):
+    screen = report(comparison)
+    box(screen, "/norm/Sub").click()
+    expect(title(screen)).to_have_text("/norm/Sub_output_0")
+    screen.locator(".ox-heading", has_text="norm").click()
+    expect(box(screen, "/norm/Sub")).to_have_count(0)
+    screen.get_by_label("Search the graph").fill("sqrt")
+    screen.get_by_label("Search the graph").press("Enter")
+    expect(screen.locator(".ox-box.ox-selected")).to_contain_text("Sqrt")
+    screen.get_by_label("Colour by").select_option("NaN")
+    expect(box(screen, "/norm/Pow").locator(".ox-figure text")).to_have_text("inf")
+    press(screen, "Go to it")
+    expect(title(screen)).to_have_text("/norm/Pow_output_0")
+
+
+def test_a_tensor_shows_its_extremes_and_says_what_is_left_out(report, comparison):
+    screen = report(comparison)
+    values = ox.record(example.MODEL, example.INPUTS)["/norm/Pow_output_0"]
+    place = ", ".join(map(str, np.unravel_index(values.argmin(), values.shape)))
+    press(screen, f"Go to min at [{place}]")
+    shown = screen.locator(".ox-numbers .ox-selected")
+    expect(shown).not_to_have_text("inf")
+    assert np.float16(shown.inner_text()) == values.min()
+    press(screen, "Go to worst")
+    expect(shown).to_have_text("inf")
+    screen.locator(".ox-numbers td").first.click()
+    expect(screen.get_by_role("alert")).to_contain_text("This report leaves out")
+
+
+def test_the_tabs_sort_filter_and_lead_to_their_nodes(report, comparison):
+    screen = report(comparison)
+    screen.get_by_label("Filter").fill("inherited")
+    expect(rows(screen)).to_have_count(sum(f.verdict == "inherited" for f in comparison.findings))
+    screen.get_by_label("Filter").fill("")
+    press(screen, "operator")
+    expect(rows(screen).first).to_contain_text(min(f.node.op_type for f in comparison.findings))
+    rows(screen).first.click()
+    expect(screen.locator(".ox-box.ox-selected")).to_contain_text("Add")
+    open_tab(screen, "Values")
+    row(screen, "logits").click()
+    expect(title(screen)).to_have_text("logits")
+    open_tab(screen, "Profile")
+    press(screen, "By operator")
+    expect(row(screen, "Conv")).to_have_count(1)
+
+
+def test_a_loop_shows_each_iterations_own_values(report):
+    trace = ox.record(looping(), [[1, 3e37], 6])
+    screen = report(trace)
+    expect(title(screen)).to_have_text("w in loop[3]")
+    screen.locator(".ox-crumbs").get_by_text("looping").click()
+    expect(screen.locator(".ox-box.ox-selected")).to_contain_text("Loop")
+    screen.get_by_label("Position in the run").fill("1")
+    expect(title(screen)).to_have_text("start")
+    screen.get_by_label("Position in the run").fill("3")
+    expect(title(screen)).to_have_text("w in loop[0]")
+    expect(screen.locator(".ox-numbers td").first).to_have_text("2")
+
+
+def test_a_failure_and_a_bare_model(report):
+    with pytest.warns(RuntimeWarning):
+        screen = report(ox.record(failing(), [[1, 2, 3]]))
+    expect(row(screen, "fed by")).to_contain_text("[1, 2, 3]")
+    expect(screen.locator(".ox-dimmed").first).to_be_visible()
+    press(screen, "Clear the highlight")
+    expect(screen.locator(".ox-dimmed")).to_have_count(0)
+
+    screen = report(failing())
+    box(screen, "block/bad").get_by_text("shape = [2, 2]").click()
+    expect(screen.locator(".ox-numbers td").first).to_have_text("2")
+
+
+def test_hostile_names_stay_text(report):
+    model, closing = hostile(), "</script></title></pre><script>window.hacked=1</script><!--"
+    model.graph.name = model.graph.node[2].name = closing + HOSTILE
+    trace = ox.record(model, [[4]])
+    screen = report(ox.compare(trace, {**trace, "c": trace["c"] + 1}))
+    expect(screen.locator(".ox-banner")).to_contain_text(closing)
+    assert screen.page.title().startswith(closing)
+    assert screen.page.evaluate("window.hacked") is None
+    expect(screen.page.locator("img")).to_have_count(0)
+
+
+def test_without_scripts_it_shows_the_verdict_and_a_picture(open_file, comparison, tmp_path):
+    ox.show(comparison).save(tmp_path / "report.html")
+    page = open_file(tmp_path / "report.html", java_script_enabled=False)
+    expect(page.locator("pre")).to_have_text(str(comparison))
+    assert page.get_by_alt_text("The model's graph").bounding_box()["height"] > 500
