@@ -10,7 +10,6 @@ Devices are spelled "CPU", "CUDA" and "CUDA:1".
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
@@ -24,7 +23,7 @@ from onnxscope.errors import DeviceError, InputError, ModelError
 from onnxscope.model import files
 from onnxscope.model.calls import canonical_domain
 from onnxscope.model.loading import IMPLIED_OPSETS, Model, in_memory, path_of
-from onnxscope.model.tensors import external_tensors
+from onnxscope.model.validation import checker_context, without_external_data
 from onnxscope.runtime.choice import open_device
 from onnxscope.runtime.evaluator import Evaluator
 from onnxscope.text import count, listing, printable
@@ -148,21 +147,13 @@ def _check_model(model: Model) -> None:
     proto = files.read_skeleton_or_file(path) if (path := path_of(model)) else in_memory(model)
     if not isinstance(proto, onnx.ModelProto):
         raise ModelError(f"prepare takes a whole model, not a {type(proto).__name__}.")
-    if any(external_tensors(proto)):  # The loader checks these, and it follows a cache's links.
-        proto = copy.copy(proto)
-        for tensor in list(external_tensors(proto)):
-            tensor.CopyFrom(
-                onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0])
-            )
     with _checking("model"):
-        onnx.checker.check_model(proto)
+        onnx.checker.check_model(without_external_data(proto))
 
 
 def _check_node(node: onnx.NodeProto, opsets: dict[str, int]) -> None:
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, opsets
     with _checking("node"):
-        onnx.checker.check_node(node, context)
+        onnx.checker.check_node(node, checker_context(onnx.IR_VERSION, opsets))
 
 
 def _node_feeds(node: onnx.NodeProto, inputs: Any) -> Any:

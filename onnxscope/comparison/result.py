@@ -11,13 +11,13 @@ from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.confirmation import Confirmation, confirmed
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.padding import Mask, Padding
-from onnxscope.comparison.progress import progress
 from onnxscope.comparison.report import report
 from onnxscope.comparison.sides import Side, counterpart, opened
 from onnxscope.comparison.weights import WeightDifference
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
+from onnxscope.progress import progress
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.trace import Trace, journal_of
 
@@ -82,7 +82,7 @@ class Comparison(Displayable):
     """The findings on two runs. Get one from `compare` or `Debugger.comparison`."""
 
     def __init__(self, blame: Blame) -> None:
-        with progress() as on_step:
+        with progress("Comparing") as on_step:
             blame.catch_up(on_step)
         self._blame = blame
         # A debugger's blame goes on growing, and this must not.

@@ -42,11 +42,11 @@ def json_text(
         "weights": [*map(asdict, weights)],
         "findings": [*map(_row, findings)],
     }
-    strict = {
-        title: [{name: _strict(cell) for name, cell in row.items()} for row in rows]
+    plain = {
+        title: [{name: strict(cell) for name, cell in row.items()} for row in rows]
         for title, rows in tables.items()
     }
-    return json.dumps({**summary, **strict}, allow_nan=False)
+    return json.dumps({**summary, **plain}, allow_nan=False)
 
 
 def _row(finding: Finding) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def _row(finding: Finding) -> dict[str, Any]:
     return dict(zip(_COLUMNS, cells, strict=True))
 
 
-def _strict(cell: Any) -> Any:
+def strict(cell: Any) -> Any:
     if isinstance(cell, float) and not math.isfinite(cell):
         return None if math.isnan(cell) else str(cell)
     return cell

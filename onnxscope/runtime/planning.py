@@ -51,7 +51,7 @@ class Planner:
     def check(self) -> None:
         """Raise an error that lists the nodes that cannot run, if there are any."""
         problems: dict[str, Node] = {}
-        for node, why in self._problems(self.program.graph):
+        for node, why in self.problems(self.program.graph):
             problems.setdefault(why, node)
         if problems:
             lines = [f"  node {node}: {why}" for why, node in problems.items()]
@@ -59,7 +59,8 @@ class Planner:
                 lines[_PROBLEMS_SHOWN:] = [f"  and {count(len(more), 'other problem')}"]
             raise ModelError("\n".join([f"Cannot run {self.program.name}:", *lines]))
 
-    def _problems(self, graph: Graph) -> Iterator[tuple[Node, str]]:
+    def problems(self, graph: Graph) -> Iterator[tuple[Node, str]]:
+        """Yield each node that cannot run, with the reason."""
         for node in graph.nodes:
             try:
                 if not self.driver_of(node):
@@ -70,7 +71,7 @@ class Planner:
                 yield node, str(error)
             else:
                 for body in node.bodies.values():
-                    yield from self._problems(body)
+                    yield from self.problems(body)
 
     def _choose(self, node: Node) -> Plan:
         if supplied := self.new_ops.get((node.domain, node.op_type)):

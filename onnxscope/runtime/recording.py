@@ -13,6 +13,7 @@ from onnxscope.cases.case import Case
 from onnxscope.errors import InputError, NodeError, UnknownNameError, warn
 from onnxscope.model.declared import type_of
 from onnxscope.model.loading import Model, load
+from onnxscope.progress import progress
 from onnxscope.runtime.choice import DeviceChoice, choose
 from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.runtime.dispatch import checked_seed
@@ -80,8 +81,13 @@ def record(
     journal = recording.journal
     journal.notes += [*refusals, *notes]
     try:
-        while not journal.ended:
-            recording.advance()
+        with progress("Recording") as show:
+            while not journal.ended:
+                recording.advance()
+                if show and journal.stops:
+                    node, frames, _ = journal.stops[-1]
+                    order = journal.graph.order
+                    show(order[frames[0].node if frames else node], len(order))
     except KeyboardInterrupt:
         if not journal.stops:
             raise

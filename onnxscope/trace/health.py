@@ -50,7 +50,7 @@ class Health:
             lines.append(f"{self._unfinished}, so this covers only what was computed.")
         worst_first = sorted(self.births, key=lambda b: (not b.harmful, FATES.index(b.fate)))
         for birth in worst_first[:_BIRTHS_SHOWN]:
-            lines += _birth_lines(birth)
+            lines += birth_lines(birth)
         if more := worst_first[_BIRTHS_SHOWN:]:
             harmful = sum(birth.harmful for birth in more)
             lines.append(f"and {len(more):,} more in .births, {harmful:,} of them harmful")
@@ -81,7 +81,7 @@ class Health:
         return lines
 
 
-def _birth_lines(birth: Birth) -> list[str]:
+def birth_lines(birth: Birth) -> list[str]:
     what = f"{count(birth.count, 'element')} of {birth.value}, first at {list(birth.index)}"
     inside = "".join(
         f", in {frame.node}" + (f" iteration {frame.iteration:,}" if _loops(frame) else "")

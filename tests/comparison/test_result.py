@@ -148,12 +148,12 @@ def test_many_culprits_are_ranked_in_a_short_report():
 
 
 def test_progress_shows_on_a_terminal_only_and_is_wiped(trace, monkeypatch, capsys):
-    monkeypatch.setattr("onnxscope.comparison.progress._PATIENCE", 0)
+    monkeypatch.setattr("onnxscope.progress._PATIENCE", 0)
     ox.compare(trace, RIGHT)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     ox.compare(trace, RIGHT)
-    assert re.fullmatch(r"\rComparing: step 1 of 4.*\r +\r", capsys.readouterr().err)
+    assert re.fullmatch(r"\rComparing \[#{6} {18}\] step 1 of 4.*\r +\r", capsys.readouterr().err)
 
 
 def test_a_tuple_of_one_tensor_is_that_tensor(trace):

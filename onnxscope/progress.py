@@ -1,4 +1,4 @@
-"""One line that says how far a long comparison has got. A log file is spared it."""
+"""A bar that shows how far a long job has got. A log file is spared it."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from time import monotonic
 
 _PATIENCE, _INTERVAL = 1.0, 0.2  # Seconds before it first shows, and between updates.
+_WIDTH = 24
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[int, int], None] | None]:
+def progress(doing: str) -> Iterator[Callable[[int, int], None] | None]:
     """Yield what to call with the steps done and their number. The line goes at the end."""
     in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
     stream = sys.stdout if in_notebook else sys.stderr  # A notebook paints stderr as an error.
@@ -23,7 +24,9 @@ def progress() -> Iterator[Callable[[int, int], None] | None]:
     def show(done: int, total: int) -> None:
         nonlocal due, line
         if monotonic() >= due:
-            due, line = monotonic() + _INTERVAL, f"Comparing: step {done:,} of {total:,}"
+            bar = "#" * (_WIDTH * done // max(total, 1))
+            due = monotonic() + _INTERVAL
+            line = f"{doing} [{bar:{_WIDTH}}] step {done:,} of {total:,}"
             print(f"\r{line}", end="", file=stream, flush=True)
 
     try:

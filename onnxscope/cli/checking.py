@@ -1,0 +1,119 @@
+"""`onnxscope check`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onnxscope.cli.output import FINDING, FINE, say, say_json
+from onnxscope.cli.running import node_json, recorded
+from onnxscope.errors import InputError, ModelError
+from onnxscope.model.files import read_skeleton_or_file
+from onnxscope.model.loading import load
+from onnxscope.model.program import Node, Program
+from onnxscope.model.validation import Validation
+from onnxscope.runtime.planning import Planner
+from onnxscope.text import count, printable
+from onnxscope.trace.health import birth_lines
+from onnxscope.trace.trace import Trace
+
+_SHOWN = 20  # For each check.
+
+
+class Problem(NamedTuple):
+    node: Node | None
+    message: str
+
+
+class Checks:
+    """Each check's problems, or else why it could not be made."""
+
+    def __init__(self, model: Path, **options: Any) -> None:
+        self.found: dict[str, list[Problem] | str] = {}
+        self.notes: list[str] = []
+        proto = read_skeleton_or_file(model)  # What is no model at all is bad input.
+        program = self._loaded(model)
+        validation = Validation(proto, program)
+        self.found["checker"] = [Problem(*each) for each in validation.checker_problems()]
+        self.found["shapes"] = [Problem(*each) for each in validation.inference_problems()]
+        self.found |= dict.fromkeys(("operators", "run", "numerics"), "the model cannot be run")
+        if program and (planner := self._planner(program)):
+            self.found["operators"] = [Problem(*each) for each in planner.problems(program.graph)]
+            self._run(model, options)
+
+    @property
+    def problems(self) -> dict[str, list[Problem]]:
+        return {check: found for check, found in self.found.items() if isinstance(found, list)}
+
+    def _loaded(self, model: Path) -> Program | None:
+        try:
+            self.found["loading"] = []
+            return load(model)
+        except ModelError as error:
+            self.found["loading"] = [Problem(None, str(error))]
+            return None
+
+    def _planner(self, program: Program) -> Planner | None:
+        try:
+            return Planner(program, {})
+        except ModelError as error:
+            self.found["operators"] = [Problem(None, str(error))]
+            return None
+
+    def _run(self, model: Path, options: dict[str, Any]) -> None:
+        try:
+            trace = recorded(model, **options)
+        except InputError as error:
+            if options["inputs"] or options["keep_float32"] or options["seed"] < 0:
+                raise
+            self.found |= dict.fromkeys(("run", "numerics"), str(error).rstrip("."))
+            return
+        self.found["run"], self.found["numerics"] = [], list(_harmful_births(trace))
+        if trace.error:
+            self.found["numerics"] = self.found["numerics"] or "the run did not reach its end"
+            unsupported = {node.id for node, _ in self.problems["operators"] if node}
+            if trace.error.node.id in unsupported:
+                self.found["run"] = f"it gets only as far as {trace.error.node}"
+            else:
+                self.found["run"] = [Problem(trace.error.node, str(trace.error))]
+        self.notes += trace.notes
+        if options["inputs"] is None:
+            self.notes.append("It ran on generated inputs. Pass real ones as --inputs.")
+
+
+def check_file(model: Path, as_json: bool, **options: Any) -> int:
+    checks = Checks(model, **options)
+    problems = [(check, each) for check, found in checks.problems.items() for each in found]
+    if as_json:
+        rows = [{"check": c, **node_json(node), "message": text} for c, (node, text) in problems]
+        skipped = {check: why for check, why in checks.found.items() if isinstance(why, str)}
+        say_json({"ok": not problems, "problems": rows, "skipped": skipped, "notes": checks.notes})
+    else:
+        say("\n".join([*_lines(checks), *checks.notes]))
+    return FINDING if problems else FINE
+
+
+def _harmful_births(trace: Trace) -> Iterator[Problem]:
+    for birth in trace.health().births:
+        if birth.harmful:
+            yield Problem(birth.node, "\n".join(map(printable, birth_lines(birth))))
+
+
+def _lines(checks: Checks) -> Iterator[str]:
+    for check, found in checks.found.items():
+        if isinstance(found, str):
+            yield f"{check:10} not checked: {found}"
+            continue
+        yield f"{check:10} {count(len(found), 'problem') if found else 'ok'}"
+        alike = defaultdict(list)
+        for node, message in found:
+            alike[message].append(node)
+        for message, (node, *others) in islice(alike.items(), _SHOWN):
+            who = f"{node} and {count(len(others), 'other node')}" if others else str(node)
+            named = message if not node or who in message else f"{who}: {message}"
+            yield from (f"  {line}" for line in named.split("\n"))
+        if len(alike) > _SHOWN:
+            yield "  and more, which --json lists"

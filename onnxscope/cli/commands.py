@@ -1,0 +1,199 @@
+"""The commands and their options. Each imports its work only when called, so help is instant."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnxscope import __version__
+from onnxscope.cli.output import say, say_json
+
+_PATH = click.Path(path_type=Path, readable=False)  # The readers say better what is wrong.
+_PRECISION = click.Choice(["float16", "bfloat16", "float32", "float64"], case_sensitive=False)
+_DEVICES = "cpu (the default), cuda, cuda:N, ort or ort:PROVIDER; or several, as in cuda,cpu."
+
+_inputs = click.option(
+    "-i",
+    "--inputs",
+    type=_PATH,
+    help="Saved values, such as an .npz file, or a trace. Left out, inputs are generated.",
+)
+_device = click.option("-d", "--device", default="cpu", metavar="DEVICE", help=_DEVICES)
+_precision = click.option("-p", "--precision", type=_PRECISION, help="Run every float in this.")
+_keep_float32 = click.option(
+    "--keep-float32",
+    multiple=True,
+    metavar="NODES",
+    help="Exempt nodes from the precision, by name, glob, scope or operator. Repeatable.",
+)
+_seed = click.option("--seed", default=0, help="Decides what random operators draw.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def _examples(*lines: str) -> str:
+    return "\b\nExamples:" + "".join(f"\n  onnxscope {line}" for line in lines)
+
+
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=_examples(
+        "check model.onnx",
+        "run model.onnx -i inputs.npz -d cuda -o gpu.onnxtrace",
+        "compare gpu.onnxtrace model.onnx",
+        "show gpu.onnxtrace",
+    ),
+)
+@click.version_option(__version__, message="onnxscope %(version)s")
+def onnxscope() -> None:
+    """A debugger for ONNX models.
+
+    The exit status is 0 for agreement, 1 for a finding and 2 for bad input.
+    """
+
+
+@onnxscope.command(
+    epilog=_examples(
+        "run model.onnx -i inputs.npz",
+        "run model.onnx -i inputs.npz -d cuda -o gpu.onnxtrace --weights reference",
+        "run model.onnx -p float16 -o values.npz -o timeline.json",
+    )
+)
+@click.argument("model", type=_PATH)
+@_inputs
+@_device
+@_precision
+@_keep_float32
+@_seed
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    multiple=True,
+    metavar="PATH",
+    help="The trace file; by default the model's name with .onnxtrace, in this folder. A name that "
+    "ends in .npz gets the values, .json the timeline, and / ONNX's test layout. Repeatable.",
+)
+@click.option(
+    "--weights",
+    type=click.Choice(["embed", "reference"]),
+    default="embed",
+    help="Copy the weights into the trace (the default), or refer to the model's file.",
+)
+@_json
+def run(**options: Any) -> int:
+    """Run a model and save every value.
+
+    If a node fails, the trace so far is saved and the exit status is 1.
+    """
+    from onnxscope.cli.running import run_and_save
+
+    return run_and_save(**options)
+
+
+@onnxscope.command(
+    epilog=_examples(
+        "compare gpu.onnxtrace cpu.onnxtrace",
+        "compare model.onnx torch.npz -i inputs.npz --report report.html",
+        "compare int8.onnx model.onnx -i inputs.npz",
+        "compare model.onnx -d cuda -d ort",
+        "compare model.onnx -p float16",
+    )
+)
+@click.argument("actual", type=_PATH)
+@click.argument("expected", type=_PATH, required=False)
+@click.option(
+    "-i",
+    "--inputs",
+    type=_PATH,
+    help="Saved values or a trace. Left out, a model gets the other side's, or generated ones.",
+)
+@click.option("-d", "--device", "devices", multiple=True, metavar="DEVICE", help=_DEVICES)
+@click.option(
+    "-p", "--precision", "precisions", multiple=True, type=_PRECISION, help="Run floats in this."
+)
+@_keep_float32
+@_seed
+@click.option("--rtol", type=float, help="The relative tolerance. By default it follows the dtype.")
+@click.option("--atol", type=float, help="The absolute tolerance.")
+@click.option("--mask", metavar="INPUT", help="Leave out the padding, where this input is 0.")
+@click.option(
+    "--name",
+    "names",
+    multiple=True,
+    nargs=2,
+    metavar="THEIRS OURS",
+    help="Pair a value of the other side with one of the model. Repeatable.",
+)
+@click.option("--report", type=_PATH, help="Also write an .html report or an .svg picture.")
+@_json
+def compare(**options: Any) -> int:
+    """Name the node at which two runs part.
+
+    Each side is a trace, a model or saved values. Without EXPECTED, a model is compared with
+    itself. The first --device and --precision are for the first model, and any second ones for
+    the second.
+    """
+    from onnxscope.cli.comparing import compare_files
+
+    return compare_files(**options)
+
+
+@onnxscope.command(
+    epilog=_examples("check model.onnx", "check model.onnx -i inputs.npz -p float16 --json")
+)
+@click.argument("model", type=_PATH)
+@_inputs
+@_device
+@_precision
+@_keep_float32
+@_seed
+@_json
+def check(**options: Any) -> int:
+    """Report a model's problems, node by node.
+
+    It runs ONNX's checker and strict shape inference, looks for a kernel for each node, and then
+    runs the model to find failures, NaN and infinity.
+    """
+    from onnxscope.cli.checking import check_file
+
+    return check_file(**options)
+
+
+@onnxscope.command(
+    epilog=_examples(
+        "show model.onnx", "show model.onnx -o graph.svg", "show gpu.onnxtrace -o report.html"
+    )
+)
+@click.argument("file", type=_PATH)
+@click.option("-o", "--output", type=_PATH, help="Write this .svg or .html file instead.")
+def show(file: Path, output: Path | None) -> None:
+    """Open a model or a trace in JupyterLab, or draw it."""
+    from onnxscope.cli.showing import show_file
+
+    show_file(file, output)
+
+
+@onnxscope.command(epilog=_examples("devices", "devices --json"))
+@_json
+def devices(as_json: bool) -> None:
+    """List the devices that work here, and why others do not."""
+    from onnxscope.runtime import choice
+
+    found = choice.devices()
+    if as_json:
+        say_json({"devices": dict(found), "unavailable": found.unavailable})
+    else:
+        say(found)
+
+
+@onnxscope.command(epilog=_examples("demo", "demo --no-lab"))
+@click.option("--no-lab", is_flag=True, help="Only print the culprit.")
+def demo(no_lab: bool) -> None:
+    """Find the bug in the example model, then open the tour."""
+    from onnxscope.cli.demo import open_tour, print_culprit
+
+    print_culprit()
+    if not no_lab:
+        open_tour()
