@@ -11,6 +11,7 @@ import pytest
 
 import onnxscope as ox
 from onnxscope import example
+from onnxscope.cli import main
 
 ROOT = Path(__file__).parent.parent
 
@@ -77,6 +78,21 @@ def test_devices(reader, register, monkeypatch):
     names = run("docs/devices.md", reader)
     assert [names[trace].device for trace in ("best", "theirs")] == ["ort:cpu", "reference"]
     assert names["optimised"].device_details["optimization"] == "extended"
+
+
+def test_trace_files(reader):
+    run("docs/trace-files.md", reader)
+    assert {"values.npz", "timeline.json", "case"} < {path.name for path in Path().iterdir()}
+    assert ox.compare("small.onnxtrace", "run.onnxtrace").ok
+
+
+@pytest.mark.filterwarnings("ignore:Running on cpu")
+def test_command_line(reader, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    shutil.copy(example.INPUTS, "inputs.npz")
+    (lines,) = blocks("docs/command-line.md", "sh")
+    assert [main(line.split()[1:]) for line in lines.splitlines()] == [1, 0, 1, 0]
+    assert "/norm/Pow" in Path("report.html").read_text("utf-8")
 
 
 def test_the_api_page_has_every_public_name():

@@ -36,13 +36,37 @@ print(ox.__file__, "Gemm" in widget.to_svg(), "createGraph" in widget._esm)"""
     assert max(path.stat().st_size for path in package.rglob("*")) < 300_000
 
 
-def test_recording_and_comparing_need_only_numpy_and_onnx(python):
+def test_the_demo_needs_no_extra_and_no_widgets(python):
     code = "from onnxscope.cli import main; sys.exit(main(['demo', '--no-lab']))"
     assert "Culprit: /norm/Pow" in python(code, without=EXTRAS + DISPLAY)
 
 
+def test_a_run_travels_from_a_bare_server_to_another_process(python):
+    server = """
+class OnlyNumpyAndOnnx:
+    allowed = {"onnxscope", "numpy", "onnx", "google", "ml_dtypes", "typing_extensions"}
+    def find_spec(self, name, *rest):
+        top = name.partition(".")[0]
+        if top not in self.allowed | sys.stdlib_module_names and not top.startswith("_"):
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, OnlyNumpyAndOnnx())
+import onnxscope as ox, onnxscope.example as example
+ox.record(example.MODEL, example.INPUTS).save("half.onnxtrace")
+ox.record(example.MODEL, example.INPUTS, precision="float32").save("full.onnxtrace")"""
+    laptop = """
+import onnxscope as ox
+debugger = ox.debug(ox.open_trace("half.onnxtrace"), expected="full.onnxtrace")
+debugger.break_on("mismatch")
+debugger.resume()
+(culprit,) = ox.compare("half.onnxtrace", "full.onnxtrace").culprits
+print(debugger.last.node.name, culprit.node.name)"""
+    python(server)
+    assert python(laptop).split() == ["/norm/Pow"] * 2
+
+
 def test_importing_loads_nothing_heavy(python):
-    assert set(python("import onnxscope; print(*sys.modules)").split()).isdisjoint(EXTRAS + DISPLAY)
+    loaded = python("from onnxscope import *; print(*sys.modules)").split()
+    assert set(loaded).isdisjoint(EXTRAS + DISPLAY)
 
 
 def test_no_module_shares_a_name_with_a_public_function():

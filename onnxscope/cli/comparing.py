@@ -18,9 +18,8 @@ from onnxscope.errors import InputError, ModelError
 from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import load
 from onnxscope.runtime.feeds import Inputs, checked_feeds
-from onnxscope.runtime.reopening import open_trace
+from onnxscope.runtime.reopening import opened
 from onnxscope.text import count
-from onnxscope.trace.file.archive import is_trace_file
 from onnxscope.trace.saved import read_saved
 from onnxscope.trace.trace import Trace
 
@@ -47,7 +46,7 @@ def compare_files(
         check_output(report, *paths, inputs)
         if report.suffix.lower() not in (".html", ".svg"):
             raise InputError(f"--report ends in .html or .svg, unlike {str(report)!r}.")
-    sides = [open_trace(path) if is_trace_file(path) else path for path in paths]
+    sides = [opened(path) for path in paths]
     models = [i for i, side in enumerate(sides) if isinstance(side, Path) and _is_model(side)]
     if expected is None and not (models and (devices or precisions)):
         raise InputError("Give a second file, or a model with a --device or a --precision.")

@@ -13,8 +13,8 @@ from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.recording import record
-from onnxscope.runtime.reopening import open_trace
-from onnxscope.trace.file.archive import SUFFIX, is_trace_file
+from onnxscope.runtime.reopening import opened
+from onnxscope.trace.file.archive import SUFFIX
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import Value, describe, to_host
 
@@ -46,8 +46,8 @@ def run_and_save(
 
 def recorded(model: Path, inputs: Inputs | None, device: str, **options: Any) -> Trace:
     """Record without the warnings that the trace repeats, since every command prints those."""
-    if isinstance(inputs, Path) and is_trace_file(inputs):
-        inputs = inputs_of(open_trace(inputs))
+    if isinstance(earlier := opened(inputs), Trace):
+        inputs = inputs_of(earlier)
     names = [name.strip() for name in device.split(",")]
     with warnings.catch_warnings(record=True) as caught:
         trace = record(model, inputs, device=names if names[1:] else device, **options)

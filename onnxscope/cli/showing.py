@@ -9,18 +9,17 @@ from onnxscope.cli.lab import check_lab, open_in_lab
 from onnxscope.display import show
 from onnxscope.errors import InputError, OnnxScopeError
 from onnxscope.model.files import read_skeleton_or_file
-from onnxscope.runtime.reopening import open_trace
-from onnxscope.trace.file.archive import SUFFIX, is_trace_file
+from onnxscope.runtime.reopening import opened
+from onnxscope.trace.file.archive import SUFFIX
 
 
 def show_file(file: Path, output: Path | None) -> None:
-    trace = open_trace(file) if is_trace_file(file) else None
     if output:
-        draw(file if trace is None else trace, output)
+        draw(file, output)
         return
-    if trace is None:
+    if is_model := opened(file) is file:
         read_skeleton_or_file(file)  # A mistake is better told here than in a browser.
-    if file.suffix.lower() != (suffix := ".onnx" if trace is None else SUFFIX):
+    if file.suffix.lower() != (suffix := ".onnx" if is_model else SUFFIX):
         raise InputError(f"JupyterLab knows it only by the ending {suffix}. Rename it, or pass -o.")
     check_lab("pass -o report.html")
     open_in_lab(file)

@@ -12,12 +12,13 @@ from onnxscope.comparison.confirmation import Confirmation, confirmed
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.padding import Mask, Padding
 from onnxscope.comparison.report import report
-from onnxscope.comparison.sides import Side, counterpart, opened
+from onnxscope.comparison.sides import Side, counterpart
 from onnxscope.comparison.weights import WeightDifference
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
 from onnxscope.progress import progress
+from onnxscope.runtime.reopening import opened
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.trace import Trace, journal_of
 

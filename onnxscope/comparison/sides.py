@@ -15,15 +15,12 @@ from onnxscope.comparison.alignment import Alignment, Match, align
 from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.recording import Recording
-from onnxscope.runtime.reopening import open_trace
 from onnxscope.text import listing
-from onnxscope.trace.file.archive import is_trace_file
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.saved import read_saved
 from onnxscope.trace.steps import Frame, Values
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import Value, from_foreign, is_tensor, plain_array, to_host
-from onnxscope.writing import checked_path
 
 Side: TypeAlias = Trace | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -63,12 +60,6 @@ class Counterpart:
         """Return their node that gives the value that we call `name`."""
         match, graph = self.alignment.matches.get(name), self.graph
         return graph.producers.get(match.name) if match and graph else None
-
-
-def opened(side: Side) -> Side:
-    """Return the trace, if the side is the path to one."""
-    is_path = isinstance(side, str | os.PathLike)
-    return open_trace(path) if is_path and is_trace_file(path := checked_path(side, "")) else side
 
 
 def counterpart(journal: Journal, side: Side, names: Mapping[str, str] | None) -> Counterpart:

@@ -28,6 +28,7 @@ from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.recording import Recording, set_up
+from onnxscope.runtime.reopening import opened
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Step, Values
 from onnxscope.trace.trace import Trace, journal_of
@@ -66,7 +67,7 @@ def debug(
         expected = outputs or None
         if rtol is None and atol is None:
             rtol, atol = rtol_for(model, outputs.values()), model.atol
-    if isinstance(model, Trace):
+    if isinstance(model := opened(model), Trace):
         if (
             inputs is not None
             or device != "cpu"

@@ -12,6 +12,7 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError
 from onnxscope.jupyter import still
 from onnxscope.report.page import to_html
+from onnxscope.runtime.reopening import opened
 from onnxscope.text import count
 from onnxscope.view import modules
 from onnxscope.view.presenter import Presenter, Screen
@@ -33,6 +34,7 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
     _key = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, subject: Any) -> None:
+        subject = opened(subject)
         self._result = subject if isinstance(subject, Displayable) else None
         self._presenter = Presenter(subject, self._publish)
         self._views = 0

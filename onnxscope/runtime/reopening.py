@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from onnxscope.runtime.custom import NewOps, by_operator
-from onnxscope.trace.file.archive import read_journal
+from onnxscope.trace.file.archive import is_trace_file, read_journal
 from onnxscope.trace.trace import Trace
 from onnxscope.writing import PathLike, checked_path
+
+_Subject = TypeVar("_Subject")
 
 
 def open_trace(
@@ -23,6 +27,13 @@ def open_trace(
     journal = read_journal(checked_path(path, "A trace to open"), moved)
     journal.setup = replace(journal.setup, new_ops=by_operator(new_ops))
     return Trace(journal)
+
+
+def opened(subject: _Subject) -> _Subject | Trace:
+    """Return the trace if given the path to one, and anything else as it is."""
+    is_path = isinstance(subject, str | os.PathLike)
+    path = checked_path(subject, "A file") if is_path else None
+    return open_trace(path) if path and is_trace_file(path) else subject
 
 
 def reopened(path: PathLike, *, within: PathLike) -> Trace:

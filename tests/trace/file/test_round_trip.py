@@ -170,6 +170,14 @@ def test_a_comparison_reads_the_same_after_saving(tmp_path):
     assert ox.show(again).to_svg() == ox.show(trace).to_svg()
 
 
+def test_debug_and_show_take_the_path(tmp_path):
+    ox.record(chain(), [[4, 12]]).save(path := tmp_path / "run.onnxtrace")
+    assert ox.debug(str(path)).trace["y"].tolist() == [-3, -5]
+    assert repr(ox.show(path)).startswith("Trace of chain")
+    with pytest.raises(ox.ModelError, match="it is a trace file"):
+        ox.record(path)
+
+
 def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path):
     earlier = contents(reopened(ox.record(chain()), tmp_path))
     large, limits = ox.record(chain(), [normal(2**18)]), resource.getrlimit(resource.RLIMIT_FSIZE)
