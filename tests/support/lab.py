@@ -61,15 +61,21 @@ def running_lab(
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
         deadline = time.monotonic() + PATIENCE_MS / 1000
-        while "is running at" not in (home / "log").read_text():
+        while not (address := _address(home)):
             assert server.poll() is None, (home / "log").read_text()
             assert time.monotonic() < deadline, "JupyterLab did not start"
             time.sleep(0.1)
-        (info,) = (home / "runtime").glob("jpserver-*.json")
-        yield Lab(folder, json.loads(info.read_text())["url"], environment["JUPYTER_TOKEN"])
+        yield Lab(folder, address, environment["JUPYTER_TOKEN"])
     finally:
         server.terminate()
         server.wait(30)
+
+
+def _address(home):
+    """The server says that it runs before it has finished writing where."""
+    info = "".join(path.read_text() for path in (home / "runtime").glob("jpserver-*.json"))
+    is_ready = info.rstrip().endswith("}") and "is running at" in (home / "log").read_text()
+    return json.loads(info)["url"] if is_ready else None
 
 
 class Lab:
