@@ -12,6 +12,16 @@ const READABLE = 0.9;
 const EDGE = 36;
 const MINIMAP = { width: 105, height: 135 };
 
+/**
+ * @param {Area} a
+ * @param {Area} b
+ */
+function union(a, b) {
+  const [x, y] = [Math.min(a.x, b.x), Math.min(a.y, b.y)];
+  const width = Math.max(a.x + a.width, b.x + b.width) - x;
+  return { x, y, width, height: Math.max(a.y + a.height, b.y + b.height) - y };
+}
+
 export class Camera {
   x = 0;
   y = 0;
@@ -105,13 +115,16 @@ export class Camera {
   /**
    * Bring an area into view, moving only if it is out of view or under the minimap.
    * @param {Area} area
+   * @param {Area} also Comes along if there is room for both.
    */
-  include({ x, y, width, height }) {
+  include(area, also = area) {
     const { clientWidth, clientHeight } = this.viewport;
-    const s = this.scale;
+    const [s, both] = [this.scale, union(area, also)];
+    const fits = Math.min(clientWidth - both.width * s, clientHeight - both.height * s) >= 2 * EDGE;
+    const { x, y, width, height } = fits ? both : area;
     const isCovered =
-      this.x + (x + width) * s > clientWidth - MINIMAP.width &&
-      this.y + (y + height) * s > clientHeight - MINIMAP.height;
+      this.x + (area.x + area.width) * s > clientWidth - MINIMAP.width &&
+      this.y + (area.y + area.height) * s > clientHeight - MINIMAP.height;
     /** @type {(start: number, size: number, room: number) => number} */
     const shift = (start, size, room) => {
       if (!isCovered && start >= EDGE && start + size <= room - EDGE) return 0;

@@ -89,7 +89,11 @@ export function createGraph(send) {
       const after = spot.getBoundingClientRect();
       camera.panBy(before.x - after.x, before.y - after.y);
     }
-    if (spot) camera.include(camera.areaOf(spot));
+    if (spot) {
+      // After a step, the node that has just run matters nearly as much as the next.
+      const last = !isNew && placed?.spotlight.startsWith("n") && picture.find(placed.spotlight);
+      camera.include(camera.areaOf(spot), last ? camera.areaOf(last) : undefined);
+    }
     if (laidOut && !isNew) camera.settle();
     keys.mark(spot ? graph.spotlight : undefined);
     minimap.redraw();
