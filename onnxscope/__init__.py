@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from onnxscope.runtime.evaluator import Evaluator
     from onnxscope.runtime.foreign.ort import OrtDevice
     from onnxscope.runtime.foreign.registered import register_device
-    from onnxscope.runtime.recording import record
+    from onnxscope.runtime.recorder import record
     from onnxscope.runtime.reopening import open_trace
     from onnxscope.trace.events import Event
     from onnxscope.trace.steps import Step
@@ -78,7 +78,7 @@ _HOMES = {
     "runtime.evaluator": ("Evaluator",),
     "runtime.foreign.ort": ("OrtDevice",),
     "runtime.foreign.registered": ("register_device",),
-    "runtime.recording": ("record",),
+    "runtime.recorder": ("record",),
     "runtime.reopening": ("open_trace",),
     "trace.events": ("Event",),
     "trace.steps": ("Step",),

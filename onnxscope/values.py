@@ -36,13 +36,13 @@ _ABBREVIATIONS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "object
 
 
 class MappedArray(np.ndarray[Any, Any]):
-    """A tensor in a file. Its bytes are checked when `to_host` or NumPy first takes from it."""
+    """A tensor in a file. `fetch` is called whenever `to_host` or NumPy takes from it."""
 
-    checked: Callable[[], HostArray] | None = None
+    fetch: Callable[[], HostArray] | None = None
 
     def __array_finalize__(self, source: Any) -> None:
-        if isinstance(source, MappedArray) and source.checked:
-            source.checked()
+        if isinstance(source, MappedArray) and source.fetch:
+            source.fetch()
 
     def __array_wrap__(self, result: Any, context: Any = None, scalar: bool = False) -> Any:
         self.__array_finalize__(self)
@@ -130,7 +130,7 @@ def to_host(value: Value) -> Value:
     if isinstance(value, list):
         return [to_host(item) for item in value]
     if type(value) is MappedArray:
-        return value.checked() if value.checked else np.asarray(value)
+        return value.fetch() if value.fetch else np.asarray(value)
     if not is_on_gpu(value):
         return value
     try:

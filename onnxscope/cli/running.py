@@ -12,7 +12,7 @@ from onnxscope.cli.output import FINDING, FINE, complain, say, say_json
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.recording import record
+from onnxscope.runtime.recorder import record
 from onnxscope.runtime.reopening import opened
 from onnxscope.trace.file.archive import SUFFIX
 from onnxscope.trace.trace import Trace, journal_of
@@ -23,12 +23,15 @@ def run_and_save(
     model: Path,
     outputs: Sequence[str],
     weights: Literal["embed", "reference"],
+    max_events: int | None,
     as_json: bool,
     **options: Any,
 ) -> int:
     outputs = outputs or [model.stem + SUFFIX]
     for output in outputs:
         check_output(Path(output), model, options["inputs"])
+    if max_events is not None:
+        options["max_events"] = max_events
     trace = recorded(model, **options)
     if not as_json:
         say(trace)

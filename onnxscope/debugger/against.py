@@ -14,7 +14,8 @@ from onnxscope.errors import InputError
 from onnxscope.model.loading import Model
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.foreign.ort import OrtDevice
-from onnxscope.runtime.recording import Recording, set_up
+from onnxscope.runtime.recording import Recording
+from onnxscope.runtime.setting_up import set_up
 from onnxscope.text import suggestion
 from onnxscope.trace.events import checked_hooks
 from onnxscope.trace.trace import Trace

@@ -27,9 +27,10 @@ from onnxscope.model.program import Node
 from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.recording import Recording, set_up
+from onnxscope.runtime.recording import Recording
 from onnxscope.runtime.reopening import opened
-from onnxscope.trace.journal import Journal
+from onnxscope.runtime.setting_up import set_up
+from onnxscope.trace.journal import MAX_EVENTS, Journal
 from onnxscope.trace.steps import Frame, Step, Values
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import Value
@@ -50,6 +51,8 @@ def debug(
     mask: Mask = None,
     new_ops: NewOps | None = None,
     seed: int = 0,
+    memory_limit: int | None = None,
+    max_events: int = MAX_EVENTS,
 ) -> Debugger:
     """Return a debugger, paused before the first node of a model or of a recorded run.
 
@@ -85,6 +88,7 @@ def debug(
         kept = checked_items(keep_float32, str, "keep_float32", "names, globs or operators")
         options: dict[str, Any] = {"device": device, "new_ops": new_ops, "seed": seed}
         options |= {"precision": precision, "keep_float32": kept}
+        options |= {"memory_limit": memory_limit, "max_events": max_events}
         cursor = Cursor(Run.of(Recording(setup := set_up(model, inputs, **options))))
         if against is not None:
             second = second_run(model, inputs, options, against)

@@ -10,7 +10,7 @@ from typing import Any
 
 from onnxscope.model.declared import Declared
 from onnxscope.text import printable
-from onnxscope.values import HostArray
+from onnxscope.values import HostArray, is_tensor
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -108,6 +108,14 @@ class Graph:
             yield node
             for body in node.bodies.values():
                 yield from body.walk()
+
+    def tensors(self) -> Iterator[HostArray]:
+        """Yield every weight and every tensor in an attribute, those of bodies included."""
+        yield from self.weights.values()
+        for node in self.nodes:
+            yield from filter(is_tensor, node.attributes.values())
+            for body in node.bodies.values():
+                yield from body.tensors()
 
     def __repr__(self) -> str:
         return f"<graph {self.name!r} of {len(self.nodes)} nodes>"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +70,7 @@ class Standalone(TensorWriter):
         opsets: Mapping[str, int] | None = None,
         limit: int | None = None,
     ) -> None:
-        super().__init__(path, _arrays(graph), limit)
+        super().__init__(path, graph.tensors(), limit)
         self._path = path
         self._functions: dict[tuple[str, str], onnx.FunctionProto] = {}
         self._element_types: set[int] = set()
@@ -173,14 +173,6 @@ def _since(op_type: str, opset: int) -> int | None:
         return onnx.defs.get_schema(op_type, opset).since_version
     except onnx.defs.SchemaError:
         return None
-
-
-def _arrays(graph: Graph) -> Iterator[HostArray]:
-    yield from graph.weights.values()
-    for node in graph.nodes:
-        yield from (value for value in node.attributes.values() if isinstance(value, np.ndarray))
-        for body in node.bodies.values():
-            yield from _arrays(body)
 
 
 def _ir_of_element(element_type: int) -> int:

@@ -3,29 +3,14 @@
 from __future__ import annotations
 
 import math
-import os
-import sys
 from collections.abc import Collection, Sequence
-from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
+from onnxscope.device.memory import total_memory
 from onnxscope.values import Array, DType, type_text
 
-
-def _memory() -> int:
-    """Return the machine's memory in bytes, or a container's share of it."""
-    if not hasattr(os, "sysconf"):  # Windows does not overcommit, so NumPy's own error suffices.
-        return sys.maxsize
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for file in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
-    return min(limits)
-
-
-_MEMORY = _memory()
+_MEMORY = total_memory()
 
 
 def check_fits(shape: Sequence[int], dtype: DType) -> None:

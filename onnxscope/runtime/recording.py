@@ -2,163 +2,24 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
 
-from numpy.typing import DTypeLike
-
-from onnxscope.cases.case import Case
-from onnxscope.errors import InputError, NodeError, UnknownNameError, warn
+from onnxscope.errors import NodeError
 from onnxscope.model.declared import type_of
-from onnxscope.model.loading import Model, load
-from onnxscope.progress import progress
-from onnxscope.runtime.choice import DeviceChoice, choose
-from onnxscope.runtime.custom import NewOps, by_operator
-from onnxscope.runtime.dispatch import checked_seed
-from onnxscope.runtime.exemptions import kept_nodes
-from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_feeds
-from onnxscope.runtime.foreign.attempt import Attempts
-from onnxscope.runtime.foreign.exposure import exposure_notes
-from onnxscope.runtime.foreign.interface import Runtime
-from onnxscope.runtime.foreign.whole import WholeModel
+from onnxscope.runtime.feeds import as_value
 from onnxscope.runtime.interpreter import Interpreter, Scope
+from onnxscope.runtime.limits import Limits
 from onnxscope.runtime.outcome import Known, Outcome
 from onnxscope.runtime.planning import Planner
-from onnxscope.runtime.precision import Precision, checked_precision
+from onnxscope.runtime.precision import Precision
 from onnxscope.runtime.routing import Router
-from onnxscope.text import suggestion
-from onnxscope.trace.events import Hook, checked_hooks
+from onnxscope.trace.events import Hook
 from onnxscope.trace.journal import Edit, Journal, Setup, Stop
 from onnxscope.trace.steps import Step, innermost, results_of
-from onnxscope.trace.trace import Trace
 from onnxscope.values import Value
 
 _ON_THE_CPU = "It was read from a file. The steps that have been added since ran on cpu."
-
-
-def record(
-    model: Model | Case,
-    inputs: Inputs | None = None,
-    *,
-    device: DeviceChoice = "cpu",
-    precision: DTypeLike | None = None,
-    keep_float32: Iterable[str] = (),
-    overrides: Mapping[str, Any] | None = None,
-    hooks: Iterable[Hook] = (),
-    new_ops: NewOps | None = None,
-    seed: int = 0,
-) -> Trace:
-    """Run a model and keep every value, step and event.
-
-    Inputs that are left out are generated from the declared types with a fixed seed. `overrides`
-    replaces top-level values by name, as soon as they exist. `new_ops` supplies kernels, as for
-    `Evaluator`, and `seed` decides what random operators draw.
-
-    `device` is "cpu", "cuda", "cuda:N", "ort", "ort:<provider>", an `OrtDevice`, a registered name,
-    or a list of those in order of preference.
-
-    `precision` is "float16", "bfloat16", "float32" or "float64": every float of the run is rounded
-    or widened to it. `keep_float32` exempts nodes, by name, glob, scope or operator.
-
-    A node that fails, or Ctrl-C, ends the trace with its `error` set and a warning; the values
-    before it are kept.
-    """
-    setup = set_up(
-        model,
-        inputs,
-        device,
-        new_ops,
-        seed,
-        overrides,
-        precision=precision,
-        keep_float32=keep_float32,
-    )
-    hooks = checked_hooks(hooks)
-    known, notes, refusals = _run_whole(setup)
-    recording = Recording(setup, hooks, known)
-    journal = recording.journal
-    journal.notes += [*refusals, *notes]
-    try:
-        with progress("Recording") as show:
-            while not journal.ended:
-                recording.advance()
-                if show and journal.stops:
-                    node, frames, _ = journal.stops[-1]
-                    order = journal.graph.order
-                    show(order[frames[0].node if frames else node], len(order))
-    except KeyboardInterrupt:
-        if not journal.stops:
-            raise
-        node = journal.stops[-1].node
-        journal.error = NodeError(f"The run was interrupted at node {node}.", node)
-        journal.ended = True
-    if journal.error or refusals:
-        warn(str(journal.error or refusals[0]))
-    return Trace(journal)
-
-
-def _run_whole(setup: Setup) -> tuple[Known, list[str], list[str]]:
-    """Return what a runtime makes of the model in one session, notes on that, or why it cannot."""
-
-    def use(model: WholeModel) -> tuple[Known, list[str]]:
-        known, caveats = model.outcomes(setup.feeds)
-        return known, caveats + exposure_notes(model, setup.feeds, known)
-
-    if isinstance(setup.devices[0], Runtime) and (setup.edits or setup.new_ops):
-        return (), ["With overrides or new_ops, each node ran alone."], []
-    made, refusals = Attempts(setup.devices, setup.program, setup.seed).run(setup.feeds, use)
-    return (*(made or ((), [])), refusals)
-
-
-def set_up(
-    model: Model | Case,
-    inputs: Inputs | None,
-    device: DeviceChoice,
-    new_ops: NewOps | None,
-    seed: int,
-    overrides: Mapping[str, Any] | None = None,
-    *,
-    precision: DTypeLike | None = None,
-    keep_float32: Iterable[str] = (),
-) -> Setup:
-    """Load and check all that a run needs."""
-    devices, notes = choose(device)
-    dtype = checked_precision(precision)
-    if dtype is not None and (runtimes := [d.name for d in devices if isinstance(d, Runtime)]):
-        raise InputError(
-            f"precision needs onnxscope's own kernels, on 'cpu' or 'cuda'. For {runtimes[0]}, "
-            "convert the model."
-        )
-    if isinstance(model, Case):
-        inputs = model.data_sets[0][0] if inputs is None else inputs
-        model = model.model
-    program = load(model)
-    graph = program.graph
-    feeds = generated_feeds(graph) if inputs is None else checked_feeds(graph, inputs)
-    kept = kept_nodes(graph, keep_float32)
-    if kept and dtype is None:
-        raise InputError("keep_float32 needs a precision for the other nodes, such as 'float16'.")
-    edits = []
-    for name, value in (overrides or {}).items():
-        if name not in graph.value_names:
-            hint = suggestion(name, graph.value_names)
-            raise UnknownNameError(f"The model has no value {name!r} to override.{hint}")
-        edits.append(Edit(name, copy.deepcopy(value)))
-    return Setup(
-        program,
-        feeds,
-        inputs is None,
-        devices,
-        devices[0].details(),
-        by_operator(new_ops),
-        checked_seed(seed),
-        tuple(edits),
-        dtype,
-        kept,
-        notes,
-    )
 
 
 class Recording:
@@ -175,6 +36,7 @@ class Recording:
         router = router_for(setup)
         self._precision = router.precision
         self._interpreter = Interpreter(router, self.journal, known=known)
+        self._limits = Limits(self.journal, self._scopes)
         for device in setup.devices:
             device.lend_to(self)
         self._running = self._interpreter.run_graph(self.journal.graph, setup.feeds, self._top)
@@ -199,6 +61,7 @@ class Recording:
         for device in journal.setup.devices:
             device.keep_headroom()
         try:
+            self._limits.enforce()
             node, scope = next(self._running)
         except StopIteration:
             self._apply_edits(self._top)
@@ -209,8 +72,12 @@ class Recording:
             self._scopes[len(scope.frames) :] = [scope]
             self._apply_edits(scope)
             journal.stops.append(Stop(node, scope.frames, len(journal.steps)))
+        if journal.ended:
+            self._limits.settle()
 
     def relocate(self, move: Callable[[Value], Value]) -> None:
+        """A GPU is moving its values to the host, where they count against the limit."""
+        self._limits.recount()
         for scope in self._scopes:
             scope.relocate(move)
 

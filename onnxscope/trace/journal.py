@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from operator import itemgetter
@@ -15,6 +15,8 @@ from onnxscope.model.program import Node, Program
 from onnxscope.trace.events import Change, Event, EventLog, Hook
 from onnxscope.trace.steps import Frame, Frames, Step, innermost, operands_of, results_of
 from onnxscope.values import DType, Value
+
+MAX_EVENTS = 5_000_000
 
 
 class Stop(NamedTuple):
@@ -61,6 +63,8 @@ class Setup:
     """The ids of the nodes that compute in float32 instead."""
     notes: tuple[str, ...] = ()
     """On the choice of the device, and on its settings."""
+    memory_limit: int | None = None
+    max_events: int = MAX_EVENTS
     recorded_on: str = ""
     """The device of a run that was read from a file. The CPU stands in for it."""
 
@@ -95,13 +99,16 @@ class Journal(EventLog):
         self.error: NodeError | None = None
         # For each run of a graph and each name: the positions from which each value holds.
         self._history: dict[Frame | None, dict[str, list[tuple[int, Value]]]] = defaultdict(dict)
+        self.changes: list[tuple[str, list[tuple[int, Value]]]] = []
+        """The name of each change, with its history."""
         super().__init__((self.events.append, *hooks))
         for device in setup.devices:
             device.lend_to(self)
 
     def changed(self, action: Change, name: str, value: Value, frames: Frames) -> None:
-        history = self._history[innermost(frames)]
-        history.setdefault(name, []).append((len(self.stops), value))
+        history = self._history[innermost(frames)].setdefault(name, [])
+        history.append((len(self.stops), value))
+        self.changes.append((name, history))
         if not frames:
             self.values[name] = value
         super().changed(action, name, value, frames)
@@ -116,23 +123,19 @@ class Journal(EventLog):
         self.steps.append(step)
         super().ran(step)
 
-    def relocate(self, move: Callable[[Value], Value]) -> None:
-        """Put `move(value)`, which must be an equal value, in the place of each."""
-        for step in self.steps:
+    def relocate(self, move: Callable[[Value], Value], steps: int = 0, changes: int = 0) -> None:
+        """Put `move(value)`, an equal value, in the place of each, but for the first so many."""
+        for step in self.steps[steps:]:
             for values in (operands_of(step), results_of(step)):
                 values[:] = map(move, values)
-        for histories in list(self._history.values()):
-            for history in list(histories.values()):
-                history[:] = [(position, move(value)) for position, value in history]
-        self.values.update({name: move(value) for name, value in self.values.items()})
+        for name, history in self.changes[changes:]:
+            history[:] = [(position, move(value)) for position, value in history]
+            if history is self._history[None].get(name):
+                self.values[name] = history[-1][1]
 
     def in_order(self) -> Iterator[Stop | Binding | Step]:
         """Yield all that was logged, as it happened."""
-        histories = {
-            (frame, name): iter(history)
-            for frame, by_name in self._history.items()
-            for name, history in by_name.items()
-        }
+        changes, seen = iter(self.changes), Counter[int]()
         steps, stops = enumerate(self.steps), deque(enumerate(self.stops))
         for event in self.events:
             if event.name is None:
@@ -141,7 +144,9 @@ class Journal(EventLog):
                     yield stops.popleft()[1]
                 yield step
             else:
-                position, value = next(histories[innermost(event.frames), event.name])
+                _, history = next(changes)
+                position, value = history[seen[id(history)]]
+                seen[id(history)] += 1
                 while stops and stops[0][0] < position:
                     yield stops.popleft()[1]
                 yield Binding(event.action, event.frames, event.name, value)

@@ -26,6 +26,11 @@ def test_options_reach_the_run(command):
     assert "Not 'ort:qnn'" in summary["notes"][0]
 
 
+def test_limits_reach_the_run(command):
+    status, printed, _ = command("run model.onnx --max-events 4 --memory-limit 1e6")
+    assert (status, "passed 4 events" in printed) == (1, True)
+
+
 def test_it_exports(command):
     assert command("run model.onnx -i x.npz -o v.npz -o t.json -o case/")[0] == 0
     assert np.load("v.npz")["c"].tolist() == [3, 5]

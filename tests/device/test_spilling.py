@@ -2,14 +2,9 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from tests.support.models import normal, parse
+from tests.support.models import counting_up, normal, parse
 
 MIB = 2**18  # So many float32.
-
-
-def counting_up(length):
-    nodes = " ".join(f"v{i + 1} = Add(v{i}, one)" for i in range(length))
-    return parse(f"g (float[N] v0) => (float[N] v{length}) <float one = {{1}}> {{ {nodes} }}")
 
 
 def outer_product():

@@ -63,6 +63,11 @@ def looping():
         }""")
 
 
+def counting_up(length):
+    nodes = " ".join(f"v{i + 1} = Add(v{i}, one)" for i in range(length))
+    return parse(f"g (float[N] v0) => (float[N] v{length}) <float one = {{1}}> {{ {nodes} }}")
+
+
 def failing():
     """Its second node cannot reshape three elements."""
     return parse("""

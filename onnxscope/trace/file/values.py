@@ -18,6 +18,7 @@ from onnxscope.errors import InputError
 from onnxscope.model.raising import attribute_proto
 from onnxscope.trace.file.dtypes import dtype_name, read_dtype
 from onnxscope.trace.file.fields import items, malformed, row, typed
+from onnxscope.trace.paging import Pager
 from onnxscope.values import (
     HostArray,
     MappedArray,
@@ -101,6 +102,8 @@ class ValueReader:
     ) -> None:
         self.values: list[Value] = []
         self._name, self._file, self._span, self._weights = name, file, span, weights
+        self._pager = Pager()
+        self._pager.files.add(file)
 
     def add(self, found: Any) -> None:
         self.values.append(self._value(found))
@@ -137,7 +140,7 @@ class ValueReader:
             if weight is None or (weight.dtype, weight.shape) != (dtype, shape):
                 raise ValueError(f"its model no longer has the weight {name!r} as it was")
             why = f"The weight {name!r} has changed in the model that {self._name} refers to."
-            return _guarded(weight, lambda: checksum(weight) == crc, why)
+            return self._guarded(weight, lambda: checksum(weight) == crc, why)
         offset = typed(found.get("offset"), int)
         if not 0 <= offset <= len(self._span) - size:
             raise ValueError(f"a tensor of {size:,} bytes at {offset:,} lies beyond its data")
@@ -145,19 +148,17 @@ class ValueReader:
         array = np.frombuffer(file, dtype, math.prod(shape), start).reshape(shape)
         why = f"{self._name} is damaged, or was overwritten: a {describe(array)} in it has changed."
         # Reading a page that the file no longer has would kill the process.
-        return _guarded(array, lambda: file.size() >= len(file) and checksum(array) == crc, why)
+        return self._guarded(
+            array, lambda: file.size() >= len(file) and checksum(array) == crc, why
+        )
 
+    def _guarded(self, array: HostArray, is_intact: Callable[[], bool], why: str) -> MappedArray:
+        @cache
+        def check() -> None:
+            if not is_intact():
+                raise InputError(why)
 
-def _guarded(array: HostArray, is_intact: Callable[[], bool], why: str) -> MappedArray:
-    @cache
-    def checked() -> HostArray:
-        if not is_intact():
-            raise InputError(why)
-        return array
-
-    mapped = array.view(MappedArray)
-    mapped.checked = checked
-    return mapped
+        return self._pager.watched(array, check)
 
 
 def _pieces(array: HostArray) -> Iterator[memoryview]:

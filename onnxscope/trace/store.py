@@ -1,0 +1,132 @@
+"""Hold a run's values within a memory limit, by moving them to temporary files."""
+
+from __future__ import annotations
+
+import mmap
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from onnxscope.trace.paging import RESIDENT_BYTES, Pager
+from onnxscope.values import HostArray, MappedArray, Value
+
+_SMALL = 1024  # Bytes. Standing in for less would take as much memory as it frees.
+_ALIGNMENT = 64
+_FIRST_FILE = 2**26
+
+
+class Store:
+    """Counts the blocks of memory behind values, since a small view keeps all of its base.
+
+    Three quarters of the limit are for new values, and the rest for reading spilled ones.
+    """
+
+    def __init__(self, limit: int, given: Iterable[Value]) -> None:
+        self.has_spilled = False
+        self._threshold = limit * 3 // 4
+        self._pager = Pager(min(limit // 4, RESIDENT_BYTES))
+        # Weights and inputs stay whatever happens, so their views are free.
+        self._free = {id(_block_of(value)) for value in given if isinstance(value, np.ndarray)}
+        self._blocks: dict[int, HostArray] = {}
+        self._bytes = 0
+        self._file: _SpillFile | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return self._bytes > self._threshold
+
+    def count(self, values: Iterable[Value]) -> None:
+        for value in values:
+            if type(value) is list:
+                self.count(value)
+            elif type(value) is np.ndarray and (value.nbytes >= _SMALL or value.base is not None):
+                block = _block_of(value)
+                if id(block) not in self._blocks and self._is_ours_to_move(block):
+                    self._blocks[id(block)] = block
+                    self._bytes += block.nbytes
+
+    def spill(self, relocate: Callable[[Callable[[Value], Value]], None]) -> None:
+        """Write every block, and have `relocate` swap the values. `OSError` changes nothing."""
+        places = {key: self._write(block) for key, block in self._blocks.items()}
+        moved: dict[int, tuple[Value, MappedArray]] = {}  # With the original, so ids stay unique.
+
+        def move(value: Value) -> Value:
+            if type(value) is list:
+                value[:] = map(move, value)  # In place, since many steps share one sequence.
+            if type(value) is not np.ndarray or not value.size:
+                return value
+            if id(value) not in moved:
+                if (mapped := self._on_disk(value, places)) is None:
+                    return value
+                moved[id(value)] = value, self._pager.watched(mapped)
+            return moved[id(value)][1]
+
+        relocate(move)
+        moved.clear()  # `move` refers to itself, so only the garbage collector would free them.
+        self._blocks, self._bytes, self.has_spilled = {}, 0, True
+
+    def _on_disk(
+        self, value: HostArray, places: dict[int, tuple[mmap.mmap, int]]
+    ) -> HostArray | None:
+        """The strides stay, so that later nodes add in the same order and give the same bits."""
+        block = _block_of(value)
+        if id(block) not in places:
+            return value if _file_of(block) in self._pager.files else None
+        file, start = places[id(block)]
+        offset = start + value.ctypes.data - block.ctypes.data
+        return np.ndarray(value.shape, value.dtype, file, offset, value.strides)
+
+    def _is_ours_to_move(self, block: HostArray) -> bool:
+        if block.nbytes < _SMALL or block.dtype.hasobject or id(block) in self._free:
+            return False
+        return _file_of(block) is None and _in_memory_order(block).flags.c_contiguous
+
+    def _write(self, block: HostArray) -> tuple[mmap.mmap, int]:
+        if self._file is None or self._file.room < block.nbytes:
+            # Each mapping takes a file descriptor, so the files double in size.
+            size = 2 * len(self._file.mapped) if self._file else _FIRST_FILE
+            self._file = _SpillFile(max(size, block.nbytes))
+            self._pager.files.add(self._file.mapped)
+        data = _in_memory_order(block).reshape(-1).view(np.uint8).data
+        return self._file.mapped, self._file.append(data)
+
+
+class _SpillFile:
+    """It has no name, so it goes with the last value in it, or with the process.
+
+    It is written with calls and not through the mapping, where a full disk would be fatal.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._file = tempfile.TemporaryFile(buffering=0, prefix="onnxscope-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._file.truncate(size)
+        self.mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ)
+        self.room = size
+
+    def append(self, data: memoryview) -> int:
+        start = self._file.seek(len(self.mapped) - self.room)
+        self.room = max(self.room - len(data) - -len(data) % _ALIGNMENT, 0)
+        while data:
+            data = data[self._file.write(data) :]
+        return start
+
+
+def _block_of(array: HostArray) -> HostArray:
+    """Return the array that owns a view's memory. `as_strided` puts another object between."""
+    base: Any = array
+    while (base := getattr(base, "base", None)) is not None:
+        array = base if isinstance(base, np.ndarray) else array
+    return array
+
+
+def _file_of(block: HostArray) -> mmap.mmap | None:
+    owner = getattr(block.base, "obj", block.base)
+    return owner if isinstance(owner, mmap.mmap) else None
+
+
+def _in_memory_order(block: HostArray) -> HostArray:
+    return block.transpose(sorted(range(block.ndim), key=lambda axis: -block.strides[axis]))
