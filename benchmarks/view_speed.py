@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import statistics
 import sys
 import tempfile
@@ -31,7 +32,8 @@ from tests.support.models import parse
 
 Row = tuple[str, str, str, str]
 
-_NETRON_PATIENCE = 45  # Seconds.
+_NETRON_PATIENCE = 90  # Seconds.
+_BETWEEN_CLICKS = 150  # Milliseconds, as for a quick finger.
 _CHAIN, _ROUNDS, _STEPS = 50_000, 3, 60
 
 # Does `act`, and returns the milliseconds until a frame in which `done` holds has been painted.
@@ -52,6 +54,7 @@ _LARGE_AND_SMALL = """g (float[16384, 1] column, float[1, 16384] row, float[64, 
 
 
 def timed(page: Page, act: str, done: str) -> float:
+    page.wait_for_timeout(_BETWEEN_CLICKS)
     return float(page.evaluate(f"({_TIMED})(() => {act}, () => {done})")) / 1000
 
 
@@ -97,13 +100,18 @@ def netron_seconds(browser: Browser, path: Path) -> float | None:
         netron.stop((host, port))
 
 
+def picture_seconds(lab: Lab, browser: Browser, path: Path) -> float:
+    """From running the cell until the graph shows. The kernel has yet to import the widget."""
+    with notebook(lab, browser, f"ox.show({str(path)!r})") as opened:
+        opened.page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex = 1")
+        run = "jupyterapp.commands.execute('notebook:run-cell')"
+        return timed(opened.page, run, "document.querySelector('.ox-root .ox-box')")
+
+
 def picture(lab: Lab, browser: Browser) -> Iterator[Row]:
     for name in ("kokoro", "piper"):
         path = build(name, CACHE)
-        with notebook(lab, browser, f"ox.show({str(path)!r})") as opened:
-            opened.page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex = 1")
-            run = "jupyterapp.commands.execute('notebook:run-cell')"
-            ours = timed(opened.page, run, "document.querySelector('.ox-root .ox-box')")
+        ours = statistics.median(picture_seconds(lab, browser, path) for _ in range(_ROUNDS))
         theirs = netron_seconds(browser, path)
         against = f"Netron: {theirs:.1f} s" if theirs else f"Netron: none in {_NETRON_PATIENCE} s"
         ratio = f"{'' if theirs else 'under '}{ours / (theirs or _NETRON_PATIENCE):.2f}×"
@@ -146,10 +154,8 @@ def step(lab: Lab, browser: Browser) -> Iterator[Row]:
             f"print([step.seconds for step in d.trace.steps[-{_STEPS}:]])",
         )
         with notebook(lab, browser, *cells) as opened:
-            page, button = (
-                opened.page,
-                opened.widget(1).get_by_role("button", name="Step", exact=True),
-            )
+            page = opened.page
+            button = opened.widget(1).get_by_role("button", name="Step", exact=True)
             page.wait_for_timeout(1500)  # For the types and the search index to arrive.
             button.evaluate("button => { window.step = button }")
             counter = "document.querySelector('.ox-counter').textContent"
@@ -164,18 +170,21 @@ def step(lab: Lab, browser: Browser) -> Iterator[Row]:
 def value(lab: Lab, browser: Browser) -> Iterator[Row]:
     """From a click on a wire until the inspector shows its value, for the first time."""
     onnx.save(parse(_LARGE_AND_SMALL), lab.folder / "large.onnx")
-    with notebook(lab, browser, "ox.record('large.onnx')") as opened:
-        page, times = opened.page, {}
-        event = "new Event('click', {bubbles: true})"
-        opened.widget(1)
-        for name in ("first", "small", "large"):  # The first warms the code up.
-            page.wait_for_timeout(500)
-            wire = json.dumps(f".ox-wire[data-target='\"{name}\"']")
-            click = f"document.querySelector({wire}).dispatchEvent({event})"
-            shown = f"document.querySelector('.ox-value .ox-name')?.textContent === '{name}'"
-            times[name] = 1000 * timed(page, click, shown)
-    against = f"One of 16 kB: {times['small']:.0f} ms"
-    yield "Opening a value of 1 GB", f"{times['large']:.0f} ms", against, "As fast"
+    times: dict[str, list[float]] = {"first": [], "small": [], "large": []}
+    cells = ("trace = ox.record('large.onnx')", "ox.show(trace)")
+    with notebook(lab, browser, *cells) as opened:
+        opened.run(1)
+        for _ in range(5):
+            opened.widget(2)  # A new one, which has nothing in its caches.
+            for name, seconds in times.items():  # The first lets the widget settle.
+                wire = json.dumps(f".ox-wire[data-target='\"{name}\"']")
+                event = "new Event('click', {bubbles: true})"
+                click = f"document.querySelector({wire}).dispatchEvent({event})"
+                shown = f"document.querySelector('.ox-value .ox-name')?.textContent === '{name}'"
+                seconds.append(timed(opened.page, click, shown))
+    _, small, large = (1000 * statistics.median(seconds) for seconds in times.values())
+    against = f"One of 16 kB: {small:.0f} ms ({large / small:.2f}×)"
+    yield "Opening a value of 1 GB", f"{large:.0f} ms", against, "1×"
 
 
 def main(chosen: list[str]) -> None:
@@ -193,6 +202,8 @@ def main(chosen: list[str]) -> None:
         for name in chosen or measures:
             for row in measures[name](lab, browser):
                 print(f"| {' | '.join(row)} |", flush=True)
+    print(f"\nNetron {netron.__version__}, ONNX Runtime {onnxruntime.__version__}", end=", ")
+    print(f"Chromium {browser.version}, {os.cpu_count()} cores.")
 
 
 if __name__ == "__main__":

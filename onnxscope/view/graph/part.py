@@ -71,11 +71,10 @@ class GraphView:
             "backlog": self._slices if readings.unfinished else None,
         }
 
-    def to_svg(self, *, complete: bool = True) -> str:
-        """Unless it is to be `complete`, no time goes into the types and colours still missing."""
-        if complete:
-            self._readings.types.infer()
-            self._readings.advance(float("inf"))
+    def to_svg(self) -> str:
+        """Return a picture that needs nothing else, with any types and colours still missing."""
+        self._readings.types.infer()
+        self._readings.advance(float("inf"))
         painter, overlay = self._paint(self._stage.scene())
         return painter.draw(overlay, standalone=True)
 
