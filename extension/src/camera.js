@@ -27,7 +27,10 @@ export class Camera {
   y = 0;
   scale = 1;
   onmove = () => {};
-  #width = 0;
+  /** The viewport's size. Asking for it would make the browser lay the notebook out anew. */
+  #room = { clientWidth: 0, clientHeight: 0 };
+  /** @type {Area | null} Until the next move. */
+  #included = null;
 
   /**
    * @param {HTMLElement} viewport
@@ -40,21 +43,9 @@ export class Camera {
     viewport.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
   }
 
-  /**
-   * Where an element lies on the sheet.
-   * @param {Element} element
-   * @returns {Area}
-   */
-  areaOf(element) {
-    const sheet = this.sheet.getBoundingClientRect();
-    const { x, y, width, height } = element.getBoundingClientRect();
-    const s = this.scale;
-    return { x: (x - sheet.x) / s, y: (y - sheet.y) / s, width: width / s, height: height / s };
-  }
-
   /** Show the whole sheet, or its top if it would have to shrink below `smallest`. */
   fit(smallest = SMALLEST) {
-    const { clientWidth, clientHeight } = this.viewport;
+    const { clientWidth, clientHeight } = this.#room;
     const { width, height } = this.size();
     const whole = Math.min(clientWidth / width, clientHeight / height, 1);
     this.scale = Math.max(whole, smallest);
@@ -69,7 +60,7 @@ export class Camera {
    */
   start(boxes) {
     this.fit();
-    const across = this.viewport.clientWidth / this.size().width;
+    const across = this.#room.clientWidth / this.size().width;
     if (this.scale < LEGIBLE) this.fit(Math.min(Math.max(across, LEGIBLE), READABLE));
     const view = this.visible();
     const first = boxes.filter(({ y, height }) => y + height < view.y + view.height);
@@ -90,7 +81,7 @@ export class Camera {
 
   /** @returns {Area} The part of the sheet that the viewport covers. */
   visible() {
-    const { clientWidth, clientHeight } = this.viewport;
+    const { clientWidth, clientHeight } = this.#room;
     const s = this.scale;
     return { x: -this.x / s, y: -this.y / s, width: clientWidth / s, height: clientHeight / s };
   }
@@ -104,12 +95,15 @@ export class Camera {
     this.panBy((left + width / 2 - x) * this.scale, (top + height / 2 - y) * this.scale);
   }
 
-  /** Keep what is in the middle there when the viewport's width changes. */
-  resized() {
-    const width = this.viewport.clientWidth;
-    if (width === 0) return;
-    this.panBy(this.#width && (width - this.#width) / 2, 0);
-    this.#width = width;
+  /**
+   * Keep what is in the middle there, and in view what was last brought there.
+   * @param {{width: number, height: number}} size
+   */
+  resize({ width, height }) {
+    const [before, included] = [this.#room, this.#included];
+    this.#room = { clientWidth: width, clientHeight: height };
+    this.panBy(before.clientWidth && (width - before.clientWidth) / 2, 0);
+    if (included) this.include(included);
   }
 
   /**
@@ -118,7 +112,7 @@ export class Camera {
    * @param {Area} also Comes along if there is room for both.
    */
   include(area, also = area) {
-    const { clientWidth, clientHeight } = this.viewport;
+    const { clientWidth, clientHeight } = this.#room;
     const [s, both] = [this.scale, union(area, also)];
     const fits = Math.min(clientWidth - both.width * s, clientHeight - both.height * s) >= 2 * EDGE;
     const { x, y, width, height } = fits ? both : area;
@@ -134,6 +128,7 @@ export class Camera {
       shift(this.x + x * s, width * s, clientWidth),
       shift(this.y + y * s, height * s, clientHeight),
     );
+    this.#included = area;
   }
 
   /** Use the room at the edges: a sheet that fits is centred, and a larger one fills the view. */
@@ -142,8 +137,8 @@ export class Camera {
     const within = (at, size, room) =>
       size <= room ? (room - size) / 2 : Math.min(Math.max(at, room - size), 0);
     const { width, height } = this.size();
-    this.x = within(this.x, width * this.scale, this.viewport.clientWidth);
-    this.y = within(this.y, height * this.scale, this.viewport.clientHeight);
+    this.x = within(this.x, width * this.scale, this.#room.clientWidth);
+    this.y = within(this.y, height * this.scale, this.#room.clientHeight);
     this.panBy(0, 0);
   }
 
@@ -152,6 +147,7 @@ export class Camera {
    * @param {number} dy
    */
   panBy(dx, dy) {
+    this.#included = null;
     this.x += dx;
     this.y += dy;
     this.sheet.style.transform = `translate(${this.x}px, ${this.y}px) scale(${this.scale})`;
@@ -159,7 +155,7 @@ export class Camera {
   }
 
   /** @param {number} factor */
-  zoomBy(factor, x = this.viewport.clientWidth / 2, y = this.viewport.clientHeight / 2) {
+  zoomBy(factor, x = this.#room.clientWidth / 2, y = this.#room.clientHeight / 2) {
     const scale = Math.min(Math.max(this.scale * factor, SMALLEST), LARGEST);
     const growth = scale / this.scale - 1;
     this.scale = scale;

@@ -42,8 +42,8 @@ export function createGraph(send) {
   const minimap = createMinimap(camera, picture);
   const tools = createTools(send);
   const search = createSearch(send, (node) => {
-    const box = picture.find(`n${node}`);
-    if (box) camera.include(camera.areaOf(box));
+    const box = picture.placeOf(`n${node}`);
+    if (box) camera.include(box);
   });
   const trail = div("ox-trail");
   const crumbs = h("nav", { className: "ox-crumbs", ariaLabel: "Enclosing graphs" }, trail);
@@ -80,21 +80,19 @@ export function createGraph(send) {
   function place(graph) {
     const isNew = !placed || identity(placed) !== identity(graph);
     const moved = isNew || placed?.spotlights !== graph.spotlights;
-    const before = moved && !isNew && picture.find(graph.spotlight)?.getBoundingClientRect();
+    const before = picture.placeOf(graph.spotlight);
     const laidOut = picture.show(graph.svg);
-    const spot = moved && picture.find(graph.spotlight);
+    const spot = moved && picture.placeOf(graph.spotlight);
     if (isNew) camera.start(picture.places());
-    if (spot && before && laidOut) {
+    else if (spot && before && laidOut) {
       // A group opens in place: its heading stays under the pointer where there is room.
-      const after = spot.getBoundingClientRect();
-      camera.panBy(before.x - after.x, before.y - after.y);
-    }
-    if (spot) {
-      // After a step, the node that has just run matters nearly as much as the next.
-      const last = !isNew && placed?.spotlight.startsWith("n") && picture.find(placed.spotlight);
-      camera.include(camera.areaOf(spot), last ? camera.areaOf(last) : undefined);
+      camera.panBy((before.x - spot.x) * camera.scale, (before.y - spot.y) * camera.scale);
     }
     if (laidOut && !isNew) camera.settle();
+    // After a step, the node that has just run matters nearly as much as the next.
+    const last = placed?.spotlight ?? "";
+    const isStep = last.startsWith("n") && graph.spotlight.startsWith("n");
+    if (spot) camera.include(spot, isStep ? picture.placeOf(last) : undefined);
     keys.mark(spot ? graph.spotlight : undefined);
     minimap.redraw();
     empty.hidden = sheet.querySelector(".ox-box") !== null;
@@ -102,11 +100,13 @@ export function createGraph(send) {
   }
 
   // A view has no size until it is attached, and none while its cell is scrolled out of sight.
+  let hasSize = false;
   const placeLatest = () => {
-    if (latest && latest !== placed && viewport.clientWidth > 0) place(latest);
+    if (latest && latest !== placed && hasSize) place(latest);
   };
-  const observer = new ResizeObserver(() => {
-    camera.resized();
+  const observer = new ResizeObserver(([{ contentRect }]) => {
+    hasSize = contentRect.width > 0;
+    if (hasSize) camera.resize(contentRect);
     placeLatest();
   });
   observer.observe(viewport);

@@ -41,6 +41,10 @@ export function createInspector(send) {
     value.element,
     hint,
   );
+  let isScrolled = false; // Touching `scrollTop` makes the browser lay the notebook out anew.
+  element.onscroll = () => {
+    isScrolled = element.scrollTop > 0;
+  };
   return {
     element,
     /** @param {Inspector} inspector */
@@ -54,7 +58,7 @@ export function createInspector(send) {
       value.update(inspector.value);
       hint.hidden = !!inspector.value;
       if (!isNew) return;
-      element.scrollTop = 0;
+      if (isScrolled) element.scrollTop = 0;
       if (inspector.ports.rows.length > PORTS_IN_SIGHT) showSelectedPort(portList);
     },
   };

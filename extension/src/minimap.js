@@ -3,7 +3,7 @@
 import { div } from "./dom.js";
 
 /** @import { Area, Camera } from "./camera.js" */
-/** @import { Picture } from "./picture.js" */
+/** @import { Picture, Place } from "./picture.js" */
 
 const SVG = "http://www.w3.org/2000/svg";
 const WIDTH = 90;
@@ -20,6 +20,14 @@ function place(element, { x, y, width, height }) {
   return element;
 }
 
+/** @param {Place} box */
+function markOf(box) {
+  const mark = place(document.createElementNS(SVG, "rect"), box);
+  // As data, not as classes: a selector for boxes must not find each of them twice.
+  mark.setAttribute("data-state", box.element.classList.value);
+  return mark;
+}
+
 /**
  * @param {Camera} camera
  * @param {Picture} picture
@@ -30,6 +38,8 @@ export function createMinimap(camera, picture) {
   frame.classList.add("ox-in-view");
   const element = Object.assign(div("ox-minimap", svg), { role: "img", ariaLabel: "Minimap" });
   let [width, height] = [1, 1];
+  /** @type {Place[]} */
+  let drawn = [];
 
   function follow() {
     const view = camera.visible();
@@ -62,13 +72,14 @@ export function createMinimap(camera, picture) {
       svg.setAttribute("preserveAspectRatio", "none");
       svg.style.width = `${Math.max(width * scale, WIDTH / 2)}px`;
       svg.style.height = `${Math.max(height * scale, HEIGHT / 3)}px`;
-      const marks = picture.places().map(({ element: box, ...area }) => {
-        const mark = place(document.createElementNS(SVG, "rect"), area);
-        // As data, not as classes: a selector for boxes must not find each of them twice.
-        mark.setAttribute("data-state", box.classList.value);
-        return mark;
-      });
-      svg.replaceChildren(...marks, frame);
+      const places = picture.places();
+      if (places.length !== drawn.length) svg.replaceChildren(...places.map(markOf), frame);
+      else {
+        for (const [n, box] of places.entries()) {
+          if (box !== drawn[n]) svg.children[n].replaceWith(markOf(box));
+        }
+      }
+      drawn = places;
       follow();
     },
   };

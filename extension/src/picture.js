@@ -1,12 +1,17 @@
 // The drawing. The kernel puts each box and wire on a line of its own, so that after a step only
 // the few that changed are parsed and replaced.
 
+/** @import { Area } from "./camera.js" */
+/** @typedef {Area & {element: SVGGElement}} Place Where a box lies on the sheet. */
+
 /** @param {string} source */
 const parse = (source) => new DOMParser().parseFromString(source, "image/svg+xml").documentElement;
 
 export class Picture {
   /** @type {string[]} */
   #lines = [];
+  /** @type {WeakMap<Element, Place>} */
+  #places = new WeakMap();
 
   /** @param {HTMLElement} sheet */
   constructor(sheet) {
@@ -39,17 +44,30 @@ export class Picture {
     return this.sheet.querySelector(`[data-key="${key}"]`);
   }
 
-  /** The open groups and the boxes, each with its place on the sheet. It forces no reflow. */
+  /** @param {string} key */
+  placeOf(key) {
+    const element = this.find(key);
+    return element instanceof SVGGElement ? this.#place(element) : undefined;
+  }
+
+  /** The open groups and the boxes. A place is the same object until its box is drawn anew. */
   places() {
-    const svg = this.sheet.querySelector("svg");
-    if (!svg) return [];
-    const origin = svg.viewBox.baseVal;
-    const found = /** @type {NodeListOf<SVGGElement>} */ (svg.querySelectorAll("[data-key]"));
-    return [...found].map((element) => {
+    /** @type {NodeListOf<SVGGElement>} */
+    const found = this.sheet.querySelectorAll("[data-key]");
+    return [...found].map((element) => this.#place(element));
+  }
+
+  /** @param {SVGGElement} element It is read in a way that forces no reflow. */
+  #place(element) {
+    let place = this.#places.get(element);
+    if (!place) {
+      const origin = /** @type {SVGSVGElement} */ (element.ownerSVGElement).viewBox.baseVal;
       const { e, f } = element.transform.baseVal[0].matrix;
       const { width, height } = /** @type {SVGRectElement} */ (element.querySelector("rect"));
       const [x, y] = [e - origin.x, f - origin.y];
-      return { element, x, y, width: width.baseVal.value, height: height.baseVal.value };
-    });
+      place = { element, x, y, width: width.baseVal.value, height: height.baseVal.value };
+      this.#places.set(element, place);
+    }
+    return place;
   }
 }
