@@ -32,6 +32,7 @@ import { createTimeline } from "./timeline.js";
  * @property {boolean} busy The kernel has more to do, and waits for a "proceed".
  * @property {number} slices How many of those it has answered.
  * @property {number} answers How many seeks it has carried out.
+ * @property {number} heard How many commands it has had. So each one changes this part.
  * @property {string} message
  */
 

@@ -1,5 +1,6 @@
 // The anywidget entry point: it joins the parts of the screen to the widget's traits.
 
+import { createConnection } from "./connection.js";
 import { createControls } from "./controls.js";
 import { div, h } from "./dom.js";
 import { createGraph } from "./graph.js";
@@ -7,8 +8,6 @@ import { createInspector } from "./inspector.js";
 import { betweenClicks } from "./pointer.js";
 import { listenForKeys } from "./shortcuts.js";
 import { createTables } from "./tables.js";
-
-/** @import { Send } from "./screen.js" */
 
 /**
  * @typedef {object} Model
@@ -73,8 +72,8 @@ function hidingStill(key) {
 
 /** @param {{model: Model, el: HTMLElement}} context */
 function render({ model, el }) {
-  /** @type {Send} */
-  const send = (action, target) => model.send({ action, target });
+  const connection = createConnection((content) => model.send(content));
+  const { send } = connection;
   const focusSearch = () => {
     const search = root.querySelector('[aria-label="Search the graph"]');
     if (search instanceof HTMLElement) search.focus();
@@ -90,12 +89,14 @@ function render({ model, el }) {
   const root = div(
     "ox-root",
     controls.element,
+    connection.element,
     div("ox-main", parts._graph.element, parts._inspector.element, parts._tables.element),
   );
   el.classList.add("ox-host");
   el.append(root, hidingStill(model.get("_key")));
   const view = new AbortController();
   listenForKeys(root, controls.shortcuts, view.signal);
+  watch(model, "_controls", connection.answered, view.signal);
   const repaint = betweenClicks(root);
   for (const [trait, part] of Object.entries(parts)) {
     /** @param {any} content */
@@ -109,11 +110,11 @@ function render({ model, el }) {
     };
     watch(model, trait, (content) => repaint(trait, () => show(content)), view.signal);
   }
-  model.send({ views: 1 });
+  connection.tell({ views: 1 });
   return () => {
     view.abort();
     parts._graph.dispose();
-    model.send({ views: -1 });
+    connection.tell({ views: -1 });
   };
 }
 

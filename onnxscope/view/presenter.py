@@ -60,6 +60,8 @@ class Presenter:
         self._commands = {a: c for part in self._parts.values() for a, c in part.commands.items()}
         self._message = ""
         """Why the latest command failed."""
+        self._heard = 0
+        """Counts the commands, so that each changes the screen and the browser sees an answer."""
         self.seen = True
         """Whether anything displays the screens. If not, a move is spared the repaint."""
         if cursor:
@@ -68,6 +70,7 @@ class Presenter:
     def handle(self, action: str, target: Any = None) -> None:
         """Carry out one command. An error shows in the widget, where the user is looking."""
         with self._cursor.changing() if self._cursor else contextlib.nullcontext():
+            self._heard += 1
             if action not in _UNASKED:
                 self._message = ""
             with self._stage.reporting():
@@ -114,6 +117,7 @@ class Presenter:
             for name, part in self._parts.items():
                 with stage.reporting():
                     screen[name] = part.render(scene)
+            screen["controls"]["heard"] = self._heard
             screen["controls"]["message"] = stage.take_error() or self._message
             with stage.reporting():
                 self._publish(screen)

@@ -13,7 +13,17 @@ def error_text(error: float) -> str:
         return "∞" if error > 0 else "–"
     if not error or 0.01 <= error < 99.5:
         return f"{error:.2g}"
-    return f"{error:.1e}".replace("e-0", "e-").replace("e+0", "e")
+    return _short_exponent(f"{error:.1e}")
+
+
+def rounded_text(number: float, digits: int) -> str:
+    """Write a rounded number as the browser does: with an exponent only from 100,000 on."""
+    text = f"{number:.{digits}g}"
+    return f"{float(text):g}" if abs(float(text)) < 1e5 and "e+" in text else _short_exponent(text)
+
+
+def _short_exponent(text: str) -> str:
+    return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
 def seconds_text(seconds: float) -> str:

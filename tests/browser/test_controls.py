@@ -105,9 +105,24 @@ def test_a_nan_in_a_loop_is_announced_and_stopped_at_and_the_widget_fills_the_sc
 
     press(widget, "Full screen")
     page.wait_for_function("document.fullscreenElement?.matches('.ox-root')")
-    assert widget.bounding_box()["height"] > 720
+    assert widget.bounding_box()["height"] == page.viewport_size["height"]
     page.keyboard.press("f")
     page.wait_for_function("!document.fullscreenElement")
+
+
+def test_a_slow_node_is_waited_for_in_words(lab, page):
+    code = """import pathlib, time
+def held(x):
+    while not pathlib.Path("release").exists():
+        time.sleep(0.05)
+    return x
+ox.debug("model.onnx", [[1, 2, 3]], new_ops={"Relu": held})"""
+    widget = open_model(lab, page, failing(), code)
+    press(widget, "Step")
+    expect(widget.locator(".ox-waiting")).to_have_text("Waiting for the kernel…")
+    (lab.folder / "release").touch()
+    at(widget, "1 / 3")
+    expect(widget.locator(".ox-waiting")).to_be_empty()
 
 
 def test_keys_step_through_bodies_and_leave_the_notebook_alone(lab, page):

@@ -48,7 +48,7 @@ def test_devices_notes_and_compile_times_show_for_either_run(lab, page):
     box(widget, "tangent").locator(".ox-title").click()
     expect(details).to_contain_text("The other run: It moved to cpu")
 
-    # Showing every value changes this model's answer in ONNX Runtime, and a note says so.
+    # ONNX Runtime computes this model's float16 nodes in float32, and a note says so.
     widget = notebook.widget(2)
     expect(widget.locator(".ox-banner")).to_contain_text("First overflow: /norm/Pow")
     note = notebook.run(3).inner_text().strip()

@@ -78,6 +78,10 @@ def test_the_widget_survives_a_page_reload_and_leaves_a_picture_when_its_kernel_
     expect(page.locator(".ox-counter")).to_have_text("18 / 25")
     expect(page.locator(".ox-still")).to_be_hidden()
 
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.restart()")
+    press(page.locator(".ox-root"), "Step")
+    expect(page.locator(".ox-waiting")).to_have_text("The kernel has gone. Run the cell again.")
+
     notebook.close()
     page.reload()
     output = page.locator(".jp-OutputArea")

@@ -49,3 +49,10 @@ def test_a_screen_that_cannot_be_sent_shows_as_a_message(debugger):
     sent = []
     Presenter(debugger, publish).repaint()
     assert sent == ["ValueError: not JSON"]
+
+
+def test_a_command_that_changes_nothing_is_still_answered(debugger):
+    viewer = Viewer(debugger)
+    before = viewer.screen["controls"]
+    viewer.send("dismiss")
+    assert viewer.screen["controls"] != before

@@ -20,7 +20,8 @@ def node_details(node: Node, scene: Scene) -> dict[str, Any]:
     cursor, step = scene.cursor, scene.step_of(node)
     twin = step and scene.twin_of(node)
     failed = cursor and cursor.error and node is scene.current
-    notes = step and step.note, twin and twin.note and f"The other run: {twin.note}"
+    ours, theirs = step.note if step else "", twin.note if twin else ""
+    notes = ours, theirs and theirs != ours and f"The other run: {theirs}"
     return {
         "id": node.id,
         "label": node.label,

@@ -91,8 +91,8 @@ class Inspector:
                 self._view = self._view.fitted_to(item.shape)
             opened = _Opened(name, item, keys, finding, scene.track, close_up)
         is_new = self._selection != self._stage.selections or (old and old.finding is not finding)
-        if is_new and (worst := _worst(opened)):
-            self._view = self._view.focused_on(worst)
+        if is_new and (telling := _worst(opened) or _first_not_finite(opened)):
+            self._view = self._view.focused_on(telling)
         self._opened, self._selection = opened, self._stage.selections
         return opened
 
@@ -115,7 +115,7 @@ class Inspector:
             "items": items.listing(item, self._first_item) if has_items else None,
             "closeUp": close_up and close_up.render(self._view),
             "readsWhenIdle": bool(close_up and item.size <= _READ_WHEN_IDLE),
-            **((close_up and close_up.summary) or _NO_SUMMARY),
+            **_summary(opened),
         }
 
     def _moving(self, move: Callable[[Viewpoint, Any], Viewpoint]) -> Callable[[Any], None]:
@@ -165,11 +165,20 @@ class Inspector:
         self._view = self._view.focused_on(focus)
 
 
+def _summary(opened: _Opened) -> dict[str, Any]:
+    return (opened.close_up and opened.close_up.summary) or _NO_SUMMARY
+
+
 def _worst(opened: _Opened) -> list[int] | None:
     close_up, index = opened.close_up, opened.finding and opened.finding.worst_index
     if close_up is None or opened.keys or not index or len(index) != opened.item.ndim:
         return None
     return list(index)
+
+
+def _first_not_finite(opened: _Opened) -> list[int] | None:
+    places: dict[str, list[int]] = _summary(opened)["places"]
+    return places.get("NaN") or places.get("inf")
 
 
 def _why_absent(opened: _Opened, scene: Scene) -> str:

@@ -12,6 +12,7 @@ from onnxscope.difference.metrics import is_mask_or_nonfinite
 from onnxscope.ops.blocks import blocks
 from onnxscope.values import Array, ArrayModule, HostArray, is_float, to_host
 from onnxscope.view.inspector.arrays import BLOCK, GLANCE, computing_on, real, without_repeats
+from onnxscope.view.wording import rounded_text
 
 # A sample is made of runs, since each place costs a memory-mapped file a read from the disk.
 _RUNS, _RUN_LENGTH = 512, 128
@@ -117,7 +118,8 @@ class _Tally:
         if self._finite:
             figures = {"min": self._low, "max": self._high, "mean": self._mean, "std": self._std}
             facts = [
-                [k, f"{n:.4g}" if isinstance(n, float) else str(n)] for k, n in figures.items()
+                [k, rounded_text(n, 4) if isinstance(n, float) else str(n)]
+                for k, n in figures.items()
             ]
         if (share := 100 * self._zeros / self._seen) >= 0.1:
             facts.append(["zeros", ">99.9%" if 99.9 < share < 100 else f"{share:.3g}%"])

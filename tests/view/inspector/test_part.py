@@ -5,7 +5,7 @@ import pytest
 
 import onnxscope as ox
 from tests.support.models import chain, floats, looping, normal, parse, single
-from tests.view.inspector.support import cells, inspecting, value_of
+from tests.view.inspector.support import cells, inspecting, passing, value_of
 from tests.view.support import Viewer
 
 
@@ -151,3 +151,9 @@ def test_a_bad_number_changes_nothing_and_says_why():
     viewer.presenter.handle("fill", ["x", "300"])
     assert viewer.screen["controls"]["message"] == "300 does not fit in u8, which holds 0 to 255."
     assert debugger.trace is before
+
+
+def test_a_tensor_opens_at_its_first_nan():
+    x = np.ones((3, 4, 5), np.float32)
+    x[0, 0, 1], x[2, 1, 3] = np.inf, np.nan
+    assert value_of(Viewer(ox.debug(passing("x"), {"x": x})))["closeUp"]["index"] == [2, 1, 3]

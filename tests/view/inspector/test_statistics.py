@@ -18,7 +18,7 @@ def test_statistics_cover_the_finite_elements_and_count_the_others(place):
     summary = statistics(place(tensor))
     found = dict(summary["facts"])
     assert float(found["std"]) == pytest.approx(finite.std(), rel=1e-3)
-    assert (found["mean"], found["NaN"], found["inf"]) == ("1e+09", "2", "1")
+    assert (found["mean"], found["NaN"], found["inf"]) == ("1e9", "2", "1")
     at = {name: tensor[*index] for name, index in summary["places"].items()}
     assert (at["min"], at["max"], at["inf"]) == (finite.min(), finite.max(), -np.inf)
     assert np.isnan(at["NaN"])
@@ -29,7 +29,7 @@ def test_figures_hold_at_the_ends_of_each_type(place):
     assert (found["min"], found["max"]) == ("-9223372036854775807", "9223372036854775807")
     assert found["zeros"] == "50%"
     found = facts(place(np.array([1.7e308, -1.7e308] * 4)))
-    assert (found["mean"], found["std"]) == ("0", "1.7e+308")
+    assert (found["mean"], found["std"]) == ("0", "1.7e308")
     assert facts(place(np.ones(5000, ml_dtypes.bfloat16)))["mean"] == "1"
     assert facts(place(np.array([3 + 4j, 0], np.complex64)))["max"] == "5"
     assert facts(place(np.array([-8, 7], ml_dtypes.int4)))["mean"] == "-0.5"
