@@ -41,6 +41,7 @@ def test_the_main_job_on_a_real_model(lab, page, real_model, name, operator):
 
     press(widget, "Step")
     expect(box(widget, guilty.name)).not_to_contain_class("ox-current")
+    press(widget, "Fit the graph")  # The next node can lie far away, on another branch.
     box(widget, guilty.name).locator(".ox-title").click()
     expect(widget.locator(".ox-label")).to_have_text(guilty.name)
     expect(widget.locator(".ox-finding")).to_contain_text("off in 1 of")
