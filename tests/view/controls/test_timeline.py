@@ -43,7 +43,7 @@ def test_errors_show_on_a_logarithmic_scale_and_can_give_way_to_times():
 
 def test_it_recomputes_no_node(monkeypatch):
     trace = ox.record(chain(), [[4]])
-    cursor = _cursor_for(ox.compare(trace, dict(trace)))
+    cursor = _cursor_for(ox.compare(trace, dict(trace)), sealed=False)
     stage = Stage(cursor.journal.setup.program, cursor)
     monkeypatch.delattr(Recomputer, "outputs")
     assert all(height for height, *_ in Timeline(stage).render(stage.scene())["bars"])
