@@ -7,4 +7,5 @@ _ROOT = _PACKAGE / "_assets" if (_PACKAGE / "_assets").is_dir() else _PACKAGE.pa
 
 BROWSER_CODE = _ROOT / "extension" / "src"
 REPORT_CODE = _ROOT / "extension" / "report"
+VIEWER_CODE = _ROOT / "extension" / "lab"
 TOUR_NOTEBOOK = _ROOT / "notebooks" / "tour.ipynb"

@@ -76,10 +76,16 @@ def real_model():
 
 @pytest.fixture(scope="session")
 def installed_wheel(tmp_path_factory):
-    """Build the wheel from the source archive, and return variables that make Python use it."""
+    """Build the wheel from the source archive. Return the variables that put it to use."""
     folder = tmp_path_factory.mktemp("wheel")
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder]
     subprocess.run(build, cwd=Path(__file__).parent.parent, check=True, capture_output=True)
     with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
         wheel.extractall(folder / "site")
-    return {"PYTHONPATH": str(folder / "site"), "PATH": str(folder / "no-programs")}
+    (prefix,) = (folder / "site").glob("*.data/data")
+    return {
+        "PYTHONPATH": str(folder / "site"),
+        "PATH": str(folder / "no-programs"),
+        "JUPYTER_PATH": str(prefix / "share/jupyter"),
+        "JUPYTER_CONFIG_PATH": str(prefix / "etc/jupyter"),
+    }

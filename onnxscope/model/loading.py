@@ -17,8 +17,9 @@ from onnxscope.model import files
 from onnxscope.model.calls import Functions, canonical_domain
 from onnxscope.model.lowering import Context, Lowering, opsets_of
 from onnxscope.model.program import Program
-from onnxscope.model.tensors import TensorReader
+from onnxscope.model.tensors import MayRead, TensorReader
 from onnxscope.text import printable
+from onnxscope.writing import checked_path
 
 Proto: TypeAlias = onnx.ModelProto | onnx.GraphProto | onnx.FunctionProto | onnx.NodeProto
 Model: TypeAlias = str | os.PathLike[str] | bytes | Proto | ModelContainer
@@ -38,6 +39,7 @@ def load(
     opsets: Mapping[str, int] | None = None,
     functions: Iterable[onnx.FunctionProto] = (),
     attributes: Sequence[onnx.AttributeProto] = (),
+    may_read: MayRead | None = None,
 ) -> Program:
     """Return the model as a frozen program. Inline weights are copied, external ones mapped.
 
@@ -60,7 +62,7 @@ def load(
 
     held = model.large_initializers if isinstance(model, ModelContainer) else {}
     local = Functions(functions)
-    lowering = Lowering(TensorReader(path, held), local)
+    lowering = Lowering(TensorReader(path, held, may_read), local)
     context = Context(IMPLIED_OPSETS | versions)
     try:
         local.check_calls(proto.node)
@@ -76,7 +78,7 @@ def load(
 
 
 def path_of(model: Model) -> Path | None:
-    return Path(os.fsdecode(model)).expanduser() if isinstance(model, str | os.PathLike) else None
+    return checked_path(model, "A model") if isinstance(model, str | os.PathLike) else None
 
 
 def in_memory(model: object) -> Proto:

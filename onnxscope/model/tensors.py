@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -17,6 +18,9 @@ from onnxscope.model.files import LFS_POINTER
 from onnxscope.model.skeleton import OWN_FILE
 from onnxscope.text import printable
 from onnxscope.values import HostArray, bits_of, freeze
+
+MayRead: TypeAlias = Callable[[Path], bool]
+"""Asked before opening any file that another one names."""
 
 
 def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
@@ -38,10 +42,14 @@ class TensorReader:
     """
 
     def __init__(
-        self, model_path: Path | None, held: Mapping[str, HostArray] | None = None
+        self,
+        model_path: Path | None,
+        held: Mapping[str, HostArray] | None = None,
+        may_read: MayRead | None = None,
     ) -> None:
         self._model_path = model_path
         self._held = held or {}
+        self._may_read = may_read
         self._mapped: dict[str, memoryview] = {}
 
     def dense(self, tensor: onnx.TensorProto) -> HostArray:
@@ -117,6 +125,8 @@ class TensorReader:
             raise ValueError(
                 f"its data file {location!r} lies outside the model's folder. Move it there"
             )
+        if self._may_read and not (inside := [*filter(self._may_read, inside)]):
+            raise ValueError(f"its data file {location!r} may not be read from here")
         for path in inside:
             if path.is_file():
                 return path

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from onnxscope.model.tensors import MayRead
 from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.trace.file.archive import is_trace_file, read_journal
 from onnxscope.trace.trace import Trace
@@ -36,6 +37,6 @@ def opened(subject: _Subject) -> _Subject | Trace:
     return open_trace(path) if path and is_trace_file(path) else subject
 
 
-def reopened(path: PathLike, *, within: PathLike) -> Trace:
-    """Open a trace for someone who may read only what lies in a folder."""
-    return Trace(read_journal(Path(path), within=Path(within)))
+def reopened(path: PathLike, *, may_read: MayRead) -> Trace:
+    """Open a trace for someone who may read only some files."""
+    return Trace(read_journal(Path(path), may_read=may_read))

@@ -19,6 +19,7 @@ from onnxscope.debugger.run import Run, SealedRun
 from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
+from onnxscope.model.program import Program
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline
@@ -45,7 +46,7 @@ class Presenter:
         self._publish = publish
         self._cursor = cursor = _cursor_for(subject, sealed)
         model = subject.model if isinstance(subject, Case) else subject
-        self.program = cursor.journal.setup.program if cursor else load(model)
+        self.program = cursor.journal.setup.program if cursor else _program_of(model)
         self._stage = stage = Stage(self.program, cursor)
         self.graph = GraphView(stage)
         timeline = Timeline(stage)
@@ -123,6 +124,10 @@ class Presenter:
                 self._publish(screen)
             if unsent := stage.take_error():
                 self._publish({"controls": screen["controls"] | {"message": unsent}})
+
+
+def _program_of(model: Any) -> Program:
+    return model if isinstance(model, Program) else load(model)
 
 
 def _cursor_for(subject: Any, sealed: bool) -> Cursor | None:

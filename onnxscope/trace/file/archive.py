@@ -17,6 +17,7 @@ from typing import IO, Any
 from onnxscope.device.base import CPU
 from onnxscope.errors import InputError, OnnxScopeError
 from onnxscope.model.program import Program
+from onnxscope.model.tensors import MayRead
 from onnxscope.trace.file.dtypes import dtype_name, read_dtype
 from onnxscope.trace.file.fields import items, malformed, row, typed, wording
 from onnxscope.trace.file.log import LogReader, log_json
@@ -67,23 +68,23 @@ def write_journal(journal: Journal, path: Path, *, embed_weights: bool) -> None:
             _write_json(archive, f"{name}.json", content)
 
 
-def read_journal(path: Path, model: Path | None = None, within: Path | None = None) -> Journal:
-    """`model` is where referenced weights are now, and `within` the only folder to find them in."""
+def read_journal(path: Path, model: Path | None = None, may_read: MayRead | None = None) -> Journal:
+    """`model` is where referenced weights are now."""
     try:
         with open_file(path) as file:
-            return _read(file, path, model, within)
+            return _read(file, path, model, may_read)
     except DAMAGE as error:
         raise InputError(f"Cannot open the trace {os.fspath(path)!r}: {reason(error)}.") from error
 
 
-def _read(file: IO[bytes], path: Path, model: Path | None, within: Path | None) -> Journal:
+def _read(file: IO[bytes], path: Path, model: Path | None, may_read: MayRead | None) -> Journal:
     if not (start := file.read(2)):
         raise ValueError(f"it is empty. {SAVE_AGAIN}")
     if start != b"PK":
         raise ValueError("it is not a trace file. trace.save writes one")
     with open_archive(file) as archive:
         manifest = _manifest(archive)
-        source, weights = referred_weights(manifest.get("weights"), path, model, within)
+        source, weights = referred_weights(manifest.get("weights"), path, model, may_read)
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         try:
             reader = ValueReader(repr(os.fspath(path)), mapped, _span(archive, mapped), weights)

@@ -14,6 +14,7 @@ import numpy as np
 from onnxscope.errors import InputError
 from onnxscope.model.loading import load
 from onnxscope.model.program import Program
+from onnxscope.model.tensors import MayRead
 from onnxscope.trace.file.fields import malformed
 from onnxscope.trace.file.values import checksum
 from onnxscope.values import HostArray, to_host
@@ -39,7 +40,7 @@ def refer_to(program: Program, trace: Path) -> tuple[dict[str, str], dict[int, s
 
 
 def referred_weights(
-    found: Any, trace: Path, model: Path | None, within: Path | None
+    found: Any, trace: Path, model: Path | None, may_read: MayRead | None
 ) -> tuple[Path | None, Mapping[str, HostArray]]:
     """Look in `model` if that is given, else where the model was, and beside the trace."""
     match found:
@@ -50,11 +51,11 @@ def referred_weights(
         case _:
             raise malformed("reference to a model", found)
     places = [model] if model else [*dict.fromkeys(Path(os.path.normpath(p)) for p in places)]
-    allowed = [p for p in places if not within or p.resolve().is_relative_to(within.resolve())]
+    allowed = [p for p in places if not may_read or may_read(p)]
     present = [place for place in allowed if place.is_file()]
     for place in present:
         if _sha256(place) == digest:
-            return place, load(place).graph.weights
+            return place, load(place, may_read=may_read).graph.weights
     trouble = "has changed" if present else "is not there"
     named = str((*present, *allowed, path)[0])
     raise InputError(

@@ -66,9 +66,9 @@ def test_weights_that_the_model_lost_since_the_run_are_embedded(saved):
 
 def test_a_reader_can_be_kept_inside_a_folder(saved):
     trace, _, path = saved
-    assert contents(reopened(path, within=path.parents[1])) == contents(trace)
+    assert contents(reopened(path, may_read=lambda _: True)) == contents(trace)
     with pytest.raises(ox.InputError, match="is not there"):
-        reopened(path, within=path.parent)
+        reopened(path, may_read=lambda file: file.parent == path.parent)
 
 
 def test_a_model_in_memory_has_no_file_to_refer_to(tmp_path):

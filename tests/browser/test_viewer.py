@@ -1,0 +1,147 @@
+"""The built wheel's viewer, opened from the file browser of JupyterLab and of Notebook 7."""
+
+import secrets
+import shutil
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from playwright.sync_api import expect
+
+import onnxscope as ox
+from onnxscope import example
+from tests.browser.support import box, press
+from tests.support.lab import PATIENCE_MS, running_lab
+from tests.support.models import chain, failing, hostile
+
+
+def serve(application, folder, variables):
+    shutil.copy(example.MODEL, folder / "digits.onnx")
+    ox.record(example.MODEL, example.INPUTS).save(folder / "run.onnxtrace")
+    return running_lab(folder, [sys.executable, "-m", application, "--allow-root"], variables)
+
+
+@pytest.fixture(scope="module")
+def lab(installed_wheel, tmp_path_factory):
+    with serve("jupyterlab", tmp_path_factory.mktemp("viewer"), installed_wheel) as lab:
+        yield lab
+
+
+def listed(page, name):
+    return page.locator(".jp-DirListing-item", has=page.get_by_text(name, exact=True))
+
+
+def browse(lab, page):
+    page.set_default_timeout(PATIENCE_MS)
+    page.goto(f"{lab.url}lab/workspaces/{secrets.token_hex(4)}?token={lab.token}")
+    page.locator(".jp-Launcher").wait_for()
+
+
+def double_click(lab, page, name):
+    browse(lab, page)
+    listed(page, name).dblclick()
+    return page.locator(".ox-viewer")
+
+
+def test_a_model_opens_with_no_kernel_no_download_and_no_copy(lab, page):
+    addresses, original = [], (lab.folder / "digits.onnx").read_bytes()
+    page.on("request", lambda request: addresses.append(request.url))
+    viewer = double_click(lab, page, "digits.onnx")
+    viewer.get_by_label("Search the graph").fill("pow")
+    expect(viewer.get_by_role("option", name="/norm/Pow").first).to_be_visible()
+    viewer.get_by_label("Search the graph").press("Enter")
+    expect(viewer.locator(".ox-inspector")).to_contain_text("/norm/Pow")
+    for name, kind in {"digits.onnx": "onnx", "run.onnxtrace": "onnxtrace"}.items():
+        expect(listed(page, name).locator(f"[data-icon='onnxscope:{kind}']")).to_be_visible()
+
+    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    page.evaluate("jupyterapp.commands.execute('docmanager:save-all')")
+    assert (lab.folder / "digits.onnx").read_bytes() == original
+    assert list(lab.folder.glob(".ipynb_checkpoints/*.onnx")) == []
+    about_it = [a for a in addresses if "digits.onnx" in a and "/checkpoints" not in a]
+    assert about_it
+    assert all("content=0" in address for address in about_it)
+    assert page.request.get(f"{lab.url}api/kernels").json() == []
+
+
+def test_a_trace_steps_and_shows_its_values_and_comes_back_after_a_reload(lab, page):
+    viewer = double_click(lab, page, "run.onnxtrace")
+    expect(viewer.locator(".ox-banner")).to_contain_text("First overflow: /norm/Pow")
+    press(viewer, "Go to it")
+    expect(viewer.locator(".ox-inspector canvas")).to_have_count(1)
+    squares = ox.open_trace(lab.folder / "run.onnxtrace")["/norm/Pow_output_0"]
+    expect(viewer.locator(".ox-alarm .ox-fact-text")).to_have_text(str(np.isinf(squares).sum()))
+    expect(viewer.get_by_label("Set this value, in a new run")).to_be_hidden()
+    press(viewer, "Restart")
+    expect(viewer.locator(".ox-counter")).to_have_text("0 / 25")
+    with page.expect_response(lambda response: "/api/workspaces/" in response.url):
+        page.evaluate("jupyterapp.shell.collapseLeft()")
+    page.keyboard.press("s")
+    expect(viewer.locator(".ox-counter")).to_have_text("1 / 25")
+    page.reload()
+    expect(viewer.locator(".ox-counter")).to_have_text("25 / 25")
+
+
+def test_the_tab_follows_its_file_from_damaged_to_whole_to_changed(lab, page):
+    (path := lab.folder / "growing.onnx").write_bytes(chain().SerializeToString()[:50])
+    viewer = double_click(lab, page, path.name)
+    expect(viewer.get_by_role("alert")).to_contain_text("'growing.onnx' is not an ONNX model")
+    onnx.save(failing(), path)
+    expect(box(viewer, "block/bad")).to_be_visible()
+    onnx.save(hostile(), path)
+    expect(viewer.locator(".ox-graph")).to_contain_text("<img")
+    expect(viewer.get_by_role("alert")).to_contain_text("The file has changed")
+    assert page.evaluate("window.hacked") is None
+    with page.expect_response(lambda response: response.request.method == "DELETE"):
+        page.evaluate("jupyterapp.shell.currentWidget.close()")
+
+
+def run_all(page):
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+    )
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+    return page.locator(".jp-Notebook .ox-root")
+
+
+def test_debug_in_notebook_from_the_tab(lab, page):
+    (lab.folder / "debug-run.ipynb").write_text("mine")
+    double_click(lab, page, "run.onnxtrace").locator(".ox-graph").wait_for()
+    page.locator(".jp-Toolbar").get_by_text("Debug in notebook").click()
+    expect(run_all(page).locator(".ox-counter")).to_have_text("0 / 25")
+    assert (lab.folder / "debug-run.ipynb").read_text() == "mine"
+    assert (lab.folder / "debug-run-2.ipynb").exists()
+
+
+def test_debug_in_notebook_from_the_file_browser(lab, page):
+    name = '~it\'s "é" #1.onnx'
+    onnx.save(chain(), lab.folder / name)
+    browse(lab, page)
+    listed(page, name).click(button="right")
+    page.get_by_role("menuitem", name="Debug in notebook").click()
+    expect(run_all(page).locator(".ox-counter")).to_have_text("0 / 4")
+
+
+@pytest.fixture
+def notebook_7(installed_wheel, tmp_path):
+    (tmp_path / ".home/config").mkdir(parents=True)
+    expose = "c.JupyterNotebookApp.expose_app_in_browser = True"
+    (tmp_path / ".home/config/jupyter_notebook_config.py").write_text(expose)
+    with serve("notebook", tmp_path, installed_wheel) as server:
+        yield server
+
+
+def test_notebook_7_shows_the_viewer_and_the_widget(notebook_7, page):
+    page.set_default_timeout(PATIENCE_MS)
+    page.goto(f"{notebook_7.url}tree?token={notebook_7.token}")
+    with page.expect_popup() as opening:
+        listed(page, "run.onnxtrace").dblclick()
+    tab = opening.value
+    press(tab.locator(".ox-viewer"), "Step back")
+    expect(tab.locator(".ox-counter")).to_have_text("24 / 25")
+    with tab.expect_popup() as opening:
+        tab.get_by_text("Debug in notebook").click()
+    widget = run_all(opening.value)
+    press(widget, "Step")
+    expect(widget.locator(".ox-counter")).to_have_text("1 / 25")
