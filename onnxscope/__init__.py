@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from onnxscope.runtime.foreign.registered import register_device
     from onnxscope.runtime.recorder import record
     from onnxscope.runtime.reopening import open_trace
+    from onnxscope.sweeping.result import Sweep, sweep
     from onnxscope.trace.events import Event
     from onnxscope.trace.steps import Step
     from onnxscope.trace.trace import Trace
@@ -50,6 +51,7 @@ __all__ = [
     "OnnxScopeError",
     "OrtDevice",
     "Step",
+    "Sweep",
     "Trace",
     "assert_close",
     "compare",
@@ -61,6 +63,7 @@ __all__ = [
     "record",
     "register_device",
     "show",
+    "sweep",
     "translate",
     "translate_header",
 ]
@@ -80,6 +83,7 @@ _HOMES = {
     "runtime.foreign.registered": ("register_device",),
     "runtime.recorder": ("record",),
     "runtime.reopening": ("open_trace",),
+    "sweeping.result": ("Sweep", "sweep"),
     "trace.events": ("Event",),
     "trace.steps": ("Step",),
     "trace.trace": ("Trace",),

@@ -2,4 +2,5 @@
 
 from onnxscope.cli import main
 
-raise SystemExit(main())
+if __name__ == "__main__":  # A worker process imports this too.
+    raise SystemExit(main())

@@ -12,8 +12,8 @@ _WIDTH = 24
 
 
 @contextmanager
-def progress(doing: str) -> Iterator[Callable[[int, int], None] | None]:
-    """Yield what to call with the steps done and their number. The line goes at the end."""
+def progress(doing: str, unit: str = "step") -> Iterator[Callable[[int, int], None] | None]:
+    """Yield what to call with the number done, and the whole or 0. The line goes at the end."""
     in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
     stream = sys.stdout if in_notebook else sys.stderr  # A notebook paints stderr as an error.
     if not stream or not (in_notebook or stream.isatty()):
@@ -24,9 +24,10 @@ def progress(doing: str) -> Iterator[Callable[[int, int], None] | None]:
     def show(done: int, total: int) -> None:
         nonlocal due, line
         if monotonic() >= due:
-            bar = "#" * (_WIDTH * done // max(total, 1))
+            bar = "#" * (_WIDTH * done // total if total else 0)
             due = monotonic() + _INTERVAL
-            line = f"{doing} [{bar:{_WIDTH}}] step {done:,} of {total:,}"
+            line = f"{doing} [{bar:{_WIDTH}}] {unit} {done:,} of {total:,}"
+            line = line if total else f"{doing}: {unit} {done:,}"
             print(f"\r{line}", end="", file=stream, flush=True)
 
     try:

@@ -95,6 +95,11 @@ def test_command_line(reader, monkeypatch):
     assert "/norm/Pow" in Path("report.html").read_text("utf-8")
 
 
+def test_sweeps(reader):
+    result = run("docs/sweeps.md", reader)["result"]
+    assert (result.nodes[0].node.name, result.samples[0].ok) == ("/norm/Pow", True)
+
+
 def test_the_api_page_has_every_public_name():
     page = (ROOT / "docs/api.md").read_text("utf-8")
     assert [name for name in ox.__all__ if f"`{name}" not in page] == []

@@ -29,6 +29,9 @@ _keep_float32 = click.option(
     help="Exempt nodes from the precision, by name, glob, scope or operator. Repeatable.",
 )
 _seed = click.option("--seed", default=0, help="Decides what random operators draw.")
+_rtol = click.option("--rtol", type=float, help="Relative tolerance, in place of ours.")
+_atol = click.option("--atol", type=float, help="Absolute tolerance.")
+_mask = click.option("--mask", metavar="INPUT", help="Leave out padding, where this input is 0.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
@@ -119,9 +122,9 @@ def run(**options: Any) -> int:
 )
 @_keep_float32
 @_seed
-@click.option("--rtol", type=float, help="The relative tolerance. By default it follows the dtype.")
-@click.option("--atol", type=float, help="The absolute tolerance.")
-@click.option("--mask", metavar="INPUT", help="Leave out the padding, where this input is 0.")
+@_rtol
+@_atol
+@_mask
 @click.option(
     "--name",
     "names",
@@ -142,6 +145,33 @@ def compare(**options: Any) -> int:
     from onnxscope.cli.comparing import compare_files
 
     return compare_files(**options)
+
+
+@onnxscope.command(
+    epilog=_examples(
+        "sweep model.onnx samples/ --candidate float16",
+        "sweep model.onnx samples/*.npz --candidate int8.onnx --workers 8",
+        "sweep model.onnx samples/ --candidate cuda --baseline ort --scheduler tcp://head:8786",
+    )
+)
+@click.argument("model", type=_PATH)
+@click.argument("samples", type=_PATH, nargs=-1, required=True)
+@click.option("-c", "--candidate", required=True, help="A device, a precision or another model.")
+@click.option("-b", "--baseline", help="Likewise. By default, the model on the CPU.")
+@click.option("--workers", type=click.IntRange(1), help="Run in so many processes.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@_rtol
+@_atol
+@_mask
+@_json
+def sweep(**options: Any) -> int:
+    """Compare two runs over a data set.
+
+    SAMPLES are saved inputs, or one folder of them.
+    """
+    from onnxscope.cli.sweeping import sweep_files
+
+    return sweep_files(**options)
 
 
 @onnxscope.command(

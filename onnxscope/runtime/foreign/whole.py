@@ -51,8 +51,16 @@ class WholeModel:
 
     def outcomes(self, feeds: Mapping[str, Value]) -> tuple[Known, list[str]]:
         """Run with every top-level value as an output. The runtime's caveats come second."""
+        session = self._open([*self.graph.producers], self.runtime.exposed_level, timed=True)
+        return self._outcomes(session, feeds), session.caveats()
+
+    def outcomes_again(self, feeds: Mapping[str, Value]) -> Known:
+        """Do the same without timing the nodes, in a session that is kept for the next call."""
+        session = self._kept(tuple(self.graph.producers), self.runtime.exposed_level)
+        return self._outcomes(session, feeds)
+
+    def _outcomes(self, session: Session, feeds: Mapping[str, Value]) -> Known:
         runtime, names = self.runtime, tuple(self.graph.producers)
-        session = self._open(names, runtime.exposed_level, timed=True)
         values = dict(zip(names, session.run(names, feeds), strict=True))
         placement, seconds, known = session.placement(), session.seconds(), []
         for node, name in zip(self.graph.nodes, self._file.node_names, strict=True):
@@ -66,7 +74,7 @@ class WholeModel:
             results = [values[output] if output else None for output in node.outputs]
             outcome = Outcome(results, device, runtime.kernel, note, seconds.get(name, 0.0))
             known.append((node, outcome))
-        return known, session.caveats()
+        return known
 
     def _open(self, names: Sequence[str], level: str | None, *, timed: bool = False) -> Session:
         if self._seed is not None:

@@ -1,0 +1,1 @@
+"""Compare two devices, precisions or models over a data set."""

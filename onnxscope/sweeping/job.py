@@ -1,0 +1,72 @@
+"""What a sweep compares. It travels to the workers, so it holds only what can be pickled."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onnxscope.comparison.padding import Mask
+from onnxscope.difference.tolerance import Tolerances
+from onnxscope.errors import InputError
+from onnxscope.model.loading import Model, Proto, path_of
+from onnxscope.runtime.setting_up import options_from
+from onnxscope.text import suggestion
+
+_OPTIONS = ("device", "keep_float32", "max_events", "memory_limit", "new_ops", "precision", "seed")
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    model: Model
+    options: Mapping[str, Any]
+    label: str
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    candidate: Contender
+    baseline: Contender
+    tolerances: Tolerances
+    names: Mapping[str, str] | None
+    mask: Mask
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def has_one_model(self) -> bool:
+        return self.candidate.model is self.baseline.model
+
+
+def contenders(model: Model, candidate: Any, baseline: Any) -> tuple[Contender, Contender]:
+    if candidate is None and baseline is None:
+        raise InputError("Give a candidate to try: a device, a precision or another model.")
+    model = _anchored(model)
+    return _contender(model, candidate, "candidate"), _contender(model, baseline, "baseline")
+
+
+def _contender(model: Model, given: Any, argument: str) -> Contender:
+    options = {"model": given} if _is_model(given) else options_from(given, argument)
+    other = options.pop("model", None)
+    for name in options:
+        if name not in _OPTIONS:
+            hint = suggestion(name, ("model", *_OPTIONS))
+            raise InputError(f"{argument} takes a model and record's options, not {name!r}.{hint}")
+    path = path_of(other) if other is not None else None
+    words = [] if other is None else [str(Path(*path.parts[-2:])) if path else "another model"]
+    words += [str(options[name]) for name in ("device", "precision") if name in options]
+    label = " ".join(words) or "cpu"
+    return Contender(model if other is None else _anchored(other), options, label)
+
+
+def _is_model(given: Any) -> bool:
+    if isinstance(given, str):  # No device or precision is spelled with a slash or as .onnx.
+        return Path(given).name != given or given.lower().endswith(".onnx")
+    return isinstance(given, os.PathLike | bytes | Proto)
+
+
+def _anchored(model: Model) -> Model:
+    """A worker has another current folder."""
+    return path.absolute() if (path := path_of(model)) else model

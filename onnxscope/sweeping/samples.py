@@ -1,0 +1,92 @@
+"""Read a data set once, and remember enough of it to debug a sample later."""
+
+from __future__ import annotations
+
+import copy
+import heapq
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from onnxscope.errors import InputError
+from onnxscope.runtime.feeds import Inputs
+from onnxscope.sweeping.worker import Summary
+from onnxscope.text import printable
+from onnxscope.writing import checked_path
+
+_KEPT = 16
+_FILES_OF_VALUES = (".json", ".npy", ".npz", ".safetensors")
+
+
+class Samples:
+    """Where the samples cannot be indexed, it keeps the worst and the first that failed."""
+
+    def __init__(self, given: Any) -> None:
+        if isinstance(given, str | os.PathLike):
+            given = _entries(checked_path(given, "samples"))
+        if isinstance(given, Mapping) or not isinstance(given, Iterable):
+            raise InputError(
+                "samples is a folder, or an iterable with one set of inputs for each sample, not "
+                f"{type(given).__name__}."
+            )
+        self.trouble = ""
+        """Why reading them ended early."""
+        self._given: Any = given
+        self._is_indexed = hasattr(given, "__getitem__") and hasattr(given, "__len__")
+        self._paths: dict[int, Path] = {}
+        self._failed: dict[int, Inputs] = {}
+        self._worst: list[tuple[bool, float, int, Inputs]] = []
+
+    def expected(self) -> int:
+        """Return their number, or 0 if it is not known."""
+        return len(self._given) if self._is_indexed else 0
+
+    def read(self) -> Iterator[tuple[int, Inputs]]:
+        try:
+            for index, inputs in enumerate(self._given):
+                if isinstance(inputs, str | os.PathLike):
+                    self._paths[index] = checked_path(inputs, "A sample").absolute()
+                    yield index, self._paths[index]
+                else:  # A loader may fill the same arrays again, and an .npz file may be closed.
+                    yield index, copy.deepcopy(dict(inputs) if hasattr(inputs, "keys") else inputs)
+        except Exception as error:  # It is the user's code.
+            self.trouble = f"Reading the next sample raised {printable(repr(error))}."
+
+    def name(self, index: int) -> str:
+        return printable(self._paths[index].name) if index in self._paths else str(index)
+
+    def consider(self, index: int, inputs: Inputs, summary: Summary) -> None:
+        if self._is_indexed or index in self._paths:
+            return
+        if not summary.failure:
+            add = heapq.heappush if len(self._worst) < _KEPT else heapq.heappushpop
+            add(self._worst, (not summary.ok, summary.error, -index, inputs))
+        elif len(self._failed) < _KEPT:
+            self._failed[index] = inputs
+
+    def inputs(self, index: int) -> Inputs:
+        kept = {-negated: inputs for *_, negated, inputs in self._worst} | self._failed
+        if index in self._paths or index in kept:
+            return self._paths.get(index) or kept[index]
+        if self._is_indexed:
+            found: Inputs = self._given[index]
+            return found
+        raise InputError(
+            f"Sample {index} came from an iterator, of which only the {_KEPT} worst and the first "
+            f"{_KEPT} that failed are kept. Pass its inputs too: debug({index}, inputs)."
+        )
+
+
+def _entries(folder: Path) -> list[Path]:
+    """Return the saved values in a folder, with "2" before "10"."""
+    try:
+        paths = [p for p in folder.iterdir() if p.is_dir() or p.suffix.lower() in _FILES_OF_VALUES]
+    except OSError as error:
+        raise InputError(
+            f"Cannot list the samples in {str(folder)!r}: {error.strerror}. "
+            "Name a folder, or pass a list of files."
+        ) from error
+    visible = (path for path in paths if not path.name.startswith((".", "__")))
+    return sorted(visible, key=lambda p: re.sub("[0-9]+", lambda n: n[0].zfill(20), p.name))
