@@ -33,7 +33,7 @@ class Agreement(NamedTuple):
 
 def agreements(path: Path, inputs: Values) -> Iterator[Agreement]:
     """Yield one for each output of each top-level node. Random draws are judged by type alone."""
-    setup = set_up(path, inputs, "cpu", None, 0)
+    setup = set_up(path, inputs)
     graph, recomputer = setup.program.graph, Recomputer(setup)
     values = {**graph.weights, **inputs, **ort_dump(path, inputs)}
     for node in graph.nodes:

@@ -70,6 +70,9 @@ def onnxscope() -> None:
 @_keep_float32
 @_seed
 @click.option(
+    "--keep", multiple=True, metavar="VALUES", help="Keep only these, by name, glob or scope."
+)
+@click.option(
     "--memory-limit", type=float, metavar="BYTES", help="Values beyond it, such as 4e9, go to disk."
 )
 @click.option("--max-events", type=int, help="Stop after so many events, 5,000,000 by default.")

@@ -23,6 +23,7 @@ def run_and_save(
     model: Path,
     outputs: Sequence[str],
     weights: Literal["embed", "reference"],
+    keep: Sequence[str],
     max_events: int | None,
     as_json: bool,
     **options: Any,
@@ -32,7 +33,7 @@ def run_and_save(
         check_output(Path(output), model, options["inputs"])
     if max_events is not None:
         options["max_events"] = max_events
-    trace = recorded(model, **options)
+    trace = recorded(model, keep=keep or None, **options)
     if not as_json:
         say(trace)
     for output in outputs:

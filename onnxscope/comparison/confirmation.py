@@ -27,8 +27,10 @@ class Confirmation:
     """What the node's own error brings about in the other run. NaN unless that is a `Trace`."""
 
     def __repr__(self) -> str:
-        removed = f"{self.error_removed:.0%}"
-        text = f"Putting {self.finding.node} right removes {removed} of the outputs' error."
+        effect = f"removes {abs(self.error_removed):.0%} of"
+        if self.error_removed <= -0.005:  # Errors can cancel.
+            effect = f"adds {-self.error_removed:.0%} to"
+        text = f"Putting {self.finding.node} right {effect} the outputs' error."
         if math.isnan(self.error_caused):
             return text
         return f"{text} Its own error alone causes {self.error_caused:.0%}."

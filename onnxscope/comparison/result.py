@@ -18,6 +18,7 @@ from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
 from onnxscope.progress import progress
+from onnxscope.runtime.recording import with_every_value
 from onnxscope.runtime.reopening import opened
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.trace import Trace, journal_of
@@ -46,16 +47,21 @@ def compare(
     1 where elements count, the name of such an input, or a mapping of those by value name.
     """
     actual, expected = opened(actual), opened(expected)
-    ours, theirs = (actual, expected) if isinstance(actual, Trace) else (expected, actual)
+    ours, theirs = max((actual, expected), (expected, actual), key=lambda pair: _detail(pair[0]))
     if not isinstance(ours, Trace):
         raise InputError(
             "One side must be a Trace, since blame needs the model: "
             "compare(record(model, inputs), expected)."
         )
-    tolerances = Tolerances(rtol, atol)
+    tolerances, journal = Tolerances(rtol, atol), with_every_value(journal_of(ours))
     return Comparison(
-        open_blame(journal_of(ours), theirs, tolerances, names, mask, ours_is_actual=ours is actual)
+        open_blame(journal, theirs, tolerances, names, mask, ours_is_actual=ours is actual)
     )
+
+
+def _detail(side: Side) -> int:
+    """The side that knows more of its run is the one to recompute."""
+    return 1 + (journal_of(side).setup.keep is None) if isinstance(side, Trace) else 0
 
 
 def open_blame(

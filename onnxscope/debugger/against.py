@@ -23,7 +23,7 @@ def second_run(
     """Start the model once more, with `options` apart from those that `against` changes."""
     changes = options_from(against, "against")
     hooks = checked_hooks(changes.pop("hooks", ()))
-    known = ["inputs", *list(inspect.signature(prepared).parameters)[1:]]
+    known = ["inputs", *(inspect.signature(prepared).parameters.keys() - {"model", "keep"})]
     for name in changes:
         if name not in known:
             hint = suggestion(name, known)

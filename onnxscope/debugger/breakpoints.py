@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
-from onnxscope.runtime.exemptions import nodes_inside
+from onnxscope.runtime.selection import nodes_inside
 from onnxscope.text import printable, suggestion
 from onnxscope.trace.steps import Step
 

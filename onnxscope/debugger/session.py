@@ -27,7 +27,7 @@ from onnxscope.model.program import Node
 from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.recording import Recording
+from onnxscope.runtime.recording import Recording, with_every_value
 from onnxscope.runtime.reopening import opened
 from onnxscope.runtime.setting_up import set_up
 from onnxscope.trace.journal import MAX_EVENTS, Journal
@@ -83,7 +83,8 @@ def debug(
             raise InputError(
                 "A Trace has its own inputs, device and other settings. For others, pass the model."
             )
-        cursor = Cursor(Run(journal_of(model)))
+        journal = journal_of(model)
+        cursor = Cursor(Run(journal if expected is None else with_every_value(journal)))
     else:
         kept = checked_items(keep_float32, str, "keep_float32", "names, globs or operators")
         options: dict[str, Any] = {"device": device, "new_ops": new_ops, "seed": seed}

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 
 from onnx import TensorProto
 
-from onnxscope.errors import InputError, checked_items
-from onnxscope.model.program import Graph, Node
+from onnxscope.model.program import Node
 from onnxscope.ops.registry import ML, find_kernel
 from onnxscope.runtime import ort_kernel
 from onnxscope.runtime.signature import signature_of
 from onnxscope.runtime.widths import WIDTHS
 from onnxscope.runtime.wiring import Wire, Wiring
-from onnxscope.text import suggestion
 
 # The positions of the float operands that decide a shape.
 _SHAPING = {
@@ -32,38 +29,6 @@ _BOOKKEEPING = re.compile(
     "Add|Cast|CastLike|Ceil|Clip|Concat|Div|Floor|Identity|Max|Min|Mul|Reciprocal|Reshape|Round"
     "|Squeeze|Sub|Unsqueeze"
 )
-
-
-def kept_nodes(graph: Graph, patterns: Iterable[str]) -> frozenset[int]:
-    """Return the ids of the nodes that `keep_float32` names, and of those in their bodies."""
-    kept = set()
-    for pattern in checked_items(patterns, str, "keep_float32", "names, globs or operators"):
-        nodes = list(graph.walk())
-        # Exact names come first, because names may hold brackets and stars.
-        found = (
-            [n for n in nodes if pattern in _names(n)]
-            or [n for n in nodes if pattern in n.scope]
-            or [n for n in nodes if any(fnmatchcase(name, pattern) for name in _names(n))]
-        )
-        if not found:
-            hint = suggestion(pattern, sorted({name for node in nodes for name in _names(node)}))
-            raise InputError(
-                f"keep_float32 has {pattern!r}, which matches no node, scope or operator.{hint}"
-            )
-        kept |= {inner.id for node in found for inner in (node, *nodes_inside(node))}
-    return frozenset(kept)
-
-
-def nodes_inside(node: Node) -> list[Node]:
-    return [inner for body in node.bodies.values() for inner in body.walk()]
-
-
-def _names(node: Node) -> set[str]:
-    names = {node.name or node.label, node.op_type, node.operator}
-    for depth in range(1, len(node.scope) + 1):
-        path = "/".join(node.scope[:depth])
-        names |= {path, f"/{path}", f"{path}/", f"/{path}/", ".".join(node.scope[:depth])}
-    return names
 
 
 class Exemptions:

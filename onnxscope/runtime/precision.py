@@ -18,8 +18,9 @@ from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.bodies import Control, Visible
 from onnxscope.runtime.control import Driver
 from onnxscope.runtime.dispatch import Plan, in_one_width
-from onnxscope.runtime.exemptions import Exemptions, nodes_inside
+from onnxscope.runtime.exemptions import Exemptions
 from onnxscope.runtime.outcome import Outcome
+from onnxscope.runtime.selection import nodes_inside
 from onnxscope.runtime.widths import HALVES, WIDTHS, constant_in_width, in_width, widest, widths_in
 from onnxscope.runtime.wiring import CONSTANTS, RESULT_TYPES, Wire, Wiring
 from onnxscope.trace.journal import Setup

@@ -37,6 +37,7 @@ def record(
     hooks: Iterable[Hook] = (),
     new_ops: NewOps | None = None,
     seed: int = 0,
+    keep: Iterable[str] | None = None,
     memory_limit: int | None = None,
     max_events: int = MAX_EVENTS,
 ) -> Trace:
@@ -51,6 +52,9 @@ def record(
 
     `precision` is "float16", "bfloat16", "float32" or "float64": every float of the run is rounded
     or widened to it. `keep_float32` exempts nodes, by name, glob, scope or operator.
+
+    With `keep`, the trace has only the inputs, weights and outputs, and the values that it chooses
+    by name, glob, node or scope.
 
     Values beyond `memory_limit` bytes, by default half of the available memory, go to temporary
     files. A run stops after `max_events` events, since it may be in a loop without end.
@@ -67,6 +71,7 @@ def record(
         overrides=overrides,
         precision=precision,
         keep_float32=keep_float32,
+        keep=keep,
         memory_limit=memory_limit,
         max_events=max_events,
     )

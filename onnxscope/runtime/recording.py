@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from onnxscope.errors import NodeError
+from onnxscope.difference.metrics import measure
+from onnxscope.difference.tolerance import Tolerance
+from onnxscope.errors import InputError, NodeError
 from onnxscope.model.declared import type_of
 from onnxscope.runtime.feeds import as_value
 from onnxscope.runtime.interpreter import Interpreter, Scope
@@ -17,7 +19,7 @@ from onnxscope.runtime.routing import Router
 from onnxscope.trace.events import Hook
 from onnxscope.trace.journal import Edit, Journal, Setup, Stop
 from onnxscope.trace.steps import Step, innermost, results_of
-from onnxscope.values import Value
+from onnxscope.values import Value, to_host
 
 _ON_THE_CPU = "It was read from a file. The steps that have been added since ran on cpu."
 
@@ -35,7 +37,8 @@ class Recording:
         self._scopes = [self._top]  # Those that are running, outermost first.
         router = router_for(setup)
         self._precision = router.precision
-        self._interpreter = Interpreter(router, self.journal, known=known)
+        releases = setup.keep is not None
+        self._interpreter = Interpreter(router, self.journal, release=releases, known=known)
         self._limits = Limits(self.journal, self._scopes)
         for device in setup.devices:
             device.lend_to(self)
@@ -46,9 +49,12 @@ class Recording:
         """Start a new run that is the old one up to a position, and is paused there."""
         kept = [edit for edit in journal.setup.edits if (edit.position or 0) <= position]
         setup = replace(journal.setup, edits=(*kept, *edits))
+        if setup.keep is not None:
+            setup = replace(setup, keep=setup.keep | {edit.name for edit in edits})
         if setup.recorded_on not in ("", "cpu") and _ON_THE_CPU not in setup.notes:
             setup = replace(setup, notes=(*setup.notes, _ON_THE_CPU))
-        steps = journal.steps[: journal.steps_done(position)]
+        # What a run did not keep has to be computed again.
+        steps = journal.steps[: journal.steps_done(position)] if setup.keep is None else []
         undriven = (s for s in steps if (innermost(s.frames), s.node) not in journal.calls)
         fork = cls(setup, known=[(step.node, _outcome(step)) for step in undriven])
         while len(fork.journal.stops) <= position and not fork.journal.ended:
@@ -103,6 +109,22 @@ class Recording:
         self._interpreter.bind(scope, edit.name, value)
         if scope is self._top:
             self.journal.edited.add(edit.name)
+
+
+def with_every_value(journal: Journal) -> Journal:
+    """Return the journal or, if it kept only some values, a second run that gives the same bits."""
+    if journal.setup.keep is None:
+        return journal
+    again = Recording(replace(journal.setup, keep=None))
+    while not again.journal.ended:
+        again.advance()
+    for name, value in journal.values.items():
+        if measure(to_host(value), to_host(again.journal.values.get(name)), Tolerance(0, 0)).off:
+            raise InputError(
+                f"Blame needs every value of one side, and a second run changes {name!r}. "
+                "Record one of the two without keep=."
+            )
+    return again.journal
 
 
 def router_for(setup: Setup, *, strict: bool = True) -> Router:

@@ -18,11 +18,11 @@ from onnxscope.model.loading import Model, load
 from onnxscope.runtime.choice import DeviceChoice, choose
 from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.runtime.dispatch import checked_seed
-from onnxscope.runtime.exemptions import kept_nodes
 from onnxscope.runtime.feeds import Inputs, checked_feeds, generated_feeds
 from onnxscope.runtime.foreign.interface import Runtime
 from onnxscope.runtime.foreign.ort import OrtDevice
 from onnxscope.runtime.precision import checked_precision
+from onnxscope.runtime.selection import kept_nodes, kept_values
 from onnxscope.text import suggestion
 from onnxscope.trace.journal import MAX_EVENTS, Edit, Setup
 from onnxscope.trace.trace import Trace
@@ -51,6 +51,7 @@ def prepared(
     overrides: Mapping[str, Any] | None = None,
     new_ops: NewOps | None = None,
     seed: int = 0,
+    keep: Iterable[str] | None = None,
     memory_limit: int | None = None,
     max_events: int = MAX_EVENTS,
 ) -> Setup:
@@ -70,6 +71,8 @@ def prepared(
     kept = kept_nodes(graph, keep_float32)
     if kept and dtype is None:
         raise InputError("keep_float32 needs a precision for the other nodes, such as 'float16'.")
+    if keep is not None:
+        notes += ("Only some values were kept. A NaN may be older than the first that has it.",)
     edits = []
     for name, value in (overrides or {}).items():
         if name not in graph.value_names:
@@ -90,6 +93,7 @@ def prepared(
         notes,
         memory_limit,
         max_events,
+        None if keep is None else kept_values(graph, keep) | {edit.name for edit in edits},
     )
 
 

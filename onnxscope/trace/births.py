@@ -49,7 +49,7 @@ class Birth:
 
     @property
     def harmful(self) -> bool:
-        return self.fate != "harmless" and not (self.fate == "pending" and _is_mask(self))
+        return self.fate != "harmless" and not (self.fate == "pending" and is_mask(self))
 
 
 _Lineage: TypeAlias = dict[str, set[Birth]]
@@ -131,9 +131,7 @@ class Births:
                 lineage[sign] = lineage[sign] or set(born)  # It may have changed its sign.
         if NAN in kinds and not lineage[NAN]:
             # A mask is not to blame for a row in which everything is masked.
-            masks = (
-                {b for b in infinite if _is_mask(b)} if node and causes.takes_masks(node) else ()
-            )
+            masks = {b for b in infinite if is_mask(b)} if node and causes.takes_masks(node) else ()
             born = {self._born(part, NAN, node, name, frames, cause)}
             lineage[NAN] = born | infinite.difference(masks)
 
@@ -225,7 +223,7 @@ def _overflow_on_reading(rounded: Array, index: tuple[int, ...], kind: str) -> s
     return f"{causes.overflow(rounded)}, on reading it"
 
 
-def _is_mask(birth: Birth) -> bool:
+def is_mask(birth: Birth) -> bool:
     """Whether it is an infinity that the model's author wrote."""
     return birth.kind == "inf" and birth.cause.endswith(causes.AS_GIVEN)
 

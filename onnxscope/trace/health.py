@@ -6,7 +6,7 @@ import math
 from itertools import islice
 
 from onnxscope.text import count, listing, printable
-from onnxscope.trace.births import FATES, Birth, Births
+from onnxscope.trace.births import FATES, Birth, Births, is_mask
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.ranges import FLOAT16_MAX, Ranges
 from onnxscope.trace.steps import Frame
@@ -48,7 +48,7 @@ class Health:
         lines = [self._answer()]
         if self._unfinished:
             lines.append(f"{self._unfinished}, so this covers only what was computed.")
-        worst_first = sorted(self.births, key=lambda b: (not b.harmful, FATES.index(b.fate)))
+        worst_first = sorted(self.births, key=_rank)
         for birth in worst_first[:_BIRTHS_SHOWN]:
             lines += birth_lines(birth)
         if more := worst_first[_BIRTHS_SHOWN:]:
@@ -58,7 +58,7 @@ class Health:
 
     def _answer(self) -> str:
         if harmful := [birth for birth in self.births if birth.harmful]:
-            first = min(harmful, key=lambda birth: FATES.index(birth.fate))
+            first = min(harmful, key=_rank)
             kind = _KINDS[first.kind]
             return f"Not healthy: {kind} is born {_place(first)} and {_fate(first)}."
         found = "No harmful NaN or infinity" if self.births else "No NaN or infinity"
@@ -79,6 +79,11 @@ class Health:
                 f"such as {name} ({size:.3g})"
             )
         return lines
+
+
+def _rank(birth: Birth) -> tuple[bool, int, bool]:
+    """A mask is deliberate, so what goes wrong with it comes before it."""
+    return not birth.harmful, FATES.index(birth.fate), is_mask(birth)
 
 
 def birth_lines(birth: Birth) -> list[str]:

@@ -13,7 +13,15 @@ from onnxscope.device.base import Details, Device
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node, Program
 from onnxscope.trace.events import Change, Event, EventLog, Hook
-from onnxscope.trace.steps import Frame, Frames, Step, innermost, operands_of, results_of
+from onnxscope.trace.steps import (
+    Frame,
+    Frames,
+    Step,
+    innermost,
+    keeping_only,
+    operands_of,
+    results_of,
+)
 from onnxscope.values import DType, Value
 
 MAX_EVENTS = 5_000_000
@@ -65,6 +73,8 @@ class Setup:
     """On the choice of the device, and on its settings."""
     memory_limit: int | None = None
     max_events: int = MAX_EVENTS
+    keep: frozenset[str] | None = None
+    """The names of the values that the journal holds, if not all."""
     recorded_on: str = ""
     """The device of a run that was read from a file. The CPU stands in for it."""
 
@@ -105,12 +115,18 @@ class Journal(EventLog):
         for device in setup.devices:
             device.lend_to(self)
 
+    def keeps(self, name: str) -> bool:
+        return self.setup.keep is None or name in self.setup.keep
+
     def changed(self, action: Change, name: str, value: Value, frames: Frames) -> None:
-        history = self._history[innermost(frames)].setdefault(name, [])
-        history.append((len(self.stops), value))
-        self.changes.append((name, history))
-        if not frames:
-            self.values[name] = value
+        if action == "remove":  # The interpreter lets go of it, but the journal does not.
+            return
+        if self.keeps(name):
+            history = self._history[innermost(frames)].setdefault(name, [])
+            history.append((len(self.stops), value))
+            self.changes.append((name, history))
+            if not frames:
+                self.values[name] = value
         super().changed(action, name, value, frames)
 
     def driving(self, node: Node, frames: Frames) -> None:
@@ -120,7 +136,7 @@ class Journal(EventLog):
         self.calls[innermost(frames[:-1]), frames[-1].node].append(frames[-1])
 
     def ran(self, step: Step) -> None:
-        self.steps.append(step)
+        self.steps.append(step if self.setup.keep is None else keeping_only(step, self.setup.keep))
         super().ran(step)
 
     def relocate(self, move: Callable[[Value], Value], steps: int = 0, changes: int = 0) -> None:
@@ -134,7 +150,7 @@ class Journal(EventLog):
                 self.values[name] = history[-1][1]
 
     def in_order(self) -> Iterator[Stop | Binding | Step]:
-        """Yield all that was logged, as it happened."""
+        """Yield all that was logged, as it happened. An event stands for a value not kept."""
         changes, seen = iter(self.changes), Counter[int]()
         steps, stops = enumerate(self.steps), deque(enumerate(self.stops))
         for event in self.events:
@@ -143,6 +159,8 @@ class Journal(EventLog):
                 while stops and stops[0][1].steps_done <= done:
                     yield stops.popleft()[1]
                 yield step
+            elif not self.keeps(event.name):
+                yield Binding(event.action, event.frames, event.name, event)
             else:
                 _, history = next(changes)
                 position, value = history[seen[id(history)]]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from onnxscope.errors import UnknownNameError
@@ -76,19 +76,34 @@ class Step:
     """Why it did not run on the device that was asked for, or else ""."""
     compile_seconds: float = 0.0
     """The time that went into compiling kernels for it. `seconds` leaves that out."""
+    _kept: Container[str] | None = None
+    """The names whose values it holds, if not all. The others are None."""
 
     @property
     def inputs(self) -> Mapping[str, Value]:
-        return Values(by_name(self.node.inputs, self._operands))
+        return Values(self._held(self.node.inputs, self._operands))
 
     @property
     def outputs(self) -> Mapping[str, Value]:
-        return Values(by_name(self.node.outputs, self._results))
+        return Values(self._held(self.node.outputs, self._results))
 
     def __repr__(self) -> str:
-        results = by_name(self.node.outputs, self._results).items()
+        results = self._held(self.node.outputs, self._results).items()
         made = ", ".join(f"{printable(name)}: {describe(value)}" for name, value in results)
-        return f"{self.node} -> {made}"
+        return f"{self.node} -> {made}" if made else str(self.node)
+
+    def _held(self, names: Sequence[str], values: Sequence[Value]) -> dict[str, Value]:
+        named, kept = by_name(names, values), self._kept
+        return named if kept is None else {n: value for n, value in named.items() if n in kept}
+
+
+def keeping_only(step: Step, kept: Container[str]) -> Step:
+    def only(names: Sequence[str], values: Sequence[Value]) -> list[Value]:
+        return [value if name in kept else None for name, value in zip(names, values, strict=False)]
+
+    operands = only(step.node.inputs, step._operands)
+    results = only(step.node.outputs, step._results)
+    return replace(step, _operands=operands, _results=results, _kept=kept)
 
 
 def operands_of(step: Step) -> list[Value]:

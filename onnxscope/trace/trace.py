@@ -88,6 +88,8 @@ class Trace(Values, Displayable):
 
         It reads every float of the run once.
         """
+        if self._journal.setup.keep is not None:
+            raise InputError("health() follows NaN from value to value, so record without keep=.")
         return Health(self._journal)
 
     def save(self, path: PathLike, *, weights: Literal["embed", "reference"] = "embed") -> None:
@@ -144,6 +146,8 @@ class Trace(Values, Displayable):
         return "\n".join(lines)
 
     def _why_missing(self, name: str) -> str:
+        if name in self._journal.graph.producers and not self._journal.keeps(name):
+            return f"{name!r} was not kept. Add it to keep=."
         if node := self._journal.graph.producers.get(name):
             return f"The run did not get as far as {name!r}, the output of {node}."
         return super()._why_missing(name)

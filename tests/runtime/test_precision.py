@@ -9,7 +9,8 @@ import onnxscope as ox
 from benchmarks.ort_dumps import ort_dump
 from onnxscope import example
 from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
-from onnxscope.runtime.recording import router_for, set_up
+from onnxscope.runtime.recording import router_for
+from onnxscope.runtime.setting_up import set_up
 from onnxscope.runtime.widths import widths_in
 from tests.support.models import chain, floats, looping, normal, parse, single
 
@@ -195,7 +196,7 @@ def test_bad_arguments(options, message):
 @pytest.mark.parametrize(("op", "function"), [("Mul", np.multiply), ("Concat<axis=0>", np.append)])
 def test_recomputing_rounds_nothing(precision, theirs, op, function):
     model = parse(f"g (float[1] a, float[1] b) => (y) {{ y = {op}(a, b) }}")
-    setup = set_up(model, None, "cpu", None, 0, precision=precision)
+    setup = set_up(model, None, precision=precision)
     scope = Scope()
     scope.update(a=np.array([1e6 / 3], theirs), b=np.array([3], precision or F16))
     interpreter = Interpreter(router_for(setup, strict=False))

@@ -202,3 +202,10 @@ def test_a_layer_norm_of_minilm_comes_close_to_the_range(real_model):
     assert room == pytest.approx(65504 / ort_dump(path, inputs)[name].max(), rel=1e-4)
     assert health.ok
     assert name in str(health)
+
+
+def test_the_nan_that_a_mask_leads_to_comes_before_the_mask():
+    model = parse("""g (float[2] x) => (float[2] y) <float[2] mask = {0, -inf}> {
+        masked = Add(x, mask)
+        [shift] y = Sub(masked, masked) }""")
+    assert str(ox.record(model).health()).startswith("Not healthy: NaN is born at shift")

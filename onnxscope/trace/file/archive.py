@@ -122,6 +122,7 @@ def _setup_json(setup: Setup, values: ValueWriter) -> dict[str, Any]:
         "seed": setup.seed,
         "precision": None if setup.precision is None else dtype_name(setup.precision),
         "keep_float32": sorted(setup.keep_float32),
+        "keep": None if setup.keep is None else sorted(setup.keep),
         "edits": [[edit.name, values.number(edit.value), edit.position] for edit in setup.edits],
     }
 
@@ -147,6 +148,7 @@ def _setup(
         precision,
         frozenset(items(run["keep_float32"], int)),
         tuple(map(wording, typed(manifest["notes"], list))),
+        keep=None if run["keep"] is None else frozenset(items(run["keep"], str)),
         recorded_on=wording(manifest["device"]),
     )
 

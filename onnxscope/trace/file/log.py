@@ -6,7 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from onnxscope.errors import DeviceError, DeviceNodeError, NodeError
+from onnxscope.model.declared import TensorType
 from onnxscope.model.program import Graph, Node
+from onnxscope.trace.events import Event
+from onnxscope.trace.file.dtypes import read_type, type_json
 from onnxscope.trace.file.fields import items, malformed, row, typed, wording
 from onnxscope.trace.file.program import ProgramReader
 from onnxscope.trace.file.values import ValueWriter
@@ -25,7 +28,10 @@ def log_json(journal: Journal, graphs: Mapping[Graph, int], values: ValueWriter)
     def entries() -> Iterator[list[Any]]:
         for entry in journal.in_order():
             frame = frames[innermost(entry.frames)]
-            if isinstance(entry, Binding):
+            if isinstance(entry, Binding) and isinstance(event := entry.value, Event):
+                kind = type_json(TensorType(event.dtype, event.shape))
+                yield [entry.action, frame, entry.name, kind]
+            elif isinstance(entry, Binding):
                 yield [entry.action, frame, entry.name, values.number(entry.value)]
             elif isinstance(entry, Stop):
                 yield ["stop", frame, entry.node.id]
@@ -91,7 +97,9 @@ class LogReader:
                 frames = row(self._frames, frame)
                 if name not in self._graph(frames).value_names:
                     raise malformed("name of a value", name)
-                journal.changed(action, name, row(self._values, value), frames)
+                # The type of a value that was not kept is enough for its event.
+                held = row(self._values, value) if journal.keeps(name) else read_type(value)
+                journal.changed(action, name, held, frames)
             case ["stop", frame, node_id]:
                 frames = row(self._frames, frame)
                 journal.stops.append(Stop(self._node(node_id, frames), frames, len(journal.steps)))
