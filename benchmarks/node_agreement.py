@@ -18,7 +18,7 @@ import onnxscope as ox
 from benchmarks.make_models import BUILDERS, CACHE, build
 from benchmarks.ort_dumps import Values, ort_dump
 from onnxscope.comparison.recompute import Recomputer
-from onnxscope.runtime.recording import set_up
+from onnxscope.runtime.setting_up import set_up
 
 _MASK = 1e30  # Such values would swamp the RMS.
 
