@@ -49,6 +49,12 @@ def device(request):
 
 
 @pytest.fixture
+def no_cupy(monkeypatch):
+    """Also for tests that list devices: once CuPy is imported, it is too late to emulate it."""
+    monkeypatch.setitem(sys.modules, "cupy", None)
+
+
+@pytest.fixture
 def register(monkeypatch):
     """`register_device`, for the length of one test."""
     monkeypatch.setattr(registered, "_OPENERS", {})

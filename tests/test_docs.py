@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -73,8 +72,7 @@ def test_evaluating(reader):
 
 
 @pytest.mark.filterwarnings("ignore:Running on ort")
-def test_devices(reader, register, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
+def test_devices(reader, register, no_cupy):
     names = run("docs/devices.md", reader)
     assert [names[trace].device for trace in ("best", "theirs")] == ["ort:cpu", "reference"]
     assert names["optimised"].device_details["optimization"] == "extended"
@@ -87,8 +85,7 @@ def test_trace_files(reader):
 
 
 @pytest.mark.filterwarnings("ignore:Running on cpu")
-def test_command_line(reader, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
+def test_command_line(reader, no_cupy):
     shutil.copy(example.INPUTS, "inputs.npz")
     (lines,) = blocks("docs/command-line.md", "sh")
     assert [main(line.split()[1:]) for line in lines.splitlines()] == [1, 0, 1, 0]

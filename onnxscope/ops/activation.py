@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
+from onnxscope.ops.blocks import blocks
 from onnxscope.ops.checks import check_broadcasts_to, check_one_shape, checked_axis
 from onnxscope.ops.registry import op
 from onnxscope.values import Array, ArrayModule, compute_type
@@ -20,12 +23,18 @@ _ERF_POLYNOMIAL = (
     1.12837925,
 )
 _ERF_SERIES_TERMS = 110  # Enough for float64 at x = 6, beyond which erf rounds to 1.
+_BLOCK = 1 << 16  # Elements. Many passes over so few stay in the cache.
 
 
 @op("Erf")
 def erf(xp: ArrayModule, x: Array) -> Array:
     if x.dtype != xp.float32:
         return _erf_by_series(xp, x.astype(xp.float64))
+    if xp is np and x.size > _BLOCK:
+        y = np.empty(x.shape, x.dtype)
+        for part in blocks(np, x.shape, _BLOCK):
+            y[part] = erf(np, x[part])
+        return y
     x = xp.clip(x, -4.0, 4.0)
     square = x * x
     polynomial = square * _ERF_POLYNOMIAL[0]
@@ -184,6 +193,13 @@ def softmax_as_typed(xp: ArrayModule, x: Array, *, axis: int) -> Array:
 
 
 def softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
+    if x.size > _BLOCK and checked_axis(axis, x.ndim) == x.ndim - 1:
+        y = xp.empty(x.shape, x.dtype)
+        for rows in blocks(xp, x.shape[:-1], _BLOCK // x.shape[-1]):
+            block = xp.subtract(x[rows], x[rows].max(axis=-1, keepdims=True), out=y[rows])
+            xp.exp(block, out=block)
+            block /= _total(xp, block, -1)
+        return y
     exponentials = xp.exp(_below_maximum(x, axis))
     exponentials /= _total(xp, exponentials, axis)
     return exponentials

@@ -17,17 +17,17 @@ import numpy as np
 from onnxscope.device.base import CPU, Device
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
-from onnxscope.ops.checks import check_fits
 from onnxscope.ops.registry import Kernel
 from onnxscope.runtime.foreign.interface import Runtime
 from onnxscope.runtime.foreign.nodes import NodeSessions
 from onnxscope.runtime.outcome import Outcome
 from onnxscope.runtime.placement import READS_ONLY_SHAPES, Placement
+from onnxscope.runtime.shortcut import Shortcut, as_result, shortcut_for
 from onnxscope.runtime.signature import OPEN, Signature
 from onnxscope.runtime.widths import HALVES, in_width, widest, widths_in
 from onnxscope.text import listing
 from onnxscope.trace.steps import Frames
-from onnxscope.values import FLOAT32, NARROW_FLOATS, DType, Value, freeze, is_tensor
+from onnxscope.values import FLOAT32, NARROW_FLOATS, DType, Value, is_tensor
 
 if TYPE_CHECKING:
     from onnxscope.runtime.planning import Planner
@@ -84,6 +84,8 @@ class Dispatcher:
         self._seed = seed
         self._strict = strict
         self._placement = Placement(planner.program.graph)
+        self.shortcuts: dict[Node, Shortcut | None] = {}
+        """For the nodes that have run more than once, if they can have one."""
         self._sessions = None
         if isinstance(device, Runtime):
             self._sessions = NodeSessions(device, planner.program, seed)
@@ -100,6 +102,9 @@ class Dispatcher:
             return self.precision.call(run, node, plan, operands, frames)
         if not self._strict:
             operands = in_one_width(node, plan, operands)
+        elif self.device is CPU:
+            is_repeated = node in self.shortcuts
+            self.shortcuts[node] = shortcut_for(node, plan, operands) if is_repeated else None
         return self._call(node, plan, operands, frames, timed)
 
     def _call(
@@ -136,7 +141,7 @@ class Dispatcher:
         if any(node.outputs[len(made) :]):
             raise ValueError(f"it has {len(node.outputs)} outputs, but only {len(made)} exist")
         return [
-            _result(value, signature.output_type(position, types))
+            as_result(value, signature.output_type(position, types))
             for position, value in enumerate(made[: len(node.outputs)])
         ]
 
@@ -192,18 +197,3 @@ def _argument(kernel: Kernel, device: Device, position: int, value: Value) -> Va
     if not kernel.exact and getattr(value, "dtype", None) in NARROW_FLOATS:
         return value.astype(FLOAT32)
     return value
-
-
-def _result(value: Value, dtype: DType | None) -> Value:
-    if isinstance(value, str):  # What indexing a tensor of strings down to one gives.
-        value = np.array(value, object)
-    if isinstance(value, list):
-        return [_result(item, None) for item in value]
-    if not is_tensor(value):
-        return value
-    check_fits(value.shape, value.dtype)  # A broadcast view costs nothing until it is read.
-    if dtype is not None and value.dtype != dtype:
-        value = value.astype(dtype)
-    if isinstance(value, np.generic):
-        value = np.asarray(value)
-    return freeze(value)

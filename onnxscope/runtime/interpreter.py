@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import copy_context
 from time import perf_counter
 from typing import TypeAlias, TypeVar
+
+import numpy as np
 
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime import control
 from onnxscope.runtime.failure import node_failure
 from onnxscope.runtime.outcome import Known, Outcome
 from onnxscope.runtime.routing import Router
+from onnxscope.runtime.shortcut import Shortcut, as_result
 from onnxscope.trace.events import Change, EventLog
 from onnxscope.trace.steps import Frame, Frames, Step
 from onnxscope.values import Value
@@ -56,6 +60,8 @@ class Interpreter:
         self._log = log
         self._release = release
         self._known = deque(known)
+        with np.errstate(all="ignore"):  # NumPy keeps that in the context, which is quick to enter.
+            self._quietly = copy_context().run
 
     def run_graph(
         self, graph: Graph, arguments: Mapping[str, Value], scope: Scope
@@ -67,12 +73,18 @@ class Interpreter:
                 arguments = self._precision.stored(graph, arguments)
         for name, value in (*weights.items(), *arguments.items()):
             self.bind(scope, name, value)
+        shortcuts, log = self._router.shortcuts, self._log
+        expiring = graph.expiring if self._release else None
         for node in graph.nodes:
             yield node, scope
-            yield from self.run_node(node, scope)
-            if self._release:
-                for name in graph.expiring[node]:
-                    self._report("remove", name, scope.pop(name), scope)
+            shortcut = None if self._known else shortcuts.get(node)
+            if not (shortcut and self._took(shortcut, node, scope)):
+                yield from self.run_node(node, scope)
+            if expiring:
+                for name in expiring[node]:
+                    if log:
+                        log.changed("remove", name, scope[name], scope.frames)
+                    del scope[name]
         return [scope[name] for name in graph.outputs]
 
     def run_node(self, node: Node, scope: Scope) -> Running[None]:
@@ -97,28 +109,42 @@ class Interpreter:
             if name:
                 self.bind(scope, name, value)
         if self._log:
-            self._log.ran(
-                Step(
-                    node,
-                    scope.frames,
-                    device,
-                    kernel,
-                    seconds,
-                    operands,
-                    [*results],
-                    note,
-                    compiling,
-                )
-            )
+            how = device, kernel, seconds, operands, [*results], note, compiling
+            self._log.ran(Step(node, scope.frames, *how))
 
     def bind(self, scope: Scope, name: str, value: Value) -> None:
         action: Change = "replace" if name in scope else "add"
         scope[name] = value
-        self._report(action, name, value, scope)
-
-    def _report(self, action: Change, name: str, value: Value, scope: Scope) -> None:
         if self._log:
             self._log.changed(action, name, value, scope.frames)
+
+    def _took(self, shortcut: Shortcut, node: Node, scope: Scope) -> bool:
+        """Run a node the short way, unless its operands have other types than before."""
+        dtypes, function, dtype, kernel = shortcut
+        operands: list[Value] = []
+        log = self._log
+        for name in node.inputs:
+            value = scope[name]
+            if type(value) is not np.ndarray or value.dtype is not dtypes[len(operands)]:
+                return False
+            operands.append(value)
+        start = perf_counter() if log else 0
+        try:
+            result = self._quietly(function, *operands)
+            if type(result) is np.ndarray and result.dtype is dtype and result.base is None:
+                result.setflags(write=False)
+            else:
+                result = result[0] if type(result) is tuple else result
+                result = self._quietly(as_result, result, dtype)
+        except Exception:  # The long way meets it too, and knows how to tell it or where to go on.
+            return False
+        if log:
+            seconds = perf_counter() - start
+            self.bind(scope, node.outputs[0], result)
+            log.ran(Step(node, scope.frames, "cpu", kernel, seconds, operands, [result]))
+        else:
+            scope[node.outputs[0]] = result
+        return True
 
     def _run_bodies(
         self, driver: control.Driver, node: Node, operands: Sequence[Value], scope: Scope

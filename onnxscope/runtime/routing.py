@@ -42,6 +42,7 @@ class Router:
             Dispatcher(device, planner, seed=seed, strict=strict, precision=precision)
             for device in devices
         ]
+        self.shortcuts = self._dispatchers[0].shortcuts
         self._warns = strict  # A recomputation has no news for the user.
         self._warned: set[tuple[str, str]] = set()
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from onnxscope.errors import checked_items
 from onnxscope.model.program import Node
@@ -15,8 +15,7 @@ from onnxscope.values import DType, Value, type_text
 Change: TypeAlias = Literal["add", "replace", "remove"]
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Event:
+class Event(NamedTuple):
     """A change to the value map, or a finished dispatch. It holds no tensor.
 
     A change has `name`, `dtype` and `shape`; a dispatch has `node`, `seconds`, `device` and
@@ -55,6 +54,8 @@ class Event:
         return f"{self.action} {printable(self.name or '')}: {type_text(self.dtype, self.shape)}"
 
 
+_event = partial(tuple.__new__, Event)  # Twice as fast as the constructor.
+
 Hook: TypeAlias = Callable[[Event], object]
 
 
@@ -70,7 +71,9 @@ class EventLog:
 
     def changed(self, action: Change, name: str, value: Value, frames: Frames) -> None:
         dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", None)
-        self._publish(Event(action, frames, name, dtype, shape))
+        event = _event((action, frames, name, dtype, shape, None, None, None, None))
+        for hook in self._hooks:
+            hook(event)
 
     def driving(self, node: Node, frames: Frames) -> None:
         """The interpreter is about to run a node's bodies, any number of times."""
@@ -79,17 +82,7 @@ class EventLog:
         """A body is about to run. That is no event: the events inside it carry its frames."""
 
     def ran(self, step: Step) -> None:
-        self._publish(
-            Event(
-                "run_node",
-                step.frames,
-                node=step.node,
-                seconds=step.seconds,
-                device=step.device,
-                kernel=step.kernel,
-            )
-        )
-
-    def _publish(self, event: Event) -> None:
+        how = step.node, step.seconds, step.device, step.kernel
+        event = _event(("run_node", step.frames, None, None, None, *how))
         for hook in self._hooks:
             hook(event)

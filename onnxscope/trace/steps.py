@@ -61,7 +61,7 @@ class Values(Mapping[str, Value]):
         return f"There is no value {name!r} here.{suggestion(name, self)}"
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@dataclass(slots=True, eq=False, repr=False)  # Frozen, it would take longer than a small node.
 class Step:
     """One dispatch of a node. The time of a node with a body includes the steps inside it."""
 

@@ -94,8 +94,7 @@ def test_progress_shows_on_a_terminal_only(command, monkeypatch):
     assert command("run model.onnx -i x.npz")[2].startswith("\rRecording [")
 
 
-def test_devices(command, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
+def test_devices(command, no_cupy):
     lines = dict(line.split(maxsplit=1) for line in command("devices")[1].splitlines())
     assert "ONNX Runtime" in lines["ort:cpu"]
     assert lines["cuda"].startswith("not available: Device 'cuda' needs CuPy")

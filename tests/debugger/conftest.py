@@ -13,4 +13,5 @@ def dispatched(monkeypatch):
         return call(self, node, *rest, **options)
 
     monkeypatch.setattr(Dispatcher, "call", counting)
+    monkeypatch.setattr("onnxscope.runtime.dispatch.shortcut_for", lambda *_: None)
     return names

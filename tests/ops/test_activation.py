@@ -151,3 +151,9 @@ def test_softmax_in_float16_stays_accurate_and_its_sum_does_not_overflow(device)
     exact = np.exp(x.astype(float)) / np.exp(x.astype(float)).sum(1, keepdims=True)
     np.testing.assert_allclose(run("Softmax", [x], device)[0], exact, rtol=3 * 2**-11, atol=2**-23)
     assert set(run("Softmax", [np.zeros(2**17, np.float16)], device)[0].tolist()) == {2**-17}
+
+
+@pytest.mark.parametrize("shape", [(3, 50, 700), (70_000,), (2, 70_000)])
+@pytest.mark.parametrize("operator", ["Erf", "Softmax"])
+def test_more_than_one_block(operator, shape, device):
+    assert_agrees(operator, [normal(*shape[::-1]).T * 3], device)

@@ -7,11 +7,6 @@ import onnxscope as ox
 from tests.support.models import chain
 
 
-@pytest.fixture
-def no_cupy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
-
-
 @pytest.mark.parametrize("name", ["tpu", "cuda:x", "cuda:", "cpu:1", "", None, ["cpu", "tpu"]])
 def test_an_unknown_device(name):
     with pytest.raises(ox.DeviceError, match=r"Unknown device .* 'ort:<provider>'"):
