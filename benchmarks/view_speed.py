@@ -52,6 +52,18 @@ _LARGE_AND_SMALL = """g (float[16384, 1] column, float[1, 16384] row, float[64, 
     large = Add(column, row)  first = Neg(x)  small = Abs(first)
     top = ReduceMax(large)  y = Add(small, top) }"""
 
+_ECHO = """import anywidget, traitlets
+class Echo(anywidget.AnyWidget):
+    _esm = '''export default { render({ model, el }) {
+        el.id = "echo";
+        el.onclick = () => model.send({});
+        model.on("change:clicks", () => { el.textContent = model.get("clicks") });
+    } }'''
+    clicks = traitlets.Int().tag(sync=True)
+widget = Echo()
+widget.on_msg(lambda *_: setattr(widget, "clicks", widget.clicks + 1))
+widget"""
+
 
 def timed(page: Page, act: str, done: str) -> float:
     page.wait_for_timeout(_BETWEEN_CLICKS)
@@ -143,8 +155,19 @@ def chain(lab: Lab, _: Browser) -> Iterator[Row]:
         yield subject, f"{times[name]:.2f} s", f"The same ({times[name] / theirs:.2f}×)", "2×"
 
 
+def echo_seconds(lab: Lab, browser: Browser) -> float:
+    """What JupyterLab alone takes from a click to a frame, for a widget that only counts them."""
+    with notebook(lab, browser, _ECHO) as opened:
+        opened.run(1).locator("#echo").wait_for(state="attached")
+        return statistics.median(
+            timed(opened.page, "echo.click()", f"echo.textContent === '{clicks + 1}'")
+            for clicks in range(_STEPS)
+        )
+
+
 def step(lab: Lab, browser: Browser) -> Iterator[Row]:
     """From a click on Step to the next frame, less the node's own time, a third into the run."""
+    echo = f"a click counter: {1000 * echo_seconds(lab, browser):.0f} ms"
     for name in ("minilm", "kokoro", "piper"):
         path = build(name, CACHE)
         start = len(onnx.load(path, load_external_data=False).graph.node) // 3
@@ -163,7 +186,7 @@ def step(lab: Lab, browser: Browser) -> Iterator[Row]:
             times = [timed(page, click, f"{counter} !== before") for _ in range(_STEPS)]
             own = json.loads(opened.run(2).inner_text())
         extra = sorted(1000 * (a - b) for a, b in zip(times, own, strict=True))
-        tail = f"9 in 10 within {extra[_STEPS * 9 // 10 - 1]:.0f} ms"
+        tail = f"9 in 10 within {extra[_STEPS * 9 // 10 - 1]:.0f} ms; {echo}"
         yield f"Median step in {name}", f"{statistics.median(extra):.0f} ms", tail, "50 ms"
 
 
