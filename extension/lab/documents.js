@@ -33,7 +33,7 @@ export function createFactories({ docregistry, services, widgets }, settings) {
     }
   }
 
-  /** @type {import("./connection.js").Request} */
+  /** @type {import("./requests.js").Request} */
   const request = (address, init) =>
     services.ServerConnection.makeRequest(settings.baseUrl + address, init, settings);
 

@@ -2,9 +2,9 @@
 
 import { button, div, fill, h } from "../src/dom.js";
 import { mount } from "../src/wire.js";
-import { connect } from "./connection.js";
+import { connect } from "./requests.js";
 
-/** @import { Reply, Request } from "./connection.js" */
+/** @import { Reply, Request } from "./requests.js" */
 
 const CHECK_MS = 2000;
 

@@ -4,8 +4,11 @@ import { h } from "./dom.js";
 
 const PATIENCE_MS = 2000;
 
-/** @param {(content: unknown) => void} transmit Throws once the kernel has gone. */
-export function createConnection(transmit) {
+/**
+ * @param {(content: unknown) => void} transmit Throws once the kernel has gone.
+ * @param {string} peer What answers.
+ */
+export function createConnection(transmit, peer) {
   const element = h("div", { className: "ox-waiting", ariaLive: "polite" });
   let waiting = 0;
 
@@ -30,7 +33,7 @@ export function createConnection(transmit) {
     tell,
     /** @type {import("./screen.js").Send} Unlike `tell`, it expects an answer. */
     send(action, target) {
-      waiting ||= setTimeout(() => say("Waiting for the kernel…"), PATIENCE_MS);
+      waiting ||= setTimeout(() => say(`Waiting for the ${peer}…`), PATIENCE_MS);
       tell({ action, target });
     },
     answered: () => say(""),

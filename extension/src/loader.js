@@ -4,7 +4,7 @@
  * anywidget loads its script from a blob, where relative imports cannot resolve. So each module
  * becomes a blob of its own, with its imports rewritten to the others' addresses.
  *
- * @param {Record<string, string>} sources Source text by file name, whatever its folder.
+ * @param {Record<string, string>} sources Source text by "folder/file.js".
  * @param {string} entry
  * @returns {Promise<unknown>} The entry module's default export.
  */
@@ -17,8 +17,8 @@ export async function link(sources, entry) {
     const known = addresses.get(name);
     if (known) return known;
     const source = sources[name].replace(
-      /from "\.[\w./]*\/([\w-]+\.js)";$/gm,
-      (_, file) => `from "${addressOf(file)}";`,
+      /from "(?:\.|\.\.\/(\w+))\/([\w-]+\.js)";$/gm,
+      (_, folder, file) => `from "${addressOf(`${folder ?? name.split("/")[0]}/${file}`)}";`,
     );
     const address = URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
     addresses.set(name, address);

@@ -70,9 +70,9 @@ function hidingStill(key) {
   return h("style", {}, `${still}, .jp-OutputArea-child:has(${still}) {display: none !important}`);
 }
 
-/** @param {{model: Model, el: HTMLElement}} context */
-function render({ model, el }) {
-  const connection = createConnection((content) => model.send(content));
+/** @param {{model: Model, el: HTMLElement, peer?: string}} context */
+function render({ model, el, peer = "kernel" }) {
+  const connection = createConnection((content) => model.send(content), peer);
   const { send } = connection;
   const focusSearch = () => {
     const search = root.querySelector('[aria-label="Search the graph"]');

@@ -32,7 +32,7 @@ export function mount(el, send) {
     send: (/** @type {any} */ { action, target }) => action && send(action, target),
   };
   widget.initialize({ model });
-  const dispose = widget.render({ model, el });
+  const dispose = widget.render({ model, el, peer: "server" });
   return {
     /** @param {Screen} screen */
     show(screen) {

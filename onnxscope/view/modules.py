@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onnxscope.assets import BROWSER_CODE
 
-_LOADER = "loader.js"
+_LOADER = "src/loader.js"
 
 
 def script(entry: str = "widget.js", host: Path = BROWSER_CODE) -> str:
@@ -19,7 +19,7 @@ def script(entry: str = "widget.js", host: Path = BROWSER_CODE) -> str:
     loader = sources.pop(_LOADER)
     # With no "<" in it, the text can stand in a <script> element.
     text = json.dumps(sources).replace("<", "\\u003c")
-    return f"{loader}\nexport default () => link({text}, {json.dumps(entry)});\n"
+    return f"{loader}\nexport default () => link({text}, {json.dumps(f'{host.name}/{entry}')});\n"
 
 
 def style_sheet(host: Path = BROWSER_CODE) -> str:
@@ -28,4 +28,4 @@ def style_sheet(host: Path = BROWSER_CODE) -> str:
 
 def _read(pattern: str, host: Path) -> dict[str, str]:
     paths = [path for folder in (BROWSER_CODE, host) for path in sorted(folder.glob(pattern))]
-    return {path.name: path.read_text(encoding="utf-8") for path in paths}
+    return {f"{path.parent.name}/{path.name}": path.read_text(encoding="utf-8") for path in paths}

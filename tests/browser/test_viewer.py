@@ -1,5 +1,6 @@
 """The built wheel's viewer, opened from the file browser of JupyterLab and of Notebook 7."""
 
+import re
 import secrets
 import shutil
 import sys
@@ -121,6 +122,24 @@ def test_debug_in_notebook_from_the_file_browser(lab, page):
     listed(page, name).click(button="right")
     page.get_by_role("menuitem", name="Debug in notebook").click()
     expect(run_all(page).locator(".ox-counter")).to_have_text("0 / 4")
+
+
+@pytest.fixture
+def shown_by_the_command(installed_wheel, tmp_path):
+    """A link in a hidden folder to a file without a suffix, as in the Hugging Face cache."""
+    for folder in ("blobs", "snapshot"):
+        (tmp_path / ".cache" / folder).mkdir(parents=True)
+    onnx.save(failing(), blob := tmp_path / ".cache/blobs/0a1b")
+    (tmp_path / ".cache/snapshot/model.onnx").symlink_to(blob)
+    command = [sys.executable, "-m", "onnxscope", "show", ".cache/snapshot/model.onnx"]
+    with running_lab(tmp_path, command, installed_wheel) as server:
+        yield server
+
+
+def test_the_command_opens_the_viewer(shown_by_the_command, page):
+    (launcher,) = shown_by_the_command.folder.glob(".home/runtime/jpserver-file-to-run-*.html")
+    page.goto(re.search(r'<a href="(.*?)"', launcher.read_text())[1])
+    expect(box(page.locator(".ox-viewer"), "block/bad")).to_be_visible()
 
 
 @pytest.fixture

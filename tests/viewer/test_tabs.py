@@ -100,7 +100,7 @@ def test_a_command_is_answered_with_the_parts_that_changed(server):
     tab = server.tab("chain.onnxtrace")
     tab.send()
     _, second = tab.send(["open_tab", "Profile"], ["open_tab", "Events"])["screens"]
-    assert list(second) == ["tables"]
+    assert list(second) == ["controls", "tables"]
     assert tab.send()["screens"] == []
 
 
