@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def show(model_or_result: Any) -> Widget:
-    """Return the widget for a model, a `Trace`, a `Comparison` or a `Debugger`."""
+    """Return the widget for a model, a `Trace`, a `Comparison`, a `Debugger` or a `Sweep`."""
     from onnxscope.jupyter.widget import Widget
 
     return model_or_result if isinstance(model_or_result, Widget) else Widget(model_or_result)

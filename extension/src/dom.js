@@ -88,5 +88,5 @@ export function facts(pairs) {
 
 /** @param {string} verdict */
 export function verdictChip(verdict) {
-  return h("span", { className: `ox-chip ox-${verdict}` }, verdict);
+  return h("span", { className: `ox-chip ox-${verdict.replace(" ", "-")}` }, verdict);
 }

@@ -1,6 +1,6 @@
 // The heading and the rows of a table.
 
-import { button, CROSS, div, EYE, h, iconButton, name, verdictChip } from "./dom.js";
+import { button, CROSS, div, EYE, h, iconButton, name, shape, verdictChip } from "./dom.js";
 
 /** @import { Send } from "./screen.js" */
 
@@ -10,10 +10,18 @@ import { button, CROSS, div, EYE, h, iconButton, name, verdictChip } from "./dom
  * @property {"name" | "text" | "verdict" | "number"} kind
  * @property {number} width In pixels or, below 10, a share of the rest.
  * @property {string} hint
+ * @property {[low: string, high: string] | null} ends Of the axis of a column of histograms.
  */
 
 /**
- * @typedef {string | [text: string, length: number, caption: string]} Cell
+ * @typedef {object} Histogram
+ * @property {number[]} bars From 0 to 100. The first and the last lie off the axis.
+ * @property {number} decades
+ * @property {string} words
+ */
+
+/**
+ * @typedef {string | [text: string, length: number, caption: string] | Histogram} Cell
  * @typedef {[icon: keyof typeof ICONS, label: string, command: string, target: unknown]} Action
  * @typedef {{number: number, cells: Cell[], action?: Action}} Row
  */
@@ -27,6 +35,8 @@ const ICONS = {
 const ACTION_WIDTH = 24;
 const LEAST_SHARE = 24;
 const NARROW = 80;
+const LOWEST_BAR = 14;
+const OFF_AXIS = 3; // The width of a histogram's first and last bar, where its axis has 100.
 
 /**
  * Fixed columns give way a little before the table scrolls sideways.
@@ -53,11 +63,13 @@ export function layOutColumns(grid, columns, actions) {
  * @param {Send} send
  */
 export function headRow(columns, [sortedBy, descending], actions, send) {
-  const cells = columns.map(({ title, kind, hint }) => {
+  const cells = columns.map(({ title, kind, hint, ends }) => {
     const ariaSort = title !== sortedBy ? null : descending ? "descending" : "ascending";
     const sorter = button(title, () => send("sort_rows", title), "");
     sorter.title = hint || `Sort by ${title}`;
-    return h("th", { className: `ox-list-${kind}`, role: "columnheader", ariaSort }, sorter);
+    const [low, high] = (ends ?? []).map((end) => h("span", {}, end));
+    const className = ends ? "ox-list-axis" : `ox-list-${kind}`;
+    return h("th", { className, role: "columnheader", ariaSort }, low, sorter, high);
   });
   return h("tr", { role: "row" }, actions && h("th"), ...cells);
 }
@@ -91,13 +103,36 @@ export function actionButton([icon, label, command, target], send, tabIndex = -1
  */
 function cellView(cell, kind) {
   const properties = { className: `ox-list-${kind}`, role: "gridcell" };
-  if (typeof cell !== "string") {
+  if (Array.isArray(cell)) {
     const [text, length, caption] = cell;
     const bar = div("ox-list-bar", div("", text), div("ox-faint", caption));
     bar.style.setProperty("--ox-length", `${length * 100}%`);
     return h("td", properties, bar);
   }
+  if (typeof cell !== "string") return h("td", { ...properties, title: cell.words }, spread(cell));
   if (kind === "name") return h("td", properties, name(cell));
   if (kind === "verdict") return h("td", properties, verdictChip(cell));
   return h("td", { ...properties, title: kind === "text" ? cell : "" }, cell);
+}
+
+/** @param {Histogram} histogram */
+function spread({ bars, decades }) {
+  /** @type {(height: number, left: number, width: number) => string} */
+  const bar = (height, left, width) =>
+    height ? `M${left} 100v${-Math.max(height, LOWEST_BAR)}h${width}V100z` : "";
+  const inner = bars.slice(1, -1);
+  const width = 100 / inner.length;
+  const lines = Array.from({ length: decades + 1 }, (_, n) => `M${(100 * n) / decades} 0v100`);
+  const paths = {
+    "ox-spread-axis": `M0 100h100${lines.join("")}`,
+    "ox-spread-exact": bar(bars[0], -2 * OFF_AXIS, OFF_AXIS),
+    "ox-spread-bars": inner.map((height, n) => bar(height, n * width, width)).join(""),
+    "ox-spread-beyond": bar(bars[bars.length - 1], 100 + OFF_AXIS, OFF_AXIS),
+  };
+  const viewBox = `${-2 * OFF_AXIS} 0 ${100 + 4 * OFF_AXIS} 100`;
+  return shape(
+    "svg",
+    { class: "ox-spread", viewBox, preserveAspectRatio: "none", "aria-hidden": "true" },
+    ...Object.entries(paths).map(([kind, d]) => shape("path", { class: kind, d })),
+  );
 }

@@ -16,7 +16,17 @@ import { createSizer } from "./tab-sizer.js";
  * @property {Table} table
  */
 
-const TITLES = ["Findings", "Values", "Events", "Breakpoints", "Stack", "Profile"];
+const TITLES = [
+  "Samples",
+  "Failures",
+  "Nodes",
+  "Findings",
+  "Values",
+  "Events",
+  "Breakpoints",
+  "Stack",
+  "Profile",
+];
 const TYPING_PAUSE = 150;
 
 /** @param {Send} send */

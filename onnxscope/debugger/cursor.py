@@ -47,6 +47,8 @@ class Cursor:
     def __init__(self, run: Run) -> None:
         self.history = History(run)
         self.position = 0
+        self.caption = ""
+        """Where the run comes from, if the user did not start it."""
         self.breakpoints: list[Breakpoint] = []
         self.watches: list[str] = []
         """The names of the watched values. Each may be in scope or not."""
@@ -200,6 +202,11 @@ class Cursor:
         """Move straight to a position, or to the end if the run is shorter."""
         self._compute_until(position)
         self._stand_at(min(position, len(self.journal.stops)))
+
+    def take_over(self, other: Cursor) -> None:
+        """Go where another is, in its run of the same program. Breakpoints and watches stay."""
+        self.history, self.caption = other.history, other.caption
+        self._stand_at(other.position)
 
     def look_ahead(self, deadline: float) -> None:
         """Judge and compute more of the run, without moving."""

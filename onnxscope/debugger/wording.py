@@ -57,8 +57,8 @@ def notes(cursor: Cursor) -> list[str]:
     """Say where the inputs came from, and how the devices ran the model on both sides."""
     ours, other = cursor.journal, cursor.blame and cursor.blame.other.journal
     theirs = (note for note in (other.notes if other else ()) if note not in ours.notes)
-    generated = [_GENERATED] * ours.setup.feeds_generated
-    return [*map(printable, (*generated, *ours.notes, *(f"The other run: {n}" for n in theirs)))]
+    origin = filter(None, [cursor.caption, _GENERATED * ours.setup.feeds_generated])
+    return [*map(printable, (*origin, *ours.notes, *(f"The other run: {n}" for n in theirs)))]
 
 
 def place_just_run(cursor: Cursor) -> str:

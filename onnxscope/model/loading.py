@@ -22,7 +22,7 @@ from onnxscope.text import printable
 from onnxscope.writing import checked_path
 
 Proto: TypeAlias = onnx.ModelProto | onnx.GraphProto | onnx.FunctionProto | onnx.NodeProto
-Model: TypeAlias = str | os.PathLike[str] | bytes | Proto | ModelContainer
+Model: TypeAlias = str | os.PathLike[str] | bytes | Proto | ModelContainer | Program
 
 # ONNX Runtime runs operators of these domains in models that do not import them.
 IMPLIED_OPSETS = {
@@ -45,6 +45,8 @@ def load(
 
     `opsets` and `functions` serve a bare graph or node, and `attributes` a function.
     """
+    if isinstance(model, Program):
+        return model
     path = path_of(model)
     proto = files.read_skeleton_or_file(path) if path else in_memory(model)
     versions = _imported_opsets(proto)

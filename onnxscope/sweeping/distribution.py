@@ -15,8 +15,9 @@ from onnxscope.model.program import Node
 from onnxscope.sweeping.worker import Summary
 from onnxscope.values import HostArray
 
+BINS_PER_DECADE = 20
 # A bin holds what is at most its edge. They are 12% apart, from 1e-10 to 1e4.
-EDGES = np.concatenate([[0], np.logspace(-10, 4, 14 * 20 + 1), [math.inf]])
+EDGES = np.concatenate([[0], np.logspace(-10, 4, 14 * BINS_PER_DECADE + 1), [math.inf]])
 
 
 @dataclass(frozen=True, eq=False, repr=False)

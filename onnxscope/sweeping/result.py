@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxscope.comparison.padding import Mask
 from onnxscope.comparison.tables import strict
-from onnxscope.debugger.session import Debugger, debug
+from onnxscope.debugger.session import Debugger, cursor_of, debug
 from onnxscope.difference.tolerance import Tolerances
+from onnxscope.display import Displayable
 from onnxscope.errors import InputError, OnnxScopeError, warn
 from onnxscope.model.loading import Model, load
-from onnxscope.model.program import Node
+from onnxscope.model.program import Node, Program
 from onnxscope.progress import progress
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.recorder import record
@@ -78,14 +79,14 @@ class Sample:
         return f"sample {self.name}: output error {self.error:.2g}{blamed}"
 
 
-class Sweep:
+class Sweep(Displayable):
     """The comparison of two runs over a data set. Get one from `sweep`."""
 
     def __init__(self, job: Job, source: Samples, executor: Executor | None) -> None:
         self._job, self._source = job, source
         self._samples: list[Sample] = []
         self._notes: dict[str, None] = {}
-        program = load(job.candidate.model)
+        self._program = program = load(job.candidate.model)
         self._title = f"{program.name}: {job.candidate.label} against {job.baseline.label}"
         nodes = {node.id: node for node in program.graph.walk()}
         tally, self._unfinished = Tally(nodes), ""
@@ -141,8 +142,8 @@ class Sweep:
         job, given = self._job, self._source.inputs(int(index)) if inputs is None else inputs
         with warnings.catch_warnings(action="ignore"):  # The comparison tells of a failure.
             expected = record(job.baseline.model, given, **job.baseline.options)
-        return debug(
-            job.candidate.model,
+        debugger = debug(
+            self._program,
             given,
             expected=expected,
             rtol=job.tolerances.rtol,
@@ -151,6 +152,11 @@ class Sweep:
             mask=job.mask,
             **job.candidate.options,
         )
+        name = self._source.name(int(index))
+        cursor_of(
+            debugger
+        ).caption = f"Sample {name} of the sweep of {self._title}. {self._counts()}"
+        return debugger
 
     def to_json(self) -> str:
         """Return the whole result as strict JSON: NaN is null, and infinity is "inf"."""
@@ -185,29 +191,43 @@ class Sweep:
                 if show:
                     show(len(self._samples), source.expected())
 
+    def _counts(self) -> str:
+        total, failed = len(self._samples), len(self.failures)
+        ok = sum(sample.ok for sample in self._samples)
+        verdicts = f"{ok:,} ok, {total - ok - failed:,} not ok, {failed:,} failed"
+        return f"{count(total, 'sample')}: {verdicts}."
+
+    def _remarks(self) -> list[str]:
+        return [*[f"It ended early. {self._unfinished}"] * bool(self._unfinished), *self._notes]
+
     def _lines(self) -> Iterator[str]:
-        worst, failures = self.worst, self.failures
-        differing = sum(not sample.ok for sample in worst)
         yield printable(f"Sweep of {self._title}")
-        yield (
-            f"{count(len(self._samples), 'sample')}: {len(worst) - differing:,} ok, "
-            f"{differing:,} not ok, {len(failures):,} failed."
-        )
-        if self._unfinished:
-            yield f"It ended early. {self._unfinished}"
-        yield from self._notes
+        yield self._counts()
+        yield from self._remarks()
         blamed = [each for each in self._nodes if each.blamed]
         for title, rows in (
-            ("Worst samples", worst),
+            ("Worst samples", self.worst),
             (
                 "Culprits" if blamed else "No culprit. Largest local errors",
                 blamed or self._nodes,
             ),
-            ("Failures", failures),
+            ("Failures", self.failures),
         ):
             if rows:
                 yield f"{title}:" if len(rows) <= _SHOWN else f"{title}, {_SHOWN} of {len(rows):,}:"
                 yield from (f"  {row}" for row in rows[:_SHOWN])
+
+
+class Overview(NamedTuple):
+    """What the widget needs of a sweep, besides its public members."""
+
+    program: Program
+    remarks: Sequence[str]
+    has_inputs: Callable[[int], bool]
+
+
+def overview_of(result: Sweep) -> Overview:
+    return Overview(result._program, result._remarks(), result._source.has_inputs)
 
 
 def _figures(errors: Distribution) -> dict[str, Any]:

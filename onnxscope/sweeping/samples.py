@@ -36,8 +36,9 @@ class Samples:
         self._given: Any = given
         self._is_indexed = hasattr(given, "__getitem__") and hasattr(given, "__len__")
         self._paths: dict[int, Path] = {}
-        self._failed: dict[int, Inputs] = {}
-        self._worst: list[tuple[bool, float, int, Inputs]] = []
+        self._kept: dict[int, Inputs] = {}
+        self._failed = 0
+        self._worst: list[tuple[bool, float, int]] = []
 
     def expected(self) -> int:
         """Return their number, or 0 if it is not known."""
@@ -61,15 +62,19 @@ class Samples:
         if self._is_indexed or index in self._paths:
             return
         if not summary.failure:
-            add = heapq.heappush if len(self._worst) < _KEPT else heapq.heappushpop
-            add(self._worst, (not summary.ok, summary.error, -index, inputs))
-        elif len(self._failed) < _KEPT:
-            self._failed[index] = inputs
+            self._kept[index] = inputs
+            heapq.heappush(self._worst, (not summary.ok, summary.error, -index))
+            if len(self._worst) > _KEPT:
+                del self._kept[-heapq.heappop(self._worst)[-1]]
+        elif self._failed < _KEPT:
+            self._kept[index], self._failed = inputs, self._failed + 1
+
+    def has_inputs(self, index: int) -> bool:
+        return self._is_indexed or index in self._paths or index in self._kept
 
     def inputs(self, index: int) -> Inputs:
-        kept = {-negated: inputs for *_, negated, inputs in self._worst} | self._failed
-        if index in self._paths or index in kept:
-            return self._paths.get(index) or kept[index]
+        if index in self._paths or index in self._kept:
+            return self._paths.get(index) or self._kept[index]
         if self._is_indexed:
             found: Inputs = self._given[index]
             return found

@@ -19,13 +19,15 @@ from onnxscope.debugger.run import Run, SealedRun
 from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
-from onnxscope.model.program import Program
+from onnxscope.sweeping.result import Sweep
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline
 from onnxscope.view.graph.part import GraphView
 from onnxscope.view.inspector.part import Inspector
 from onnxscope.view.panels.part import Panels
+from onnxscope.view.panels.sweep import sweep_tabs
+from onnxscope.view.sampler import Sampler
 from onnxscope.view.stage import Part, Stage
 
 Screen = dict[str, Any]
@@ -35,7 +37,7 @@ _UNASKED = frozenset({"proceed", "fill_in", "index", "read_all", "scroll_rows", 
 
 
 class Presenter:
-    """Presents a model, `Trace`, `Comparison` or `Debugger`. `publish` receives each new screen.
+    """Presents a model or any result. `publish` receives each new screen.
 
     A `sealed` trace can be stepped through, but neither edited nor run any further.
     """
@@ -44,9 +46,27 @@ class Presenter:
         self, subject: Any, publish: Callable[[Screen], None], *, sealed: bool = False
     ) -> None:
         self._publish = publish
-        self._cursor = cursor = _cursor_for(subject, sealed)
-        model = subject.model if isinstance(subject, Case) else subject
-        self.program = cursor.journal.setup.program if cursor else _program_of(model)
+        self._message = ""
+        """Why the latest command failed."""
+        self._heard = 0
+        """Counts the commands, so that each changes the screen and the browser sees an answer."""
+        self.seen = True
+        """Whether anything displays the screens. If not, a move is spared the repaint."""
+        self._sampler = Sampler(subject, self._present) if isinstance(subject, Sweep) else None
+        if cursor := _cursor_for(subject, sealed):
+            self.program = cursor.journal.setup.program
+        elif self._sampler:
+            self.program = self._sampler.overview.program
+        else:
+            self.program = load(subject.model if isinstance(subject, Case) else subject)
+        stage = self._arrange(cursor)
+        if self._sampler:
+            with stage.reporting():  # The workers may have had a device or files that we lack.
+                self._sampler.open_worst()
+            self._message = stage.take_error()
+
+    def _arrange(self, cursor: Cursor | None) -> Stage:
+        self._cursor = cursor
         self._stage = stage = Stage(self.program, cursor)
         self.graph = GraphView(stage)
         timeline = Timeline(stage)
@@ -56,30 +76,33 @@ class Presenter:
             "controls": self._controls,
             "graph": self.graph,
             "inspector": Inspector(stage),
-            "tables": Panels(stage),
+            "tables": Panels(stage, sweep_tabs(stage, self._sampler) if self._sampler else {}),
         }
         self._commands = {a: c for part in self._parts.values() for a, c in part.commands.items()}
-        self._message = ""
-        """Why the latest command failed."""
-        self._heard = 0
-        """Counts the commands, so that each changes the screen and the browser sees an answer."""
-        self.seen = True
-        """Whether anything displays the screens. If not, a move is spared the repaint."""
         if cursor:
             cursor.listen(self._follow)
+        return stage
+
+    def _present(self, run: Cursor) -> Stage:
+        """Show another run of the program. Folds, colours, tables and breakpoints stay as set."""
+        if self._cursor is None:
+            return self._arrange(run)
+        self._cursor.take_over(run)
+        return self._stage
 
     def handle(self, action: str, target: Any = None) -> None:
         """Carry out one command. An error shows in the widget, where the user is looking."""
-        with self._cursor.changing() if self._cursor else contextlib.nullcontext():
+        cursor, stage = self._cursor, self._stage  # The first sample that opens replaces both.
+        with cursor.changing() if cursor else contextlib.nullcontext():
             self._heard += 1
             if action not in _UNASKED:
                 self._message = ""
-            with self._stage.reporting():
+            with stage.reporting():
                 if action not in self._commands:
                     raise OnnxScopeError(f"Unknown command {action!r}.")
                 self._commands[action](target)
-            self._message = self._stage.take_error() or self._message
-        if not self._cursor:
+            self._message = stage.take_error() or self._message
+        if not cursor:
             self.repaint()
 
     def catch_up(self) -> None:
@@ -99,7 +122,7 @@ class Presenter:
                 cursor.look_ahead(monotonic() + 1)
             cursor.history.judge()
             lent = _at_the_end(SealedRun(cursor.journal), cursor.blame)
-            lent.looks_ahead = False
+            lent.looks_ahead, lent.caption = False, cursor.caption
             lent.history.judge()
             yield lent
 
@@ -124,10 +147,6 @@ class Presenter:
                 self._publish(screen)
             if unsent := stage.take_error():
                 self._publish({"controls": screen["controls"] | {"message": unsent}})
-
-
-def _program_of(model: Any) -> Program:
-    return model if isinstance(model, Program) else load(model)
 
 
 def _cursor_for(subject: Any, sealed: bool) -> Cursor | None:

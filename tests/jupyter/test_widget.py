@@ -1,3 +1,4 @@
+import html
 from xml.etree import ElementTree
 
 import graphviz
@@ -88,3 +89,16 @@ def test_a_widget_whose_views_have_gone_rests_until_it_is_shown_again():
         widget._handle_custom_msg({"views": change}, [])
         debugger.step()
         assert widget._controls["position"]["index"] == shown
+
+
+@pytest.mark.parametrize(("inputs", "is_marked"), [([[40_000]], True), ({"z": [1]}, False)])
+def test_a_sweep_has_a_picture_and_a_report_even_if_no_sample_ran(tmp_path, inputs, is_marked):
+    result = ox.sweep(chain(), [inputs], candidate="float16")
+    bundle, _ = result._repr_mimebundle_()
+    assert bundle["text/plain"] == repr(result)
+    boxes = (
+        e.get("class", "").split() for e in ElementTree.fromstring(bundle["image/svg+xml"]).iter()
+    )
+    assert any("ox-culprit" in classes for classes in boxes) == is_marked
+    ox.show(result).save(tmp_path / "report.html")
+    assert html.escape(repr(result)) in (tmp_path / "report.html").read_text(encoding="utf-8")

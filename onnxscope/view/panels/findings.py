@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.report import remarks
 from onnxscope.text import printable
 from onnxscope.view.panels.error_plot import ErrorPlot, known_local_error
-from onnxscope.view.panels.listing import Column, Listing, Sort
+from onnxscope.view.panels.listing import Column, Listing, Sort, error_column, sortable
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
-from onnxscope.view.wording import error_text, frames_text
+from onnxscope.view.wording import frames_text
 
 # After the culprits: where else differences start, then what they reach, then the rest.
 _RANKS = {"culprit": -1, "inherited": 1, "unchecked": 2, "match": 3, "unobserved": 4}
@@ -98,22 +95,7 @@ class _Read:
 
 def _rank(finding: Finding) -> tuple[int, float]:
     rank = _RANKS.get(finding.verdict, 0)
-    return rank, -_sortable(known_local_error(finding)) if finding.verdict == "culprit" else 0
-
-
-def _sortable(error: float) -> float:
-    return -1 if math.isnan(error) else error
-
-
-def _error_column(title: str, error: Callable[[Finding], float], hint: str) -> Column[Finding]:
-    return Column(
-        title,
-        "number",
-        92,
-        lambda finding: error_text(error(finding)),
-        key=lambda finding: _sortable(error(finding)),
-        hint=hint,
-    )
+    return rank, -sortable(known_local_error(finding)) if finding.verdict == "culprit" else 0
 
 
 _VALUE = Column[Finding]("value", "name", 2, lambda finding: printable(finding.value))
@@ -124,11 +106,11 @@ _COLUMNS: list[Column[Finding]] = [
     _VALUE,
     _INSIDE,
     Column("operator", "text", 104, lambda finding: printable(finding.node.op_type)),
-    _error_column(
+    error_column(
         "local error",
         known_local_error,
         "What the node adds, from the same inputs. A value that agrees has a dash here: "
         "select it, and the inspector measures it.",
     ),
-    _error_column("total error", lambda f: f.total_error, "How far the two runs' values differ."),
+    error_column("total error", lambda f: f.total_error, "How far the two runs' values differ."),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from functools import lru_cache
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 from onnxscope.view.scene import Scene
+from onnxscope.view.wording import error_text
 
 Item = TypeVar("Item")
 
@@ -29,6 +31,9 @@ class Column(Generic[Item]):
     bar: Callable[[Item], tuple[float, str]] | None = None
     """The length of a bar, from 0 to 1, and its caption."""
     hint: str = ""
+    histogram: Callable[[Item], dict[str, Any]] | None = None
+    ends: tuple[str, str] | None = None
+    """The labels at the two ends of the histograms' axis."""
 
     def sort_key(self, item: Item) -> Any:
         return self.key(item) if self.key else natural(self.text(item))
@@ -77,6 +82,23 @@ class Tab(Protocol):
         """The number in the tab's badge. It is asked in each repaint, also of closed tabs."""
 
     def listing(self, scene: Scene) -> Listing[Any]: ...
+
+
+def error_column(
+    title: str, error: Callable[[Item], float], hint: str, width: int = 92
+) -> Column[Item]:
+    return Column(
+        title,
+        "number",
+        width,
+        lambda item: error_text(error(item)),
+        key=lambda item: sortable(error(item)),
+        hint=hint,
+    )
+
+
+def sortable(error: float) -> float:
+    return -1 if math.isnan(error) else error
 
 
 @lru_cache(4096)

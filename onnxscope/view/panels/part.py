@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from onnxscope.errors import InputError
@@ -18,14 +19,14 @@ from onnxscope.view.stage import Commands, Stage
 
 
 class Panels:
-    """The table commands go to the open tab."""
+    """The table commands go to the open tab. `first` are tabs to put before the usual ones."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, first: Mapping[str, Tab]) -> None:
         self._stage = stage
         findings, values, events = Findings(stage), ValueMap(stage), Events(stage)
         breakpoints = Breakpoints(stage)
         self._profile, stack = Profile(stage), Stack(stage) if stage.cursor else None
-        self._tabs: dict[str, Tab] = {"Findings": findings, "Values": values}
+        self._tabs: dict[str, Tab] = {**first, "Findings": findings, "Values": values}
         if stack:
             self._tabs |= {
                 "Events": events,

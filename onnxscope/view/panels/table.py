@@ -148,7 +148,7 @@ def _column(listing: Listing[Any], title: str) -> Column[Any] | None:
 
 
 def _heading(column: Column[Any]) -> dict[str, Any]:
-    return {"title": column.title, "kind": column.kind, "width": column.width, "hint": column.hint}
+    return {name: getattr(column, name) for name in ("title", "kind", "width", "hint", "ends")}
 
 
 def _row(listing: Listing[Any], number: int) -> dict[str, Any]:
@@ -159,7 +159,9 @@ def _row(listing: Listing[Any], number: int) -> dict[str, Any]:
     return row
 
 
-def _cell(column: Column[Any], item: Any) -> str | list[Any]:
+def _cell(column: Column[Any], item: Any) -> str | list[Any] | dict[str, Any]:
+    if column.histogram:
+        return column.histogram(item)
     if column.bar is None:
         return column.text(item)
     length, caption = column.bar(item)
