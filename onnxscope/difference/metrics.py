@@ -24,6 +24,7 @@ from onnxscope.values import (
 Index: TypeAlias = tuple[int, ...] | None
 
 _BLOCK = 1 << 16  # The temporaries of one block stay in the cache.
+_TINY = 64
 
 # Attention masks add -1e4, -1e9 or the type's lowest value. Counted, they would swamp the RMS.
 _MASK_BELOW, _MASK_ABOVE = -9e3, MASK_SIZED
@@ -74,6 +75,8 @@ def measure(
 
     `where` picks the elements of a tensor. Sequences and maps are laid end to end, as by `flat`.
     """
+    if where is None and _are_the_same(actual, expected):
+        return Difference(size=actual.size)
     if _outline(actual) != _outline(expected):
         return _incomparable(math.inf, 1, 1)
     actual, expected = flat(actual), flat(expected)
@@ -225,10 +228,19 @@ def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Toleranc
     )
 
 
+def _are_the_same(actual: Value, expected: Value) -> bool:
+    """Most values of a model are shapes, and this is the quickest way to settle those."""
+    if not type(actual) is type(expected) is np.ndarray or actual.size > _TINY:
+        return False
+    is_alike = actual.dtype == expected.dtype and actual.shape == expected.shape
+    return is_alike and actual.dtype.kind in "biu" and actual.tobytes() == expected.tobytes()
+
+
 def _are_equal(actual: HostArray, expected: HostArray) -> bool:
     """Block by block, since most tensors that differ do so from the start."""
-    pairs = zip(blocks(actual, actual.dtype), blocks(expected, actual.dtype), strict=True)
-    return all((a == e).all() for a, e in pairs)
+    if actual.size <= _BLOCK:
+        return bool(np.all(actual == expected))
+    return all((actual[cut] == expected[cut]).all() for cut in cuts(np, actual.shape, _BLOCK))
 
 
 def _tamed(a: HostArray, e: HostArray, tolerance: Tolerance) -> tuple[HostArray, ...]:
@@ -269,4 +281,4 @@ def _dot(a: HostArray, b: HostArray) -> float:
 
 
 def _index(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(int(i) for i in np.unravel_index(position, shape))
+    return tuple(map(int, np.unravel_index(position, shape)))
