@@ -52,6 +52,11 @@ def test_comparing(reader):
     assert Path("report/reproduce.py").exists()
 
 
+def test_viewer(reader):
+    run("docs/viewer.md", reader)
+    assert "Culprit: /norm/Pow" in Path("report.html").read_text("utf-8")
+
+
 def test_every_link_leads_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for file, anchor in re.findall(r"]\(([^#)]*)#?([^)]*)\)", page.read_text("utf-8")):
