@@ -29,7 +29,7 @@ class Details:
         details = node and node_details(node, scene)
         if details:
             page = self._archive.add(details["documentation"])
-            details |= {"runnable": False, "documentation": page}
+            details |= {"breakpoint": None, "documentation": page}
         return self._archive.add({"node": details, "ports": ports(node, scene)})
 
     def known(self, name: str, scene: Scene) -> int | None:

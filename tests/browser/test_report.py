@@ -64,7 +64,8 @@ ox.show(ox.compare(ox.record(e.MODEL, e.INPUTS), e.EXPECTED)).save("report.html"
     expect(screen.locator(".ox-box.ox-culprit.ox-selected")).to_contain_text("Pow")
     expect(screen.locator(".ox-inspector canvas")).to_have_count(3)
     expect(screen.locator(".ox-in-focus")).to_contain_text("226092")
-    expect(screen.get_by_role("button", name="Step", exact=True)).to_be_hidden()
+    for name in ("Step", "Breakpoint", "Watch this value", "Highlight upstream"):
+        expect(screen.get_by_role("button", name=name, exact=True)).to_be_hidden()
 
 
 def test_the_graph_folds_searches_and_colours(report, comparison):
