@@ -1,9 +1,10 @@
 // Paint one heat map: a plane, or a grid of tiles with one channel each.
 
-import { pixelOf, SPECIAL, specialKind } from "./colours.js";
+import { isLight, specialKind } from "./colours.js";
 import { cellAlong } from "./heat-cells.js";
 import { clamp } from "./numbers.js";
 
+/** @import { Palette } from "./colours.js" */
 /** @import { Cells } from "./heat-cells.js" */
 /** @import { Lens } from "./heat-lens.js" */
 
@@ -64,9 +65,10 @@ export class Tiling {
  * @param {number} map
  * @param {Tiling} tiling
  * @param {Lens} lens
+ * @param {Palette} palette
  * @returns {{kinds: Set<string>, marks: number[][]}} What is not finite, and where it is marked.
  */
-export function paint(canvas, layers, map, tiling, lens) {
+export function paint(canvas, layers, map, tiling, lens, palette) {
   const [height, width] = tiling.size;
   const image = new ImageData(width, height);
   const pixels = new Uint32Array(image.data.buffer);
@@ -88,7 +90,7 @@ export function paint(canvas, layers, map, tiling, lens) {
         for (let x = 0; row >= 0 && x < columns.length; x++) {
           if (columns[x] < 0) continue;
           const value = Number(values[first + columns[x]]);
-          pixels[(top + y) * width + left + x] = pixelOf(value, limit);
+          pixels[(top + y) * width + left + x] = palette.pixelOf(value, limit);
           if (Number.isFinite(value) || row === rows[y - 1] || columns[x] === columns[x - 1])
             continue;
           kinds.add(specialKind(value));
@@ -101,7 +103,7 @@ export function paint(canvas, layers, map, tiling, lens) {
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
   context.putImageData(image, 0, 0);
   const marked = specks.length > MOST_MARKED ? [] : specks;
-  for (const { point, kind } of marked) mark(context, point, kind);
+  for (const { point, kind } of marked) mark(context, point, palette.special[kind]);
   return { kinds, marks: marked.map(({ point }) => point) };
 }
 
@@ -121,11 +123,11 @@ export function snapped(point, marks) {
  * A lone NaN or infinity would be a speck, so it gets an outlined square.
  * @param {CanvasRenderingContext2D} context
  * @param {number[]} point
- * @param {string} kind
+ * @param {number[]} inside Its colour.
  */
-function mark(context, [y, x], kind) {
-  const outline = kind === "NaN" ? "#000" : "#fff";
-  for (const [i, colour] of [outline, `rgb(${SPECIAL[kind]})`].entries()) {
+function mark(context, [y, x], inside) {
+  const outline = isLight(inside) ? "#000" : "#fff";
+  for (const [i, colour] of [outline, `rgb(${inside})`].entries()) {
     const reach = MARK_REACH + 1 - i;
     context.fillStyle = colour;
     context.fillRect(x - reach, y - reach, 2 * reach + 1, 2 * reach + 1);

@@ -1,6 +1,6 @@
 // Heat maps side by side, which zoom and pan as one and fetch finer cells as they do.
 
-import { GRADIENT, SPECIAL } from "./colours.js";
+import { paletteFor } from "./colours.js";
 import { div, facts, fill, h, iconButton } from "./dom.js";
 import { paint, snapped, Tiling } from "./heat-canvas.js";
 import { cellAt, decode } from "./heat-cells.js";
@@ -49,6 +49,13 @@ export function createHeatMaps(send) {
   const maps = h("div", { className: "ox-maps", tabIndex: 0, role: "group" });
   maps.ariaLabel = "Heat map. Arrow keys move the element in focus; plus and minus magnify.";
   const element = div("ox-heat", maps, div("ox-heat-key", legend, zoomIn, zoomOut, fit), tip);
+
+  // A change of theme sends no event, but the style sheet makes it start a transition here.
+  // Hiding cancels that, or prevents it, and JupyterLab hides everything as it changes the theme.
+  let palette = paletteFor(maps);
+  const followTheme = () => palette !== paletteFor(maps) && draw();
+  maps.ontransitionend = maps.ontransitioncancel = followTheme;
+  new IntersectionObserver(followTheme).observe(maps);
 
   maps.onkeydown = (event) => {
     const factor = { "+": ZOOM_STEP, "=": ZOOM_STEP, "-": 1 / ZOOM_STEP }[event.key];
@@ -148,13 +155,14 @@ export function createHeatMaps(send) {
   function draw() {
     if (!shown || room === 0) return;
     const { whole, picture } = shown;
+    palette = paletteFor(maps);
     const count = whole.maps.length;
     tiling = new Tiling(whole, picture.across, (room - SPACING * (count - 1)) / count);
     lens.pixels = tiling.tile;
     const [middle, corner] = [lens.pixelOf(focus.slice(1)), tiling.cornerOf(focus[0])];
     const kinds = whole.maps.flatMap(({ title, limit }, map) => {
       const figure = figures[map];
-      const painted = paint(figure.canvas, layers(), map, tiling, lens);
+      const painted = paint(figure.canvas, layers(), map, tiling, lens, palette);
       figure.marks = painted.marks;
       figure.canvas.ariaLabel = figure.caption.textContent = title;
       figure.limit.textContent = `±${roundedText(limit, 2)}`;
@@ -166,10 +174,11 @@ export function createHeatMaps(send) {
     const limit = count === 1 ? roundedText(whole.maps[0].limit, 2) : "";
     const specials = [...new Set(kinds)]
       .sort()
-      .map((kind) => swatch(`rgb(${SPECIAL[kind]})`, kind));
+      .map((kind) => swatch(`rgb(${palette.special[kind]})`, kind));
     const sampled = layers()[0].sampled && h("span", {}, "sampled");
     const hasScale = whole.maps.some((map) => map.limit > 0);
-    const scale = hasScale && h("span", {}, `−${limit}`, swatch(GRADIENT, `+${limit}`));
+    const scale =
+      hasScale && h("span", {}, `−${limit}`, swatch(palette.gradient, `+${limit}`, "ox-ramp"));
     fill(legend, scale, ...specials, sampled);
     element.classList.toggle("ox-magnified", lens.zoom > 1);
     zoomIn.ariaDisabled = String(lens.zoom >= lens.deepestZoom);
@@ -233,8 +242,8 @@ function readout({ index, axes, picture }, { layer, spans, offset }) {
  * @param {string} background
  * @param {string} text
  */
-function swatch(background, text) {
-  const sample = h("i", { className: background === GRADIENT ? "ox-ramp" : "" });
+function swatch(background, text, className = "") {
+  const sample = h("i", { className });
   sample.style.background = background;
   return h("span", {}, sample, text);
 }

@@ -2,6 +2,7 @@ import numpy as np
 from playwright.sync_api import expect
 
 from tests.browser.support import EXAMPLE, open_model, press
+from tests.support.lab import Notebook
 from tests.view.inspector.support import passing
 
 VALUES = """
@@ -125,6 +126,14 @@ def test_heat_maps_slice_zoom_and_pan_down_to_exact_numbers(lab, page):
     expect(inspector).to_contain_text(f"max{2**62 + 39_999_999}")
     expect(inspector.locator(".ox-sampled")).to_have_count(0)
     expect(inspector.locator(".ox-axis")).not_to_contain_text("sample")
+
+
+def test_a_heat_map_follows_the_theme(lab, page):
+    open_model(lab, page, passing("x"), "ox.debug('model.onnx', [[[0.0] * 8, [1.0] * 8] * 4])")
+    zero = "document.querySelector('.ox-map canvas')?.getContext('2d').getImageData(0, 0, 1, 1)"
+    for theme, shade in ("Dark", "< 50"), ("Light", "> 200"):
+        Notebook(page).command("apputils:change-theme", theme=f"JupyterLab {theme}")
+        page.wait_for_function(f"{zero}?.data.slice(0, 3).every(level => level {shade})")
 
 
 def test_a_gigabyte_opens_and_is_searched_without_a_large_message(lab, page):

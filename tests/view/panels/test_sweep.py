@@ -100,6 +100,13 @@ def test_a_node_in_a_loop_opens_in_its_worst_iteration():
     assert tab.inspected == ("double", "w")
 
 
+def test_the_candidate_can_be_another_runtime():
+    tab = Tab(ox.sweep(chain(), [[[1]], [[2]]], candidate="ort"), "Nodes")
+    tab.click("node", "tail/root")
+    assert tab.inspected == ("tail/root", "c")
+    assert tab.screen["controls"]["banner"]["tone"] == "good"
+
+
 def test_an_edit_is_gone_when_the_sample_is_opened_again():
     tab = Tab(ox.sweep(chain(), samples(), candidate="float16"), "Samples")
     tab.send("move", "restart")
