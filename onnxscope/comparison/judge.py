@@ -29,6 +29,7 @@ _SHARE_THAT_SHOWS = 0.1
 _GAIN_THAT_AMPLIFIES = 100
 
 _MATCH = "It agrees within the tolerance."
+_MATCH_OVERALL = "It agrees but for the rounding that has built up over the nodes before it."
 _INHERITED = "It differs because its inputs already do."
 _INSIDE = "It differs because of a culprit in its body."
 _NAN_INPUTS = "Its inputs already hold NaN or infinity."
@@ -99,7 +100,7 @@ class Judge:
         if only_rounding and (lineage.in_region or not (local and local.off)):
             built_up = self.tolerances.at(lineage.precision, dtypes, op_type, many_nodes=True)
             if total.error <= built_up.rtol > overall.rtol and is_float(dtypes[0]):
-                verdict, explanation, total = "match", _MATCH, total._replace(off=0)
+                verdict, explanation, total = "match", _MATCH_OVERALL, total._replace(off=0)
         if verdict == "culprit" and not (local and local.off):
             local = total
         return Ruling(verdict, explanation, total, lambda: local or UNKNOWN, tolerance)
