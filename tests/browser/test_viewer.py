@@ -160,7 +160,7 @@ def test_notebook_7_shows_the_viewer_and_the_widget(notebook_7, page):
     press(tab.locator(".ox-viewer"), "Step back")
     expect(tab.locator(".ox-counter")).to_have_text("24 / 25")
     with tab.expect_popup() as opening:
-        tab.get_by_text("Debug in notebook").click()
+        tab.locator(".jp-Toolbar").get_by_text("Debug in notebook").click()
     widget = run_all(opening.value)
     press(widget, "Step")
     expect(widget.locator(".ox-counter")).to_have_text("1 / 25")

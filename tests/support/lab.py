@@ -4,11 +4,13 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import nbformat
 
@@ -37,7 +39,7 @@ def private_environment(home):
         path = home / "config/lab/user-settings" / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(settings))
-    server = {"open_browser": False, "ip": "127.0.0.1"}
+    server = {"open_browser": False, "ip": "127.0.0.1", "port": _free_port()}
     lab = {"open_browser": False, "expose_app_in_browser": True, "extension_manager": "readonly"}
     config = {"ServerApp": server, "LabApp": lab}
     (home / "config/jupyter_server_config.json").write_text(json.dumps(config))
@@ -71,11 +73,21 @@ def running_lab(
         server.wait(30)
 
 
+def _free_port():
+    """Servers that start at the same time would all find Jupyter's usual port free."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 def _address(home):
-    """The server says that it runs before it has finished writing where."""
-    info = "".join(path.read_text() for path in (home / "runtime").glob("jpserver-*.json"))
-    is_ready = info.rstrip().endswith("}") and "is running at" in (home / "log").read_text()
-    return json.loads(info)["url"] if is_ready else None
+    """The server says that it runs before it has finished writing where, and before it listens."""
+    try:
+        (info,) = (home / "runtime").glob("jpserver-*.json")
+        url = json.loads(info.read_text())["url"]
+        socket.create_connection(("127.0.0.1", urlsplit(url).port)).close()
+    except (OSError, ValueError):
+        return None
+    return url
 
 
 class Lab:
