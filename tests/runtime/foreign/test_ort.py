@@ -262,5 +262,10 @@ def test_ctrl_c_ends_an_endless_loop(monkeypatch):
         return run(*arguments)
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        evaluator.run(None, [1, True])
+    # A job in a shell's background starts with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            evaluator.run(None, [1, True])
+    finally:
+        signal.signal(signal.SIGINT, before)
