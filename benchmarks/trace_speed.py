@@ -26,10 +26,10 @@ Job = Callable[[Path, dict[str, Any]], object]
 
 
 def onnxscope_job() -> Job:
-    import onnxscope
+    from onnxscope import record
 
     def job(path: Path, inputs: dict[str, Any]) -> object:
-        trace = onnxscope.record(path, inputs)
+        trace = record(path, inputs)
         return trace, trace.outputs
 
     return job
