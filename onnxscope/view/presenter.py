@@ -26,7 +26,7 @@ from onnxscope.view.controls.timeline import Timeline
 from onnxscope.view.graph.part import GraphView
 from onnxscope.view.inspector.part import Inspector
 from onnxscope.view.panels.part import Panels
-from onnxscope.view.panels.sweep import sweep_tabs
+from onnxscope.view.panels.samples import sweep_tabs
 from onnxscope.view.sampler import Sampler
 from onnxscope.view.stage import Part, Stage
 
