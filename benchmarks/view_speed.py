@@ -184,7 +184,7 @@ def step(lab: Lab, browser: Browser) -> Iterator[Row]:
             counter = "document.querySelector('.ox-counter').textContent"
             click = f"{{ window.before = {counter}; step.click() }}"
             times = [timed(page, click, f"{counter} !== before") for _ in range(_STEPS)]
-            own = json.loads(opened.run(2).inner_text())
+            own = json.loads(opened.run(2).locator("pre").inner_text())
         extra = sorted(1000 * (a - b) for a, b in zip(times, own, strict=True))
         tail = f"9 in 10 within {extra[_STEPS * 9 // 10 - 1]:.0f} ms; {echo}"
         yield f"Median step in {name}", f"{statistics.median(extra):.0f} ms", tail, "50 ms"

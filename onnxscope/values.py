@@ -191,14 +191,18 @@ def as_text(raw: str | bytes) -> str:
 
 def type_text(dtype: DType | None, shape: Iterable[int | str | None] | None) -> str:
     """Return a short type such as "f32[batch,128]"."""
-    name = "?" if dtype is None else dtype.name
-    for long, short in _ABBREVIATIONS.items():
-        if name.startswith(long):
-            name = short + name.removeprefix(long)
-            break
+    name = "?" if dtype is None else _abbreviated(dtype)
     if shape is None:
         return name
     return printable(f"{name}[{','.join('?' if size is None else str(size) for size in shape)}]")
+
+
+@cache  # NumPy takes long to name a type, and a repaint names hundreds.
+def _abbreviated(dtype: DType) -> str:
+    for long, short in _ABBREVIATIONS.items():
+        if dtype.name.startswith(long):
+            return short + dtype.name.removeprefix(long)
+    return dtype.name
 
 
 def describe(value: Value) -> str:

@@ -53,9 +53,13 @@ export function createHeatMaps(send) {
   // A change of theme sends no event, but the style sheet makes it start a transition here.
   // Hiding cancels that, or prevents it, and JupyterLab hides everything as it changes the theme.
   let palette = paletteFor(maps);
-  const followTheme = () => palette !== paletteFor(maps) && draw();
+  const followTheme = () => {
+    const before = palette;
+    palette = paletteFor(maps);
+    if (palette !== before) draw();
+  };
   maps.ontransitionend = maps.ontransitioncancel = followTheme;
-  new IntersectionObserver(followTheme).observe(maps);
+  new ResizeObserver(followTheme).observe(maps);
 
   maps.onkeydown = (event) => {
     const factor = { "+": ZOOM_STEP, "=": ZOOM_STEP, "-": 1 / ZOOM_STEP }[event.key];
@@ -155,7 +159,6 @@ export function createHeatMaps(send) {
   function draw() {
     if (!shown || room === 0) return;
     const { whole, picture } = shown;
-    palette = paletteFor(maps);
     const count = whole.maps.length;
     tiling = new Tiling(whole, picture.across, (room - SPACING * (count - 1)) / count);
     lens.pixels = tiling.tile;

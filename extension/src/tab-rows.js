@@ -61,8 +61,10 @@ export function createRows(title, send) {
   /** @type {number | null} A row to bring into sight as soon as there is a view. */
   let destination = null;
   let asking = 0;
+  /** The scroller's height and position. Asking for them makes the browser lay out anew. */
+  let [room, scrolled] = [0, 0];
 
-  const sight = () => Math.max(scroller.clientHeight - head.offsetHeight, ROW);
+  const sight = () => Math.max(room - ROW, ROW);
   const stretch = () => {
     const full = (table?.total ?? 0) * ROW;
     return full > TALLEST ? (full - sight()) / (TALLEST - sight()) : 1;
@@ -71,8 +73,15 @@ export function createRows(title, send) {
   /** @param {number} wanted */
   function scrollTo(wanted) {
     offset = clamp(wanted, 0, (table?.total ?? 0) * ROW - sight());
-    scroller.scrollTop = offset / stretch();
-    body.style.setProperty("--ox-shift", `${stretch() > 1 ? scroller.scrollTop - offset : 0}px`);
+    queueMicrotask(moveScroller); // After the other parts, so that one layout serves them all.
+  }
+
+  function moveScroller() {
+    if (!(Math.abs(scrolled - offset / stretch()) < 1)) {
+      scroller.scrollTop = offset / stretch();
+      scrolled = scroller.scrollTop;
+    }
+    body.style.setProperty("--ox-shift", `${stretch() > 1 ? scrolled - offset : 0}px`);
   }
 
   /** @param {number} row */
@@ -99,7 +108,7 @@ export function createRows(title, send) {
   /** One request is under way at a time, so that a busy kernel finds no long queue. */
   function fetchRows() {
     isWanting = !holds(0);
-    if (asking || holds(MARGIN) || !scroller.clientHeight) return;
+    if (asking || holds(MARGIN) || !room) return;
     send("scroll_rows", Math.round((offset + sight() / 2) / ROW));
     asking = setTimeout(() => {
       asking = 0;
@@ -107,7 +116,12 @@ export function createRows(title, send) {
   }
 
   function restore() {
-    if (!scroller.clientHeight) return;
+    scrolled = Number.NaN;
+    redraw();
+  }
+
+  function redraw() {
+    if (!room) return;
     scrollTo(offset);
     if (destination !== null) reveal(destination);
     destination = null;
@@ -157,14 +171,18 @@ export function createRows(title, send) {
   }
 
   scroller.onscroll = () => {
+    scrolled = scroller.scrollTop;
     // Our own scrolling has set `offset` already, and more exactly than a stretched pixel tells.
-    if (!scroller.clientHeight || Math.abs(scroller.scrollTop - offset / stretch()) < 1) return;
-    offset = scroller.scrollTop * stretch();
-    body.style.setProperty("--ox-shift", `${scroller.scrollTop - offset}px`);
+    if (!scroller.clientHeight || Math.abs(scrolled - offset / stretch()) < 1) return;
+    offset = scrolled * stretch();
+    moveScroller();
     drawRows();
     fetchRows();
   };
-  new ResizeObserver(restore).observe(scroller);
+  new ResizeObserver(([{ contentRect }]) => {
+    room = contentRect.height;
+    restore();
+  }).observe(scroller);
 
   body.onclick = ({ target }) => {
     const line = /** @type {Element} */ (target).closest("tr");
@@ -221,14 +239,14 @@ export function createRows(title, send) {
         active = latest.jump.row === latest.selected ? latest.jump.row : -1;
         isWanting = false;
       }
-      restore();
+      redraw();
       clearTimeout(asking);
       asking = 0;
       if (isWanting) fetchRows();
       // Another view of the widget has scrolled, or the page was loaded again.
       else if (!holds(0)) {
         offset = (latest.start + latest.rows.length / 2) * ROW - sight() / 2;
-        restore();
+        redraw();
       }
     },
   };

@@ -5,6 +5,7 @@ import { createControls } from "./controls.js";
 import { div, h } from "./dom.js";
 import { createGraph } from "./graph.js";
 import { createInspector } from "./inspector.js";
+import { patched } from "./patches.js";
 import { betweenClicks } from "./pointer.js";
 import { listenForKeys } from "./shortcuts.js";
 import { createTables } from "./tables.js";
@@ -18,19 +19,27 @@ import { createTables } from "./tables.js";
  */
 
 /**
- * Call `listener` with a trait's value, now and after each change. A part that the kernel failed
- * to render is empty, and the controls then say why.
+ * Call `listener` with a trait's value, patched, now and after each change. A part that the kernel
+ * failed to render is empty, and the controls then say why.
  * @param {Model} model
  * @param {string} trait
  * @param {(value: any) => void} listener
  * @param {AbortSignal} [signal] Ends it.
  */
 function watch(model, trait, listener, signal) {
+  const traits = [trait, `${trait}_patch`];
+  /** @type {unknown[]} */
+  let told = [];
   const notify = () => {
-    if (Object.keys(model.get(trait)).length > 0) listener(model.get(trait));
+    const [base, patch] = traits.map((name) => model.get(name));
+    if (base === told[0] && patch === told[1]) return; // Both changed in one message.
+    told = [base, patch];
+    if (Object.keys(base).length > 0) listener(patched(base, patch ?? {}));
   };
-  model.on(`change:${trait}`, notify);
-  signal?.addEventListener("abort", () => model.off(`change:${trait}`, notify));
+  for (const name of traits) {
+    model.on(`change:${name}`, notify);
+    signal?.addEventListener("abort", () => model.off(`change:${name}`, notify));
+  }
   notify();
 }
 

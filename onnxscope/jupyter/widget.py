@@ -11,6 +11,7 @@ import traitlets
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
 from onnxscope.jupyter import still
+from onnxscope.jupyter.patches import rebased
 from onnxscope.report.page import to_html
 from onnxscope.runtime.reopening import opened
 from onnxscope.text import count
@@ -31,6 +32,10 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
     _graph: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _inspector: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _tables: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    # The parts that are large, and of which a step changes little.
+    _timeline_patch: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    _graph_patch: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
+    _tables_patch: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _key = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, subject: Any) -> None:
@@ -91,7 +96,13 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         if self.comm is not None:
             with self.hold_sync():
                 for part, content in screen.items():
-                    setattr(self, f"_{part}", content)
+                    self._set_part(f"_{part}", content)
+
+    def _set_part(self, trait: str, content: dict[str, Any]) -> None:
+        if self.has_trait(f"{trait}_patch"):
+            content, patch = rebased(getattr(self, trait), content)
+            setattr(self, f"{trait}_patch", patch)
+        setattr(self, trait, content)
 
     def _receive(self, _widget: Widget, command: dict[str, Any], _buffers: object) -> None:
         if "views" not in command:
