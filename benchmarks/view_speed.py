@@ -112,9 +112,10 @@ def netron_seconds(browser: Browser, path: Path) -> float | None:
         netron.stop((host, port))
 
 
-def picture_seconds(lab: Lab, browser: Browser, path: Path) -> float:
+def picture_seconds(lab: Lab, browser: Browser, path: Path, before: str) -> float:
     """From running the cell until the graph shows. The kernel has yet to import the widget."""
-    with notebook(lab, browser, f"ox.show({str(path)!r})") as opened:
+    with notebook(lab, browser, f"ox.show({str(path)!r})", before) as opened:
+        opened.run(2)
         opened.page.evaluate("jupyterapp.shell.currentWidget.content.activeCellIndex = 1")
         run = "jupyterapp.commands.execute('notebook:run-cell')"
         return timed(opened.page, run, "document.querySelector('.ox-root .ox-box')")
@@ -123,11 +124,14 @@ def picture_seconds(lab: Lab, browser: Browser, path: Path) -> float:
 def picture(lab: Lab, browser: Browser) -> Iterator[Row]:
     for name in ("kokoro", "piper"):
         path = build(name, CACHE)
-        ours = statistics.median(picture_seconds(lab, browser, path) for _ in range(_ROUNDS))
         theirs = netron_seconds(browser, path)
         against = f"Netron: {theirs:.1f} s" if theirs else f"Netron: none in {_NETRON_PATIENCE} s"
-        ratio = f"{'' if theirs else 'under '}{ours / (theirs or _NETRON_PATIENCE):.2f}×"
-        yield f"First picture of {name}", f"{ours:.2f} s", f"{against} ({ratio})", "0.2×"
+        for kernel, before in (("a new kernel", "pass"), ("one that has onnx", "import onnx")):
+            times = [picture_seconds(lab, browser, path, before) for _ in range(_ROUNDS)]
+            ours = statistics.median(times)
+            ratio = f"{'' if theirs else 'under '}{ours / (theirs or _NETRON_PATIENCE):.2f}×"
+            subject = f"First picture of {name}, in {kernel}"
+            yield subject, f"{ours:.2f} s", f"{against} ({ratio})", "0.2×"
 
 
 def chain(lab: Lab, _: Browser) -> Iterator[Row]:

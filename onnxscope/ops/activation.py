@@ -100,11 +100,16 @@ def swiglu(xp: ArrayModule, a: Array, b: Array, *, alpha: float) -> Array:
 
 @op("Relu")
 def relu(xp: ArrayModule, x: Array) -> Array:
-    return xp.maximum(x, 0)
+    if xp is not np or x.size < _BLOCK // 16:
+        return xp.maximum(x, 0)
+    y = np.full_like(x, 0)  # NumPy vectorises the maximum of two arrays, but not with a number.
+    return np.maximum(x, y, out=y)
 
 
 @op("LeakyRelu")
 def leaky_relu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
+    if 0 < alpha <= 1:  # `where` takes 20 times as long over mixed signs.
+        return xp.maximum(x, x * alpha)
     return xp.where(x < 0, x * alpha, x)
 
 

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper
 
+from onnxscope.ops.halves import to_half, widened
 from onnxscope.ops.numerals import format_numbers, parse_numbers
 from onnxscope.ops.registry import op
 from onnxscope.values import (
@@ -18,7 +19,6 @@ from onnxscope.values import (
     DType,
     HostArray,
     bits_of,
-    compute_type,
     limits_of,
     only_on_host,
     type_text,
@@ -111,7 +111,7 @@ def convert(
 def _widened(x: Array) -> Array:
     """Return the same values in a type that NumPy computes with."""
     if x.dtype in NARROW_FLOATS:
-        return x.astype(compute_type(x.dtype))
+        return widened(x)
     return x.astype(np.int8) if only_on_host(x.dtype) else x
 
 
@@ -134,7 +134,7 @@ def _rounded_to_odd(xp: ArrayModule, x: Array) -> Array:
 
 def _to_narrow_float(xp: ArrayModule, x: Array, dtype: DType, saturate: int) -> Array:
     if dtype.itemsize > 1:
-        return x.astype(dtype)
+        return to_half(x) if dtype == np.float16 else x.astype(dtype)
     largest = float(limits_of(dtype).max)
     if bits_of(dtype) < 8:  # These have neither infinity nor NaN.
         x = xp.maximum(xp.fmin(x, largest), -largest)

@@ -17,6 +17,7 @@ import numpy as np
 from onnxscope.device.base import CPU, Device
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
+from onnxscope.ops.halves import widened
 from onnxscope.ops.registry import Kernel
 from onnxscope.runtime.foreign.interface import Runtime
 from onnxscope.runtime.foreign.nodes import NodeSessions
@@ -195,5 +196,5 @@ def _argument(kernel: Kernel, device: Device, position: int, value: Value) -> Va
         return CPU.adopt(value).tolist()
     value = device.adopt(value)
     if not kernel.exact and getattr(value, "dtype", None) in NARROW_FLOATS:
-        return value.astype(FLOAT32)
+        return widened(value)
     return value

@@ -26,7 +26,7 @@ from onnxscope.runtime.planning import Planner
 from onnxscope.runtime.routing import Router
 from onnxscope.runtime.type_check import AnnotationCheck
 from onnxscope.text import listing, suggestion
-from onnxscope.trace.events import Event, EventLog, Hook, checked_hooks
+from onnxscope.trace.events import Event, EventLog, Hook, checked_hooks, events_from
 from onnxscope.values import Value, to_host
 
 
@@ -64,7 +64,8 @@ class Evaluator:
         self._events_enabled = events_enabled
         self._release = release_intermediates
         self._hooks = checked_hooks(hooks) + [_print_dispatch] * bool(verbose)
-        self._events: list[Event] = []
+        self._events: list[Any] = []
+        """Field after field. As objects, they would keep the garbage collector busy."""
 
         self._opsets = opsets
         functions = checked_items(functions, object, "functions", "FunctionProtos")
@@ -141,7 +142,7 @@ class Evaluator:
         wanted = checked_items(wanted, str, "output_names", "names")
         graph = self._graph_giving(wanted)
         feeds = checked_feeds(graph, feed_inputs)
-        hooks = [self._events.append, *self._hooks] if self._events_enabled else [*self._hooks]
+        hooks = [self._events.extend, *self._hooks] if self._events_enabled else [*self._hooks]
         if self._checks_annotations if check_shape_annotations is None else check_shape_annotations:
             hooks.append(AnnotationCheck(graph))
         values = self._values(graph, feeds, hooks, intermediate)
@@ -151,7 +152,7 @@ class Evaluator:
 
     def events(self) -> list[Event]:
         """The events of the latest run, also if it failed. Empty unless `events_enabled`."""
-        return list(self._events)
+        return events_from(self._events)
 
     def __repr__(self) -> str:
         title = f"Evaluator of {self._program.name} on {self._devices[0].name}"

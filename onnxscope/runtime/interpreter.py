@@ -22,6 +22,7 @@ from onnxscope.trace.steps import Frame, Frames, Step
 from onnxscope.values import Value
 
 _Result = TypeVar("_Result")
+_SURELY_FITS = 2**20  # Bytes.
 
 
 class Scope(dict[str, Value]):
@@ -131,7 +132,8 @@ class Interpreter:
         start = perf_counter() if log else 0
         try:
             result = self._quietly(function, *operands)
-            if type(result) is np.ndarray and result.dtype is dtype and result.base is None:
+            is_ready = type(result) is np.ndarray and (result.dtype is dtype or dtype is None)
+            if is_ready and result.nbytes < _SURELY_FITS:
                 result.setflags(write=False)
             else:
                 result = result[0] if type(result) is tuple else result

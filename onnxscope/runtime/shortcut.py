@@ -6,13 +6,14 @@ Those take ten times as long as a small node does, which tells in a Loop and in 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from onnxscope.model.program import Node
 from onnxscope.ops.checks import check_fits
+from onnxscope.ops.halves import to_half
 from onnxscope.values import NARROW_FLOATS, DType, Value, freeze, is_tensor
 
 if TYPE_CHECKING:
@@ -38,7 +39,9 @@ def shortcut_for(node: Node, plan: Plan, operands: Sequence[Value]) -> Shortcut 
     if not (kernel.exact or NARROW_FLOATS.isdisjoint(dtypes)):
         return None
     function: Callable[..., Value] = partial(kernel.function, np, **plan.attributes)
-    if kernel.numbers:
+    if not operands:  # A constant, which exporters make of every other node.
+        function = cache(function)
+    elif kernel.numbers:
         function = partial(_with_numbers, function, kernel.numbers)
     result_type = plan.signature.output_type(0, plan.signature.bind_types(operands))
     return Shortcut(dtypes, function, result_type, kernel.name)
@@ -54,7 +57,8 @@ def as_result(value: Value, dtype: DType | None) -> Value:
         return value
     check_fits(value.shape, value.dtype)  # A broadcast view costs nothing until it is read.
     if dtype is not None and value.dtype != dtype:
-        value = value.astype(dtype)
+        is_rounded = dtype == np.float16 and value.dtype == np.float32
+        value = to_half(value) if is_rounded else value.astype(dtype)
     if isinstance(value, np.generic):
         value = np.asarray(value)
     return freeze(value)

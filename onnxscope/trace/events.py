@@ -59,6 +59,11 @@ _event = partial(tuple.__new__, Event)  # Twice as fast as the constructor.
 Hook: TypeAlias = Callable[[Event], object]
 
 
+def events_from(fields: Iterable[Any]) -> list[Event]:
+    """Make events of their fields, given one after another."""
+    return list(map(_event, zip(*[iter(fields)] * len(Event._fields), strict=True)))
+
+
 def checked_hooks(hooks: Iterable[Hook]) -> list[Hook]:
     return checked_items(hooks, Callable, "hooks", "functions")
 
