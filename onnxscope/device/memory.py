@@ -6,7 +6,10 @@ import os
 import re
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 _ASSUMED = 8 * 2**30  # Where the system does not tell.
 
@@ -29,3 +32,14 @@ def available_memory() -> int:
         if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):
             return min(int(found[1]) * 1024, total)
     return _ASSUMED if total == sys.maxsize else total // 2
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Have glibc keep up to 64 MiB of freed memory, in place of faulting it in again for each node.
+
+    It keeps twice the largest block that was ever freed, up to that size. Without this, a warm run
+    takes up to 1.8 times as long. The block is never touched, and other allocators ignore it.
+    """
+    with suppress(MemoryError):
+        np.empty(2**25 - 2**16, np.uint8)

@@ -32,7 +32,8 @@ def checked_axis(axis: int, rank: int) -> int:
 def checked_indices(indices: Array, size: int, axis: int) -> Array:
     """Return the indices if they are all in range. CuPy would silently wrap them around."""
     if indices.size:
-        for index in (int(indices.min()), int(indices.max())):
+        ends = [indices.item()] if indices.size == 1 else [indices.min(), indices.max()]
+        for index in map(int, ends):
             if not -size <= index < size:
                 raise IndexError(f"index {index} is out of range for axis {axis} of size {size}")
     return indices
@@ -40,7 +41,8 @@ def checked_indices(indices: Array, size: int, axis: int) -> Array:
 
 def check_broadcasts_to(operand: Array, shape: tuple[int, ...], role: str) -> None:
     """Refuse an operand that would enlarge the result, where ONNX broadcasts one way only."""
-    if np.broadcast_shapes(operand.shape, shape) != shape:
+    is_its_end = operand.shape == shape[len(shape) - operand.ndim :]
+    if not is_its_end and np.broadcast_shapes(operand.shape, shape) != shape:
         raise ValueError(f"{role} of shape {operand.shape} does not broadcast to {shape}")
 
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from onnxscope.values import Array, HostArray
 
-_BLOCK = 1 << 15  # Elements. Several passes over so few stay in the cache.
+_BLOCK = 1 << 16  # Elements. Several passes over so few stay in the cache.
 _WORTH_IT = 1 << 13
 _EXPONENT = 0x7F800000
 _DROPPED_BITS = 13
+_REBIAS = ((14 - 127 - _DROPPED_BITS) << 10) % 2**16  # It is even, so ties still round to even.
 
 
 def widened(x: Array) -> Array:
@@ -42,14 +43,12 @@ def to_half(x: Array) -> Array:
         # and the sum's low bits count the steps. A subnormal has the steps of the least normal.
         power = size.view(np.uint32) & _EXPONENT
         np.maximum(power, least_normal[: power.size], out=power)
-        power += _DROPPED_BITS << 23
+        power += _DROPPED_BITS << 23 | _REBIAS
         size += power.view(np.float32)
         power >>= _DROPPED_BITS
         power += size.view(np.uint32)
-        power -= (127 - 14 + _DROPPED_BITS) << 10  # Now the low 15 bits are the code.
-        power &= 0x7FFF
         power |= block.view(np.uint32) >> 16 & 0x8000
-        target.view(np.uint16)[...] = power
+        target.view(np.uint16)[...] = power  # Its low 16 bits.
     return y
 
 

@@ -58,7 +58,10 @@ def squeeze(xp: ArrayModule, x: Array, axes: Ints | int | None = None) -> Array:
 
 @op("Unsqueeze", numbers=["axes"], exact=True)
 def unsqueeze(xp: ArrayModule, x: Array, axes: Ints | int) -> Array:
-    return xp.expand_dims(x, distinct_axes(axes, x.ndim + len(as_tuple(axes))))
+    sizes = list(x.shape)
+    for axis in sorted(distinct_axes(axes, x.ndim + len(as_tuple(axes)))):
+        sizes.insert(axis, 1)
+    return x.reshape(sizes)
 
 
 @op("Transpose", exact=True)

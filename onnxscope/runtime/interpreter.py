@@ -11,6 +11,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
+from onnxscope.device.memory import reuse_freed_memory
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime import control
 from onnxscope.runtime.failure import node_failure
@@ -61,6 +62,7 @@ class Interpreter:
         self._log = log
         self._release = release
         self._known = deque(known)
+        reuse_freed_memory()
         with np.errstate(all="ignore"):  # NumPy keeps that in the context, which is quick to enter.
             self._quietly = copy_context().run
 

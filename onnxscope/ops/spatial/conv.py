@@ -175,11 +175,18 @@ def _apply_filters(
     for images, groups, *at in blocks(xp, (len(x), group, *steps), _columns(inner)):
         target = _grouped(y, group)[images, groups, :, *at]
         count = math.prod(target.shape[3:])
-        columns = xp.ascontiguousarray(unfold(images, groups, *at))
+        columns = _packed(xp, unfold(images, groups, *at))
         columns = columns.reshape((*target.shape[:2], inner, count))
         # A block's steps are contiguous, so this reshape is a view.
         xp.matmul(matrices[groups], columns, out=target.reshape((*target.shape[:3], count)))
     return y
+
+
+def _packed(xp: ArrayModule, x: Array) -> Array:
+    """NumPy copies short rows twice as fast if it takes each for one element."""
+    if xp is np and not x.flags.c_contiguous and x.strides[-1] == x.itemsize:
+        return np.ascontiguousarray(x.view(f"V{x.itemsize * x.shape[-1]}")).view(x.dtype)
+    return xp.ascontiguousarray(x)
 
 
 def _as_matrices(xp: ArrayModule, x: Array, rank: int) -> Array:
