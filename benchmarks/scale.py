@@ -9,6 +9,7 @@ and 12 GB in the temporary folder.
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -102,18 +103,19 @@ JOBS = [
 def measure(job: str, *arguments: int) -> None:
     ox.record(chain(1))
     with tempfile.TemporaryDirectory() as folder:
-        start = perf_counter()
+        start, user = perf_counter(), os.times().user
         for done in globals()[job](Path(folder), *arguments):
             if done:
+                seconds, own = perf_counter() - start, os.times().user - user
                 mebibytes = peak_megabytes() * 1e6 / 2**20
-                print(f"| {done} | {perf_counter() - start:.3g} | {mebibytes:,.0f} |", flush=True)
-            start = perf_counter()
+                print(f"| {done} | {seconds:.3g} | {own:.3g} | {mebibytes:,.0f} |", flush=True)
+            start, user = perf_counter(), os.times().user
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         measure(*json.loads(sys.argv[1]))
     else:
-        print("| Job | Seconds | Peak MiB so far |\n|---|---|---|", flush=True)
+        print("| Job | Seconds | In user mode | Peak MiB so far |\n|---|---|---|---|", flush=True)
         for each in JOBS:
             subprocess.run([sys.executable, "-m", __spec__.name, json.dumps(each)], check=True)

@@ -41,6 +41,7 @@ def test_readme(reader):
 
 def test_debugging(reader):
     names = run("docs/debugging.md", reader)
+    assert names["hunt"].last.node.name == "/norm/Pow"
     assert names["before"]["/norm/Add_output_0"].max() == np.inf
     assert names["after"]["/norm/Add_output_0"].max() == 5000
 

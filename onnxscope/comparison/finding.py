@@ -139,7 +139,8 @@ def evidence(actual: Value, expected: Value, difference: Difference) -> str:
         return f"It gives {describe(actual)} where {describe(expected)} is expected."
     actual, expected = flat(actual), flat(expected)
     place = f"at {list(at)} " if at else ""
-    example = f"{place}it gives {_element(actual, at)} where {_element(expected, at)} is expected"
+    ours, theirs = _element(actual, at), _element(expected, at)
+    example = f"{place}it gives {ours} where {theirs} is expected"
     of_all = f"of {count(difference.size, 'element')}"
     if not difference.nonfinite:
         if actual.dtype == np.float16 != expected.dtype and 0 < abs(expected[at]) < _FLOAT16_NORMAL:
@@ -150,6 +151,8 @@ def evidence(actual: Value, expected: Value, difference: Difference) -> str:
         if np.isfinite(other[at]):
             overflow = f"overflows {side.dtype}" if side.dtype != other.dtype else "gives infinity"
             what = f"{subject} {'gives NaN' if np.isnan(side[at]) else overflow}"
+    if np.isfinite(actual[at]):
+        example = f"{place}it gives {theirs} where this run gives {ours}"
     return f"{what} in {difference.nonfinite:,} {of_all}: {example}."
 
 

@@ -52,6 +52,7 @@ def test_nan_is_blamed_where_it_is_born_whatever_later_nodes_make_of_it():
     comparison = ox.compare(ox.record(model, [[-1, -2]]), dump)
     assert [f.verdict for f in comparison.findings] == ["culprit", "inherited", "inherited"]
     assert "The expected run gives NaN" in comparison.culprits[0].explanation
+    assert "it gives nan where this run gives" in comparison.culprits[0].explanation
     assert math.isnan(comparison.findings[1].local_error)
 
 
