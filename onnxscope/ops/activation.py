@@ -9,7 +9,7 @@ import numpy as np
 from onnxscope.ops.blocks import blocks
 from onnxscope.ops.checks import check_broadcasts_to, check_one_shape, checked_axis
 from onnxscope.ops.registry import op
-from onnxscope.values import Array, ArrayModule, compute_type
+from onnxscope.values import Array, ArrayModule, HostArray, compute_type
 
 # erf(x) = tanh(x * P(x²)) on [-4, 4]: a minimax fit, highest power first, good to 2e-7 in float32.
 _ERF_POLYNOMIAL = (
@@ -24,17 +24,22 @@ _ERF_POLYNOMIAL = (
 )
 _ERF_SERIES_TERMS = 110  # Enough for float64 at x = 6, beyond which erf rounds to 1.
 _BLOCK = 1 << 16  # Elements. Many passes over so few stay in the cache.
+_SHORT_SUM = 2048  # Terms. BLAS does not add pairwise, so longer sums would lose accuracy.
 
 
 @op("Erf")
 def erf(xp: ArrayModule, x: Array) -> Array:
     if x.dtype != xp.float32:
         return _erf_by_series(xp, x.astype(xp.float64))
-    if xp is np and x.size > _BLOCK:
-        y = np.empty(x.shape, x.dtype)
-        for part in blocks(np, x.shape, _BLOCK):
-            y[part] = erf(np, x[part])
-        return y
+    if xp is not np or x.size <= _BLOCK:
+        return xp.tanh(_arctanh_of_erf(xp, x))
+    y = np.empty(x.shape, x.dtype)
+    for part in blocks(np, x.shape, _BLOCK):
+        np.tanh(_arctanh_of_erf(np, x[part]), out=y[part])
+    return y
+
+
+def _arctanh_of_erf(xp: ArrayModule, x: Array) -> Array:
     x = xp.clip(x, -4.0, 4.0)
     square = x * x
     polynomial = square * _ERF_POLYNOMIAL[0]
@@ -43,7 +48,7 @@ def erf(xp: ArrayModule, x: Array) -> Array:
         polynomial *= square
     polynomial += _ERF_POLYNOMIAL[-1]
     polynomial *= x
-    return xp.tanh(polynomial)
+    return polynomial
 
 
 def _erf_by_series(xp: ArrayModule, x: Array) -> Array:
@@ -198,16 +203,24 @@ def softmax_as_typed(xp: ArrayModule, x: Array, *, axis: int) -> Array:
 
 
 def softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
-    if x.size > _BLOCK and checked_axis(axis, x.ndim) == x.ndim - 1:
-        y = xp.empty(x.shape, x.dtype)
-        for rows in blocks(xp, x.shape[:-1], _BLOCK // x.shape[-1]):
-            block = xp.subtract(x[rows], x[rows].max(axis=-1, keepdims=True), out=y[rows])
-            xp.exp(block, out=block)
-            block /= _total(xp, block, -1)
-        return y
+    if xp is np and x.size > _BLOCK and checked_axis(axis, x.ndim) == x.ndim - 1:
+        return _softmax_in_blocks(x.reshape((-1, x.shape[-1]))).reshape(x.shape)
     exponentials = xp.exp(_below_maximum(x, axis))
     exponentials /= _total(xp, exponentials, axis)
     return exponentials
+
+
+def _softmax_in_blocks(x: HostArray) -> HostArray:
+    """Along rows, NumPy's `argmax` and `vecdot` are faster than its `max` and `sum`."""
+    y, width = np.empty(x.shape, x.dtype), x.shape[1]
+    ones = np.ones(width, x.dtype) if width <= _SHORT_SUM else None
+    for (rows,) in blocks(np, x.shape[:1], _BLOCK // width):
+        block = x[rows]
+        top = block[np.arange(len(block)), block.argmax(axis=1)]
+        block = np.subtract(block, top[:, None], out=y[rows])
+        np.exp(block, out=block)
+        block /= (block.sum(axis=1) if ones is None else np.vecdot(block, ones))[:, None]
+    return y
 
 
 @op("LogSoftmax", since=13)

@@ -157,3 +157,26 @@ def test_softmax_in_float16_stays_accurate_and_its_sum_does_not_overflow(device)
 @pytest.mark.parametrize("operator", ["Erf", "Softmax"])
 def test_more_than_one_block(operator, shape, device):
     assert_agrees(operator, [normal(*shape[::-1]).T * 3], device)
+
+
+def test_a_large_softmax_keeps_each_row_to_itself(device):
+    x = normal(700, 100)
+    x[0, 5], x[1], x[2, 1:], x[3, 7] = np.nan, -np.inf, -np.inf, np.inf
+    with np.errstate(invalid="ignore"):
+        exponentials = np.exp(x.astype(np.float64))
+        exact = exponentials / exponentials.sum(axis=1, keepdims=True)
+    exact[3] = np.nan  # The specification's function body subtracts the maximum.
+    np.testing.assert_allclose(run("Softmax", [x], device)[0], exact, rtol=2e-6)
+
+
+@pytest.mark.parametrize("alpha", [-0.5, 0.0, 0.1, 1.0, 3.0])
+def test_leaky_relu_at_every_kind_of_slope(alpha, device):
+    x = floats(-2, 0, 3, np.inf, np.nan)
+    expected = floats(-2 * np.float32(alpha), 0, 3, np.inf, np.nan)
+    np.testing.assert_array_equal(run("LeakyRelu", [x], device, alpha=alpha)[0], expected)
+
+
+def test_a_large_relu_keeps_nan(device):
+    x, expected = floats(-np.inf, -1, 2, np.inf, np.nan), floats(0, 0, 2, np.inf, np.nan)
+    result = run("Relu", [np.tile(x, (2000, 1))], device)[0]
+    np.testing.assert_array_equal(result, np.tile(expected, (2000, 1)))
