@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from onnxscope.ops.blocks import blocks
 from onnxscope.values import Array, HostArray
 
 _BLOCK = 1 << 16  # Elements. Several passes over so few stay in the cache.
@@ -24,7 +25,7 @@ def widened(x: Array) -> Array:
         return x.astype(np.float32)
     y = np.empty(x.shape, np.float32)
     for codes, target in _in_blocks(x.view(np.uint16), y):
-        _every_half().take(codes, out=target, mode="wrap")  # The one mode without a buffer.
+        _every_half().take(codes, out=target, mode="wrap")  # "raise" would buffer the result.
     return y
 
 
@@ -33,7 +34,7 @@ def to_half(x: Array) -> Array:
     if not _is_large_block(x):
         return x.astype(np.float16)
     y = np.empty(x.shape, np.float16)
-    least_normal = np.full(_BLOCK, 2.0**-14, np.float32).view(np.uint32)
+    least_normal = np.full(min(x.size, _BLOCK), 2.0**-14, np.float32).view(np.uint32)
     for block, target in _in_blocks(x, y):
         size = np.abs(block)
         if not size.max() < 2**16:  # Some are NaN, or beyond the exponents.
@@ -58,7 +59,7 @@ def _is_large_block(x: Array) -> bool:
 
 def _in_blocks(x: HostArray, y: HostArray) -> list[tuple[HostArray, HostArray]]:
     x, y = x.reshape(-1), y.reshape(-1)
-    return [(x[at : at + _BLOCK], y[at : at + _BLOCK]) for at in range(0, x.size, _BLOCK)]
+    return [(x[part], y[part]) for part in blocks(np, x.shape, _BLOCK)]
 
 
 @cache
