@@ -4,7 +4,7 @@
 
 All run in this process with their default threads, which is every core. The contenders take turns,
 since a shared machine changes speed, and each time is a median. The exit status is 1 if a target is
-missed. "Products" is the time of our MatMul, Gemm and convolution nodes, which BLAS bounds.
+missed. "Products" is the time of our MatMul, Gemm, Attention and convolution nodes.
 """
 
 from __future__ import annotations
