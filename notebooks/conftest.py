@@ -1,22 +1,38 @@
-"""nbval runs the notebooks. It compares only outputs that were saved, so they assert the rest."""
+"""nbval runs the notebooks, and compares their text with what scripts/save_outputs.py saved."""
 
+import os
+from collections.abc import Iterator
 from typing import Any
+from unittest.mock import patch
 
 import pytest
 
 from benchmarks.make_models import MINILM_REPO, hf_hub_download
+from scripts.save_outputs import NO_PROGRESS
 from tests.support.requirements import unavailable
+
+# Each notebook's figures that vary from run to run or with the CPU, as patterns to blank out.
+_VARYING = {
+    "backend-case.ipynb": [r"(?<='seconds': )[^,]+"],
+    "devices.ipynb": [r"\d+(?= is expected)"],
+    # Rounding tips the quantizers, so another BLAS gives other figures. The cells assert on them.
+    "quantization.ipynb": [r" *\d+\.\d dB", r"\d+%"],
+}
 
 
 def pytest_collectstart(collector: Any) -> None:
-    """The picture's geometry varies with Graphviz."""
+    """The picture's geometry varies with Graphviz, and warnings with the machine."""
     if hasattr(collector, "skip_compare"):
-        collector.skip_compare += ("image/svg+xml",)
+        collector.skip_compare += ("image/svg+xml", "stderr")
+        collector.sanitize_patterns.update(dict.fromkeys(_VARYING.get(collector.name, ()), "#"))
 
 
-def pytest_runtest_setup(item: pytest.Item) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Iterator[None]:
     if item.path.name == "quantization.ipynb":
         try:
             hf_hub_download(MINILM_REPO, "onnx/model.onnx")
         except OSError as error:
             unavailable(f"MiniLM cannot be downloaded: {error}")
+    with patch.dict(os.environ, NO_PROGRESS):  # The kernel starts here.
+        yield

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,8 @@ def progress(doing: str, unit: str = "step") -> Iterator[Callable[[int, int], No
     """Yield what to call with the number done, and the whole or 0. The line goes at the end."""
     in_notebook = type(sys.stdout).__module__.startswith("ipykernel")
     stream = sys.stdout if in_notebook else sys.stderr  # A notebook paints stderr as an error.
-    if not stream or not (in_notebook or stream.isatty()):
+    is_watched = stream and (in_notebook or stream.isatty())
+    if not is_watched or os.environ.get("ONNXSCOPE_PROGRESS") == "0":
         yield None
         return
     due, line = monotonic() + _PATIENCE, ""

@@ -154,6 +154,9 @@ def test_progress_shows_on_a_terminal_only_and_is_wiped(trace, monkeypatch, caps
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     ox.compare(trace, RIGHT)
     assert re.fullmatch(r"\rComparing \[#{6} {18}\] step 1 of 4.*\r +\r", capsys.readouterr().err)
+    monkeypatch.setenv("ONNXSCOPE_PROGRESS", "0")
+    ox.compare(trace, RIGHT)
+    assert capsys.readouterr().err == ""
 
 
 def test_a_tuple_of_one_tensor_is_that_tensor(trace):
