@@ -9,7 +9,7 @@ demo: .venv/with-lab
 	$(BIN)/onnxscope demo $(ARGS)
 
 test: .venv/with-dev
-	$(BIN)/pytest --nbval --nbval-current-env $(ARGS)
+	$(BIN)/pytest --nbval --nbval-current-env --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: .venv/with-dev extension/node_modules
 	$(BIN)/ruff check

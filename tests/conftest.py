@@ -32,14 +32,23 @@ def pytest_report_header():
     return f"cuda: {'a GPU' if ON_GPU else 'CuPy emulated on the CPU, not a GPU'}"
 
 
-@pytest.fixture(scope="session")
-def cuda():
-    """The name of a CUDA device: a GPU with ONNXSCOPE_GPU=1, else CuPy emulated on the CPU."""
-    if not ON_GPU:
+@pytest.fixture(scope="session", autouse=True)
+def emulation_error(request):
+    """Emulate CuPy before the first test, since it is too late once any has imported it."""
+    wanted = {name for item in request.session.items for name in getattr(item, "fixturenames", ())}
+    if not ON_GPU and wanted & {"cuda", "device"}:
         try:
             import tests.support.cupy_on_cpu  # noqa: F401
         except (ImportError, RuntimeError) as error:
-            unavailable(f"CuPy cannot be emulated here: {error}")
+            return error
+    return None
+
+
+@pytest.fixture(scope="session")
+def cuda(emulation_error):
+    """The name of a CUDA device: a GPU with ONNXSCOPE_GPU=1, else CuPy emulated on the CPU."""
+    if emulation_error:
+        unavailable(f"CuPy cannot be emulated here: {emulation_error}")
     return "cuda"
 
 
@@ -50,7 +59,6 @@ def device(request):
 
 @pytest.fixture
 def no_cupy(monkeypatch):
-    """Also for tests that list devices: once CuPy is imported, it is too late to emulate it."""
     monkeypatch.setitem(sys.modules, "cupy", None)
 
 
@@ -65,6 +73,8 @@ def register(monkeypatch):
 def real_model():
     """Return a function from a name in benchmarks/make_models.py to its path and inputs."""
 
+    from filelock import FileLock
+
     from benchmarks.make_models import CACHE, build
 
     def get(name):
@@ -73,7 +83,8 @@ def real_model():
         if not (inputs.exists() or can_export or name.startswith(("kokoro", "minilm", "piper"))):
             unavailable(f"exporting {name} needs `pip install -r benchmarks/requirements.txt`")
         try:
-            return build(name, CACHE), dict(np.load(inputs))
+            with FileLock(CACHE / "lock"):  # Another worker may be building it.
+                return build(name, CACHE), dict(np.load(inputs))
         except OSError as error:
             unavailable(f"{name} cannot be downloaded: {error}")
 

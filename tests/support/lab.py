@@ -126,10 +126,12 @@ class Notebook:
 
     def run(self, index):
         """Run a cell, and return its output area once it has finished."""
-        self.page.evaluate(
-            "i => { jupyterapp.shell.currentWidget.content.activeCellIndex = i }", index
-        )
-        self.command("notebook:run-cell")
+        # In one go, since a widget that keeps its focus over a repaint activates its own cell.
+        script = """async index => {
+            jupyterapp.shell.currentWidget.content.activeCellIndex = index;
+            await jupyterapp.commands.execute("notebook:run-cell");
+        }"""
+        self.page.evaluate(script, index)
         return self.cell(index).locator(".jp-OutputArea")
 
     def widget(self, index):
