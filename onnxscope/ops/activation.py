@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +65,23 @@ def _erf_by_series(xp: ArrayModule, x: Array) -> Array:
     return xp.where(xp.abs(x) >= 6, xp.sign(x), xp.clip(result, -1.0, 1.0))
 
 
+def _in_blocks(kernel: Callable[..., Array]) -> Callable[..., Array]:
+    """Make all passes over one block before the next, where that repays copying the result."""
+
+    @functools.wraps(kernel)
+    def blocked(xp: ArrayModule, x: Array, **attributes: Any) -> Array:
+        if xp is not np or x.size <= 16 * _BLOCK or x.dtype.kind != "f":
+            return kernel(xp, x, **attributes)
+        y = np.empty(x.shape, x.dtype)
+        for part in blocks(np, x.shape, _BLOCK):
+            y[part] = kernel(np, x[part], **attributes)
+        return y
+
+    return blocked
+
+
 @op("Gelu")
+@_in_blocks
 def gelu(xp: ArrayModule, x: Array, *, approximate: str) -> Array:
     if approximate == "none":
         return _gated(xp, x, 0.5 + 0.5 * erf(xp, x * math.sqrt(0.5)))
@@ -72,16 +91,19 @@ def gelu(xp: ArrayModule, x: Array, *, approximate: str) -> Array:
 
 
 @op("Swish")
+@_in_blocks
 def swish(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return _gated(xp, x, sigmoid(xp, x if alpha == 1 else alpha * x))
 
 
 @op("HardSwish")
+@_in_blocks
 def hard_swish(xp: ArrayModule, x: Array) -> Array:
     return _gated(xp, x, hard_sigmoid(xp, x, alpha=1 / 6, beta=0.5))
 
 
 @op("Mish")
+@_in_blocks
 def mish(xp: ArrayModule, x: Array) -> Array:
     return _gated(xp, x, xp.tanh(softplus(xp, x)))
 
@@ -168,6 +190,7 @@ def _plus(xp: ArrayModule, x: Array, offset: float) -> Array:
 
 
 @op("Sigmoid")
+@_in_blocks
 def sigmoid(xp: ArrayModule, x: Array) -> Array:
     return 1 / (1 + xp.exp(-x))
 
@@ -178,6 +201,7 @@ def hard_sigmoid(xp: ArrayModule, x: Array, *, alpha: float, beta: float) -> Arr
 
 
 @op("Softplus")
+@_in_blocks
 def softplus(xp: ArrayModule, x: Array) -> Array:
     return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
 

@@ -159,6 +159,11 @@ def test_more_than_one_block(operator, shape, device):
     assert_agrees(operator, [normal(*shape[::-1]).T * 3], device)
 
 
+@pytest.mark.parametrize("operator", ["Gelu", "HardSwish", "Mish", "Sigmoid", "Softplus"])
+def test_a_million_elements_and_more(operator):
+    assert_agrees(operator, [normal(1030, 3, 347).T], opset=20)
+
+
 def test_a_large_softmax_keeps_each_row_to_itself(device):
     x = normal(700, 100)
     x[0, 5], x[1], x[2, 1:], x[3, 7] = np.nan, -np.inf, -np.inf, np.inf
