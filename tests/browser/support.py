@@ -1,7 +1,10 @@
 import re
+import secrets
 
 import onnx
 from playwright.sync_api import expect
+
+from tests.support.lab import PATIENCE_MS
 
 IMPORTS = "import onnxscope as ox\nfrom onnxscope import example\n"
 EXAMPLE = f"{IMPORTS}d = ox.debug(example.MODEL, example.INPUTS, expected=example.EXPECTED)\nd"
@@ -38,3 +41,19 @@ def add_breakpoint(widget, text):
 def open_model(lab, page, model, code):
     onnx.save(model, lab.folder / "model.onnx")
     return lab.new_notebook(page, IMPORTS + code).widget(0)
+
+
+def listed(page, name):
+    return page.locator(".jp-DirListing-item", has=page.get_by_text(name, exact=True))
+
+
+def browse(lab, page):
+    page.set_default_timeout(PATIENCE_MS)
+    page.goto(f"{lab.url}lab/workspaces/{secrets.token_hex(4)}?token={lab.token}")
+    page.locator(".jp-Launcher").wait_for()
+
+
+def double_click(lab, page, name):
+    browse(lab, page)
+    listed(page, name).dblclick()
+    return page.locator(".ox-viewer")

@@ -1,7 +1,6 @@
 """The built wheel's viewer, opened from the file browser of JupyterLab and of Notebook 7."""
 
 import re
-import secrets
 import shutil
 import sys
 
@@ -12,7 +11,7 @@ from playwright.sync_api import expect
 
 import onnxscope as ox
 from onnxscope import example
-from tests.browser.support import box, press
+from tests.browser.support import box, browse, double_click, listed, press
 from tests.support.lab import PATIENCE_MS, running_lab
 from tests.support.models import chain, failing, hostile
 
@@ -27,22 +26,6 @@ def serve(application, folder, variables):
 def lab(installed_wheel, tmp_path_factory):
     with serve("jupyterlab", tmp_path_factory.mktemp("viewer"), installed_wheel) as lab:
         yield lab
-
-
-def listed(page, name):
-    return page.locator(".jp-DirListing-item", has=page.get_by_text(name, exact=True))
-
-
-def browse(lab, page):
-    page.set_default_timeout(PATIENCE_MS)
-    page.goto(f"{lab.url}lab/workspaces/{secrets.token_hex(4)}?token={lab.token}")
-    page.locator(".jp-Launcher").wait_for()
-
-
-def double_click(lab, page, name):
-    browse(lab, page)
-    listed(page, name).dblclick()
-    return page.locator(".ox-viewer")
 
 
 def test_a_model_opens_with_no_kernel_no_download_and_no_copy(lab, page):

@@ -1,0 +1,58 @@
+"""The built wheel in a new environment, which has only what the wheel asks for."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.support import double_click, press
+from tests.support.lab import running_lab
+from tests.support.requirements import unavailable
+
+RECORD = """
+import shutil, onnxscope as ox, onnxscope.example as example
+shutil.copy(example.MODEL, "digits.onnx")
+ox.record(example.MODEL, example.INPUTS).save("half.onnxtrace")
+ox.record(example.MODEL, example.INPUTS, precision="float32").save("full.onnxtrace")"""
+LOOK = """
+import onnxscope as ox
+debugger = ox.debug(ox.open_trace("half.onnxtrace"), expected="full.onnxtrace")
+debugger.break_on("mismatch")
+debugger.resume()
+ox.show(ox.compare("half.onnxtrace", "full.onnxtrace")).save("report.html")
+print(debugger.last.node.name)"""
+
+
+@pytest.fixture
+def python(built_wheel, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("environment")
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+    install = [python, "-m", "pip", "install", "--quiet", "--no-compile", f"{built_wheel}[lab]"]
+    result = subprocess.run(install, capture_output=True, text=True)
+    if result.returncode:
+        unavailable(f"pip cannot install the wheel: {result.stderr[-500:]}")
+    return python
+
+
+def test_a_run_is_recorded_stepped_compared_and_viewed(python, page, tmp_path):
+    variables = {"PATH": str(python.parent), "PYTHONPATH": ""}
+
+    def run(code):
+        environment = os.environ | variables
+        return subprocess.check_output([python, "-c", code], cwd=tmp_path, env=environment)
+
+    run(RECORD)
+    assert run(LOOK).strip() == b"/norm/Pow"
+    with running_lab(tmp_path, [python, "-m", "jupyterlab", "--allow-root"], variables) as lab:
+        expect(double_click(lab, page, "digits.onnx").locator(".ox-graph")).to_contain_text("Gemm")
+        viewer = double_click(lab, page, "half.onnxtrace")
+        expect(viewer.locator(".ox-banner")).to_contain_text("First overflow: /norm/Pow")
+        press(viewer, "Restart")
+        expect(viewer.locator(".ox-counter")).to_have_text("0 / 25")
+        page.goto("about:blank")
+    with page.context.browser.new_page() as report:
+        report.goto((tmp_path / "report.html").as_uri())
+        expect(report.locator(".ox-banner")).to_contain_text("Culprit: /norm/Pow")
