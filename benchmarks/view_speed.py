@@ -7,6 +7,7 @@ It needs the dev extra, Chromium and `pip install netron`. Nothing leaves this m
 
 from __future__ import annotations
 
+import compileall
 import json
 import logging
 import os
@@ -219,6 +220,7 @@ def main(chosen: list[str]) -> None:
     if not measures.keys() >= set(chosen):
         sys.exit(f"Choose from: {', '.join(measures)}.")
     logging.basicConfig(level=logging.WARNING)  # Or Netron's server would log into the table.
+    compileall.compile_dir(Path(ox.__file__).parent, quiet=1)  # As pip does, but not in a checkout.
     print("| What | onnxscope | Beside it | Target |\n|---|---|---|---|")
     with (
         tempfile.TemporaryDirectory() as folder,
