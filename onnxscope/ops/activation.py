@@ -30,19 +30,26 @@ _BLOCK = 1 << 16  # Elements. Many passes over so few stay in the cache.
 _SHORT_SUM = 2048  # Terms. BLAS does not add pairwise, so longer sums would lose accuracy.
 
 
+def _in_blocks(kernel: Callable[..., Array], above: int = 16 * _BLOCK) -> Callable[..., Array]:
+    """Make all passes over one block before the next, at sizes that repay copying the result."""
+
+    @functools.wraps(kernel)
+    def blocked(xp: ArrayModule, x: Array, **attributes: Any) -> Array:
+        if xp is not np or x.size <= above or x.dtype.kind != "f":
+            return kernel(xp, x, **attributes)
+        y = np.empty(x.shape, x.dtype)
+        for part in blocks(np, x.shape, _BLOCK):
+            y[part] = kernel(np, x[part], **attributes)
+        return y
+
+    return blocked
+
+
 @op("Erf")
+@functools.partial(_in_blocks, above=_BLOCK)  # It makes many more passes than the others.
 def erf(xp: ArrayModule, x: Array) -> Array:
     if x.dtype != xp.float32:
         return _erf_by_series(xp, x.astype(xp.float64))
-    if xp is not np or x.size <= _BLOCK:
-        return xp.tanh(_arctanh_of_erf(xp, x))
-    y = np.empty(x.shape, x.dtype)
-    for part in blocks(np, x.shape, _BLOCK):
-        np.tanh(_arctanh_of_erf(np, x[part]), out=y[part])
-    return y
-
-
-def _arctanh_of_erf(xp: ArrayModule, x: Array) -> Array:
     x = xp.clip(x, -4.0, 4.0)
     square = x * x
     polynomial = square * _ERF_POLYNOMIAL[0]
@@ -51,7 +58,7 @@ def _arctanh_of_erf(xp: ArrayModule, x: Array) -> Array:
         polynomial *= square
     polynomial += _ERF_POLYNOMIAL[-1]
     polynomial *= x
-    return polynomial
+    return xp.tanh(polynomial)
 
 
 def _erf_by_series(xp: ArrayModule, x: Array) -> Array:
@@ -63,21 +70,6 @@ def _erf_by_series(xp: ArrayModule, x: Array) -> Array:
         total = 1 + total * square * (2 / (2 * n + 1))
     result = 2 / math.sqrt(math.pi) * xp.exp(-square) * near * total
     return xp.where(xp.abs(x) >= 6, xp.sign(x), xp.clip(result, -1.0, 1.0))
-
-
-def _in_blocks(kernel: Callable[..., Array]) -> Callable[..., Array]:
-    """Make all passes over one block before the next, where that repays copying the result."""
-
-    @functools.wraps(kernel)
-    def blocked(xp: ArrayModule, x: Array, **attributes: Any) -> Array:
-        if xp is not np or x.size <= 16 * _BLOCK or x.dtype.kind != "f":
-            return kernel(xp, x, **attributes)
-        y = np.empty(x.shape, x.dtype)
-        for part in blocks(np, x.shape, _BLOCK):
-            y[part] = kernel(np, x[part], **attributes)
-        return y
-
-    return blocked
 
 
 @op("Gelu")
