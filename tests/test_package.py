@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import onnxscope as ox
+from tests.support.journey import LOOK, RECORD
 
 EXTRAS = ["cupy", "jupyterlab", "onnxruntime", "pandas"]
 DISPLAY = ["IPython", "anywidget", "graphviz", "ipywidgets", "pygraphviz", "traitlets"]
@@ -42,26 +43,16 @@ def test_the_demo_needs_no_extra_and_no_widgets(python):
 
 
 def test_a_run_travels_from_a_bare_server_to_another_process(python):
-    server = """
+    bare = """
 class OnlyNumpyAndOnnx:
     allowed = {"onnxscope", "numpy", "onnx", "google", "ml_dtypes", "typing_extensions"}
     def find_spec(self, name, *rest):
         top = name.partition(".")[0]
         if top not in self.allowed | sys.stdlib_module_names and not top.startswith("_"):
             raise ModuleNotFoundError(name)
-sys.meta_path.insert(0, OnlyNumpyAndOnnx())
-import onnxscope as ox, onnxscope.example as example
-ox.record(example.MODEL, example.INPUTS).save("half.onnxtrace")
-ox.record(example.MODEL, example.INPUTS, precision="float32").save("full.onnxtrace")"""
-    laptop = """
-import onnxscope as ox
-debugger = ox.debug(ox.open_trace("half.onnxtrace"), expected="full.onnxtrace")
-debugger.break_on("mismatch")
-debugger.resume()
-(culprit,) = ox.compare("half.onnxtrace", "full.onnxtrace").culprits
-print(debugger.last.node.name, culprit.node.name)"""
-    python(server)
-    assert python(laptop).split() == ["/norm/Pow"] * 2
+sys.meta_path.insert(0, OnlyNumpyAndOnnx())"""
+    python(bare + RECORD)
+    assert python(LOOK).split() == ["/norm/Pow"] * 2
 
 
 def test_importing_loads_nothing_heavy(python):

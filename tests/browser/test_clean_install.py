@@ -8,21 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.support import double_click, press
+from tests.support.journey import LOOK, RECORD
 from tests.support.lab import running_lab
 from tests.support.requirements import unavailable
-
-RECORD = """
-import shutil, onnxscope as ox, onnxscope.example as example
-shutil.copy(example.MODEL, "digits.onnx")
-ox.record(example.MODEL, example.INPUTS).save("half.onnxtrace")
-ox.record(example.MODEL, example.INPUTS, precision="float32").save("full.onnxtrace")"""
-LOOK = """
-import onnxscope as ox
-debugger = ox.debug(ox.open_trace("half.onnxtrace"), expected="full.onnxtrace")
-debugger.break_on("mismatch")
-debugger.resume()
-ox.show(ox.compare("half.onnxtrace", "full.onnxtrace")).save("report.html")
-print(debugger.last.node.name)"""
 
 
 @pytest.fixture
@@ -44,8 +32,8 @@ def test_a_run_is_recorded_stepped_compared_and_viewed(python, page, tmp_path):
         environment = os.environ | variables
         return subprocess.check_output([python, "-c", code], cwd=tmp_path, env=environment)
 
-    run(RECORD)
-    assert run(LOOK).strip() == b"/norm/Pow"
+    run(RECORD + "\nimport shutil; shutil.copy(example.MODEL, 'digits.onnx')")
+    assert run(LOOK + "\nox.show(comparison).save('report.html')").split() == [b"/norm/Pow"] * 2
     with running_lab(tmp_path, [python, "-m", "jupyterlab", "--allow-root"], variables) as lab:
         expect(double_click(lab, page, "digits.onnx").locator(".ox-graph")).to_contain_text("Gemm")
         viewer = double_click(lab, page, "half.onnxtrace")

@@ -17,7 +17,7 @@ def root_becomes_log(graph):
             node.op_type = "Log"
 
 
-def test_a_registered_runtime_records_steps_and_evaluates(register, no_cupy):
+def test_a_registered_runtime_records_steps_and_evaluates(register):
     register("Reference", onnx.reference.ReferenceEvaluator)
     trace = ox.record(chain(), X, device="reference")
     assert {name: trace[name].tolist() for name in "ay"} == {"a": [8, 24], "y": [-3, -5]}
@@ -66,7 +66,7 @@ def test_results_are_copied_from_buffers_that_the_runtime_reuses(register):
     assert [debugger.trace[name].tolist() for name in "ab"] == [[8, 24], [9, 25]]
 
 
-def test_a_runtime_that_does_not_work_is_refused_at_once(register, no_cupy):
+def test_a_runtime_that_does_not_work_is_refused_at_once(register):
     class Mute:
         def run(self, names, feeds):
             return {}
