@@ -220,7 +220,7 @@ def main(chosen: list[str]) -> None:
     if not measures.keys() >= set(chosen):
         sys.exit(f"Choose from: {', '.join(measures)}.")
     logging.basicConfig(level=logging.WARNING)  # Or Netron's server would log into the table.
-    compileall.compile_dir(Path(ox.__file__).parent, quiet=1)  # As pip does, but not in a checkout.
+    compileall.compile_dir(Path(ox.__file__).parent, quiet=1)  # A checkout may lack bytecode.
     print("| What | onnxscope | Beside it | Target |\n|---|---|---|---|")
     with (
         tempfile.TemporaryDirectory() as folder,
