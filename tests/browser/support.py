@@ -1,10 +1,9 @@
 import re
-import secrets
 
 import onnx
 from playwright.sync_api import expect
 
-from tests.support.lab import PATIENCE_MS
+from tests.support.lab import Notebook
 
 IMPORTS = "import onnxscope as ox\nfrom onnxscope import example\n"
 EXAMPLE = f"{IMPORTS}d = ox.debug(example.MODEL, example.INPUTS, expected=example.EXPECTED)\nd"
@@ -48,9 +47,9 @@ def listed(page, name):
 
 
 def browse(lab, page):
-    page.set_default_timeout(PATIENCE_MS)
-    page.goto(f"{lab.url}lab/workspaces/{secrets.token_hex(4)}?token={lab.token}")
-    page.locator(".jp-Launcher").wait_for()
+    lab.visit(page)
+    page.evaluate("jupyterapp.shell.activateById('filebrowser')")
+    Notebook(page).command("filebrowser:refresh")
 
 
 def double_click(lab, page, name):

@@ -25,7 +25,7 @@ def python(built_wheel, tmp_path_factory):
     return python
 
 
-def test_a_run_is_recorded_stepped_compared_and_viewed(python, page, tmp_path):
+def test_a_run_is_recorded_stepped_compared_and_viewed(python, own_page, tmp_path):
     variables = {"PATH": str(python.parent), "PYTHONPATH": ""}
 
     def run(code):
@@ -35,12 +35,12 @@ def test_a_run_is_recorded_stepped_compared_and_viewed(python, page, tmp_path):
     run(RECORD + "\nimport shutil; shutil.copy(example.MODEL, 'digits.onnx')")
     assert run(LOOK + "\nox.show(comparison).save('report.html')").split() == [b"/norm/Pow"] * 2
     with running_lab(tmp_path, [python, "-m", "jupyterlab", "--allow-root"], variables) as lab:
-        expect(double_click(lab, page, "digits.onnx").locator(".ox-graph")).to_contain_text("Gemm")
-        viewer = double_click(lab, page, "half.onnxtrace")
+        expect(double_click(lab, own_page, "digits.onnx").locator(".ox-graph")).to_contain_text("Gemm")
+        viewer = double_click(lab, own_page, "half.onnxtrace")
         expect(viewer.locator(".ox-banner")).to_contain_text("First overflow: /norm/Pow")
         press(viewer, "Restart")
         expect(viewer.locator(".ox-counter")).to_have_text("0 / 25")
-        page.goto("about:blank")
-    with page.context.browser.new_page() as report:
+        own_page.goto("about:blank")
+    with own_page.context.browser.new_page() as report:
         report.goto((tmp_path / "report.html").as_uri())
         expect(report.locator(".ox-banner")).to_contain_text("Culprit: /norm/Pow")

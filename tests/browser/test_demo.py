@@ -7,11 +7,11 @@ from playwright.sync_api import expect
 from tests.support.lab import running_lab
 
 
-def test_the_demo_opens_a_tour_that_runs(page, installed_wheel, tmp_path):
+def test_the_demo_opens_a_tour_that_runs(own_page, installed_wheel, tmp_path):
     with running_lab(tmp_path, [sys.executable, "-m", "onnxscope", "demo"], installed_wheel) as lab:
-        notebook = lab.open(page, "onnxscope-tour.ipynb")
-        assert "Error displaying" not in page.locator(".jp-Notebook").inner_text()
+        notebook = lab.open(own_page, "onnxscope-tour.ipynb")
+        assert "Error displaying" not in own_page.locator(".jp-Notebook").inner_text()
         notebook.command("notebook:run-all-cells")
-        expect(page.locator(".ox-banner").first).to_contain_text("Culprit: /norm/Pow")
-        expect(page.locator("[data-mime-type$='stderr']")).to_have_count(0)
+        expect(own_page.locator(".ox-banner").first).to_contain_text("Culprit: /norm/Pow")
+        expect(own_page.locator("[data-mime-type$='stderr']")).to_have_count(0)
         notebook.close()

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 import onnxscope as ox
 from onnxscope import example
 from tests.browser.support import box, browse, double_click, listed, press
-from tests.support.lab import PATIENCE_MS, running_lab
+from tests.support.lab import PATIENCE_MS, Notebook, running_lab, settle, wait_for_the_kernel
 from tests.support.models import chain, failing, hostile
 
 
@@ -39,8 +39,8 @@ def test_a_model_opens_with_no_kernel_no_download_and_no_copy(lab, page):
     for name, kind in {"digits.onnx": "onnx", "run.onnxtrace": "onnxtrace"}.items():
         expect(listed(page, name).locator(f"[data-icon='onnxscope:{kind}']")).to_be_visible()
 
-    page.evaluate("jupyterapp.shell.currentWidget.context.save()")
-    page.evaluate("jupyterapp.commands.execute('docmanager:save-all')")
+    settle(page, "jupyterapp.shell.currentWidget.context.save()")
+    Notebook(page).command("docmanager:save-all")
     assert (lab.folder / "digits.onnx").read_bytes() == original
     assert list(lab.folder.glob(".ipynb_checkpoints/*.onnx")) == []
     about_it = [a for a in addresses if "digits.onnx" in a and "/checkpoints" not in a]
@@ -82,10 +82,8 @@ def test_the_tab_follows_its_file_from_damaged_to_whole_to_changed(lab, page):
 
 
 def run_all(page):
-    page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
-    )
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
+    wait_for_the_kernel(page)
+    Notebook(page).command("notebook:run-all-cells")
     return page.locator(".jp-Notebook .ox-root")
 
 
@@ -119,10 +117,10 @@ def shown_by_the_command(installed_wheel, tmp_path):
         yield server
 
 
-def test_the_command_opens_the_viewer(shown_by_the_command, page):
+def test_the_command_opens_the_viewer(shown_by_the_command, own_page):
     (launcher,) = shown_by_the_command.folder.glob(".home/runtime/jpserver-file-to-run-*.html")
-    page.goto(re.search(r'<a href="(.*?)"', launcher.read_text())[1])
-    expect(box(page.locator(".ox-viewer"), "block/bad")).to_be_visible()
+    own_page.goto(re.search(r'<a href="(.*?)"', launcher.read_text())[1])
+    expect(box(own_page.locator(".ox-viewer"), "block/bad")).to_be_visible()
 
 
 @pytest.fixture
@@ -134,11 +132,11 @@ def notebook_7(installed_wheel, tmp_path):
         yield server
 
 
-def test_notebook_7_shows_the_viewer_and_the_widget(notebook_7, page):
-    page.set_default_timeout(PATIENCE_MS)
-    page.goto(f"{notebook_7.url}tree?token={notebook_7.token}")
-    with page.expect_popup() as opening:
-        listed(page, "run.onnxtrace").dblclick()
+def test_notebook_7_shows_the_viewer_and_the_widget(notebook_7, own_page):
+    own_page.set_default_timeout(PATIENCE_MS)
+    own_page.goto(f"{notebook_7.url}tree?token={notebook_7.token}")
+    with own_page.expect_popup() as opening:
+        listed(own_page, "run.onnxtrace").dblclick()
     tab = opening.value
     press(tab.locator(".ox-viewer"), "Step back")
     expect(tab.locator(".ox-counter")).to_have_text("24 / 25")

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from benchmarks.ort_dumps import faulty_dump, one_element, ort_dump
 from tests.browser.support import EXAMPLE, IMPORTS, add_breakpoint, box, open_model, open_tab, press
+from tests.support.lab import settle
 from tests.support.models import hostile
 
 
@@ -79,7 +80,7 @@ def test_the_widget_survives_a_page_reload_and_leaves_a_picture_when_its_kernel_
     expect(page.locator(".ox-counter")).to_have_text("18 / 25")
     expect(page.locator(".ox-still")).to_be_hidden()
 
-    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.restart()")
+    settle(page, "jupyterapp.shell.currentWidget.sessionContext.session.kernel.restart()")
     press(page.locator(".ox-root"), "Step")
     expect(page.locator(".ox-waiting")).to_have_text("The kernel has gone. Run the cell again.")
 

@@ -101,16 +101,44 @@ class Lab:
         nbformat.write(notebook, self.folder / name)
         return self.open(page, name)
 
-    def open(self, page, name):
+    def visit(self, page):
+        """Load JupyterLab, unless the page already shows it."""
         page.set_default_timeout(PATIENCE_MS)
-        workspace = secrets.token_hex(4)
-        page.goto(f"{self.url}lab/workspaces/{workspace}/tree/{name}?token={self.token}")
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-            " === 'idle'"
-        )
-        page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
+        if not page.url.startswith(self.url):
+            page.goto(f"{self.url}lab/workspaces/{secrets.token_hex(4)}?token={self.token}")
+        # A launcher fills an empty main area, and would take the focus if it came later.
+        page.wait_for_function("[...window.jupyterapp?.shell.widgets('main') ?? []].length")
+        settle(page, "jupyterapp.restored")
+
+    def open(self, page, name):
+        self.visit(page)
+        Notebook(page).command("docmanager:open", path=name)
+        wait_for_the_kernel(page)
+        page.evaluate("jupyterapp.shell.collapseLeft()")
         return Notebook(page)
+
+
+def settle(page, script, argument=None):
+    """Wait for a script's promise, which `page.evaluate` alone would do for ever."""
+    bounded = f"""argument => new Promise((resolve, reject) => {{
+        setTimeout(() => reject(new Error("The promise did not settle.")), {PATIENCE_MS});
+        Promise.resolve({script}).then(() => resolve(), reject);
+    }})"""
+    page.evaluate(bounded, argument)
+
+
+def wait_for_the_kernel(page):
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+    )
+
+
+def close_documents(page):
+    """Discard every document, and end its kernel."""
+    page.evaluate("""for (const widget of [...window.jupyterapp?.shell.widgets("main") ?? []]) {
+        if (widget.context) widget.dispose();
+    }""")
+    settle(page, "window.jupyterapp?.serviceManager.sessions.shutdownAll()")
 
 
 class Notebook:
@@ -118,8 +146,7 @@ class Notebook:
         self.page = page
 
     def command(self, name, **arguments):
-        script = "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }"
-        self.page.evaluate(script, [name, arguments])
+        settle(self.page, "jupyterapp.commands.execute(...argument)", [name, arguments])
 
     def cell(self, index):
         return self.page.locator(".jp-Notebook .jp-Cell").nth(index)
@@ -127,11 +154,11 @@ class Notebook:
     def run(self, index):
         """Run a cell, and return its output area once it has finished."""
         # In one go, since a widget that keeps its focus over a repaint activates its own cell.
-        script = """async index => {
-            jupyterapp.shell.currentWidget.content.activeCellIndex = index;
-            await jupyterapp.commands.execute("notebook:run-cell");
-        }"""
-        self.page.evaluate(script, index)
+        script = """(
+            jupyterapp.shell.currentWidget.content.activeCellIndex = argument,
+            jupyterapp.commands.execute("notebook:run-cell")
+        )"""
+        settle(self.page, script, index)
         return self.cell(index).locator(".jp-OutputArea")
 
     def widget(self, index):
@@ -144,4 +171,4 @@ class Notebook:
         return root
 
     def close(self):
-        self.page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
+        settle(self.page, "jupyterapp.serviceManager.sessions.shutdownAll()")
