@@ -79,7 +79,7 @@ class Saboteur:
                 if kind in _IN_VALUES:
                     name, faults[name] = self._in_a_value(_IN_VALUES[kind])
                 else:
-                    model = copy.copy(model)
+                    model = copy.deepcopy(model)
                     name = (self._miswire if kind == "wrong attribute" else self._corrupt)(model)
                 names.append(name)
             try:

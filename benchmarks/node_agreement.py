@@ -31,11 +31,11 @@ class Agreement(NamedTuple):
     is_float: bool
 
 
-def agreements(path: Path, inputs: Values) -> Iterator[Agreement]:
+def agreements(path: Path, inputs: Values, dump: Values) -> Iterator[Agreement]:
     """Yield one for each output of each top-level node. Random draws are judged by type alone."""
     setup = set_up(path, inputs)
     graph, recomputer = setup.program.graph, Recomputer(setup)
-    values = {**graph.weights, **inputs, **ort_dump(path, inputs)}
+    values = {**graph.weights, **inputs, **dump}
     for node in graph.nodes:
         results = recomputer.outputs(node, {name: values[name] for name in node.reads})
         if results is None:
@@ -67,7 +67,8 @@ def main() -> None:
     print("|---|--:|--:|---|--:|")
     for name in sys.argv[1:] or BUILDERS:
         path = build(name, CACHE)
-        found = list(agreements(path, dict(np.load(path.with_name("inputs.npz")))))
+        inputs = dict(np.load(path.with_name("inputs.npz")))
+        found = list(agreements(path, inputs, ort_dump(path, inputs)))
         worst = max((each for each in found if each.is_float), key=lambda each: each.error)
         others = sum(each.error > 0 for each in found if not each.is_float)
         print(f"| {name} | {len(found):,} | {worst.error:.1e} | {worst.node.op_type} | {others} |")

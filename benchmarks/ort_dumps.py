@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,10 +20,7 @@ Fault = tuple[ArrayLike, ArrayLike]
 
 def exposed(model: Path | onnx.ModelProto) -> onnx.ModelProto:
     """Return a copy of the model in which every top-level value is an output."""
-    if isinstance(model, onnx.ModelProto):
-        model = onnx.ModelProto.FromString(model.SerializeToString())
-    else:
-        model = onnx.load(model)
+    model = copy.deepcopy(model) if isinstance(model, onnx.ModelProto) else onnx.load(model)
     outputs = {value.name for value in model.graph.output}
     names = (name for node in model.graph.node for name in node.output)
     model.graph.output.extend(onnx.ValueInfoProto(name=n) for n in names if n and n not in outputs)

@@ -12,34 +12,39 @@ from benchmarks.ort_dumps import ort_dump
 from onnxscope.comparison.confirmation import confirmed
 from onnxscope.comparison.result import blame_of
 
+MAIN = ["minilm", "resnet50", "distilgpt2"]
+# pytest groups tests by the position of their parameter, so both lists start alike.
+EVERY = dict.fromkeys([*MAIN, *BUILDERS])
+on_main_models = pytest.mark.parametrize("run", MAIN, indirect=True)
+on_every_model = pytest.mark.parametrize("run", EVERY, indirect=True)
 
-@pytest.fixture(scope="module", params=["minilm", "resnet50", "distilgpt2"])
+
+@pytest.fixture(scope="module")
 def run(request, real_model):
     path, inputs = real_model(request.param)
-    return path, inputs, ox.record(path, inputs)
+    return path, inputs, ox.record(path, inputs), ort_dump(path, inputs)
 
 
-@pytest.mark.parametrize("name", BUILDERS)
-def test_each_node_agrees_with_onnx_runtime_on_the_same_inputs(name, real_model):
-    path, inputs = real_model(name)
-    found = list(agreements(path, inputs))
+@on_every_model
+def test_each_node_agrees_with_onnx_runtime_on_the_same_inputs(run):
+    path, inputs, trace, dump = run
+    found = list(agreements(path, inputs, dump))
     assert [each for each in found if each.error > (1e-5 if each.is_float else 0)] == []
-    trace = ox.record(path, inputs)
     assert all(np.isfinite(output).all() for output in trace.outputs.values())
     assert {each.node.id for each in found} == {s.node.id for s in trace.steps if not s.frames}
     assert all(step.kernel.startswith("onnxscope.") for step in trace.steps)
 
 
-@pytest.mark.parametrize("name", BUILDERS)
-def test_no_sound_node_is_blamed_whether_the_dump_is_full_or_sparse(name, real_model):
-    trace, dump = ox.record(*real_model(name)), ort_dump(*real_model(name))
+@on_every_model
+def test_no_sound_node_is_blamed_whether_the_dump_is_full_or_sparse(run):
+    _, _, trace, dump = run
     for share in (1, 0.05):
         assert ox.compare(trace, sparse(dump, [*trace.outputs], share)).culprits == []
 
 
+@on_main_models
 def test_a_clean_dump_of_a_float_model_is_ok(run):
-    path, inputs, trace = run
-    dump = ort_dump(path, inputs)
+    _, _, trace, dump = run
     comparison = ox.compare(trace, dump)
     assert comparison.ok
     assert len(comparison.findings) == len(dump)
@@ -48,8 +53,9 @@ def test_a_clean_dump_of_a_float_model_is_ok(run):
         np.testing.assert_allclose(output, dump[name], rtol=1e-4, atol=1e-4, strict=True)
 
 
+@on_main_models
 def test_each_planted_fault_is_the_one_culprit_and_two_give_two(run):
-    path, inputs, trace = run
+    path, inputs, trace, _ = run
     saboteur = Saboteur(path, inputs, seed=1)
     for kinds in (*zip(KINDS), PAIRS[0]):
         planted = saboteur.plant(*kinds)
@@ -57,8 +63,9 @@ def test_each_planted_fault_is_the_one_culprit_and_two_give_two(run):
         assert sorted(finding.value for finding in culprits) == sorted(planted.values), kinds
 
 
+@on_main_models
 def test_the_debugger_stops_at_the_faulty_node(run):
-    path, inputs, _ = run
+    path, inputs, *_ = run
     planted = Saboteur(path, inputs).plant("one element off by 5%")
     debugger = ox.debug(path, inputs, expected=planted.dump)
     debugger.break_on("mismatch")
@@ -69,16 +76,18 @@ def test_the_debugger_stops_at_the_faulty_node(run):
     assert [finding.value for finding in debugger.comparison.culprits] == planted.values
 
 
-@pytest.mark.parametrize("name", BUILDERS)
-def test_onnx_runtime_as_a_device_has_no_culprit(name, real_model):
-    theirs, ours = (ox.record(*real_model(name), device=device) for device in ("ort", "cpu"))
+@on_every_model
+def test_onnx_runtime_as_a_device_has_no_culprit(run):
+    path, inputs, ours, _ = run
+    theirs = ox.record(path, inputs, device="ort")
     assert {step.device for step in theirs.steps} == {"ort:cpu"}
     assert set(theirs) == set(ours)
     assert ox.compare(theirs, ours).culprits == []
 
 
+@on_main_models
 def test_cupy_agrees_with_numpy(run, cuda):
-    path, inputs, trace = run
+    path, inputs, trace, _ = run
     on_gpu = ox.record(path, inputs, device=cuda)
     products = [step for step in on_gpu.steps if step.node.op_type in ("MatMul", "Conv", "Gemm")]
     assert {step.device for step in products} == {"cuda:0"}
