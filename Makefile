@@ -8,8 +8,11 @@ BIN := .venv/bin
 demo: .venv/with-lab
 	$(BIN)/onnxscope demo $(ARGS)
 
+# Files keep their order, so that those which share a browser follow each other.
+# Each process gets one BLAS thread, since more would only wait for the other process's core.
 test: .venv/with-dev
-	$(BIN)/pytest --nbval --nbval-current-env --numprocesses 2 --dist loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --nbval --nbval-current-env \
+		--numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/with-dev extension/node_modules
 	$(BIN)/ruff check

@@ -35,7 +35,8 @@ def test_a_run_is_recorded_stepped_compared_and_viewed(python, own_page, tmp_pat
     run(RECORD + "\nimport shutil; shutil.copy(example.MODEL, 'digits.onnx')")
     assert run(LOOK + "\nox.show(comparison).save('report.html')").split() == [b"/norm/Pow"] * 2
     with running_lab(tmp_path, [python, "-m", "jupyterlab", "--allow-root"], variables) as lab:
-        expect(double_click(lab, own_page, "digits.onnx").locator(".ox-graph")).to_contain_text("Gemm")
+        viewer = double_click(lab, own_page, "digits.onnx")
+        expect(viewer.locator(".ox-graph")).to_contain_text("Gemm")
         viewer = double_click(lab, own_page, "half.onnxtrace")
         expect(viewer.locator(".ox-banner")).to_contain_text("First overflow: /norm/Pow")
         press(viewer, "Restart")
