@@ -29,6 +29,7 @@ _TINY = 64
 # Attention masks add -1e4, -1e9 or the type's lowest value. Counted, they would swamp the RMS.
 _MASK_BELOW, _MASK_ABOVE = -9e3, MASK_SIZED
 _SQUARES_THAT_FLOAT32_HOLDS = 1e-12, 1e30
+_EXACT_IN_FLOAT32 = 2**23  # So is the difference of two such integers.
 
 
 class Difference(NamedTuple):
@@ -140,14 +141,25 @@ def _measure_tensors(actual: HostArray, expected: HostArray, tolerance: Toleranc
 @np.errstate(all="ignore")
 def typical_size(values: HostArray) -> float:
     """Return the RMS, leaving out mask values, NaN and infinities."""
-    squares, counted = 0.0, 0
+    squares, counted, is_whole = 0.0, 0, _are_integers(values)
     for block in blocks(values, _working_type(values)):
-        if not _is_tame(block, square := _dot(block, block)):
-            block = block[~is_mask_or_nonfinite(block)].astype(np.float64)
-            square = _dot(block, block)
+        square, size = (_dot(block, block), block.size) if is_whole else _ordinary_squares(block)
         squares += square
-        counted += block.size
+        counted += size
     return math.sqrt(squares / counted) if counted else 0.0
+
+
+def _ordinary_squares(block: HostArray) -> tuple[float, int]:
+    """Return the sum of the squares of the floats that count, and how many those are."""
+    square, size = _dot(block, block), block.size
+    if _is_tame(square) and _has_masks(block, square):
+        kept = block > _MASK_BELOW
+        blanked = block * kept  # Several times faster than picking them out.
+        square, size = _dot(blanked, blanked), int(np.count_nonzero(kept))
+    if _is_tame(square):
+        return square, size
+    block = block[~is_mask_or_nonfinite(block)].astype(np.float64)
+    return _dot(block, block), block.size
 
 
 def underflows(values: HostArray, dtype: Any) -> bool:
@@ -157,10 +169,25 @@ def underflows(values: HostArray, dtype: Any) -> bool:
     return 0 < typical_size(values) < float(limits_of(dtype).smallest_normal)
 
 
-def _is_tame(block: HostArray, squares: float) -> bool:
-    """Whether a block with this sum of squares holds no mask, and float32 measures it well."""
+def _are_integers(*tensors: HostArray) -> bool:
+    """Those are finite, and however low they are, they are no masks."""
+    return all(tensor.dtype.kind in "biu" for tensor in tensors)
+
+
+def _is_tame(squares: float) -> bool:
+    """Whether a block with this sum of squares is finite, and float32 measures it well."""
     low, high = _SQUARES_THAT_FLOAT32_HOLDS
-    return low < squares < high and (squares < _MASK_BELOW**2 or block.min() > _MASK_BELOW)
+    return low < squares < high
+
+
+def _has_masks(block: HostArray, squares: float) -> bool:
+    return squares >= _MASK_BELOW**2 and block.min() <= _MASK_BELOW
+
+
+def _needs_taming(a: HostArray, e: HostArray, squares: tuple[float, float]) -> bool:
+    if not all(map(_is_tame, squares)):
+        return True
+    return _has_masks(e, squares[1]) and bool(((a == e) & (e <= _MASK_BELOW)).any())
 
 
 class _Largest:
@@ -186,9 +213,10 @@ def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Toleranc
     scale = typical_size(expected) or typical_size(actual) or float(np.finfo(np.float64).tiny)
     worst, largest, largest_share = _Largest(shape), _Largest(shape), _Largest(shape)
     off, nonfinite, end, sums = 0, 0, 0, np.zeros(3)
+    are_whole = _are_integers(actual, expected)
     for a, e in zip(blocks(actual, dtype), blocks(expected, dtype), strict=True):
         start, end, squares = end, end + a.size, (_dot(a, a), _dot(e, e))
-        if not (_is_tame(a, squares[0]) and _is_tame(e, squares[1])):
+        if not are_whole and _needs_taming(a, e, squares):
             a, e, disagree = _tamed(a, e, tolerance)
             worst.see(np.where(disagree, math.inf, 0), start)
             nonfinite += int(np.count_nonzero(disagree))
@@ -271,8 +299,13 @@ def blocks(values: HostArray, dtype: Any = np.float64) -> Iterator[HostArray]:
 
 
 def _working_type(*tensors: HostArray) -> Any:
-    is_held = (t.dtype.itemsize <= 2 or t.dtype == FLOAT32 for t in tensors)
-    return FLOAT32 if all(is_held) else np.float64
+    return FLOAT32 if all(map(_fits_float32, tensors)) else np.float64
+
+
+def _fits_float32(values: HostArray) -> bool:
+    if values.dtype == np.int32 and values.size > _TINY:  # The sums of a quantized product.
+        return bool(values.min() > -_EXACT_IN_FLOAT32 and values.max() < _EXACT_IN_FLOAT32)
+    return values.dtype.itemsize <= 2 or values.dtype == FLOAT32
 
 
 def _dot(a: HostArray, b: HostArray) -> float:

@@ -69,3 +69,24 @@ def test_float32_is_measured_as_well_at_any_scale(size):
     assert difference.max_rel_index == np.unravel_index(shares.argmax(), gap.shape)
     assert difference.max_rel_error == pytest.approx(shares.max(), rel=1e-6)
     assert difference.sqnr == pytest.approx(10 * np.log10((e**2).sum() / (gap**2).sum()), rel=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("i2", 3e4), ("i4", 1e5), ("i4", 2e9), ("i8", 1e15)])
+def test_low_integers_are_no_masks(dtype, size):
+    expected = np.linspace(-size, 0, 1000).astype(dtype)
+    actual = expected.copy()
+    actual[0] += 1
+    rms = np.sqrt(np.mean(expected.astype(float) ** 2))
+    difference = measure(actual, expected, DEFAULT)
+    assert (difference.off, difference.max_abs_error) == (1, 1)
+    assert difference.error == pytest.approx(1 / (size + rms), rel=1e-5, abs=0)
+    assert difference.relative_l2 == pytest.approx(1 / (rms * 1000**0.5), rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("size", [1e-20, 1])
+def test_a_mask_on_both_sides_is_no_part_of_the_signal(size):
+    difference = measure(
+        floats(3 * size, 5 * size, -1e4), floats(3 * size, 4 * size, -1e4), DEFAULT
+    )
+    assert difference.relative_l2 == pytest.approx(1 / 5)
+    assert difference.error == pytest.approx(1 / (4 + 12.5**0.5))
