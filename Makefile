@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+PIP ?= $(BIN)/pip
 
 .PHONY: demo test lint format
 
@@ -30,7 +31,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/with-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable ".[$*]"
+	$(PIP) install --editable ".[$*]"
 	touch $@
 
 extension/node_modules: extension/package.json

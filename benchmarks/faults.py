@@ -59,9 +59,10 @@ class Saboteur:
     """Plants faults that count: each moves some element by over 0.1% of its tensor's RMS."""
 
     def __init__(self, path: Path, inputs: Values, seed: int = 0) -> None:
-        self._model, self._inputs = onnx.load(path), inputs
+        self._model, self._inputs = onnx.load(path, load_external_data=False), inputs
+        self._folder = path.parent
         self._random = np.random.default_rng(seed)
-        self.clean = faulty_dump(self._model, inputs, {})
+        self.clean = faulty_dump(self._model, inputs, {}, self._folder)
         self._floats = [
             name
             for name, value in self.clean.items()
@@ -83,7 +84,7 @@ class Saboteur:
                     name = (self._miswire if kind == "wrong attribute" else self._corrupt)(model)
                 names.append(name)
             try:
-                dump = faulty_dump(model, self._inputs, faults)
+                dump = faulty_dump(model, self._inputs, faults, self._folder)
             except (runtime.Fail, runtime.InvalidArgument, runtime.RuntimeException):
                 continue  # It upset a shape, and so that run has no values to compare.
             if len({*names}) == len(kinds) and all(_counts(self.clean[n], dump[n]) for n in names):
@@ -113,7 +114,7 @@ class Saboteur:
         weights = {w.name: w for w in model.graph.initializer if w.data_type == w.FLOAT}
         uses = [(n, i) for n in model.graph.node for i, x in enumerate(n.input) if x in weights]
         node, position = self._pick(uses)
-        weight = numpy_helper.to_array(weights[node.input[position]]).copy()
+        weight = numpy_helper.to_array(weights[node.input[position]], str(self._folder)).copy()
         weight.flat[self._random.integers(weight.size)] += 10 * _rms(weight)
         node.input[position] = f"corrupt:{node.output[0]}"
         model.graph.initializer.append(numpy_helper.from_array(weight, node.input[position]))

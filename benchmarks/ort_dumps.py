@@ -32,11 +32,15 @@ def ort_dump(model: Path | onnx.ModelProto, inputs: Values) -> Values:
 
 
 def faulty_dump(
-    model: Path | onnx.ModelProto, inputs: Values, faults: Mapping[str, Fault]
+    model: Path | onnx.ModelProto,
+    inputs: Values,
+    faults: Mapping[str, Fault],
+    folder: Path | None = None,
 ) -> Values:
     """Return a dump in which each named float32 value is `value * gain + offset`.
 
-    The later nodes compute from the faulty value, as they would after a real fault.
+    The later nodes compute from the faulty value, as they would after a real fault. `folder` has
+    the weights of a model that was loaded without them.
     """
     faulty = exposed(model)
     graph = faulty.graph
@@ -51,7 +55,7 @@ def faulty_dump(
         shift = helper.make_node("Add", [f"scaled:{name}", f"offset:{name}"], [name])
         graph.node.insert(index + 1, shift)
         graph.node.insert(index + 1, scale)
-    return _run(faulty, inputs)
+    return _run(faulty, inputs, folder)
 
 
 def one_element(value: NDArray[Any], gain: float = 1.05) -> Fault:
@@ -63,11 +67,14 @@ def one_element(value: NDArray[Any], gain: float = 1.05) -> Fault:
     return gains.reshape(value.shape), 0
 
 
-def _run(model: onnx.ModelProto, inputs: Values) -> Values:
+def _run(model: onnx.ModelProto, inputs: Values, folder: Path | None = None) -> Values:
     onnxruntime.set_seed(0)  # Then two runs of a model with random nodes differ only by a fault.
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    if folder:
+        entry = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(entry, str(folder))
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )

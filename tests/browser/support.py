@@ -3,7 +3,7 @@ import re
 import onnx
 from playwright.sync_api import expect
 
-from tests.support.lab import Notebook
+from tests.support.lab import Notebook, close_documents
 
 IMPORTS = "import onnxscope as ox\nfrom onnxscope import example\n"
 EXAMPLE = f"{IMPORTS}d = ox.debug(example.MODEL, example.INPUTS, expected=example.EXPECTED)\nd"
@@ -47,6 +47,7 @@ def listed(page, name):
 
 
 def browse(lab, page):
+    close_documents(page)
     lab.visit(page)
     page.evaluate("jupyterapp.shell.activateById('filebrowser')")
     Notebook(page).command("filebrowser:refresh")

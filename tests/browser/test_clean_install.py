@@ -16,9 +16,10 @@ from tests.support.requirements import unavailable
 @pytest.fixture
 def python(built_wheel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("environment")
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
     python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
-    install = [python, "-m", "pip", "install", "--quiet", "--no-compile", f"{built_wheel}[lab]"]
+    pip = [sys.executable, "-m", "pip", "--python", python]
+    install = [*pip, "install", "--quiet", "--no-compile", f"{built_wheel}[lab]"]
     result = subprocess.run(install, capture_output=True, text=True)
     if result.returncode:
         unavailable(f"pip cannot install the wheel: {result.stderr[-500:]}")

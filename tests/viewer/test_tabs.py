@@ -17,15 +17,15 @@ from tests.support.models import chain, failing, looping
 _WITNESS = """
 import os, sys, threading
 
-def note(frame, event, _):
+def note(frame, *_):
     code = frame.f_code
     runs_nodes = code.co_filename.endswith(("dispatch.py", "interpreter.py", "recording.py"))
-    if event == "call" and runs_nodes and "onnxscope" in code.co_filename and code.co_argcount:
+    if runs_nodes and "onnxscope" in code.co_filename and code.co_argcount:
         with open(os.path.join(os.path.dirname(__file__), "executed"), "a") as log:
             print(code.co_name, file=log)
 
-sys.setprofile(note)
-threading.setprofile(note)
+sys.settrace(note)
+threading.settrace(note)
 """
 
 
