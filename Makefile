@@ -10,9 +10,9 @@ demo: .venv/with-lab
 	$(BIN)/onnxscope demo $(ARGS)
 
 # Files keep their order, so that those which share a browser follow each other.
-# Each process gets one BLAS thread, since more would only wait for the other process's core.
+# Each process computes in one thread, since more would spin on the other process's core.
 test: .venv/with-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --nbval --nbval-current-env \
+	OPENBLAS_NUM_THREADS=1 ORT_INTRA_OP_NUM_THREADS=1 $(BIN)/pytest --nbval --nbval-current-env \
 		--numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/with-dev extension/node_modules
