@@ -76,7 +76,8 @@ function keepingFocus(root, repaint) {
  */
 function hidingStill(key) {
   const still = `.ox-still-${CSS.escape(key)}`;
-  return h("style", {}, `${still}, .jp-OutputArea-child:has(${still}) {display: none !important}`);
+  const output = `.jp-OutputArea-child:has(> * > ${still})`;
+  return h("style", {}, `${still}, ${output} {display: none !important}`);
 }
 
 /** @param {{model: Model, el: HTMLElement, peer?: string}} context */

@@ -15,9 +15,10 @@ from urllib.parse import quote
 from IPython.core.getipython import get_ipython
 from IPython.display import publish_display_data
 
+# Each :has() looks to a fixed depth, or any change in a live view would have it matched anew.
 _HIDE_DEAD_VIEW = (
-    ".jp-OutputArea-child:has(.ox-still) + .jp-OutputArea-child"
-    ":has(> .lm-Panel.jp-OutputArea-output):not(:has(.jp-OutputArea-output *)) {display: none}"
+    ".jp-OutputArea-child:has(> * > .ox-still) + .jp-OutputArea-child"
+    ":has(> .lm-Panel.jp-OutputArea-output):not(:has(> .jp-OutputArea-output > *)) {display: none}"
 )
 
 

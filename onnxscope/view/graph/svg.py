@@ -5,8 +5,8 @@ An element with `data-action` and `data-target` sends that command when it is cl
 
 from __future__ import annotations
 
+import cmath
 import json
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,6 +25,7 @@ from onnxscope.view.graph.texts import mono_width, shorten
 
 _TOP_MARGIN, _SIDE_MARGIN = 16, 110  # Room for the outermost marks and labels.
 _LONGEST_TOOLTIP = 400
+_ARROW = (-1 - 3.2j, 7, -1 + 3.2j)
 _BADGES = {
     "failed": "✕",
     "culprit": "!",
@@ -90,10 +91,7 @@ class Painter:
         path = f"M{start}C{' '.join(rest)}"
         _add(element, "path", "ox-grip", d=path)
         _add(element, "path", "ox-line", d=path)
-        (x, y), (tip_x, tip_y) = route.curve[-1], route.tip
-        angle = math.degrees(math.atan2(tip_y - y, tip_x - x))
-        turn = f"translate({x:.1f} {y:.1f}) rotate({angle:.0f})"
-        _add(element, "path", "ox-arrow", d="M-1 -3.2L7 0L-1 3.2z", transform=turn)
+        _add(element, "path", "ox-arrow", d=_arrow(complex(*route.curve[-1]), complex(*route.tip)))
         if route.label:
             x, y, leftwards, letters = route.label
             classes = "ox-type ox-leftwards" if leftwards else "ox-type"
@@ -142,6 +140,13 @@ class Painter:
         elif "breakpoint" in look.states:
             _add(element, "circle", "ox-dot", cx=-9, cy=13, r=5)
         return element
+
+
+def _arrow(base: complex, tip: complex) -> str:
+    """It is turned here, since each `transform` costs the browser time in every frame."""
+    turn = cmath.rect(1, cmath.phase(tip - base))
+    corners = (base + turn * corner for corner in _ARROW)
+    return f"M{'L'.join(f'{corner.real:.1f} {corner.imag:.1f}' for corner in corners)}z"
 
 
 def _ground(place: Rectangle, depth: int) -> Element:
