@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeAlias, TypeGuard
 
 import ml_dtypes
@@ -197,7 +197,10 @@ def type_text(dtype: DType | None, shape: Iterable[int | str | None] | None) -> 
     return printable(f"{name}[{','.join('?' if size is None else str(size) for size in shape)}]")
 
 
-@cache  # NumPy takes long to name a type, and a repaint names hundreds.
+_tensor_type_text = lru_cache(4096)(type_text)  # A repaint names hundreds, most of them alike.
+
+
+@cache  # NumPy takes long to name a type.
 def _abbreviated(dtype: DType) -> str:
     for long, short in _ABBREVIATIONS.items():
         if dtype.name.startswith(long):
@@ -208,7 +211,7 @@ def _abbreviated(dtype: DType) -> str:
 def describe(value: Value) -> str:
     """Return the short type of a value."""
     if is_tensor(value):
-        return type_text(value.dtype, value.shape)
+        return _tensor_type_text(value.dtype, value.shape)
     if value is None:
         return "none"
     return f"{'map' if isinstance(value, dict) else 'sequence'} of {count(len(value), 'item')}"

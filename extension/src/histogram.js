@@ -1,7 +1,7 @@
 // A tensor's histogram.
 
-import { button, div, h } from "./dom.js";
-import { counted, roundedText } from "./numbers.js";
+import { button, div, h, shape } from "./dom.js";
+import { clamp, counted, roundedText } from "./numbers.js";
 
 /**
  * @typedef {object} Histogram
@@ -11,6 +11,9 @@ import { counted, roundedText } from "./numbers.js";
  * @property {boolean} discrete Whether each bar is one integer.
  * @property {boolean} sampled
  */
+
+const LOWEST_BAR = 6; // Percent of the height.
+const GAP = 0.003; // Of the width.
 
 /**
  * @param {Histogram} histogram
@@ -23,19 +26,35 @@ export function histogramView({ counts, low, high, discrete, sampled }, readAll)
     return roundedText(low * (1 - share) + high * share, 4);
   };
   const tallest = Math.sqrt(Math.max(...counts));
-  const bars = counts.map((count, bin) => {
-    const range = discrete ? low + bin : `${edge(bin)} to ${edge(bin + 1)}`;
-    const bar = h("div", { title: `${range}: ${counted(count)}` });
+  /** @param {number} bin */
+  const outline = (bin) => {
     // The square root keeps the tails visible, which is where faults are.
-    const height = count ? `max(${(100 * Math.sqrt(count)) / tallest}%, 2px)` : "0px";
-    bar.style.setProperty("--ox-height", height);
-    return bar;
-  });
+    const height = counts[bin] && Math.max((100 * Math.sqrt(counts[bin])) / tallest, LOWEST_BAR);
+    const width = 1 - counts.length * GAP;
+    return `M${bin + (1 - width) / 2} 100v${-height}h${width}V100z`;
+  };
+  // One path for all bars, since a step draws them anew and each element costs it time.
+  const [tip, pointed] = [shape("title", {}), shape("path", {})];
+  const bars = shape(
+    "svg",
+    { class: "ox-bins", viewBox: `0 0 ${counts.length} 100`, preserveAspectRatio: "none" },
+    tip,
+    shape("path", { class: "ox-every-bin", d: counts.map((_, bin) => outline(bin)).join("") }),
+    pointed,
+  );
+  bars.onpointermove = ({ clientX }) => {
+    const { left, width } = bars.getBoundingClientRect();
+    const bin = clamp(Math.floor(((clientX - left) / width) * counts.length), 0, counts.length - 1);
+    const range = discrete ? low + bin : `${edge(bin)} to ${edge(bin + 1)}`;
+    tip.textContent = `${range}: ${counted(counts[bin])}`;
+    pointed.setAttribute("d", outline(bin));
+  };
+  bars.onpointerleave = () => pointed.removeAttribute("d");
   const [first, last] = discrete ? [low, high] : [edge(0), edge(counts.length)];
   const caption = sampled
     ? button("histogram of a sample", readAll, "ox-jump")
     : h("span", {}, "histogram");
   if (sampled) caption.title = "Count all elements";
   const labels = [h("span", {}, `${first}`), caption, h("span", {}, `${last}`)];
-  return div("ox-histogram", div("ox-bins", ...bars), div("ox-axis", ...labels));
+  return div("ox-histogram", bars, div("ox-axis", ...labels));
 }

@@ -124,7 +124,7 @@ class Cursor:
 
     def values(self, frames: Frames | None = None) -> Mapping[str, Value]:
         """Return what the innermost graph can see here, or one of the graphs around it."""
-        return self.index.values(self.position, self.frames if frames is None else frames)
+        return self.journal.values_at(self.position, self.frames if frames is None else frames)
 
     def failure_path(self) -> list[Step]:
         """Return the steps that shaped the failing node's operands, nearest first, if one fails."""

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from onnxscope.model.program import Node
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Frames, Step, innermost
-from onnxscope.values import Value
 
 
 class RunIndex:
@@ -18,7 +15,6 @@ class RunIndex:
         self._steps: dict[tuple[Frame | None, Node], int] = {}
         self._stops: dict[tuple[Frame | None, Node], int] = {}
         self._runs: dict[Node, list[int]] = {}
-        self._values: tuple[object, Mapping[str, Value]] = None, {}
 
     def step(self, node: Node, frames: Frames, position: int | None = None) -> Step | None:
         """Return a node's step in one run of its graph, if it has finished by `position`."""
@@ -38,12 +34,6 @@ class RunIndex:
         """Return the positions before each run of a node so far, in order."""
         self._read_stops()
         return self._runs.get(node, [])
-
-    def values(self, position: int, frames: Frames) -> Mapping[str, Value]:
-        """Return `journal.values_at`, which is kept for the many who ask at one position."""
-        if self._values[0] != (place := (position, innermost(frames))):
-            self._values = place, self.journal.values_at(position, frames)
-        return self._values[1]
 
     def _read_stops(self) -> None:
         stops = self.journal.stops

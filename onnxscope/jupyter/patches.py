@@ -8,6 +8,7 @@ too, so a view that opens late has missed nothing. extension/src/patches.js appl
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import eq
 from typing import Any, TypeAlias
 
 Patch: TypeAlias = dict[str, Any]
@@ -36,13 +37,14 @@ def _patch(old: Any, new: Any) -> Patch:
 
 def _pieces(old: Sequence[Any], new: Sequence[Any], key: Callable[[Any], str]) -> list[list[Any]]:
     """Spell `new` as pieces: [start, stop] for a run of `old`, and [item] for any other."""
-    places = {key(item): place for place, item in enumerate(old)}
+    stayed = {place for place, same in enumerate(map(eq, old, new)) if same}
+    places = {key(item): place for place, item in enumerate(old) if place not in stayed}
     pieces: list[list[Any]] = []
     following = len(old)  # The place that would prolong the last piece.
-    for item in new:
+    for at, item in enumerate(new):
         if following < len(old) and old[following] == item:
             pieces[-1][1] = following = following + 1
-        elif (place := places.get(key(item))) is not None:
+        elif (place := at if at in stayed else places.get(key(item))) is not None:
             pieces.append([place, following := place + 1])
         else:
             pieces.append([item])

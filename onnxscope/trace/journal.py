@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from onnxscope.device.base import Details, Device
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node, Program
 from onnxscope.trace.events import Change, Event, EventLog, Hook
+from onnxscope.trace.moment import History, ValuesAt
 from onnxscope.trace.steps import (
     Frame,
     Frames,
@@ -108,7 +107,7 @@ class Journal(EventLog):
         self.ended = False
         self.error: NodeError | None = None
         # For each run of a graph and each name: the positions from which each value holds.
-        self._history: dict[Frame | None, dict[str, list[tuple[int, Value]]]] = defaultdict(dict)
+        self._history: dict[Frame | None, History] = defaultdict(dict)
         self.changes: list[tuple[str, list[tuple[int, Value]]]] = []
         """The name of each change, with its history."""
         super().__init__((self.events.append, *hooks))
@@ -192,17 +191,12 @@ class Journal(EventLog):
             frames = frames[:-1]
         return frames, [value for _, value in self._history[innermost(frames)].get(name, ())]
 
-    def values_at(self, position: int, frames: Frames) -> dict[str, Value]:
+    def values_at(self, position: int, frames: Frames) -> Mapping[str, Value]:
         """Return the values that the graph running in `frames` can see at a position."""
         scopes: list[Frame | None] = [None]
         for frame in frames:  # A function sees nothing of its caller.
             scopes = [frame] if frame.node.function else [*scopes, frame]
-        visible = {}
-        for scope in scopes:
-            for name, history in self._history[scope].items():
-                if held := bisect_right(history, position, key=itemgetter(0)):
-                    visible[name] = history[held - 1][1]
-        return visible
+        return ValuesAt([self._history[scope] for scope in scopes], position)
 
     def failed_position(self) -> int | None:
         """Return the position just before the node that failed, if one did."""

@@ -60,7 +60,7 @@ class Scene:
     def value(self, name: str) -> Value:
         """Return a value, or None if it is not known here. A constant is known before it runs."""
         source = self.graph.producers.get(name)
-        if name not in self.values and source and source.op_type == "Constant":
+        if source and source.op_type == "Constant" and name not in self.values:
             return source.attributes.get("value")
         return self.values.get(name)
 

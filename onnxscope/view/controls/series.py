@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import math
 from array import array
+from collections.abc import Iterable
+from functools import lru_cache
 from time import monotonic
 
 from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.finding import place_of
 from onnxscope.debugger.index import RunIndex
 from onnxscope.debugger.nonfinite import births
+from onnxscope.model.program import Node
 from onnxscope.trace.extents import as_array, parts_of
-from onnxscope.trace.steps import Step, results_of
+from onnxscope.trace.steps import Frames, Step, results_of
 
 _AGREEING = ("match", "unchecked")
+_NAME_LENGTH, _PLACES_KEPT = 120, 1024
 
 
 class Series:
@@ -33,6 +38,7 @@ class Series:
         """How many steps have been searched for NaN and infinity."""
         self._blame: Blame | None = None
         self._steps_read = self._findings_read = 0
+        self._place = lru_cache(_PLACES_KEPT)(_place)
 
     def catch_up(self, blame: Blame | None) -> None:
         stops, steps = self.journal.stops[len(self.node_ids) :], self.journal.steps
@@ -56,6 +62,14 @@ class Series:
             for kind in births(self.journal.setup, step):
                 self.marked[kind].append(self._position(step))
 
+    def places(self, positions: Iterable[int], length: int) -> list[str]:
+        """Name the node at each position. `length` places those that the run has not reached."""
+        stops, nodes = self.journal.stops, self.journal.graph.nodes
+        return [
+            self._place(*stops[n][:2]) if n < len(stops) else self._place(nodes[n - length], ())
+            for n in positions
+        ]
+
     def _read_findings(self, blame: Blame | None) -> None:
         if blame is not self._blame:
             self._blame, self._findings_read = blame, 0
@@ -78,3 +92,8 @@ class Series:
         position = self.index.position(step.node, step.frames)
         assert position is not None
         return position
+
+
+def _place(node: Node, frames: Frames) -> str:
+    words = place_of(node, frames)
+    return words if len(words) <= _NAME_LENGTH else f"…{words[-_NAME_LENGTH:]}"

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.comparison.finding import place_of
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.nonfinite import BIRTHS
 from onnxscope.errors import InputError
@@ -21,7 +20,6 @@ from onnxscope.view.stage import Commands, Stage
 from onnxscope.view.wording import error_text, seconds_text
 
 _BARS, _MARKS = 280, 100  # The most that the width has room for. Marks count by kind.
-_NAME_LENGTH = 120
 _ERROR_DECADES = 8  # A full bar is an error of 1.
 _SLICE_SECONDS = 0.05
 _GLANCE_SECONDS, _GLANCE_ELEMENTS = 0.004, 4_000_000
@@ -114,10 +112,11 @@ def _bars(cursor: Cursor, series: Series, metric: str, stride: int) -> list[list
     heights = np.where(known, np.nan_to_num(heights).clip(0.05, 1) * 100, 0).round()
     off = (_pooled(series.off, cursor.length, stride).max(axis=1) > 0) & (not by_time)
     word = seconds_text if by_time else lambda error: f"total error {error_text(error)}"
-    columns = (x.tolist() for x in (heights.astype(int), off, worst, positions))
+    columns = (x.tolist() for x in (heights.astype(int), off, worst))
+    places = series.places(positions.tolist(), cursor.length)
     return [
-        [height, is_off, word(figure) if height else "", _place(cursor, position)]
-        for height, is_off, figure, position in zip(*columns, strict=True)
+        [height, is_off, word(figure) if height else "", place]
+        for height, is_off, figure, place in zip(*columns, places, strict=True)
     ]
 
 
@@ -146,16 +145,10 @@ def _marks(cursor: Cursor, series: Series) -> Iterator[list[object]]:
     stops += [cursor.length - len(order) + n for n in places if n >= len(order) - unreached]
     kinds = {"breakpoint": stops, **series.marked, "failure": [] if failed is None else [failed]}
     for kind, marked in kinds.items():
+        if not marked:
+            continue
         positions = np.sort(np.array(marked, np.int64))
         _, firsts = np.unique(positions * _MARKS // max(cursor.length, 1), return_index=True)
-        for position in positions[firsts].tolist():
-            yield [kind, position, f"{_MARK_WORDS[kind]}: {_place(cursor, position)}"]
-
-
-def _place(cursor: Cursor, position: int) -> str:
-    journal = cursor.journal
-    if position < len(journal.stops):
-        words = place_of(*journal.stops[position][:2])
-    else:
-        words = str(journal.graph.nodes[position - cursor.length])
-    return words if len(words) <= _NAME_LENGTH else f"…{words[-_NAME_LENGTH:]}"
+        shown = positions[firsts].tolist()
+        for position, place in zip(shown, series.places(shown, cursor.length), strict=True):
+            yield [kind, position, f"{_MARK_WORDS[kind]}: {place}"]
