@@ -14,6 +14,13 @@ import pytest
 from tests.support.lab import PATIENCE_MS, running_lab
 
 
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:  # It ended after it was listed.
+        return False
+
+
 class Server:
     def __init__(self, lab):
         self.lab, self.root = lab, lab.folder
@@ -33,7 +40,7 @@ class Server:
             connection.close()
 
     def workers(self):
-        return [p for p in self.process.children() if p.status() != psutil.STATUS_ZOMBIE]
+        return [child for child in self.process.children() if is_alive(child)]
 
     def tab(self, path):
         return Tab(self, path)
