@@ -128,6 +128,14 @@ def test_heat_maps_slice_zoom_and_pan_down_to_exact_numbers(lab, page):
     expect(inspector.locator(".ox-axis")).not_to_contain_text("sample")
 
 
+def test_pointing_at_a_histogram_tells_the_count_of_a_bar(lab, page):
+    cell = "ox.debug('model.onnx', [[4] * 7 + [5] * 2 + [7] * 3])"
+    bars = open_model(lab, page, passing("x"), cell).locator(".ox-bins")
+    for bar, words in enumerate(["4: 7", "5: 2", "6: 0", "7: 3"]):
+        bars.hover(position=point(bars, 0.5, (bar + 0.5) / 4))
+        expect(bars.locator("title")).to_have_text(words)
+
+
 def test_a_heat_map_follows_the_theme(lab, page):
     open_model(lab, page, passing("x"), "ox.debug('model.onnx', [[[0.0] * 8, [1.0] * 8] * 4])")
     zero = "document.querySelector('.ox-map canvas')?.getContext('2d').getImageData(0, 0, 1, 1)"
