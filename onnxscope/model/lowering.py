@@ -53,7 +53,8 @@ class Lowering:
         self._ids = itertools.count()
 
     def graph(self, proto: onnx.GraphProto, context: Context) -> Graph:
-        weights = {as_text(t.name): self._tensors.dense(t) for t in proto.initializer}
+        names = (as_text(tensor.name) for tensor in proto.initializer)
+        weights = dict(zip(names, self._tensors.each_dense(proto.initializer), strict=True))
         for sparse in proto.sparse_initializer:
             weights[as_text(sparse.values.name)] = self._tensors.sparse(sparse)
         return self._body(

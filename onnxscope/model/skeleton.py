@@ -37,6 +37,10 @@ def read_skeleton(path: Path) -> onnx.ModelProto | None:
     return model if model.HasField("graph") else None
 
 
+def left_in_file(tensor: onnx.TensorProto) -> bool:
+    return any(entry.value == OWN_FILE for entry in tensor.external_data)
+
+
 def _add_weight(tensor: onnx.TensorProto, data: mmap.mmap, span: range) -> None:
     for raw in _merge_all_but(tensor, "raw_data", data, span):
         if len(raw) < _LARGE:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import mmap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,12 +16,14 @@ from onnx import helper, numpy_helper
 
 from onnxscope.errors import ModelError
 from onnxscope.model.files import LFS_POINTER
-from onnxscope.model.skeleton import OWN_FILE
+from onnxscope.model.skeleton import OWN_FILE, left_in_file
 from onnxscope.text import printable
 from onnxscope.values import HostArray, bits_of, freeze
 
 MayRead: TypeAlias = Callable[[Path], bool]
 """Asked before opening any file that another one names."""
+
+_READING_THREADS = 4
 
 
 def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
@@ -60,6 +63,15 @@ class TensorReader:
         except (KeyError, MemoryError, OSError, TypeError, ValueError) as error:
             reason = printable(str(error))
             raise ModelError(f"tensor {tensor.name!r} cannot be read: {reason}.") from error
+
+    def each_dense(self, tensors: Sequence[onnx.TensorProto]) -> list[HostArray]:
+        """Threads read what was left in the model's file. Most of that time is page faults."""
+        left = {place: t for place, t in enumerate(tensors) if left_in_file(t)}
+        read: dict[int, HostArray] = {}
+        if left:
+            with ThreadPoolExecutor(_READING_THREADS) as pool:
+                read = dict(zip(left, pool.map(self.dense, left.values()), strict=True))
+        return [read[place] if place in read else self.dense(t) for place, t in enumerate(tensors)]
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> HostArray:
         values, indices = self.dense(tensor.values), self.dense(tensor.indices)
