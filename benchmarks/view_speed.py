@@ -49,9 +49,10 @@ _TIMED = """async (act, done) => {
   return performance.now() - start;
 }"""
 
-_LARGE_AND_SMALL = """g (float[16384, 1] column, float[1, 16384] row, float[64, 64] x) => (y) {
-    large = Add(column, row)  first = Neg(x)  small = Abs(first)
-    top = ReduceMax(large)  y = Add(small, top) }"""
+_LARGE_AND_SMALL = """
+g (float[16384, 1] column, float[1, 16384] row, float[512, 512] m, float[64, 64] x) => (y) {
+    large = Add(column, row)  middling = Neg(m)  first = Neg(x)  small = Abs(first)
+    top = ReduceMax(large)  bottom = ReduceMin(middling)  y = Sum(small, top, bottom) }"""
 
 _ECHO = """import anywidget, traitlets
 class Echo(anywidget.AnyWidget):
@@ -198,11 +199,11 @@ def step(lab: Lab, browser: Browser) -> Iterator[Row]:
 def value(lab: Lab, browser: Browser) -> Iterator[Row]:
     """From a click on a wire until the inspector shows its value, for the first time."""
     onnx.save(parse(_LARGE_AND_SMALL), lab.folder / "large.onnx")
-    times: dict[str, list[float]] = {"first": [], "small": [], "large": []}
+    times: dict[str, list[float]] = {"first": [], "small": [], "middling": [], "large": []}
     cells = ("trace = ox.record('large.onnx')", "ox.show(trace)")
     with notebook(lab, browser, *cells) as opened:
         opened.run(1)
-        for _ in range(5):
+        for _ in range(11):
             opened.widget(2)  # A new one, which has nothing in its caches.
             for name, seconds in times.items():  # The first lets the widget settle.
                 wire = json.dumps(f".ox-wire[data-target='\"{name}\"']")
@@ -210,9 +211,10 @@ def value(lab: Lab, browser: Browser) -> Iterator[Row]:
                 click = f"document.querySelector({wire}).dispatchEvent({event})"
                 shown = f"document.querySelector('.ox-value .ox-name')?.textContent === '{name}'"
                 seconds.append(timed(opened.page, click, shown))
-    _, small, large = (1000 * statistics.median(seconds) for seconds in times.values())
-    against = f"One of 16 kB: {small:.0f} ms ({large / small:.2f}×)"
-    yield "Opening a value of 1 GB", f"{large:.0f} ms", against, "1×"
+    _, small, middling, large = (1000 * statistics.median(seconds) for seconds in times.values())
+    for size, theirs in (("16 kB", small), ("1 MB", middling)):
+        against = f"One of {size}: {theirs:.0f} ms ({large / theirs:.2f}×)"
+        yield "Opening a value of 1 GB", f"{large:.0f} ms", against, "1×"
 
 
 def main(chosen: list[str]) -> None:
