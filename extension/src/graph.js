@@ -1,13 +1,15 @@
 // The graph pane. The kernel draws the SVG; this places it and reports clicks.
 
 import { Camera } from "./camera.js";
-import { button, div, fill, h, iconButton } from "./dom.js";
+import { div, h, iconButton } from "./dom.js";
+import { createCrumbs } from "./graph-crumbs.js";
 import { createKeys } from "./graph-keys.js";
 import { createSearch } from "./graph-search.js";
 import { createTools } from "./graph-tools.js";
 import { createMinimap } from "./minimap.js";
 import { Picture } from "./picture.js";
 
+/** @import { Crumb } from "./graph-crumbs.js" */
 /** @import { Page } from "./graph-search.js" */
 /** @import { Tools } from "./graph-tools.js" */
 /** @import { Send } from "./screen.js" */
@@ -15,7 +17,7 @@ import { Picture } from "./picture.js";
 /**
  * @typedef {object} Graph
  * @property {string} svg
- * @property {{label: string, action: string, target: unknown}[]} crumbs
+ * @property {Crumb[]} crumbs
  * @property {string} spotlight The key of the box to bring into view.
  * @property {number} spotlights Counts such requests, so that a repeated one is seen.
  * @property {Tools} tools
@@ -45,8 +47,7 @@ export function createGraph(send) {
     const box = picture.placeOf(`n${node}`);
     if (box) camera.include(box);
   });
-  const trail = div("ox-trail");
-  const crumbs = h("nav", { className: "ox-crumbs", ariaLabel: "Enclosing graphs" }, trail);
+  const crumbs = createCrumbs(send);
   const empty = h("div", { className: "ox-hint", hidden: true }, "This graph is empty.");
   const foot = div(
     "ox-graph-foot",
@@ -114,7 +115,7 @@ export function createGraph(send) {
   return {
     element: div(
       "ox-graph-pane",
-      div("ox-graph-bar", crumbs, search.element, ...tools.switches),
+      div("ox-graph-bar", crumbs.element, search.element, ...tools.switches),
       div("ox-canvas", viewport, minimap.element, empty),
       foot,
     ),
@@ -123,21 +124,15 @@ export function createGraph(send) {
       if (graph.backlog !== null && graph.backlog !== latest?.backlog) {
         send("fill_in", graph.backlog);
       }
-      if (JSON.stringify(graph.crumbs) !== JSON.stringify(latest?.crumbs)) {
-        const links = graph.crumbs.map(({ label, action, target }) => {
-          const title = `${action === "toggle" ? "Close" : "Show"} ${label}`;
-          return Object.assign(
-            button(label, () => send(action, target), ""),
-            { title },
-          );
-        });
-        fill(trail, ...links);
-      }
+      crumbs.update(graph.crumbs);
       latest = graph;
       tools.update(graph.tools);
       search.update(graph.index);
       placeLatest();
     },
-    dispose: () => observer.disconnect(),
+    dispose() {
+      observer.disconnect();
+      crumbs.dispose();
+    },
   };
 }

@@ -27,6 +27,9 @@ const ZOOM_STEP = 3;
 const FETCH_DELAY_MS = 80;
 const DRAG_THRESHOLD = 4;
 
+/** @param {ArrayLike<number | bigint>} cells */
+const areZeros = (cells) => Array.from(cells).every((cell) => Number(cell) === 0);
+
 /** @param {Send} send */
 export function createHeatMaps(send) {
   /** @type {{closeUp: CloseUp, picture: Picture, whole: Cells, detail: Cells | null} | null} */
@@ -182,7 +185,10 @@ export function createHeatMaps(send) {
     const hasScale = whole.maps.some((map) => map.limit > 0);
     const scale =
       hasScale && h("span", {}, `−${limit}`, swatch(palette.gradient, `+${limit}`, "ox-ramp"));
-    fill(legend, scale, ...specials, sampled);
+    // Such as a dead channel. Without a word, its map would look as if it had failed to load.
+    const isBlank = !hasScale && whole.values.every(areZeros);
+    const blank = isBlank && h("span", {}, "only zeros in this map");
+    fill(legend, scale, blank, ...specials, sampled);
     element.classList.toggle("ox-magnified", lens.zoom > 1);
     zoomIn.ariaDisabled = String(lens.zoom >= lens.deepestZoom);
     zoomOut.ariaDisabled = fit.ariaDisabled = String(lens.zoom === 1);

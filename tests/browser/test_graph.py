@@ -117,6 +117,17 @@ def test_a_body_opens_and_a_contradicted_type_is_marked(lab, page):
     expect(box(widget, "keep")).to_contain_class("ox-selected")
 
 
+def test_a_trail_that_does_not_fit_is_marked_as_cut_until_it_is_scrolled_back(lab, page):
+    model = parse("g (float[2] v0) => (v40) { }")
+    for i in range(40):
+        name = f"/{'a_very_long_scope_' * 8}{i // 20}/{'and_another_' * 8}{i // 10}/Neg_{i}"
+        model.graph.node.append(helper.make_node("Neg", [f"v{i}"], [f"v{i + 1}"], name))
+    crumbs = open_model(lab, page, model, "ox.debug('model.onnx')").locator(".ox-crumbs")
+    expect(crumbs).to_contain_class("ox-cut")
+    crumbs.evaluate("crumbs => crumbs.scrollTo(-crumbs.scrollWidth, 0)")
+    expect(crumbs).not_to_contain_class("ox-cut")
+
+
 def test_the_view_follows_a_run_through_dynamo_scopes_and_functions(lab, page):
     steps = " ".join(f"[n{i}] v{i + 1} = Add(v{i}, bias)" for i in range(20))
     model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "my": 1]>

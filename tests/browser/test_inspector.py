@@ -136,6 +136,14 @@ def test_pointing_at_a_histogram_tells_the_count_of_a_bar(lab, page):
         expect(bars.locator("title")).to_have_text(words)
 
 
+def test_a_blank_heat_map_says_that_it_holds_zeros(lab, page):
+    cell = "ox.debug('model.onnx', [[[[0.0] * 8] * 2, [[0.0] * 8, [float('nan')] * 8]]])"
+    widget = open_model(lab, page, passing("x"), cell)
+    expect(widget.locator(".ox-heat-legend")).to_have_text("NaN")  # It opens at the NaN.
+    enter(widget, "Index on axis 0", "0")
+    expect(widget.locator(".ox-heat-legend")).to_have_text("only zeros in this map")
+
+
 def test_a_heat_map_follows_the_theme(lab, page):
     open_model(lab, page, passing("x"), "ox.debug('model.onnx', [[[0.0] * 8, [1.0] * 8] * 4])")
     zero = "document.querySelector('.ox-map canvas')?.getContext('2d').getImageData(0, 0, 1, 1)"

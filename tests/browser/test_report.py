@@ -1,6 +1,7 @@
 """Reports, opened from disk with no network."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -44,6 +45,11 @@ def report(open_file, tmp_path):
     return report
 
 
+def expect_selected(screen, operator):
+    """Against a list, it waits while several are selected. Against a string, it would fail."""
+    expect(screen.locator(".ox-box.ox-selected")).to_have_text([re.compile(operator)])
+
+
 @pytest.fixture(scope="module")
 def comparison():
     return ox.compare(ox.record(example.MODEL, example.INPUTS), example.EXPECTED)
@@ -76,7 +82,7 @@ def test_the_graph_folds_searches_and_colours(report, comparison):
     expect(box(screen, "/norm/Sub")).to_have_count(0)
     screen.get_by_label("Search the graph").fill("sqrt")
     screen.get_by_label("Search the graph").press("Enter")
-    expect(screen.locator(".ox-box.ox-selected")).to_contain_text("Sqrt")
+    expect_selected(screen, "Sqrt")
     screen.get_by_label("Colour by").select_option("NaN")
     expect(box(screen, "/norm/Pow").locator(".ox-figure text")).to_have_text("inf")
     press(screen, "Go to it")
@@ -105,7 +111,7 @@ def test_the_tabs_sort_filter_and_lead_to_their_nodes(report, comparison):
     press(screen, "operator")
     expect(rows(screen).first).to_contain_text(min(f.node.op_type for f in comparison.findings))
     rows(screen).first.click()
-    expect(screen.locator(".ox-box.ox-selected")).to_contain_text("Add")
+    expect_selected(screen, "Add")
     open_tab(screen, "Values")
     row(screen, "logits").click()
     expect(title(screen)).to_have_text("logits")
@@ -119,7 +125,7 @@ def test_a_loop_shows_each_iterations_own_values(report):
     screen = report(trace)
     expect(title(screen)).to_have_text("w in loop[3]")
     screen.locator(".ox-crumbs").get_by_text("looping").click()
-    expect(screen.locator(".ox-box.ox-selected")).to_contain_text("Loop")
+    expect_selected(screen, "Loop")
     screen.get_by_label("Position in the run").fill("1")
     expect(title(screen)).to_have_text("start")
     screen.get_by_label("Position in the run").fill("3")
