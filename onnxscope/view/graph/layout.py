@@ -36,7 +36,7 @@ class Route(NamedTuple):
     """Where the type is written."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     """In pixels, from the top left. Open groups come outermost first."""
 

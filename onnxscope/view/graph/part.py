@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from onnxscope.errors import OnnxScopeError
@@ -19,6 +20,7 @@ from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Commands, Stage
 
 _WITH_A_REPAINT, _SLICE = 0.005, 0.15  # Seconds for taking readings.
+_PAINTERS_KEPT = 8  # A run often goes back and forth between a few groups.
 
 
 class GraphView:
@@ -28,7 +30,7 @@ class GraphView:
         self._index = SearchIndex(self._pane)
         self._page: int | None = 0
         self._slices = 0
-        self._painter: Painter | None = None
+        self._painter = lru_cache(_PAINTERS_KEPT)(Painter)
         self._reach: str | None = None
         self._reached: tuple[object, frozenset[Node]] = (None, frozenset())
         self.commands: Commands = {
@@ -83,11 +85,9 @@ class GraphView:
 
     def _paint(self, scene: Scene) -> tuple[Painter, Overlay]:
         layout = self._pane.layout()
-        if self._painter is None or self._painter.layout is not layout:
-            self._painter = Painter(layout, runnable=scene.cursor is not None)
         downstream = self._reach == "downstream"
         overlay = Overlay(layout.diagram, self._stage, scene, self._readings, downstream=downstream)
-        return self._painter, overlay
+        return self._painter(layout, runnable=scene.cursor is not None), overlay
 
     def _choose_node(self, node_id: int) -> None:
         node = self._pane.nodes[node_id]
