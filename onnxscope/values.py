@@ -197,7 +197,8 @@ def type_text(dtype: DType | None, shape: Iterable[int | str | None] | None) -> 
     return printable(f"{name}[{','.join('?' if size is None else str(size) for size in shape)}]")
 
 
-_tensor_type_text = lru_cache(4096)(type_text)  # A repaint names hundreds, most of them alike.
+tensor_type_text = lru_cache(4096)(type_text)
+"""For a shape that is a tuple. A repaint or a sort names thousands, most of them alike."""
 
 
 @cache  # NumPy takes long to name a type.
@@ -211,7 +212,7 @@ def _abbreviated(dtype: DType) -> str:
 def describe(value: Value) -> str:
     """Return the short type of a value."""
     if is_tensor(value):
-        return _tensor_type_text(value.dtype, value.shape)
+        return tensor_type_text(value.dtype, value.shape)
     if value is None:
         return "none"
     return f"{'map' if isinstance(value, dict) else 'sequence'} of {count(len(value), 'item')}"

@@ -1,6 +1,7 @@
 // The trail of graphs and groups around what the graph pane shows.
 
-import { button, div, fill, h } from "./dom.js";
+import { button, div, h } from "./dom.js";
+import { slot } from "./slot.js";
 
 /** @import { Send } from "./screen.js" */
 
@@ -8,7 +9,14 @@ import { button, div, fill, h } from "./dom.js";
 
 /** @param {Send} send */
 export function createCrumbs(send) {
-  const trail = div("ox-trail");
+  /** @param {Crumb} crumb */
+  const link = ({ label, action, target }) =>
+    Object.assign(
+      button(label, () => send(action, target), ""),
+      { title: `${action === "toggle" ? "Close" : "Show"} ${label}` },
+    );
+  const links = slot((/** @type {Crumb[]} */ crumbs) => crumbs.map(link));
+  const trail = div("ox-trail", links.element);
   const element = h("nav", { className: "ox-crumbs", ariaLabel: "Enclosing graphs" }, trail);
   const markCut = () => {
     // It scrolls from its end, so `scrollLeft` is never positive.
@@ -20,22 +28,5 @@ export function createCrumbs(send) {
   observer.observe(element);
   observer.observe(trail);
 
-  /** @param {Crumb} crumb */
-  const link = ({ label, action, target }) =>
-    Object.assign(
-      button(label, () => send(action, target), ""),
-      { title: `${action === "toggle" ? "Close" : "Show"} ${label}` },
-    );
-
-  let shown = "";
-  return {
-    element,
-    /** @param {Crumb[]} crumbs */
-    update(crumbs) {
-      const key = JSON.stringify(crumbs);
-      if (key !== shown) fill(trail, ...crumbs.map(link));
-      shown = key;
-    },
-    dispose: () => observer.disconnect(),
-  };
+  return { element, update: links.show, dispose: () => observer.disconnect() };
 }

@@ -67,10 +67,8 @@ class TensorReader:
     def each_dense(self, tensors: Sequence[onnx.TensorProto]) -> list[HostArray]:
         """Threads read what was left in the model's file. Most of that time is page faults."""
         left = {place: t for place, t in enumerate(tensors) if left_in_file(t)}
-        read: dict[int, HostArray] = {}
-        if left:
-            with ThreadPoolExecutor(_READING_THREADS) as pool:
-                read = dict(zip(left, pool.map(self.dense, left.values()), strict=True))
+        with ThreadPoolExecutor(_READING_THREADS) as pool:
+            read = dict(zip(left, pool.map(self.dense, left.values()), strict=True))
         return [read[place] if place in read else self.dense(t) for place, t in enumerate(tensors)]
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> HostArray:

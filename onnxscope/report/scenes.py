@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from onnxscope.comparison.finding import Finding
 from onnxscope.model.program import Graph, Node
 from onnxscope.trace.steps import Frames
-from onnxscope.values import Value
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
 
@@ -23,11 +22,6 @@ class _Outcome(Scene):
     @cached_property
     def frames(self) -> Frames:
         return self.run
-
-    @cached_property
-    def values(self) -> Mapping[str, Value]:
-        assert self.cursor
-        return self.cursor.journal.values_at(self.cursor.position, self.run)
 
     @cached_property
     def current(self) -> Node | None:

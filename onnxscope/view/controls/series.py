@@ -15,6 +15,7 @@ from onnxscope.debugger.nonfinite import births
 from onnxscope.model.program import Node
 from onnxscope.trace.extents import as_array, parts_of
 from onnxscope.trace.steps import Frames, Step, results_of
+from onnxscope.view.graph.texts import shorten
 
 _AGREEING = ("match", "unchecked")
 _NAME_LENGTH, _PLACES_KEPT = 120, 1024
@@ -95,5 +96,4 @@ class Series:
 
 
 def _place(node: Node, frames: Frames) -> str:
-    words = place_of(node, frames)
-    return words if len(words) <= _NAME_LENGTH else f"…{words[-_NAME_LENGTH:]}"
+    return shorten(place_of(node, frames), _NAME_LENGTH)

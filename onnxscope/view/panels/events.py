@@ -12,7 +12,7 @@ from onnxscope.model.program import Graph, Node
 from onnxscope.text import printable
 from onnxscope.trace.events import Event
 from onnxscope.trace.journal import Journal, Stop
-from onnxscope.values import type_text
+from onnxscope.values import tensor_type_text
 from onnxscope.view.panels.listing import Action, Column, Listing
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
@@ -20,8 +20,7 @@ from onnxscope.view.wording import frames_text, seconds_text
 
 _Subject: TypeAlias = Node | tuple[Graph, str | None]
 
-# A filter or a sort asks for these for every event, and neighbours share them.
-_type_text = lru_cache(1024)(type_text)
+# A filter or a sort asks for it for every event, and neighbours share it.
 _frames_text = lru_cache(16)(frames_text)
 
 
@@ -166,7 +165,7 @@ def _subject_text(event: Event) -> str:
 def _kind_text(event: Event) -> str:
     if event.node:
         return printable(event.node.op_type)
-    return "" if event.dtype is None else _type_text(event.dtype, event.shape)
+    return "" if event.dtype is None else tensor_type_text(event.dtype, event.shape)
 
 
 def _kernel_text(event: Event) -> str:
