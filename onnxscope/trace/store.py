@@ -6,6 +6,7 @@ import mmap
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,8 +55,6 @@ class Store:
         moved: dict[int, tuple[Value, MappedArray]] = {}  # With the original, so ids stay unique.
 
         def move(value: Value) -> Value:
-            if type(value) is list:
-                value[:] = map(move, value)  # In place, since many steps share one sequence.
             if type(value) is not np.ndarray or not value.size:
                 return value
             if id(value) not in moved:
@@ -64,8 +63,7 @@ class Store:
                 moved[id(value)] = value, self._pager.watched(mapped)
             return moved[id(value)][1]
 
-        relocate(move)
-        moved.clear()  # `move` refers to itself, so only the garbage collector would free them.
+        relocate(partial(_moved_throughout, move))
         self._blocks, self._bytes, self.has_spilled = {}, 0, True
 
     def _on_disk(
@@ -113,6 +111,13 @@ class _SpillFile:
         while data:
             data = data[self._file.write(data) :]
         return start
+
+
+def _moved_throughout(move: Callable[[Value], Value], value: Value) -> Value:
+    """A closure that called itself would be a cycle, and keep the files until it is collected."""
+    if type(value) is list:  # In place, since many steps share one sequence.
+        value[:] = [_moved_throughout(move, item) for item in value]
+    return move(value)
 
 
 def _block_of(array: HostArray) -> HostArray:

@@ -1,4 +1,3 @@
-import gc
 import os
 import resource
 import subprocess
@@ -71,7 +70,6 @@ def test_nothing_is_spilled_below_the_limit_and_files_go_with_the_trace(folder):
     tight = ox.record(counting_up(4), inputs, memory_limit=2**21)
     assert open_files(folder)
     del tight
-    gc.collect()
     assert open_files(folder) == list(folder.iterdir()) == []
 
 
