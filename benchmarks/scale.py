@@ -8,6 +8,7 @@ and 12 GB in the temporary folder.
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import subprocess
@@ -44,8 +45,13 @@ def spilling(folder: Path) -> Iterator[str]:
     del theirs
     ours.save(folder / "large.onnxtrace")
     yield "Save one"
+    ox.record(model, [x[:4]]).save(folder / "small.onnxtrace")
+    gc.collect()  # Or freeing the second trace's files would count as opening.
+    yield ""
+    ox.open_trace(folder / "small.onnxtrace")
+    yield "Open a trace of the same steps with tiny values"
     reopened = ox.open_trace(folder / "large.onnxtrace")
-    yield "Open it"
+    yield "Open the large one"
     assert reopened["v256"][-1] == 256
     yield "Read a value of 16 MiB"
 
