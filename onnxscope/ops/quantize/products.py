@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from onnxscope.ops.checks import check_broadcasts_to, checked_scalar
 from onnxscope.ops.linear import matmul
 from onnxscope.ops.quantize.linear import centred, quantized
@@ -24,6 +26,10 @@ def matmul_integer(
     _check_bytes(a, b)
     a_zero_point = _by_row(a_zero_point, a, "a_zero_point")
     b_zero_point = _by_column(b_zero_point, b, "b_zero_point")
+    if isinstance(b_zero_point, np.ndarray) and not b_zero_point.any():  # A GPU would have to wait.
+        b_zero_point = None
+    # Symmetric weights reach only 128, so twice as many products are exact.
+    at_once = _EXACT_TERMS * (2 if b_zero_point is None and b.dtype == np.int8 else 1)
 
     def product(terms: slice) -> Array:
         columns = b[..., terms, :] if b.ndim > 1 else b[terms]
@@ -31,9 +37,9 @@ def matmul_integer(
         return matmul(xp, left, right).astype(xp.int32)
 
     inner = _inner_size(a, b)
-    total = product(slice(_EXACT_TERMS))
-    for start in range(_EXACT_TERMS, inner, _EXACT_TERMS):
-        total += product(slice(start, start + _EXACT_TERMS))
+    total = product(slice(at_once))
+    for start in range(at_once, inner, at_once):
+        total += product(slice(start, start + at_once))
     return total
 
 

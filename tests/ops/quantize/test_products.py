@@ -88,6 +88,15 @@ def test_sums_are_exact_and_wrap_at_32_bits(inner, device):
         assert_same(run("ConvInteger", inputs, device)[0], expected[None])
 
 
+@pytest.mark.parametrize("inner", [511, 513, 1500])
+@pytest.mark.parametrize("zero_point", [None, np.int8(0)])
+def test_sums_with_symmetric_weights_are_exact(inner, zero_point, device):
+    a = np.full((2, inner), 255, np.uint8)
+    b = np.random.default_rng(0).integers(-128, -126, (inner, 8), np.int8)
+    found = run("MatMulInteger", [a, b, np.uint8(0), zero_point], device)[0]
+    assert_same(found, a.astype(np.int32) @ b.astype(np.int32))
+
+
 @pytest.mark.parametrize(
     ("a_shape", "a_parameters", "b_shape", "b_parameters"),
     [
