@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import onnx
 
@@ -23,6 +24,9 @@ from onnxscope.text import count, listing
 _NOT_FOR_KERNELS = frozenset({"consumed_inputs", "seed"})
 _PROBLEMS_SHOWN = 10
 
+_OWN_PLANS: WeakKeyDictionary[Program, dict[Node, Plan]] = WeakKeyDictionary()
+"""Plans of our own kernels hold no state, so forks and comparisons share those of their run."""
+
 
 class Planner:
     """Plans each node of one program once."""
@@ -37,6 +41,7 @@ class Planner:
         self.new_ops = new_ops
         self.program = program
         self._plans: dict[Node, Plan] = {}
+        self._own_plans = _OWN_PLANS.setdefault(program, {})
 
     def driver_of(self, node: Node) -> control.Driver | None:
         """Return what runs a node's bodies, or None if a kernel runs it."""
@@ -80,7 +85,9 @@ class Planner:
             return custom.plan(node, supplied, self.program.opsets)
         schema = schema_of(node.op_type, node.domain, node.opset)
         try:
-            return _own_plan(node)
+            if node not in self._own_plans:
+                self._own_plans[node] = _own_plan(node)
+            return self._own_plans[node]
         except (NotImplementedError, ValueError) as lacking:
             # A node that breaks ONNX's schema is wrong. One that only outgrows our kernel is not.
             if schema and isinstance(lacking, ValueError):
