@@ -127,6 +127,8 @@ def is_on_gpu(value: Value) -> bool:
 
 def to_host(value: Value) -> Value:
     """Return the value with every array in host memory."""
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, list):
         return [to_host(item) for item in value]
     if type(value) is MappedArray:

@@ -30,7 +30,7 @@ from onnxscope.difference.metrics import flat
 from onnxscope.difference.tolerance import Tolerances, precision_of
 from onnxscope.model.program import Node
 from onnxscope.trace.journal import Journal
-from onnxscope.trace.steps import Frame, Frames, Step, innermost
+from onnxscope.trace.steps import Frame, Frames, Step, innermost, on_host
 from onnxscope.values import Value, is_tensor
 
 _UNCHECKED = "It agrees, but one kernel on one device computed both sides."
@@ -151,15 +151,15 @@ class Blame:
             )
 
     def _judge_step(self, step: Step, track: Track) -> None:
-        node, outputs = step.node, dict(step.outputs)
+        node, (own, outputs) = step.node, on_host(step)
         if track.frames:
             track.ours.update(outputs)
             for name in outputs:
                 for value in self.journal.replacement(name, track.frames[-1]):
                     track.ours[name] = value
-        lineage, shadows, inputs = track.lineage_of(node), track.shadows(node), step.inputs
-        captured = {name: track.our(name) for name in node.reads if name not in inputs}
-        reads = {**inputs, **captured, **shadows}
+        own |= {name: track.our(name) for name in node.reads if name not in own}
+        lineage, shadows = track.lineage_of(node), track.shadows(node)
+        reads = own | shadows
         recomputed: list[Mapping[str, Value] | None] = []
 
         def again(name: str) -> Value:
@@ -167,7 +167,7 @@ class Blame:
             if self._was_replaced(track, node, name):
                 return track.our(name)
             if not recomputed:
-                run = partial(self.judge.recomputer.as_recorded, step, captured, shadows)
+                run = partial(self.judge.recomputer.as_recorded, step, own, reads)
                 recomputed.append(None if lineage.lost else run() if shadows else outputs)
             return recomputed[0] and recomputed[0][name]
 

@@ -17,7 +17,8 @@ from onnxscope.comparison.recompute import Recomputer
 from onnxscope.comparison.ruling import Ruling, Verdict
 from onnxscope.comparison.sensitivity import excuse
 from onnxscope.comparison.track import Lineage, Track
-from onnxscope.difference.metrics import UNKNOWN, Difference, flat, measure, underflows
+from onnxscope.difference.magnitude import underflows
+from onnxscope.difference.metrics import UNKNOWN, Difference, flat, measure
 from onnxscope.difference.tolerance import Tolerance, Tolerances
 from onnxscope.model.program import Node
 from onnxscope.trace.journal import Setup

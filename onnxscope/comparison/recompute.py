@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnxscope.difference.metrics import typical_size, underflows
+from onnxscope.difference.magnitude import typical_size, underflows
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node
 from onnxscope.runtime.foreign.interface import Runtime
@@ -39,16 +39,15 @@ class Recomputer:
         return {name: to_host(scope[name]) for name in node.outputs if name}
 
     def as_recorded(
-        self, step: Step, captured: Mapping[str, Value], others: Mapping[str, Value]
+        self, step: Step, own: Mapping[str, Value], reads: Mapping[str, Value]
     ) -> dict[str, Value] | None:
-        """Run a step's node with `others` in the place of some of what it read.
+        """Run a step's node on `reads`, in the place of its `own` operands and captures.
 
         A runtime can get a node wrong in a whole session and right alone, as when it fuses it or
         lowers its precision. A saved run's device and kernels are not here at all. So what the
         recorded run did otherwise is added to the result.
         """
-        own = {**step.inputs, **captured}
-        results = self.outputs(step.node, {**own, **others})
+        results = self.outputs(step.node, reads)
         in_session = isinstance(self.setup.devices[0], Runtime) and not step.frames
         if results is None or not (in_session or self.setup.recorded_on):
             return results

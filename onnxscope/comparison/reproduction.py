@@ -7,7 +7,8 @@ from onnxscope.comparison.judge import Judge
 from onnxscope.comparison.recompute import fitted
 from onnxscope.comparison.ruling import Ruling
 from onnxscope.comparison.track import Track
-from onnxscope.difference.metrics import flat, typical_size
+from onnxscope.difference.magnitude import typical_size
+from onnxscope.difference.metrics import flat
 from onnxscope.runtime.widths import in_width
 from onnxscope.values import Value, is_float, is_tensor
 

@@ -10,7 +10,8 @@ import numpy as np
 from onnxscope.comparison import natures
 from onnxscope.comparison.recompute import Recomputer
 from onnxscope.comparison.track import Region
-from onnxscope.difference.metrics import Difference, measure, typical_size
+from onnxscope.difference.magnitude import typical_size
+from onnxscope.difference.metrics import Difference, measure
 from onnxscope.difference.tolerance import Tolerance
 from onnxscope.model.program import Node
 from onnxscope.values import HostArray, Value, compute_type, is_float, is_tensor, limits_of

@@ -51,7 +51,7 @@ class Counterpart:
     def value(self, name: str, ours: Value) -> Value:
         """Return their value, in our shape if only a batch dimension of 1 sets them apart."""
         theirs = self.stored(name)
-        if is_tensor(ours) and is_tensor(theirs):
+        if is_tensor(ours) and is_tensor(theirs) and ours.ndim != theirs.ndim:
             longer, shorter = sorted((ours.shape, theirs.shape), key=len, reverse=True)
             return theirs.reshape(ours.shape) if longer == (1, *shorter) else theirs
         return theirs

@@ -12,7 +12,8 @@ from onnxscope.comparison import natures
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.recompute import as_operand
 from onnxscope.comparison.sides import Counterpart
-from onnxscope.difference.metrics import Difference, flat, underflows
+from onnxscope.difference.magnitude import underflows
+from onnxscope.difference.metrics import Difference, flat
 from onnxscope.difference.tolerance import precision_of
 from onnxscope.model.program import Graph, Node
 from onnxscope.trace.steps import Frames
@@ -44,8 +45,14 @@ class Lineage(NamedTuple):
     """A node could not be recomputed, so their value is unknown."""
 
 
+_PRISTINE = Lineage()
+
+
 def merged(parents: Iterable[Lineage]) -> Lineage:
-    return Lineage(*map(max, zip(Lineage(), *parents, strict=True)))
+    distinct = set(parents) - {_PRISTINE}
+    if len(distinct) < 2:
+        return next(iter(distinct), _PRISTINE)
+    return Lineage._make(map(max, *distinct))
 
 
 @dataclass(frozen=True)
@@ -95,7 +102,7 @@ class Track:
 
     def lineage_of(self, node: Node) -> Lineage:
         """Return what all that a node reads went through."""
-        return merged(self.owner(name).lineages.get(name, Lineage()) for name in node.reads)
+        return merged(self.owner(name).lineages.get(name, _PRISTINE) for name in node.reads)
 
     def shadows(self, node: Node) -> dict[str, Value]:
         """Return their values for what a node reads, where those may not be ours."""
@@ -125,7 +132,7 @@ class Track:
             error=total.error,
             off=total.off > 0,
             nan_ours=disagree and bool((~np.isfinite(mine) & np.isfinite(other)).any()),
-            nan_theirs=has_nan(other)
+            nan_theirs=((total.may_hold_nan or not all_measured) and has_nan(other))
             or (disagree and bool((np.isinf(other) & (mine != other)).any())),
             underflowed=total.off > 0 and underflows(other, mine.dtype),
             lost=not usable,

@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from onnxscope.difference.magnitude import (
+    BLOCK,
+    MASK_ABOVE,
+    MASK_BELOW,
+    TINY,
+    blocks,
+    dot,
+    has_masks,
+    is_mask_or_nonfinite,
+    is_tame,
+    is_whole,
+    rms,
+    working_type,
+)
 from onnxscope.difference.tolerance import Tolerance
 from onnxscope.ops.blocks import blocks as cuts
-from onnxscope.values import (
-    FLOAT32,
-    MASK_SIZED,
-    HostArray,
-    Value,
-    is_float,
-    is_numeric,
-    is_tensor,
-    limits_of,
-)
+from onnxscope.values import FLOAT32, HostArray, Value, is_float, is_numeric, is_tensor
 
 Index: TypeAlias = tuple[int, ...] | None
 
-_BLOCK = 1 << 16  # The temporaries of one block stay in the cache.
-_TINY = 64
-
-# Attention masks add -1e4, -1e9 or the type's lowest value. Counted, they would swamp the RMS.
-_MASK_BELOW, _MASK_ABOVE = -9e3, MASK_SIZED
-_SQUARES_THAT_FLOAT32_HOLDS = 1e-12, 1e30
-_EXACT_IN_FLOAT32 = 2**23  # So is the difference of two such integers.
+_NEGLIGIBLE = 1e-30
+_LOPSIDED = 16
 
 
 class Difference(NamedTuple):
@@ -54,6 +53,8 @@ class Difference(NamedTuple):
     max_rel_index: Index = None
     relative_l2: float = 0.0
     cosine: float = 1.0
+    may_hold_nan: bool = False
+    """If not, no element that was compared is NaN on either side."""
 
     @property
     def sqnr(self) -> float:
@@ -63,7 +64,7 @@ class Difference(NamedTuple):
 
 def _incomparable(error: float, off: int = 0, size: int = 0, index: Index = None) -> Difference:
     nan = math.nan
-    return Difference(error, off, size, index, 0, nan, None, nan, None, nan, nan)
+    return Difference(error, off, size, index, 0, nan, None, nan, None, nan, nan, True)
 
 
 UNKNOWN = _incomparable(math.nan)
@@ -76,8 +77,8 @@ def measure(
 
     `where` picks the elements of a tensor. Sequences and maps are laid end to end, as by `flat`.
     """
-    if where is None and _are_the_same(actual, expected):
-        return Difference(size=actual.size)
+    if where is None and _are_alike(actual, expected):  # As nearly all are.
+        return _measure_tensors(actual, expected, tolerance)
     if _outline(actual) != _outline(expected):
         return _incomparable(math.inf, 1, 1)
     actual, expected = flat(actual), flat(expected)
@@ -114,12 +115,32 @@ def _outline(value: Value) -> object:
     return value and [_outline(item) for item in value]
 
 
-@np.errstate(all="ignore")
+def _are_alike(actual: Value, expected: Value) -> bool:
+    if not type(actual) is type(expected) is np.ndarray:
+        return False
+    return bool(actual.dtype == expected.dtype and actual.shape == expected.shape)
+
+
 def _measure_tensors(actual: HostArray, expected: HostArray, tolerance: Tolerance) -> Difference:
     if actual.dtype == expected.dtype and _are_equal(actual, expected):
         return Difference(size=actual.size)
+    return _measure_unequal(actual, expected, tolerance)
+
+
+def _are_equal(actual: HostArray, expected: HostArray) -> bool:
+    if actual.size <= TINY and is_whole(actual):  # Most values of a model are shapes.
+        return actual.tobytes() == expected.tobytes()
+    if actual.size and actual.item(0) != expected.item(0):
+        return False
+    if actual.size <= BLOCK:
+        return not np.count_nonzero(actual != expected)
+    return all((actual[cut] == expected[cut]).all() for cut in cuts(np, actual.shape, BLOCK))
+
+
+@np.errstate(all="ignore")
+def _measure_unequal(actual: HostArray, expected: HostArray, tolerance: Tolerance) -> Difference:
     floats = [side for side in (actual, expected) if is_float(side.dtype)]
-    if len(floats) == 1 and all((b == np.rint(b)).all() for b in blocks(floats[0])):
+    if len(floats) == 1 and all((b == np.rint(b)).all() for b in blocks(floats[0], np.float64)):
         # Integers that were saved as floats must be equal too, as far as that type holds them.
         sides = (side.astype(floats[0].dtype, copy=False) for side in (actual, expected))
         return _measure_numbers(next(sides), next(sides), Tolerance(0, 0))
@@ -138,137 +159,119 @@ def _measure_tensors(actual: HostArray, expected: HostArray, tolerance: Toleranc
     return seen._replace(off=off, worst_index=seen.worst_index or first)
 
 
-@np.errstate(all="ignore")
-def typical_size(values: HostArray) -> float:
-    """Return the RMS, leaving out mask values, NaN and infinities."""
-    squares, counted, is_whole = 0.0, 0, _are_integers(values)
-    for block in blocks(values, _working_type(values)):
-        square, size = (_dot(block, block), block.size) if is_whole else _ordinary_squares(block)
-        squares += square
-        counted += size
-    return math.sqrt(squares / counted) if counted else 0.0
-
-
-def _ordinary_squares(block: HostArray) -> tuple[float, int]:
-    """Return the sum of the squares of the floats that count, and how many those are."""
-    square, size = _dot(block, block), block.size
-    if _is_tame(square) and _has_masks(block, square):
-        kept = block > _MASK_BELOW
-        blanked = block * kept  # Several times faster than picking them out.
-        square, size = _dot(blanked, blanked), int(np.count_nonzero(kept))
-    if _is_tame(square):
-        return square, size
-    block = block[~is_mask_or_nonfinite(block)].astype(np.float64)
-    return _dot(block, block), block.size
-
-
-def underflows(values: HostArray, dtype: Any) -> bool:
-    """Whether floats are typically too small for a narrower type to hold at its full precision."""
-    if not (is_float(values.dtype) and is_float(dtype) and dtype.itemsize < values.dtype.itemsize):
-        return False
-    return 0 < typical_size(values) < float(limits_of(dtype).smallest_normal)
-
-
-def _are_integers(*tensors: HostArray) -> bool:
-    """Those are finite, and however low they are, they are no masks."""
-    return all(tensor.dtype.kind in "biu" for tensor in tensors)
-
-
-def _is_tame(squares: float) -> bool:
-    """Whether a block with this sum of squares is finite, and float32 measures it well."""
-    low, high = _SQUARES_THAT_FLOAT32_HOLDS
-    return low < squares < high
-
-
-def _has_masks(block: HostArray, squares: float) -> bool:
-    return squares >= _MASK_BELOW**2 and block.min() <= _MASK_BELOW
-
-
-def _needs_taming(a: HostArray, e: HostArray, squares: tuple[float, float]) -> bool:
-    if not all(map(_is_tame, squares)):
-        return True
-    return _has_masks(e, squares[1]) and bool(((a == e) & (e <= _MASK_BELOW)).any())
-
-
 class _Largest:
     """The largest of the positive numbers seen so far, and where it is."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.value, self._shape, self._at = 0.0, shape, -1
+    value, at = 0.0, -1
 
     def see(self, block: HostArray, start: int) -> float:
         at = int(block.argmax())
-        if (top := float(block[at])) > self.value:
-            self.value, self._at = top, start + at
+        if (top := float(block.item(at))) > self.value:
+            self.value, self.at = top, start + at
         return top
 
+    def index(self, shape: tuple[int, ...]) -> Index:
+        return None if self.at < 0 else _index(self.at, shape)
+
+
+class _Sums:
+    """The sums of squares and of products that the relative L2 error and the cosine come from."""
+
+    gap = actual = expected = products = 0.0
+
+    def add(self, a: HostArray, e: HostArray, squares: tuple[float, float], gap: float) -> None:
+        actual, expected = squares
+        self.gap += gap
+        self.actual += actual
+        self.expected += expected
+        self.products += dot(a, e) if _are_lopsided(*squares) else (actual + expected - gap) / 2
+
     @property
-    def index(self) -> Index:
-        return None if self._at < 0 else _index(self._at, self._shape)
+    def relative_l2(self) -> float:
+        if self.gap and not self.expected:
+            return math.inf
+        return self.gap and math.sqrt(self.gap) / math.sqrt(self.expected)
+
+    @property
+    def cosine(self) -> float:
+        if not (self.gap and self.actual and self.expected):
+            return float(not self.gap)
+        actual, expected = math.sqrt(self.actual), math.sqrt(self.expected)
+        if _are_lopsided(self.actual, self.expected):
+            cosine = self.products / actual / expected
+        else:  # From the gap, it keeps its digits near 1.
+            stretch = actual - expected
+            cosine = 1 - (self.gap - stretch * stretch) / actual / expected / 2
+        return min(max(cosine, -1.0), 1.0)
 
 
-@np.errstate(all="ignore")
+def _are_lopsided(actual: float, expected: float) -> bool:
+    """Whether one sum of squares is lost in the other, and so in that of the gap."""
+    return actual > _LOPSIDED * expected or expected > _LOPSIDED * actual
+
+
 def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Tolerance) -> Difference:
-    shape, dtype = actual.shape, _working_type(actual, expected)
-    scale = typical_size(expected) or typical_size(actual) or float(np.finfo(np.float64).tiny)
-    worst, largest, largest_share = _Largest(shape), _Largest(shape), _Largest(shape)
-    off, nonfinite, end, sums = 0, 0, 0, np.zeros(3)
-    are_whole = _are_integers(actual, expected)
+    dtype = FLOAT32 if working_type(actual) is working_type(expected) is FLOAT32 else np.float64
+    scale = rms(expected, dtype) or rms(actual, dtype)
+    worst, largest, largest_share, sums = _Largest(), _Largest(), _Largest(), _Sums()
+    off = nonfinite = end = 0
+    are_whole, was_tamed = is_whole(actual) and is_whole(expected), False
     for a, e in zip(blocks(actual, dtype), blocks(expected, dtype), strict=True):
-        start, end, squares = end, end + a.size, (_dot(a, a), _dot(e, e))
-        if not are_whole and _needs_taming(a, e, squares):
+        start, end, squares = end, end + a.size, (dot(a, a), dot(e, e))
+        if not are_whole and has_masks(e, squares[1]):
+            a, e = _without_shared_masks(a, e)
+            squares = dot(a, a), dot(e, e)
+        if not (are_whole or (is_tame(squares[0]) and is_tame(squares[1]))):
             a, e, disagree = _tamed(a, e, tolerance)
             worst.see(np.where(disagree, math.inf, 0), start)
             nonfinite += int(np.count_nonzero(disagree))
-            squares = _dot(a, a), _dot(e, e)
+            squares, was_tamed = (dot(a, a), dot(e, e)), True
         gap = a - e
         np.abs(gap, out=gap)
-        sums += _dot(gap, gap), *squares
+        sums.add(a, e, squares, dot(gap, gap))
         if not largest.see(gap, start):
             continue
         magnitude = np.abs(e)
-        shares = gap / magnitude
-        if not math.isfinite(shares.max()):
-            shares[magnitude == 0] = 0
-        largest_share.see(shares, start)
+        _see_shares(largest_share, gap, magnitude, start)
         if tolerance.atol is not None:
             off += int(np.count_nonzero(gap > tolerance.rtol * magnitude + tolerance.atol))
-        gap -= tolerance.floor
-        magnitude += scale
+        if tolerance.floor > scale * _NEGLIGIBLE:
+            gap -= tolerance.floor
+        magnitude += scale or np.finfo(e.dtype).tiny
         gap /= magnitude
         if worst.see(gap, start) > tolerance.rtol and tolerance.atol is None:
             off += int(np.count_nonzero(gap > tolerance.rtol))
 
-    gap_norm, actual_norm, expected_norm = np.sqrt(sums)
-    angle = (sums[0] - (actual_norm - expected_norm) ** 2) / (2 * actual_norm * expected_norm)
+    shape = actual.shape
     return Difference(
         error=worst.value,
         off=off + nonfinite,
         size=actual.size,
-        worst_index=worst.index,
+        worst_index=worst.index(shape),
         nonfinite=nonfinite,
         max_abs_error=largest.value,
-        max_abs_index=largest.index,
+        max_abs_index=largest.index(shape),
         max_rel_error=largest_share.value,
-        max_rel_index=largest_share.index,
-        relative_l2=float(gap_norm / expected_norm) if gap_norm else 0.0,
-        cosine=float(min(max(1 - angle, -1), 1) if sums[1] and sums[2] else 0) if gap_norm else 1.0,
+        max_rel_index=largest_share.index(shape),
+        relative_l2=sums.relative_l2,
+        cosine=sums.cosine,
+        may_hold_nan=was_tamed,
     )
 
 
-def _are_the_same(actual: Value, expected: Value) -> bool:
-    """Most values of a model are shapes, and this is the quickest way to settle those."""
-    if not type(actual) is type(expected) is np.ndarray or actual.size > _TINY:
-        return False
-    is_alike = actual.dtype == expected.dtype and actual.shape == expected.shape
-    return is_alike and actual.dtype.kind in "biu" and actual.tobytes() == expected.tobytes()
+def _see_shares(largest: _Largest, gap: HostArray, magnitude: HostArray, start: int) -> None:
+    """Relative errors, of the elements that are not expected to be zero."""
+    shares = gap / magnitude
+    if not math.isfinite(shares.item(at := int(shares.argmax()))):
+        np.copyto(shares, 0, where=magnitude == 0)
+        at = int(shares.argmax())
+    largest.see(shares[at : at + 1], start + at)
 
 
-def _are_equal(actual: HostArray, expected: HostArray) -> bool:
-    """Block by block, since most tensors that differ do so from the start."""
-    if actual.size <= _BLOCK:
-        return bool(np.all(actual == expected))
-    return all((actual[cut] == expected[cut]).all() for cut in cuts(np, actual.shape, _BLOCK))
+def _without_shared_masks(a: HostArray, e: HostArray) -> tuple[HostArray, HostArray]:
+    """Multiplying their bits clears infinity too, and `np.where` is ten times slower."""
+    kept, bits = (a != e) | (e > MASK_BELOW), f"i{e.itemsize}"
+    return (a.view(bits) * kept).view(a.dtype), (e.view(bits) * kept).view(e.dtype)
 
 
 def _tamed(a: HostArray, e: HostArray, tolerance: Tolerance) -> tuple[HostArray, ...]:
@@ -277,7 +280,7 @@ def _tamed(a: HostArray, e: HostArray, tolerance: Tolerance) -> tuple[HostArray,
     blank = (a == e) & is_mask_or_nonfinite(e)
     if tolerance.masks_alike:
         for one, other in ((a, e), (e, a)):
-            blank |= np.isfinite(one) & (one < -_MASK_ABOVE) & (other < _MASK_BELOW)
+            blank |= np.isfinite(one) & (one < -MASK_ABOVE) & (other < MASK_BELOW)
     finite = np.isfinite(a) & np.isfinite(e)
     disagree = ~(finite | blank | (np.isnan(a) & np.isnan(e)))
     blank |= ~finite
@@ -285,33 +288,10 @@ def _tamed(a: HostArray, e: HostArray, tolerance: Tolerance) -> tuple[HostArray,
     return a, e, disagree
 
 
-def is_mask_or_nonfinite(values: HostArray) -> HostArray:
-    return ~((values > _MASK_BELOW) & (values < _MASK_ABOVE))
-
-
-def blocks(values: HostArray, dtype: Any = np.float64) -> Iterator[HostArray]:
-    """Yield the elements in order, a cache-sized piece at a time."""
-    if 0 < values.size <= _BLOCK:
-        yield values.astype(dtype, copy=False).ravel()
-        return
-    for cut in cuts(np, values.shape, _BLOCK):  # Flattening a transposed view would copy it whole.
-        yield values[cut].astype(dtype, copy=False).ravel()
-
-
-def _working_type(*tensors: HostArray) -> Any:
-    return FLOAT32 if all(map(_fits_float32, tensors)) else np.float64
-
-
-def _fits_float32(values: HostArray) -> bool:
-    if values.dtype == np.int32 and values.size > _TINY:  # The sums of a quantized product.
-        return bool(values.min() > -_EXACT_IN_FLOAT32 and values.max() < _EXACT_IN_FLOAT32)
-    return values.dtype.itemsize <= 2 or values.dtype == FLOAT32
-
-
-def _dot(a: HostArray, b: HostArray) -> float:
-    # For float64, BLAS would wake its threads for each block, which costs more than the sum.
-    return float(np.dot(a, b) if a.dtype == FLOAT32 else np.einsum("i,i", a, b))
-
-
 def _index(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(position, shape)))
+    """`np.unravel_index` takes longer than measuring a small tensor."""
+    index = []
+    for size in reversed(shape):
+        position, place = divmod(position, size)
+        index.append(place)
+    return tuple(index[::-1])

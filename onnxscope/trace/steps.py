@@ -116,6 +116,12 @@ def results_of(step: Step) -> list[Value]:
     return step._results
 
 
+def on_host(step: Step) -> tuple[dict[str, Value], dict[str, Value]]:
+    """Return all of a step's `inputs` and `outputs`, as dictionaries."""
+    inputs = step._held(step.node.inputs, [*map(to_host, step._operands)])
+    return inputs, step._held(step.node.outputs, [*map(to_host, step._results)])
+
+
 def by_name(names: Sequence[str], values: Sequence[Value]) -> dict[str, Value]:
     """Pair a node's inputs or outputs with their values, leaving out the omitted ones."""
     return {name: value for name, value in zip(names, values, strict=False) if name}

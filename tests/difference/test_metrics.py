@@ -90,3 +90,30 @@ def test_a_mask_on_both_sides_is_no_part_of_the_signal(size):
     )
     assert difference.relative_l2 == pytest.approx(1 / 5)
     assert difference.error == pytest.approx(1 / (4 + 12.5**0.5))
+
+
+@pytest.mark.parametrize("gain", [1e-20, 1e-5, 0.3, 1e5, 1e20])
+def test_the_cosine_does_not_depend_on_the_sizes_of_the_two(gain):
+    expected, other = normal(600, 700), normal(600, 700, seed=1) + normal(600, 700) / 2
+    a, e = other.astype(float), expected.astype(float)
+    cosine = (a * e).sum() / np.linalg.norm(a) / np.linalg.norm(e)
+    found = measure(other * np.float32(gain), expected, DEFAULT)
+    assert found.cosine == pytest.approx(cosine, abs=1e-5)
+
+
+def test_a_transposed_view_is_measured_against_a_packed_tensor_of_several_blocks():
+    expected = normal(700, 900)
+    actual = np.asfortranarray(expected)
+    actual[650, 3] += 1
+    difference = measure(actual, expected, DEFAULT)
+    assert (difference.off, difference.worst_index) == (1, (650, 3))
+
+
+def test_a_nan_that_both_sides_hold_is_not_ruled_out():
+    assert measure(floats(np.nan, 1), floats(np.nan, 1), DEFAULT).may_hold_nan
+    assert not measure(floats(2, 1), floats(3, 1), DEFAULT).may_hold_nan
+
+
+def test_values_as_low_as_masks_count_where_they_differ():
+    difference = measure(floats(0, -6e4), floats(0, -8e4), DEFAULT)
+    assert (difference.error, difference.worst_index) == (0.25, (1,))

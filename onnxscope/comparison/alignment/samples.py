@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from onnxscope.difference.metrics import typical_size
+from onnxscope.difference.magnitude import typical_size
 from onnxscope.values import NARROW_FLOATS, HostArray, is_float, is_numeric
 
 RELATED = 0.7

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.difference.metrics import is_mask_or_nonfinite
+from onnxscope.difference.magnitude import is_mask_or_nonfinite
 from onnxscope.ops.blocks import blocks
 from onnxscope.values import Array, ArrayModule, HostArray, is_float, to_host
 from onnxscope.view.inspector.arrays import BLOCK, GLANCE, computing_on, real, without_repeats
