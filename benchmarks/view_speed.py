@@ -19,6 +19,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
 
+import ml_dtypes
 import netron
 import onnx
 import onnxruntime
@@ -234,6 +235,7 @@ def main(chosen: list[str]) -> None:
             for row in measures[name](lab, browser):
                 print(f"| {' | '.join(row)} |", flush=True)
     print(f"\nNetron {netron.__version__}, ONNX Runtime {onnxruntime.__version__}", end=", ")
+    print(f"ml_dtypes {ml_dtypes.__version__}", end=", ")
     print(f"Chromium {browser.version}, {os.cpu_count()} cores.")
 
 
