@@ -36,7 +36,7 @@ Row = tuple[str, str, str, str]
 
 _NETRON_PATIENCE = 90  # Seconds.
 _BETWEEN_CLICKS = 150  # Milliseconds, as for a quick finger.
-_CHAIN, _ROUNDS, _STEPS = 50_000, 3, 60
+_CHAIN, _ROUNDS, _STEPS, _NEW_WIDGETS = 50_000, 3, 60, 31
 
 # Does `act`, and returns the milliseconds until a frame in which `done` holds has been painted.
 _TIMED = """async (act, done) => {
@@ -200,19 +200,23 @@ def step(lab: Lab, browser: Browser) -> Iterator[Row]:
 def value(lab: Lab, browser: Browser) -> Iterator[Row]:
     """From a click on a wire until the inspector shows its value, for the first time."""
     onnx.save(parse(_LARGE_AND_SMALL), lab.folder / "large.onnx")
-    times: dict[str, list[float]] = {"first": [], "small": [], "middling": [], "large": []}
-    cells = ("trace = ox.record('large.onnx')", "ox.show(trace)")
-    with notebook(lab, browser, *cells) as opened:
+    times: dict[str, list[float]] = {"small": [], "middling": [], "large": []}
+
+    def open_value(page: Page, name: str) -> float:
+        wire = json.dumps(f".ox-wire[data-target='\"{name}\"']")
+        event = "new Event('click', {bubbles: true})"
+        shown = f"document.querySelector('.ox-value .ox-name')?.textContent === '{name}'"
+        return timed(page, f"document.querySelector({wire}).dispatchEvent({event})", shown)
+
+    with notebook(lab, browser, "trace = ox.record('large.onnx')", "ox.show(trace)") as opened:
         opened.run(1)
-        for _ in range(11):
+        for _ in range(_NEW_WIDGETS):
             opened.widget(2)  # A new one, which has nothing in its caches.
-            for name, seconds in times.items():  # The first lets the widget settle.
-                wire = json.dumps(f".ox-wire[data-target='\"{name}\"']")
-                event = "new Event('click', {bubbles: true})"
-                click = f"document.querySelector({wire}).dispatchEvent({event})"
-                shown = f"document.querySelector('.ox-value .ox-name')?.textContent === '{name}'"
-                seconds.append(timed(opened.page, click, shown))
-    _, small, middling, large = (1000 * statistics.median(seconds) for seconds in times.values())
+            open_value(opened.page, "first")  # For the widget to settle.
+            for name, seconds in times.items():
+                open_value(opened.page, "top")  # After one of its own shape, less would change.
+                seconds.append(open_value(opened.page, name))
+    small, middling, large = (1000 * statistics.median(seconds) for seconds in times.values())
     for size, theirs in (("16 kB", small), ("1 MB", middling)):
         against = f"One of {size}: {theirs:.0f} ms ({large / theirs:.2f}×)"
         yield "Opening a value of 1 GB", f"{large:.0f} ms", against, "1×"

@@ -31,7 +31,7 @@ def statistics(tensor: Array, *, read_all: bool = False) -> dict[str, Any]:
     picks = _sample_places(distinct.size) if distinct.size > SAMPLE_SIZE else None
     tally = _Tally()
     with computing_on(tensor) as xp:
-        sample = distinct if picks is None else distinct[np.unravel_index(picks, distinct.shape)]
+        sample = distinct if picks is None else _picked(distinct, picks)
         for block in _real_blocks(xp, sample if sampled else distinct):
             tally.add(xp, block)
         # Binning is slower than the rest, so it makes do with the sample sooner.
@@ -142,6 +142,12 @@ def _sample_places(size: int) -> HostArray:
     bounds = np.array([part * size // _RUNS for part in range(_RUNS + 1)])
     starts = np.random.default_rng(0).integers(bounds[:-1], bounds[1:] - _RUN_LENGTH + 1)
     return (starts[:, None] + np.arange(_RUN_LENGTH)).ravel()
+
+
+def _picked(tensor: Array, places: HostArray) -> Array:
+    if tensor.flags.c_contiguous:  # Any other would be copied whole.
+        return tensor.reshape(-1)[places]
+    return tensor[np.unravel_index(places, tensor.shape)]
 
 
 def _real_blocks(xp: ArrayModule, tensor: Array) -> Iterator[Array]:
