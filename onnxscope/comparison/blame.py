@@ -63,6 +63,8 @@ class Blame:
         self._witnesses = Witnesses(journal, self.top, self.clues)
         self._bodies = Bodies(journal)
         self._tracks: dict[Frame | None, Track | None] = {None: self.top}
+        # Findings refer to their track. If it held them, both traces would outlive their last use.
+        self._by_frame: dict[Frame | None, dict[str, Finding]] = {}
         self._steps_judged = 0
         self._take_givens(self.top, Lineage())
 
@@ -97,8 +99,12 @@ class Blame:
         """Return the track of a run of a graph, if any of it has been compared."""
         return self._tracks.get(innermost(frames))
 
+    def findings_in(self, frames: Frames) -> Mapping[str, Finding]:
+        """Return the findings on one run of a graph, by value."""
+        return self._by_frame.get(innermost(frames), {})
+
     def findings_of(self, step: Step) -> list[Finding]:
-        found = track.findings if (track := self.track_of(step.frames)) else {}
+        found = self.findings_in(step.frames)
         return [found[name] for name in step.node.outputs if name in found]
 
     def outputs_match(self) -> bool:
@@ -183,7 +189,7 @@ class Blame:
                 continue
             track.stand_in(name, ours, again(name), reads, lineage)
             if is_final:
-                self._add(track, finding_of(node, name, track.frames, UNOBSERVED))
+                self._add(finding_of(node, name, track.frames, UNOBSERVED))
         for name in track.graph.expiring[node]:
             track.shadow.pop(name, None)
 
@@ -206,11 +212,11 @@ class Blame:
         reproduce = partial(reproduction, track, name, ruling, self.judge)
         match = track.other.alignment.matches[name]
         finding = finding_of(node, name, track.frames, ruling, match, reproduce)
-        self._add(track, finding)
+        self._add(finding)
         if is_tensor(exhibit.ours) and is_tensor(stored := track.other.stored(name)):
             self.retyped += [name] * (stored.dtype != exhibit.ours.dtype)
             self.rebatched += [name] * (stored.shape != exhibit.theirs.shape)
-        if parted and name == next(n for n in node.outputs if n in track.findings):
+        if parted and name == next(n for n in node.outputs if n in self.findings_in(track.frames)):
             self.divergences.append(finding)
 
         upstream = exhibit.lineage
@@ -222,7 +228,8 @@ class Blame:
                     around.blamed_inside.add(frame.node)
         track.adopt(name, exhibit.ours, exhibit.theirs, ruling.total, upstream)
 
-    def _add(self, track: Track, finding: Finding) -> None:
-        if finding.value not in track.findings:  # After Ctrl-C, a step is judged again.
+    def _add(self, finding: Finding) -> None:
+        found = self._by_frame.setdefault(innermost(finding.frames), {})
+        if finding.value not in found:  # After Ctrl-C, a step is judged again.
             self.findings.append(finding)
-            track.findings[finding.value] = finding
+            found[finding.value] = finding

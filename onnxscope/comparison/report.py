@@ -57,7 +57,7 @@ def parting(blame: Blame) -> list[str]:
         if node := graph.producers.get(waiting.pop()):
             waiting += (name for name in node.reads if name not in upstream)
             upstream.update(node.reads)
-    causes = [f for f in blame.top.findings.values() if f.value in upstream]
+    causes = [f for f in blame.findings_in(()).values() if f.value in upstream]
     for verdicts in (("random",), ("amplified", "discontinuous")):
         for cause in causes:
             if cause.verdict in verdicts and cause not in blame.divergences:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxscope.comparison import natures
-from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.recompute import as_operand
 from onnxscope.comparison.sides import Counterpart
 from onnxscope.difference.magnitude import underflows
@@ -86,7 +85,6 @@ class Track:
         self.shadow: dict[str, Value] = {}
         """Their live values, where those may not be ours."""
         self.lineages: dict[str, Lineage] = {}
-        self.findings: dict[str, Finding] = {}
         self.differing: set[str] = set()
         """The inputs and computed values that are beyond the tolerance."""
         self.blamed_inside: set[Node] = set()

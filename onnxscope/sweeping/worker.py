@@ -114,7 +114,7 @@ def _summary(blame: Blame) -> Summary:
         if finding.verdict != "unobserved":
             errors = np.array([finding.local_error, finding.total_error])
             largest[finding.node.id] = np.fmax(largest.get(finding.node.id, errors), errors)
-    at_outputs = (blame.top.findings.get(name) for name in blame.top.graph.outputs)
+    at_outputs = (blame.findings_in(()).get(name) for name in blame.top.graph.outputs)
     culprits = tuple(dict.fromkeys(finding.node.id for finding in blame.culprits()))
     with np.errstate(over="ignore"):
         table = np.array([*largest.values()], np.float32).reshape(-1, 2)

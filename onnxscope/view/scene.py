@@ -55,7 +55,8 @@ class Scene:
 
     @property
     def findings(self) -> Mapping[str, Finding]:
-        return self.track.findings if self.track else {}
+        blame = self.cursor and self.cursor.blame
+        return blame.findings_in(self.frames) if blame and self.frames is not None else {}
 
     def value(self, name: str) -> Value:
         """Return a value, or None if it is not known here. A constant is known before it runs."""

@@ -1,3 +1,4 @@
+import gc
 import os
 import resource
 import subprocess
@@ -71,6 +72,23 @@ def test_nothing_is_spilled_below_the_limit_and_files_go_with_the_trace(folder):
     assert open_files(folder)
     del tight
     assert open_files(folder) == list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("other", ["dump", "trace"])
+def test_files_go_with_a_trace_that_was_compared(folder, other):
+    inputs = [np.zeros(MIB, np.float32)]
+    trace = ox.record(counting_up(4), inputs, memory_limit=2**21)
+    expected = {"v2": inputs[0]} if other == "dump" else ox.record(counting_up(4), inputs)
+    gc.disable()
+    try:
+        comparison = ox.compare(trace, expected)
+        del trace
+        assert comparison.to_json()
+        assert open_files(folder)
+        del comparison
+        assert open_files(folder) == []
+    finally:
+        gc.enable()
 
 
 def test_values_that_a_gpu_gives_up_go_on_to_the_disk(cuda, folder):
