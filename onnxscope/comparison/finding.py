@@ -1,4 +1,4 @@
-"""The verdict on one value, and its evidence in words."""
+"""The verdict on one value, as the user gets it."""
 
 from __future__ import annotations
 
@@ -9,19 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from onnxscope.comparison.alignment import Match
 from onnxscope.comparison.export import Reproduction, export
 from onnxscope.comparison.ruling import Ruling, Verdict
-from onnxscope.difference.metrics import Difference, Index, flat
+from onnxscope.difference.metrics import Difference, Index
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
-from onnxscope.text import count, printable
+from onnxscope.text import printable
 from onnxscope.trace.steps import Frames
-from onnxscope.values import HostArray, Value, describe, is_float
-
-_FLOAT16_NORMAL = 2.0**-14
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,34 +123,3 @@ def place_of(node: Node, frames: Frames) -> str:
         for frame in reversed(frames)
     )
     return f"{node}{''.join(around)}"
-
-
-def evidence(actual: Value, expected: Value, difference: Difference) -> str:
-    """Say how a node's result differs, given the same inputs."""
-    at = difference.worst_index
-    if at is None:
-        if describe(actual) == describe(expected):
-            return "Its items differ from the expected ones in their shapes, kinds or keys."
-        return f"It gives {describe(actual)} where {describe(expected)} is expected."
-    actual, expected = flat(actual), flat(expected)
-    place = f"at {list(at)} " if at else ""
-    ours, theirs = _element(actual, at), _element(expected, at)
-    example = f"{place}it gives {ours} where {theirs} is expected"
-    of_all = f"of {count(difference.size, 'element')}"
-    if not difference.nonfinite:
-        if actual.dtype == np.float16 != expected.dtype and 0 < abs(expected[at]) < _FLOAT16_NORMAL:
-            return f"It underflows float16 in {difference.off:,} {of_all}: {example}."
-        return f"From the same inputs, it is off in {difference.off:,} {of_all}: {example}."
-    what = "It disagrees on NaN or infinity"
-    for side, other, subject in ((actual, expected, "It"), (expected, actual, "The expected run")):
-        if np.isfinite(other[at]):
-            overflow = f"overflows {side.dtype}" if side.dtype != other.dtype else "gives infinity"
-            what = f"{subject} {'gives NaN' if np.isnan(side[at]) else overflow}"
-    if np.isfinite(actual[at]):
-        example = f"{place}it gives {theirs} where this run gives {ours}"
-    return f"{what} in {difference.nonfinite:,} {of_all}: {example}."
-
-
-def _element(values: HostArray, at: tuple[int, ...]) -> str:
-    item = values.item(at)
-    return f"{item:.6g}" if is_float(values.dtype) else repr(item)[:60]

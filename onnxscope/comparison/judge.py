@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxscope.comparison import natures
-from onnxscope.comparison.finding import evidence
+from onnxscope.comparison.evidence import as_recorded, evidence
 from onnxscope.comparison.padding import Padding
 from onnxscope.comparison.recompute import Recomputer
 from onnxscope.comparison.ruling import Ruling, Verdict
@@ -132,13 +132,19 @@ class Judge:
                 region = exhibit.track.region(exhibit.name)
                 if verdict := excuse(self.recomputer, region, theirs, local, tolerance):
                     return verdict, _EXCUSES[verdict]
-            return "culprit", evidence(*self.oriented(again, theirs), local)
+            return "culprit", self._evidence(exhibit, again, local)
         if lineage.nan_ours or lineage.nan_theirs:
             return "inherited", _NAN_INPUTS
         if total.nonfinite and not lineage.faulty:
             what = evidence(*self.oriented(exhibit.ours, theirs), total)
             return "culprit", f"{what} Its inputs differ only by rounding."
         return _of_a_sound_node(exhibit, total)
+
+    def _evidence(self, exhibit: Exhibit, again: Value, local: Difference) -> str:
+        what = evidence(*self.oriented(again, exhibit.theirs), local)
+        side = "actual" if self.ours_is_actual else "expected"
+        aside = as_recorded(again, exhibit.ours, local.worst_index, side)
+        return f"{what} {aside}" if aside else what
 
     def _local(self, exhibit: Exhibit, again: Value, tolerance: Tolerance) -> Difference | None:
         if again is None:
