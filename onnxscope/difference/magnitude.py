@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from onnxscope.ops.blocks import blocks as cuts
+from onnxscope.difference.blockwise import blocks, dot
 from onnxscope.values import FLOAT32, MASK_SIZED, HostArray, is_float, limits_of
 
-BLOCK = 1 << 18  # The temporaries of one block stay in the processor's last cache.
 TINY = 64
 
 # Attention masks add -1e4, -1e9 or the type's lowest value. Counted, they would swamp the RMS.
@@ -74,14 +72,6 @@ def is_mask_or_nonfinite(values: HostArray) -> HostArray:
     return ~((values > MASK_BELOW) & (values < MASK_ABOVE))
 
 
-def blocks(values: HostArray, dtype: Any) -> Iterable[HostArray]:
-    """Return the elements in order, a cache-sized piece at a time."""
-    if 0 < values.size <= BLOCK:
-        return (values.astype(dtype, copy=False).ravel(),)
-    # Flattening a transposed view would copy it whole.
-    return (values[cut].astype(dtype, copy=False).ravel() for cut in cuts(np, values.shape, BLOCK))
-
-
 def working_type(values: HostArray) -> Any:
     """Return the narrower float type that holds the values, and the differences of integers."""
     if values.dtype == FLOAT32 or values.dtype.itemsize <= 2:
@@ -90,8 +80,3 @@ def working_type(values: HostArray) -> Any:
         fits = values.min() > -_EXACT_IN_FLOAT32 and values.max() < _EXACT_IN_FLOAT32
         return FLOAT32 if fits else np.float64
     return np.float64
-
-
-def dot(a: HostArray, b: HostArray) -> float:
-    # For float64, BLAS would wake its threads for each block, which costs more than the sum.
-    return float(a.dot(b) if a.itemsize == 4 else np.einsum("i,i", a, b))

@@ -7,13 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from onnxscope.difference.blockwise import BLOCK, Scratch, blocks, dot
 from onnxscope.difference.magnitude import (
-    BLOCK,
     MASK_ABOVE,
     MASK_BELOW,
     TINY,
-    blocks,
-    dot,
     has_masks,
     is_mask_or_nonfinite,
     is_tame,
@@ -155,7 +153,7 @@ def _measure_unequal(actual: HostArray, expected: HostArray, tolerance: Toleranc
     if not is_numeric(actual.dtype):
         return _incomparable(math.inf, off, actual.size, first)
     # Large integers can differ by less than float64 sees, so the count comes from above.
-    seen = _measure_numbers(actual, expected, Tolerance(0, 0))
+    seen = _measure_numbers(actual, expected, Tolerance(math.inf))
     return seen._replace(off=off, worst_index=seen.worst_index or first)
 
 
@@ -212,6 +210,9 @@ def _are_lopsided(actual: float, expected: float) -> bool:
 
 def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Tolerance) -> Difference:
     dtype = FLOAT32 if working_type(actual) is working_type(expected) is FLOAT32 else np.float64
+    shape, scratch = actual.shape, Scratch(3, actual.size)
+    if actual.flags.c_contiguous and expected.flags.c_contiguous:  # Cutting is then cheaper.
+        actual, expected = actual.ravel(), expected.ravel()
     scale = rms(expected, dtype) or rms(actual, dtype)
     worst, largest, largest_share, sums = _Largest(), _Largest(), _Largest(), _Sums()
     off = nonfinite = end = 0
@@ -226,15 +227,17 @@ def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Toleranc
             worst.see(np.where(disagree, math.inf, 0), start)
             nonfinite += int(np.count_nonzero(disagree))
             squares, was_tamed = (dot(a, a), dot(e, e)), True
-        gap = a - e
-        np.abs(gap, out=gap)
+        gap, magnitude, shares = scratch.like(a)
+        np.abs(np.subtract(a, e, out=gap), out=gap)
         sums.add(a, e, squares, dot(gap, gap))
-        if not largest.see(gap, start):
+        if not (top := largest.see(gap, start)):
             continue
-        magnitude = np.abs(e)
-        _see_shares(largest_share, gap, magnitude, start)
+        np.abs(e, out=magnitude)
+        _see_shares(largest_share, np.divide(gap, magnitude, out=shares), e, start)
         if tolerance.atol is not None:
             off += int(np.count_nonzero(gap > tolerance.rtol * magnitude + tolerance.atol))
+        if top < scale * min(worst.value, tolerance.rtol):  # None can be the worst, or off.
+            continue
         if tolerance.floor > scale * _NEGLIGIBLE:
             gap -= tolerance.floor
         magnitude += scale or np.finfo(e.dtype).tiny
@@ -242,7 +245,6 @@ def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Toleranc
         if worst.see(gap, start) > tolerance.rtol and tolerance.atol is None:
             off += int(np.count_nonzero(gap > tolerance.rtol))
 
-    shape = actual.shape
     return Difference(
         error=worst.value,
         off=off + nonfinite,
@@ -259,11 +261,11 @@ def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Toleranc
     )
 
 
-def _see_shares(largest: _Largest, gap: HostArray, magnitude: HostArray, start: int) -> None:
+def _see_shares(largest: _Largest, shares: HostArray, e: HostArray, start: int) -> None:
     """Relative errors, of the elements that are not expected to be zero."""
-    shares = gap / magnitude
     if not math.isfinite(shares.item(at := int(shares.argmax()))):
-        np.copyto(shares, 0, where=magnitude == 0)
+        bits = shares.view(f"i{shares.itemsize}")  # A masked copy is twenty times slower.
+        bits *= e != 0
         at = int(shares.argmax())
     largest.see(shares[at : at + 1], start + at)
 

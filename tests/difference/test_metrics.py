@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from onnxscope.difference.blockwise import BLOCK
 from onnxscope.difference.metrics import measure
 from onnxscope.difference.tolerance import Tolerance
 from tests.support.models import floats, normal
@@ -117,3 +118,21 @@ def test_a_nan_that_both_sides_hold_is_not_ruled_out():
 def test_values_as_low_as_masks_count_where_they_differ():
     difference = measure(floats(0, -6e4), floats(0, -8e4), DEFAULT)
     assert (difference.error, difference.worst_index) == (0.25, (1,))
+
+
+@pytest.mark.parametrize("gaps", [(1e-5, 2e-5), (2e-5, 1e-5), (1e-2, 1e-3), (1e-5, 1e-2)])
+def test_a_later_block_counts_whatever_an_earlier_one_held(gaps):
+    expected, places = np.ones(3 * BLOCK), [5, 3 * BLOCK - 5]
+    actual = expected.copy()
+    actual[places] += gaps
+    difference = measure(actual, expected, DEFAULT)
+    assert difference.error == pytest.approx(max(gaps) / 2)
+    assert difference.worst_index == (places[np.argmax(gaps)],)
+    assert difference.off == sum(gap / 2 > DEFAULT.rtol for gap in gaps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8])
+def test_elements_expected_to_be_zero_have_no_relative_error(dtype):
+    difference = measure(np.array([0, 9, 3, 5], dtype), np.array([0, 0, 2, 4], dtype), DEFAULT)
+    assert (difference.max_rel_error, difference.max_rel_index) == (0.5, (2,))
+    assert (difference.max_abs_error, difference.max_abs_index) == (9, (1,))

@@ -159,8 +159,10 @@ def quantized(
     if is_float(dtype):
         return convert(xp, steps, dtype, saturate=saturate)
     limits = limits_of(dtype)
-    # As in ONNX Runtime, NaN becomes the lowest value.
-    return xp.minimum(xp.fmax(steps, float(limits.min)), float(limits.max)).astype(dtype)
+    low, high = float(limits.min), float(limits.max)
+    saturated = xp.asarray(xp.clip(steps, low, high))  # With scalars, `fmax` is far slower.
+    xp.copyto(saturated, low, where=xp.isnan(steps))  # As in ONNX Runtime.
+    return saturated.astype(dtype)
 
 
 def _spread(
