@@ -8,7 +8,6 @@ and 12 GB in the temporary folder.
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import subprocess
@@ -46,7 +45,6 @@ def spilling(folder: Path) -> Iterator[str]:
     ours.save(folder / "large.onnxtrace")
     yield "Save one"
     ox.record(model, [x[:4]]).save(folder / "small.onnxtrace")
-    gc.collect()  # Or freeing the second trace's files would count as opening.
     yield ""
     ox.open_trace(folder / "small.onnxtrace")
     yield "Open a trace of the same steps with tiny values"

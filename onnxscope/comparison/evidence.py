@@ -38,7 +38,7 @@ def evidence(actual: Value, expected: Value, difference: Difference) -> str:
     return f"{what} in {difference.nonfinite:,} {of_all}: {example}."
 
 
-def as_recorded(again: Value, recorded: Value, at: Index, side: str) -> str | None:
+def own_element(again: Value, recorded: Value, at: Index, side: str) -> str | None:
     """The evidence quotes a recomputed element. Say so if the run itself holds another number."""
     if at is None or (again := flat(again)).shape != (recorded := flat(recorded)).shape:
         return None

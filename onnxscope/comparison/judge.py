@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxscope.comparison import natures
-from onnxscope.comparison.evidence import as_recorded, evidence
+from onnxscope.comparison.evidence import evidence, own_element
 from onnxscope.comparison.padding import Padding
 from onnxscope.comparison.recompute import Recomputer
 from onnxscope.comparison.ruling import Ruling, Verdict
@@ -143,7 +143,7 @@ class Judge:
     def _evidence(self, exhibit: Exhibit, again: Value, local: Difference) -> str:
         what = evidence(*self.oriented(again, exhibit.theirs), local)
         side = "actual" if self.ours_is_actual else "expected"
-        aside = as_recorded(again, exhibit.ours, local.worst_index, side)
+        aside = own_element(again, exhibit.ours, local.worst_index, side)
         return f"{what} {aside}" if aside else what
 
     def _local(self, exhibit: Exhibit, again: Value, tolerance: Tolerance) -> Difference | None:

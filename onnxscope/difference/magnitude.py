@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.difference.blockwise import blocks, dot
+from onnxscope.difference.blockwise import blanked, blocks, dot
 from onnxscope.values import FLOAT32, MASK_SIZED, HostArray, is_float, limits_of
 
 TINY = 64
@@ -39,8 +39,8 @@ def _ordinary_squares(block: HostArray) -> tuple[float, int]:
     squares, size = dot(block, block), block.size
     if has_masks(block, squares):
         kept = block > MASK_BELOW
-        blanked = block * kept  # Several times faster than picking them out.
-        squares, size = dot(blanked, blanked), int(np.count_nonzero(kept))
+        ordinary = blanked(block, kept)
+        squares, size = dot(ordinary, ordinary), int(np.count_nonzero(kept))
     if is_tame(squares):
         return squares, size
     block = block[~is_mask_or_nonfinite(block)].astype(np.float64)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from onnxscope.difference.blockwise import BLOCK, Scratch, blocks, dot
+from onnxscope.difference.blockwise import BLOCK, Scratch, blanked, blocks, dot
 from onnxscope.difference.magnitude import (
     MASK_ABOVE,
     MASK_BELOW,
@@ -264,16 +264,13 @@ def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Toleranc
 def _see_shares(largest: _Largest, shares: HostArray, e: HostArray, start: int) -> None:
     """Relative errors, of the elements that are not expected to be zero."""
     if not math.isfinite(shares.item(at := int(shares.argmax()))):
-        bits = shares.view(f"i{shares.itemsize}")  # A masked copy is twenty times slower.
-        bits *= e != 0
-        at = int(shares.argmax())
+        at = int(blanked(shares, e != 0, in_place=True).argmax())
     largest.see(shares[at : at + 1], start + at)
 
 
 def _without_shared_masks(a: HostArray, e: HostArray) -> tuple[HostArray, HostArray]:
-    """Multiplying their bits clears infinity too, and `np.where` is ten times slower."""
-    kept, bits = (a != e) | (e > MASK_BELOW), f"i{e.itemsize}"
-    return (a.view(bits) * kept).view(a.dtype), (e.view(bits) * kept).view(e.dtype)
+    kept = (a != e) | (e > MASK_BELOW)
+    return blanked(a, kept), blanked(e, kept)
 
 
 def _tamed(a: HostArray, e: HostArray, tolerance: Tolerance) -> tuple[HostArray, ...]:
