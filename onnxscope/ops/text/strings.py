@@ -11,8 +11,7 @@ import numpy as np
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.lookup import one_of, positions_in
 from onnxscope.ops.registry import Floats, Ints, op
-from onnxscope.ops.text.re2 import compile_re2
-from onnxscope.values import FLOAT32, Array, ArrayModule
+from onnxscope.values import FLOAT32, Array, ArrayModule, as_text
 
 
 @op("StringConcat", since=20, host=True)
@@ -41,7 +40,17 @@ def string_split(
 def regex_full_match(xp: ArrayModule, x: Array, *, pattern: str | None = None) -> Array:
     if pattern is None:
         raise ValueError("it lacks the attribute 'pattern'")
-    matches = map(compile_re2(pattern).fullmatch, x.flat)
+    try:
+        import re2
+    except ImportError as error:
+        raise ImportError("matching patterns needs RE2: pip install google-re2") from error
+    options = re2.Options()
+    options.log_errors = False  # RE2 would also print them to stderr.
+    try:
+        matches = map(re2.compile(pattern, options).fullmatch, x.flat)
+    except re2.error as error:
+        cause = as_text(error.args[0])
+        raise ValueError(f"the pattern {pattern!r} is not valid RE2: {cause}") from error
     return np.fromiter(map(bool, matches), bool).reshape(x.shape)
 
 

@@ -1,4 +1,5 @@
 import itertools
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,38 @@ def test_split_at_any_whitespace():
 @given(tensors(shapes(), object))
 def test_regex_keeps_the_shape(x):
     assert_agrees("RegexFullMatch", [x], pattern=".?")
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"\p{Greek}+", r"\C\C", r"\d\w?", "a$\n", "a{,2}", "a(?i)a|é", "[[:^alpha:]a]", ""]
+)
+def test_regex_has_the_syntax_of_re2(pattern):
+    x = strings("", "a", "aA", "a\n", "a{,2}", "1", "1a", "٣", "é", "É", "Σς", "a\0")
+    assert_agrees("RegexFullMatch", [x], pattern=pattern)
+
+
+def test_regex_does_not_backtrack():
+    assert_agrees("RegexFullMatch", [strings("a" * 100, "aab")], pattern="(a+)+b")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        (r"(a)\1", r"not valid RE2: invalid escape sequence: \\1\."),
+        ("é(", r"not valid RE2: missing \): é\(\."),
+        (None, "lacks the attribute 'pattern'"),
+    ],
+)
+def test_a_bad_pattern_is_an_error_and_prints_nothing(pattern, message, capfd):
+    with pytest.raises(ox.NodeError, match=message):
+        run("RegexFullMatch", [strings("a")], pattern=pattern)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_regex_without_re2_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "re2", None)
+    with pytest.raises(ox.NodeError, match="pip install google-re2"):
+        run("RegexFullMatch", [strings("a")], pattern="a")
 
 
 @given(
