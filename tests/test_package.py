@@ -57,7 +57,7 @@ sys.meta_path.insert(0, OnlyNumpyAndOnnx())"""
 
 def test_importing_loads_nothing_heavy(python):
     loaded = python("from onnxscope import *; print(*sys.modules)").split()
-    assert set(loaded).isdisjoint(EXTRAS + DISPLAY)
+    assert set(loaded).isdisjoint([*EXTRAS, *DISPLAY, "re2", "safetensors"])
 
 
 def test_no_module_shares_a_name_with_a_public_function():

@@ -69,7 +69,7 @@ def _read_file(path: Path, wanted: Wanted) -> dict[str, Value]:
         file.seek(0)
         # First, as it starts with a length, which can look like the start of any other format.
         if re.match(rb".{4}\0{4}\s*\{", start, re.DOTALL):
-            return read_safetensors(file)
+            return read_safetensors(path)
         if start.startswith(b"PK"):
             return read_npz(file, wanted)
         if start.startswith(MAGIC):

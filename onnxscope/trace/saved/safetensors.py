@@ -1,8 +1,7 @@
-"""Read safetensors files. The library's NumPy interface lacks bfloat16 and the 8-bit floats."""
+"""Read safetensors files, and the index of one that is split into shards."""
 
 from __future__ import annotations
 
-import json
 import math
 from pathlib import Path
 from typing import IO, Any
@@ -10,14 +9,7 @@ from typing import IO, Any
 import ml_dtypes
 import numpy as np
 
-from onnxscope.trace.saved.damage import (
-    SAVE_AGAIN,
-    by_name,
-    open_file,
-    read_array,
-    size_of,
-    within,
-)
+from onnxscope.trace.saved.damage import SAVE_AGAIN, open_file, read_array, within
 from onnxscope.values import HostArray
 
 _DTYPES: dict[str, Any] = {
@@ -33,34 +25,31 @@ _DTYPES: dict[str, Any] = {
     "F8_E8M0": ml_dtypes.float8_e8m0fnu,
     "F4": ml_dtypes.float4_e2m1fn,
 }
-_LONGEST_HEADER = 100_000_000  # As in the library.
 
 
-def read_safetensors(file: IO[bytes]) -> dict[str, HostArray]:
-    """Read each tensor into its own array. A map of the file would crash if it were saved over."""
-    size = size_of(file)
-    length = int.from_bytes(file.read(8), "little")
-    if length > min(size - 8, _LONGEST_HEADER):
-        raise ValueError(f"its header is cut short or damaged. {SAVE_AGAIN}")
+def read_safetensors(path: Path) -> dict[str, HostArray]:
+    """Read each tensor into its own array, so that the file can be saved over.
+
+    The library parses the header, and checks that the tensors fill the rest of the file end to
+    end. Its `get_tensor` lacks the floats below 16 bits, and `deserialize` takes twice the memory.
+    """
     try:
-        header = json.loads(file.read(length).decode(), object_pairs_hook=by_name)
-    except (json.JSONDecodeError, UnicodeDecodeError):
-        header = None
-    if not isinstance(header, dict):
-        raise ValueError(f"its header is damaged. {SAVE_AGAIN}")
-    header.pop("__metadata__", None)
-    entries = sorted(_entry(name, entry) for name, entry in header.items())
-    held, listed = size - 8 - length, entries[-1][1] if entries else 0
-    if held != listed:
-        raise ValueError(f"it holds {held:,} bytes of data, but lists {listed:,}. {SAVE_AGAIN}")
-
-    values, position = {}, 0
-    for start, end, name, kind, shape in entries:
-        with within(name):
-            if not position == start <= end <= held:
-                raise ValueError(f"its data overlaps another's or leaves a gap. {SAVE_AGAIN}")
-            values[name], position = _tensor(file, end - start, kind, shape), end
-    return {name: values[name] for name in header}
+        from safetensors import SafetensorError, safe_open
+    except ImportError as error:
+        raise ValueError("reading safetensors needs `pip install safetensors`") from error
+    values = {}
+    try:
+        with open_file(path) as file, safe_open(path, "numpy", backend="pread") as header:
+            file.seek(8 + int.from_bytes(file.read(8), "little"))
+            for name in header.offset_keys():
+                entry = header.get_slice(name)
+                with within(name):
+                    values[name] = _tensor(file, entry.get_dtype(), entry.get_shape())
+    except SafetensorError as error:
+        raise ValueError(
+            f"it is a truncated or damaged safetensors file ({error}). {SAVE_AGAIN}"
+        ) from error
+    return values
 
 
 def read_shards(index: Path, places: dict[str, Any]) -> dict[str, HostArray]:
@@ -69,27 +58,20 @@ def read_shards(index: Path, places: dict[str, Any]) -> dict[str, HostArray]:
         raise ValueError(f"its weight_map is damaged. {SAVE_AGAIN}")
     values: dict[str, HostArray] = {}
     for shard in dict.fromkeys(places.values()):
-        with within(shard), open_file(index.with_name(shard)) as file:
-            values |= {n: v for n, v in read_safetensors(file).items() if places.get(n) == shard}
+        with within(shard):
+            held = read_safetensors(index.with_name(shard))
+        values |= {name: value for name, value in held.items() if places.get(name) == shard}
     if missing := next((name for name in places if name not in values), None):
         raise ValueError(f"{places[missing]!r} lacks {missing!r}. {SAVE_AGAIN}")
     return values
 
 
-def _entry(name: str, entry: Any) -> tuple[int, int, str, str, list[int]]:
-    match entry:
-        case {"dtype": str(kind), "shape": list(shape), "data_offsets": [start, end]} if all(
-            type(number) is int and number >= 0 for number in (start, end, *shape)
-        ):
-            return start, end, name, kind, shape
-    raise ValueError(f"its header's entry for {name!r} is damaged. {SAVE_AGAIN}")
-
-
-def _tensor(file: IO[bytes], size: int, kind: str, shape: list[int]) -> HostArray:
+def _tensor(file: IO[bytes], kind: str, shape: list[int]) -> HostArray:
     if kind not in _DTYPES:
         raise ValueError(f"the dtype {kind!r} is not supported. Save it in a wider one")
+    dtype, size = np.dtype(_DTYPES[kind]), math.prod(shape)
     if kind != "F4":
-        return read_array(file, size, np.dtype(_DTYPES[kind]), shape)
-    pairs = read_array(file, size, np.dtype(np.uint8), [math.prod(shape) // 2])
-    codes: HostArray = np.stack([pairs & 15, pairs >> 4], axis=1).view(_DTYPES[kind])
+        return read_array(file, size * dtype.itemsize, dtype, shape)
+    pairs = read_array(file, size // 2, np.dtype(np.uint8), [size // 2])
+    codes: HostArray = np.stack([pairs & 15, pairs >> 4], axis=1).view(dtype)
     return codes.reshape(shape)
