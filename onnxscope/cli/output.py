@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import sys
 from typing import Any, TextIO
@@ -24,6 +25,6 @@ def say_json(content: Any) -> None:
 
 
 def _write(text: str, stream: TextIO) -> None:
-    encoding = stream.encoding or "utf-8"
-    safe = "\n".join(map(printable, text.split("\n")))
-    print(safe.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")  # A name may not fit the terminal's encoding.
+    print(*map(printable, text.split("\n")), sep="\n", file=stream, flush=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import warnings
 from pathlib import Path
 
 import onnx
+from google.protobuf import json_format
 
 from onnxscope.errors import ModelError
 from onnxscope.model.skeleton import read_skeleton
@@ -27,13 +29,14 @@ _OTHER_FORMATS = {  # How such a file starts; what it is, and what to do.
     rb".{4}TFL3": f"it is a TensorFlow Lite model. {_CONVERT}",
     rb".{4}ORTM": "it is in ONNX Runtime's own format. Use the .onnx file that it was made from",
     rb"\x1f\x8b": "it is compressed with gzip. Unpack it first",
+    rb"\xff\xfe|\xfe\xff": "it is UTF-16 text. Save it as UTF-8",
     rb"\x93NUMPY": "it is a NumPy array. The model comes first, and then its inputs",
     rb"\s*<(?i:!doctype|html)": "it is a web page. Download the file that the page shows",
 }
-_TEXT_FORMATS = {  # A binary model starts like none of these.
-    rb"<\s*(ir_version|opset_import)": "onnxtxt",
-    rb'\{\s*"(ir_?[vV]ersion|graph)"': "json",
-    rb"ir_version\s*:": "textproto",
+_TEXT_FORMATS = {  # The first word of each. A binary model starts like none of these.
+    rb"\W*<\s*(ir_version|opset_import)": "onnxtxt",
+    rb'\W*\{\s*"(ir_?[vV]ersion|graph)"': "json",
+    rb"\W*ir_version\s*:": "textproto",
 }
 
 
@@ -57,16 +60,10 @@ def parse(data: bytes, subject: str, extension: str = "") -> onnx.ModelProto:
 
     `subject` names it in errors.
     """
-    registry = onnx.serialization.registry
-    start = data[:256].removeprefix(b"\xef\xbb\xbf").lstrip()  # Windows editors add that mark.
-    form = _matching(_TEXT_FORMATS, start) or registry.get_format_from_file_extension(extension)
-    form = form or "protobuf"
+    by_extension = onnx.serialization.registry.get_format_from_file_extension(extension)
+    form = _matching(_TEXT_FORMATS, data[:256]) or by_extension or "protobuf"
     try:
-        content = data if form == "protobuf" else data.decode("utf-8-sig")
-        with warnings.catch_warnings(action="ignore"):  # That the text syntax is experimental.
-            model: onnx.ModelProto = registry.get(form).deserialize_proto(
-                content, onnx.ModelProto()
-            )
+        model = _deserialize(data, form)
     except Exception as error:  # Each format's parser has its own error types.
         if re.search("(?i)max_?depth|too deep|recursion", str(error)):
             raise ModelError(
@@ -81,6 +78,14 @@ def parse(data: bytes, subject: str, extension: str = "") -> onnx.ModelProto:
         what = "it holds no graph" if data else "it is empty"
         raise _not_a_model(data, subject, f"{what}. Download or export it again")
     return model
+
+
+def _deserialize(data: bytes, form: str) -> onnx.ModelProto:
+    if form == "json":
+        return json_format.ParseDict(json.loads(data), onnx.ModelProto())
+    content = data if form == "protobuf" else data.decode("utf-8-sig")
+    with warnings.catch_warnings(action="ignore"):  # That the text syntax is experimental.
+        return onnx.serialization.registry.get(form).deserialize_proto(content, onnx.ModelProto())
 
 
 def _not_a_model(data: bytes, subject: str, fallback: str) -> ModelError:

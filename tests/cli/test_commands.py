@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import subprocess
@@ -85,6 +86,15 @@ def test_no_control_character_reaches_the_terminal(line, form, command):
     status, *streams = command(f"{line} {form}")
     assert status in (1, 2)
     assert "".join(streams).replace("\n", "").isprintable()
+
+
+def test_what_the_terminal_cannot_encode_is_escaped(command, monkeypatch):
+    model = onnx.load("model.onnx")
+    model.graph.node[1].name = "é层"
+    onnx.save(model, "model.onnx")
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert command("compare model.onnx wrong.npz -i x.npz")[0] == 1
+    assert b"Culprit: \xe9\\u5c42" in terminal.buffer.getvalue()
 
 
 def test_progress_shows_on_a_terminal_only(command, monkeypatch):

@@ -48,10 +48,17 @@ def test_bodies_nested_past_what_protobuf_parses():
         ox.record(nested(40).SerializeToString())
 
 
-def test_text_as_windows_saves_it(tmp_path):
-    path = tmp_path / "MODEL.TEXTPROTO"
-    onnx.save(chain(), path, "textproto")
-    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+@pytest.mark.parametrize(
+    ("form", "name", "encoding"),
+    [
+        ("textproto", "MODEL.TEXTPROTO", "utf-8-sig"),
+        *((form, "model.txt", "utf-8-sig") for form in ("json", "textproto", "onnxtxt")),
+        ("json", "model.json", "utf-16"),
+    ],
+)
+def test_text_as_windows_saves_it(tmp_path, form, name, encoding):
+    onnx.save(chain(), path := tmp_path / name, form)
+    path.write_text("\n" + path.read_text("utf-8"), encoding, newline="\r\n")
     assert ox.record(path, X)["y"].tolist() == Y
 
 
@@ -83,6 +90,7 @@ def test_the_callers_proto_is_neither_changed_nor_kept():
         (b"\x80\x04\x95\x0a", "pickle"),
         (b'\x40\0\0\0\0\0\0\0{"a":{"dtype"', "safetensors"),
         (b"\x1f\x8b\x08\x00", "gzip"),
+        ("ir_version: 10".encode("utf-16"), "UTF-16 text. Save it as UTF-8"),
         (b"\n<!DOCTYPE html><html>", "web page"),
         (b"\x14\x00\x00\x00ORTM", "ONNX Runtime's own format"),
         (onnx.ModelProto(ir_version=10).SerializeToString(), "holds no graph"),

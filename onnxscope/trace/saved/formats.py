@@ -31,6 +31,7 @@ from onnxscope.values import Value
 from onnxscope.writing import checked_path
 
 _SAVEZ = "Save values by name with numpy.savez"
+_READ_BY_FOLDER = "ONNX's test data is read by the folder. Name the folder of input_N.pb"
 _OTHER_FORMATS = {  # How such a file starts; what it is, and what to do.
     rb"\Z": f"it is empty. {SAVE_AGAIN}",
     rb"\x80[\x02-\x05]|\(dp[0-9]": f"it is a pickle, and {PYTORCH_ADVICE}",
@@ -74,15 +75,14 @@ def _read_file(path: Path, wanted: Wanted) -> dict[str, Value]:
             return read_npz(file, wanted)
         if start.startswith(MAGIC):
             return _read_one_array(path.stem, file, wanted)
-        if re.match(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*[\[{]", start):
+        for form, message in _OTHER_FORMATS.items():
+            if re.match(form, start):
+                raise ValueError(message)
+        if path.suffix.lower() == ".pb":
+            raise ValueError(_READ_BY_FOLDER)
+        # A bracket has to come before any word, so that a large foreign file is not read whole.
+        if path.suffix.lower() == ".json" or re.match(rb"\W*[\[{]", start):
             return _read_json(path, file, wanted)
-    for form, message in _OTHER_FORMATS.items():
-        if re.match(form, start):
-            raise ValueError(message)
-    if path.suffix.lower() == ".json":
-        raise ValueError("it does not start with { or [, as Polygraphy's JSON does. Save it again")
-    if path.suffix.lower() == ".pb":
-        raise ValueError("ONNX's test data is read by the folder. Name the folder of input_N.pb")
     raise ValueError(f"it is not an .npz, .npy, safetensors or Polygraphy JSON file. {_SAVEZ}")
 
 
@@ -104,13 +104,9 @@ def _read_one_array(stem: str, file: IO[bytes], wanted: Wanted) -> dict[str, Val
 
 def _read_json(path: Path, file: IO[bytes], wanted: Wanted) -> dict[str, Value]:
     try:
-        document = json.load(file, object_pairs_hook=by_name)  # It detects UTF-8, -16 and -32.
-    except json.JSONDecodeError as error:
-        raise ValueError(f"it is not valid JSON ({error}). {SAVE_AGAIN}") from error
-    except UnicodeDecodeError as error:
-        raise ValueError(
-            f"byte {error.start:,} is not {error.encoding}. Save it as UTF-8"
-        ) from error
+        document = json.load(file, object_pairs_hook=by_name)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"it is not valid JSON ({error}). {SAVE_AGAIN}, as UTF-8") from error
     match document:
         case {"weight_map": dict(places)} if "polygraphy_class" not in places:
             return read_shards(path, places)
