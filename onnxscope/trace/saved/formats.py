@@ -34,7 +34,7 @@ _SAVEZ = "Save values by name with numpy.savez"
 _READ_BY_FOLDER = "ONNX's test data is read by the folder. Name the folder of input_N.pb"
 _OTHER_FORMATS = {  # How such a file starts; what it is, and what to do.
     rb"\Z": f"it is empty. {SAVE_AGAIN}",
-    rb"\x80[\x02-\x05]|\(dp[0-9]": f"it is a pickle, and {PYTORCH_ADVICE}",
+    rb"\x80[\x02-\x05]": f"it is a pickle, and {PYTORCH_ADVICE}",
     rb"version https://git-lfs": "it is a git-LFS pointer. Run `git lfs pull` to get the data",
     rb"\x1f\x8b": "it is compressed with gzip. Unpack it first",
     rb"\x89HDF": f"it is an HDF5 file. {_SAVEZ}",

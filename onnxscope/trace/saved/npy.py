@@ -5,6 +5,7 @@ NumPy's own reader allocates whatever a damaged header asks for, and loses ml_dt
 
 from __future__ import annotations
 
+import ast
 import re
 import sys
 from contextlib import suppress
@@ -19,11 +20,6 @@ from onnxscope.values import BFLOAT16, DType, HostArray, plain_array
 MAGIC = b"\x93NUMPY"
 
 _LENGTH_BYTES = {1: 2, 2: 4, 3: 4}  # Of the header's length, by major version.
-_ENTRIES = {
-    "descr": r"""(\[|['"][^'"]*['"])""",
-    "fortran_order": "(True|False)",
-    "shape": r"\(((?:\s*[0-9]+L?\s*,)*\s*(?:[0-9]+L?\s*)?)\)",
-}
 _LONGEST_HEADER = 10_000  # As in NumPy.
 # How numpy.save spells the two types of ml_dtypes that can be told from all others.
 _EXTENSIONS: dict[str, DType] = {"<V2": BFLOAT16, "<f1": np.dtype(ml_dtypes.float8_e5m2)}
@@ -35,10 +31,9 @@ def read_npy(file: IO[bytes], size: int, declared: DType | None = None) -> HostA
     if not (start.startswith(MAGIC) and start[-2] in _LENGTH_BYTES):
         raise ValueError("it is not a NumPy array. Save it with numpy.save")
     length = int.from_bytes(file.read(_LENGTH_BYTES[start[-2]]), "little")
-    descr, order, sizes = _entries(file.read(min(length, _LONGEST_HEADER)).decode("latin-1"))
-    dtype = _dtype(descr.strip("'\""), declared)
-    shape = [int(digits) for digits in re.findall("[0-9]+", sizes)]
-    if order == "True":
+    descr, fortran_order, shape = _header(file.read(min(length, _LONGEST_HEADER)))
+    dtype = _dtype(descr, declared)
+    if fortran_order:
         array = read_array(file, size - file.tell(), dtype, shape[::-1]).T
     else:
         array = read_array(file, size - file.tell(), dtype, shape)
@@ -49,13 +44,14 @@ def read_npy(file: IO[bytes], size: int, declared: DType | None = None) -> HostA
     return plain_array(array, "it")
 
 
-def _entries(header: str) -> list[str]:
-    found = [
-        re.search(rf"""['"]{key}['"]\s*:\s*{form}""", header) for key, form in _ENTRIES.items()
-    ]
-    if not all(found):
-        raise ValueError(f"its header is damaged. {SAVE_AGAIN}")
-    return [match[1] for match in found if match]
+def _header(data: bytes) -> tuple[str, bool, list[int]]:
+    """Return the dtype's description, whether the order is Fortran's, and the shape."""
+    with suppress(SyntaxError, TypeError, ValueError):
+        match ast.literal_eval(data.decode("latin-1")):
+            case {"descr": descr, "fortran_order": bool(fortran_order), "shape": [*shape]}:
+                if all(type(size) is int and size >= 0 for size in shape):
+                    return str(descr), fortran_order, shape
+    raise ValueError(f"its header is damaged, or not as a current NumPy writes it. {SAVE_AGAIN}")
 
 
 def _dtype(descr: str, declared: DType | None) -> DType:
@@ -76,5 +72,5 @@ def _dtype(descr: str, declared: DType | None) -> DType:
     if re.fullmatch("[<>|=]?([?]|[biufcSU][1-9][0-9]*)", descr):
         with suppress(TypeError):
             return np.dtype(descr)
-    what = "records" if descr == "[" else repr(descr)
+    what = "records" if descr.startswith("[") else repr(descr)
     raise ValueError(f"it holds {what}, which ONNX has no type for. Save numbers or strings")

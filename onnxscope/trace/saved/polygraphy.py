@@ -8,15 +8,15 @@ import warnings
 from typing import Any
 
 from onnxscope.text import listing
-from onnxscope.trace.saved.damage import SAVE_AGAIN, open_archive, within
+from onnxscope.trace.saved.damage import SAVE_AGAIN, within
 from onnxscope.trace.saved.naming import Wanted
 from onnxscope.trace.saved.npy import read_npy
 from onnxscope.trace.saved.torch_tensor import read_torch_tensor
-from onnxscope.values import DType, HostArray, Value
+from onnxscope.values import DType, Value
 
 _FOREIGN = (
-    "it is JSON, but not as Polygraphy writes it for --save-inputs or --save-outputs. Save values "
-    "by name with numpy.savez"
+    "it is JSON, but not as a current Polygraphy writes it for --save-inputs or --save-outputs. "
+    "Save values by name with numpy.savez"
 )
 
 
@@ -43,12 +43,8 @@ def warn_of_iterations(saved: int) -> None:
         warnings.warn(f"Polygraphy saved {saved:,} iterations. The first is used.", stacklevel=2)
 
 
-def _is(encoded: Any, *classes: str) -> bool:
-    """Early versions named the class in a key."""
-    return isinstance(encoded, dict) and any(
-        encoded.get("polygraphy_class") == name or f"__polygraphy_encoded_{name}" in encoded
-        for name in classes
-    )
+def _is(encoded: Any, name: str) -> bool:
+    return isinstance(encoded, dict) and encoded.get("polygraphy_class") == name
 
 
 def _iterations(runs: Any) -> Any:
@@ -68,29 +64,18 @@ def _iterations(runs: Any) -> Any:
 
 def _value(encoded: Any, declared: DType | None) -> Value:
     match encoded:
-        case {"values": held} if _is(encoded, "LazyArray", "LazyNumpyArray"):
+        case {"polygraphy_class": "LazyArray", "values": held}:
             return _value(held, declared)
-        case {"array": str(text)} if _is(encoded, "ndarray"):
-            return _array(text, declared)
-        case {"tensor": str(text)} if _is(encoded, "Tensor"):
+        case {"polygraphy_class": "ndarray", "array": str(text)}:
+            data = _decoded(text)
+            return read_npy(io.BytesIO(data), len(data), declared)
+        case {"polygraphy_class": "Tensor", "tensor": str(text)}:
             return read_torch_tensor(_decoded(text))
         case list():
             return [_value(item, None) for item in encoded]
         case None:
             return None
     raise ValueError(_FOREIGN)
-
-
-def _array(text: str, declared: DType | None) -> HostArray:
-    """Early versions wrote bytes as Latin-1 text, and put the array into an .npz file."""
-    data = text.encode("latin-1") if text.startswith(("\x93", "PK\x03")) else _decoded(text)
-    if not data.startswith(b"PK"):
-        return read_npy(io.BytesIO(data), len(data), declared)
-    with open_archive(io.BytesIO(data)) as archive:
-        if len(members := archive.infolist()) != 1:
-            raise ValueError(f"its data is damaged. {SAVE_AGAIN}")
-        with archive.open(members[0]) as file:
-            return read_npy(file, members[0].file_size, declared)
 
 
 def _decoded(text: str) -> bytes:

@@ -73,7 +73,8 @@ def test_a_lone_array_is_the_value_that_it_is_named_after(tmp_path):
     [
         (b"", "empty"),
         (b"1,2", r"not an \.npz"),
-        (b'{"x": [1, 2]}', "not as Polygraphy writes"),
+        (b'{"x": [1, 2]}', "not as a current Polygraphy writes"),
+        (b'{"x": {"array": "", "__polygraphy_encoded_ndarray": ""}}', "a current Polygraphy"),
         (b'{"x": ', "not valid JSON.*line 1"),
         ('{"é": null}'.encode("cp1252"), "can't decode byte 0xe9.*as UTF-8"),
         (b"[" * 100_000, "recursion"),
@@ -85,7 +86,6 @@ def test_a_lone_array_is_the_value_that_it_is_named_after(tmp_path):
         (zipped({"x.npy": npy([{}])}), "'x.npy'.*pickle, which is never loaded"),
         (zipped({"x/data.pkl": "x"}), r"PyTorch.*numpy\.savez.*safetensors"),
         (pickle.dumps({"x": X}), r"pickle.*numpy\.savez.*safetensors"),
-        (pickle.dumps({"x": X}, protocol=0), "pickle"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -32,7 +32,7 @@ def test_what_numpy_writes_reads_back_in_native_order(tmp_path_factory, array, o
 
 
 def test_a_header_from_another_writer(tmp_path):
-    header = b'{"shape":(1L,2L),"fortran_order":False,"descr":"<f4"}\n'
+    header = b'{"shape":(1,2),"fortran_order":False,"descr":"<f4"}\n'
     data = b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header + X.tobytes()
     assert listed(read(written(tmp_path / "x.npy", data))) == {"x": [[4, 12]]}
 
@@ -55,6 +55,8 @@ def test_narrow_types_come_back_where_the_file_or_the_model_tells_which(tmp_path
         (npy(X)[:-1], r"f32\[2\] takes 8 bytes, but has 7"),
         (npy(X) * 2, "takes 8 bytes"),
         (npy(X).replace(b"(2,), }" + b" " * 12, b"(2000000000000,), }"), "takes 8,000,000,000,000"),
+        (npy(X).replace(b"(2,), }", b"(2L,),}"), "header is damaged"),
+        (npy(X).replace(b"(2,), }", b"(-2,),}"), "header is damaged"),
         (npy(["a"])[:-1] + b"\xff", "strings are damaged"),
         (b"1, 2", "not a NumPy array"),
     ],

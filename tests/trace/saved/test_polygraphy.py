@@ -6,7 +6,7 @@ import pytest
 
 import onnxscope as ox
 from tests.support.models import chain
-from tests.trace.saved.support import DATA, X, assert_typed, listed, npy, read, written, zipped
+from tests.trace.saved.support import DATA, assert_typed, listed, read, written, zipped
 
 OUTPUTS = {"c": [3, 5], "y": [-3, -5]}
 
@@ -46,16 +46,6 @@ def test_a_pickle_is_never_run(tmp_path):
     with pytest.raises(ox.InputError, match="never loaded"):
         read(saved(tmp_path, [{"x": tensor}]))
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize("data", [npy(X), zipped({"arr_0.npy": npy(X)})], ids=["npy", "npz"])
-def test_what_early_versions_wrote(tmp_path, data):
-    def marked(name, **fields):
-        return {**fields, f"__polygraphy_encoded_{name}": "polygraphy_serialized_json_type"}
-
-    lazy = marked("LazyNumpyArray", values=marked("ndarray", array=data.decode("latin-1")))
-    document = marked("RunResults", lst=[["trt", [marked("IterationResult", outputs={"y": lazy})]]])
-    assert listed(read(saved(tmp_path, document))) == {"y": [4, 12]}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
