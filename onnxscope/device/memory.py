@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 import os
-import re
-import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-_ASSUMED = 8 * 2**30  # Where the system does not tell.
+_DEFAULT = 16 * 2**30  # Where there is no sysconf, as on Windows.
+# A container's limit, in versions 2 and 1 of Linux's control groups.
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def total_memory() -> int:
-    """Return the machine's memory in bytes, or a container's share of it."""
-    if not hasattr(os, "sysconf"):  # Windows does not overcommit, so NumPy's own error suffices.
-        return sys.maxsize
+    """Return the machine's memory in bytes, or the container's limit if that is lower."""
+    if not hasattr(os, "sysconf"):
+        return _DEFAULT
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for file in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", file).read_text()))
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # Without a limit, it is absent or says "max".
+            limits.append(int(Path(file).read_text()))
     return min(limits)
 
 
 def available_memory() -> int:
-    """Return what can be had now without swapping. Only Linux tells that; elsewhere, guess."""
-    total = total_memory()
-    with suppress(OSError):
-        if found := re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text()):
-            return min(int(found[1]) * 1024, total)
-    return _ASSUMED if total == sys.maxsize else total // 2
+    """Return the share of the memory that values may count on. The rest is for all else."""
+    return total_memory() // 2
 
 
 @cache
