@@ -14,7 +14,7 @@ from pathlib import Path
 from onnxscope.model.declared import Declared
 from onnxscope.model.program import Graph, Node
 from onnxscope.text import listing, printable
-from onnxscope.trace.export.data_set import filling, write_case
+from onnxscope.trace.export import filling, write_case
 from onnxscope.values import HostArray, Value
 from onnxscope.writing import checked_path
 

@@ -10,9 +10,7 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, OnnxScopeError
 from onnxscope.text import count, printable
 from onnxscope.trace.events import Event
-from onnxscope.trace.export.data_set import export_test_data
-from onnxscope.trace.export.npz import export_npz
-from onnxscope.trace.export.timeline import export_timeline
+from onnxscope.trace.export import export_npz, export_test_data, export_timeline
 from onnxscope.trace.file.archive import SUFFIX, write_journal
 from onnxscope.trace.health import Health
 from onnxscope.trace.journal import Journal, Setup

@@ -18,8 +18,15 @@ from onnxscope.device.base import CPU
 from onnxscope.errors import InputError, OnnxScopeError
 from onnxscope.model.program import Program
 from onnxscope.model.tensors import MayRead
-from onnxscope.trace.file.dtypes import dtype_name, read_dtype
-from onnxscope.trace.file.fields import items, malformed, row, typed, wording
+from onnxscope.trace.file.fields import (
+    dtype_name,
+    items,
+    malformed,
+    read_dtype,
+    row,
+    typed,
+    wording,
+)
 from onnxscope.trace.file.log import LogReader, log_json
 from onnxscope.trace.file.program import ProgramReader, ProgramWriter
 from onnxscope.trace.file.reference import refer_to, referred_weights

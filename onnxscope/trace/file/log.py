@@ -9,8 +9,7 @@ from onnxscope.errors import DeviceError, DeviceNodeError, NodeError
 from onnxscope.model.declared import TensorType
 from onnxscope.model.program import Graph, Node
 from onnxscope.trace.events import Event
-from onnxscope.trace.file.dtypes import read_type, type_json
-from onnxscope.trace.file.fields import items, malformed, row, typed, wording
+from onnxscope.trace.file.fields import items, malformed, read_type, row, type_json, typed, wording
 from onnxscope.trace.file.program import ProgramReader
 from onnxscope.trace.file.values import ValueWriter
 from onnxscope.trace.journal import Binding, Journal, Stop

@@ -8,8 +8,7 @@ from typing import Any
 
 from onnxscope.model.calls import MAX_CALLED_NODES, check_depth
 from onnxscope.model.program import Graph, Node, Program
-from onnxscope.trace.file.dtypes import read_type, type_json
-from onnxscope.trace.file.fields import items, malformed, row, typed, wording
+from onnxscope.trace.file.fields import items, malformed, read_type, row, type_json, typed, wording
 from onnxscope.trace.file.values import ValueWriter
 from onnxscope.values import Value, is_tensor
 

@@ -16,8 +16,7 @@ from onnx import AttributeProto, helper
 
 from onnxscope.errors import InputError
 from onnxscope.model.raising import attribute_proto
-from onnxscope.trace.file.dtypes import dtype_name, read_dtype
-from onnxscope.trace.file.fields import items, malformed, row, typed
+from onnxscope.trace.file.fields import dtype_name, items, malformed, read_dtype, row, typed
 from onnxscope.trace.paging import Pager
 from onnxscope.values import (
     HostArray,

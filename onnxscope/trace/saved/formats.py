@@ -23,8 +23,14 @@ from onnxscope.trace.saved.damage import (
 )
 from onnxscope.trace.saved.data_set import numbered_files, read_data_set
 from onnxscope.trace.saved.naming import Wanted
-from onnxscope.trace.saved.npy import MAGIC, read_npy
-from onnxscope.trace.saved.npy_sets import PYTORCH_ADVICE, npy_files, read_npy_files, read_npz
+from onnxscope.trace.saved.npy import (
+    MAGIC,
+    PYTORCH_ADVICE,
+    npy_files,
+    read_npy,
+    read_npy_files,
+    read_npz,
+)
 from onnxscope.trace.saved.polygraphy import read_polygraphy, warn_of_iterations
 from onnxscope.trace.saved.safetensors import read_safetensors, read_shards
 from onnxscope.values import Value

@@ -1,8 +1,10 @@
-"""ONNX's test layout: model.onnx, and its values in test_data_set_0."""
+"""Write a run in the formats of other tools: .npz, Chrome's timeline and ONNX's test layout."""
 
 from __future__ import annotations
 
+import json
 import shutil
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,21 +16,107 @@ import onnx
 from google.protobuf.message import EncodeError
 from onnx import helper
 
-from onnxscope.errors import InputError
+from onnxscope.errors import InputError, warn
 from onnxscope.model.boundary import input_type, output_type, tensors_in
 from onnxscope.model.declared import Declared, MapType, OptionalType, SequenceType, TensorType
 from onnxscope.model.program import Graph
 from onnxscope.model.standalone import Standalone, TensorWriter
+from onnxscope.text import listing
 from onnxscope.trace.journal import Journal
-from onnxscope.values import FLOAT32, Value, is_tensor, to_host
-from onnxscope.writing import write_failure
+from onnxscope.trace.steps import Step, by_name, operands_of, results_of
+from onnxscope.values import (
+    FLOAT32,
+    HostArray,
+    Value,
+    describe,
+    is_added,
+    is_float,
+    is_tensor,
+    to_host,
+)
+from onnxscope.writing import replacing, write_failure
 
+_TRACK = {"pid": 1, "tid": 1}
 _DATA_SET = "test_data_set_0"
 _FIELDS = {TensorType: "tensor", SequenceType: "sequence", MapType: "map", OptionalType: "optional"}
 
 
+def export_npz(journal: Journal, path: Path) -> None:
+    """Write the top-level values, as `numpy.load` reads them without a pickle."""
+    weights, left_out = journal.graph.weights.keys() - journal.setup.feeds.keys(), []
+    # numpy.savez would want them all in memory, and takes "file" for its own argument.
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, value in journal.values.items():
+            if name in weights and name not in journal.graph.outputs:
+                continue
+            if not is_tensor(value) or "\0" in name:
+                left_out.append(name)
+                continue
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, _in_a_type_of_numpy(to_host(value)), allow_pickle=False)
+    if left_out:
+        warn(f".npz cannot hold {listing(left_out)}, as it has only tensors. save keeps all.")
+
+
+def _in_a_type_of_numpy(array: HostArray) -> HostArray:
+    """Each of these wider types holds every value exactly."""
+    if is_added(array.dtype):
+        return array.astype(FLOAT32 if is_float(array.dtype) else np.int8)
+    return array.astype(str) if array.dtype.hasobject else array
+
+
+def export_timeline(journal: Journal, path: Path) -> None:
+    """Write the steps in Chrome's trace format, which Perfetto opens."""
+    title = f"{journal.setup.program.name} on {journal.setup.device}"
+    naming = {"ph": "M", "name": "process_name", **_TRACK, "args": {"name": title}}
+    events = [naming, *sorted(_slices(journal), key=lambda event: (event["ts"], -event["dur"]))]
+    with replacing(path) as file:
+        file.write(json.dumps({"traceEvents": events}).encode())
+
+
+def _slices(journal: Journal) -> Iterator[dict[str, Any]]:
+    """Lay the steps end to end. A node with a body spans its steps, without the pauses between.
+
+    Times are whole microseconds, since a viewer drops a slice that rounding lets stick out.
+    """
+    now, starts = 0, list[int]()  # Of the nodes whose bodies are running.
+    for step in journal.steps:
+        depth = len(step.frames)
+        starts += [now] * (depth - len(starts))
+        if len(starts) > depth:
+            start = starts.pop()
+        else:
+            start, now = now, now + max(round(step.seconds * 1e6), 1)
+        yield {
+            "ph": "X",
+            "name": step.node.label,
+            "cat": step.node.operator,
+            "ts": start,
+            "dur": now - start,
+            **_TRACK,
+            "args": _details(step),
+        }
+
+
+def _details(step: Step) -> dict[str, Any]:
+    node = step.node
+    details = {
+        "device": step.device,
+        "kernel": step.kernel,
+        "note": step.note,
+        "compile_seconds": step.compile_seconds,
+        "iterations": [frame.iteration for frame in step.frames],
+        "inputs": {n: describe(v) for n, v in by_name(node.inputs, operands_of(step)).items()},
+        "outputs": {n: describe(v) for n, v in by_name(node.outputs, results_of(step)).items()},
+    }
+    return {key: detail for key, detail in details.items() if detail}
+
+
 def export_test_data(journal: Journal, folder: Path) -> None:
-    """A run that has not reached its end gives only its inputs, which is enough to repeat it."""
+    """Write model.onnx, and its values in test_data_set_0.
+
+    A run that has not reached its end gives only its inputs, which is enough to repeat it.
+    """
     setup, graph = journal.setup, journal.graph
     inputs = {name: to_host(setup.feeds[name]) for name in graph.inputs if name in setup.feeds}
     weights = {name: to_host(w) for name, w in graph.weights.items() if name not in inputs}

@@ -1,1 +1,0 @@
-"""Write a run in the formats of other tools."""
