@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
+from onnxscope.trace.saved import read_saved
 from tests.support.comparing import culprits, verdicts
 from tests.support.models import chain, floats, normal, parse, single
 
@@ -40,6 +41,8 @@ def test_strings_for_numbers_are_a_culprit_that_can_be_confirmed_and_exported(dt
 def test_exporting_operands_too_large_for_our_type_does_not_warn(tmp_path):
     dump = dict.fromkeys("cy", np.full(2, 1e300))
     ox.compare(ox.record(chain(), [floats(1, 2)]), dump).findings[-1].export(tmp_path)
+    operand = read_saved(tmp_path, inputs=["c"], outputs=None)["c"]
+    np.testing.assert_array_equal(operand, floats(np.inf, np.inf), strict=True)
 
 
 def test_a_numpy_tolerance_reaches_json():
@@ -88,5 +91,9 @@ def test_a_dict_that_is_no_map_is_refused(value):
 @pytest.mark.parametrize("value", [{"a": 1.0}, [floats(1), floats(1, 2)]])
 def test_a_value_of_another_kind_can_be_exported(value, tmp_path):
     sides = identity(floats(1)), {"y0": value}
-    for step in (1, -1):
-        ox.compare(*sides[::step]).culprits[0].export(tmp_path / str(step))
+    for step, expected in ((1, value), (-1, floats(1))):
+        folder = ox.compare(*sides[::step]).culprits[0].export(tmp_path / str(step))
+        saved = read_saved(folder, inputs=["x0"], outputs=["y0"])
+        assert repr(saved) == repr({"x0": floats(1), "y0": expected})
+        # The faulty result does not fit the type that the model gives its output.
+        assert not (folder / "actual_0.pb").exists()
