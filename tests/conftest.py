@@ -92,19 +92,15 @@ def real_model():
 
 
 @pytest.fixture(scope="session")
-def built_wheel(tmp_path_factory):
-    """Build the wheel from the source archive."""
+def installed_wheel(tmp_path_factory):
+    """Build the wheel from the source archive, and unpack it over this environment.
+
+    Return the variables that put it to use.
+    """
     folder = tmp_path_factory.mktemp("wheel")
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder]
     subprocess.run(build, cwd=Path(__file__).parent.parent, check=True, capture_output=True)
-    return next(folder.glob("*.whl"))
-
-
-@pytest.fixture(scope="session")
-def installed_wheel(built_wheel):
-    """Unpack the wheel over this environment. Return the variables that put it to use."""
-    folder = built_wheel.parent
-    with zipfile.ZipFile(built_wheel) as wheel:
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
         wheel.extractall(folder / "site")
     (prefix,) = (folder / "site").glob("*.data/data")
     return {
