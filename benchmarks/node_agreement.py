@@ -17,8 +17,7 @@ import numpy as np
 import onnxscope as ox
 from benchmarks.make_models import BUILDERS, CACHE, build
 from benchmarks.ort_dumps import Values, ort_dump
-from onnxscope.comparison.recompute import Recomputer
-from onnxscope.runtime.setting_up import set_up
+from onnxscope.runtime.options import prepare
 
 _MASK = 1e30  # Such values would swamp the RMS.
 
@@ -33,13 +32,11 @@ class Agreement(NamedTuple):
 
 def agreements(path: Path, inputs: Values, dump: Values) -> Iterator[Agreement]:
     """Yield one for each output of each top-level node. Random draws are judged by type alone."""
-    setup = set_up(path, inputs)
-    graph, recomputer = setup.program.graph, Recomputer(setup)
+    engine = prepare(path)
+    graph = engine.program.graph
     values = {**graph.weights, **inputs, **dump}
     for node in graph.nodes:
-        results = recomputer.outputs(node, {name: values[name] for name in node.reads})
-        if results is None:
-            raise RuntimeError(f"{node} cannot run on ONNX Runtime's values")
+        results = engine.evaluate([node], values.__getitem__, [*filter(None, node.outputs)])
         for name, ours in results.items():
             theirs = values[name]
             if getattr(theirs, "dtype", None) == np.float16:  # Recomputing does not round.

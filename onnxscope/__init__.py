@@ -23,12 +23,11 @@ if TYPE_CHECKING:
     from onnxscope.display import show
     from onnxscope.errors import DeviceError, InputError, ModelError, NodeError, OnnxScopeError
     from onnxscope.model.program import Node
-    from onnxscope.runtime.choice import devices
+    from onnxscope.runtime.devices import devices
     from onnxscope.runtime.evaluator import Evaluator
-    from onnxscope.runtime.foreign.ort import OrtDevice
-    from onnxscope.runtime.foreign.registered import register_device
-    from onnxscope.runtime.recorder import record
-    from onnxscope.runtime.reopening import open_trace
+    from onnxscope.runtime.recorder import open_trace, record
+    from onnxscope.runtime.sessions.ort import OrtDevice
+    from onnxscope.runtime.sessions.registered import register_device
     from onnxscope.sweeping.result import Sweep, sweep
     from onnxscope.trace.events import Event
     from onnxscope.trace.steps import Step
@@ -77,12 +76,11 @@ _HOMES = {
     "display": ("show",),
     "errors": ("DeviceError", "InputError", "ModelError", "NodeError", "OnnxScopeError"),
     "model.program": ("Node",),
-    "runtime.choice": ("devices",),
+    "runtime.devices": ("devices",),
     "runtime.evaluator": ("Evaluator",),
-    "runtime.foreign.ort": ("OrtDevice",),
-    "runtime.foreign.registered": ("register_device",),
-    "runtime.recorder": ("record",),
-    "runtime.reopening": ("open_trace",),
+    "runtime.sessions.ort": ("OrtDevice",),
+    "runtime.sessions.registered": ("register_device",),
+    "runtime.recorder": ("open_trace", "record"),
     "sweeping.result": ("Sweep", "sweep"),
     "trace.events": ("Event",),
     "trace.steps": ("Step",),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from onnxscope.runtime.foreign import registered
+from onnxscope.runtime.sessions import registered
 from tests.support.requirements import ON_GPU, unavailable
 
 if importlib.util.find_spec("hypothesis"):  # tests/device runs without it.

@@ -15,7 +15,8 @@ from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import load
 from onnxscope.model.program import Node, Program
 from onnxscope.model.validation import Validation
-from onnxscope.runtime.planning import Planner
+from onnxscope.runtime.engine import Engine
+from onnxscope.runtime.options import prepare
 from onnxscope.text import count, printable
 from onnxscope.trace.health import birth_lines
 from onnxscope.trace.trace import Trace
@@ -40,8 +41,8 @@ class Checks:
         self.found["checker"] = [Problem(*each) for each in validation.checker_problems()]
         self.found["shapes"] = [Problem(*each) for each in validation.inference_problems()]
         self.found |= dict.fromkeys(("operators", "run", "numerics"), "the model cannot be run")
-        if program and (planner := self._planner(program)):
-            self.found["operators"] = [Problem(*each) for each in planner.problems(program.graph)]
+        if program and (engine := self._engine(program)):
+            self.found["operators"] = [Problem(*each) for each in engine.problems(program.graph)]
             self._run(model, options)
 
     @property
@@ -56,9 +57,9 @@ class Checks:
             self.found["loading"] = [Problem(None, str(error))]
             return None
 
-    def _planner(self, program: Program) -> Planner | None:
+    def _engine(self, program: Program) -> Engine | None:
         try:
-            return Planner(program, {})
+            return prepare(program)
         except ModelError as error:
             self.found["operators"] = [Problem(None, str(error))]
             return None

@@ -12,8 +12,7 @@ from onnxscope.cli.output import FINDING, FINE, complain, say, say_json
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.recorder import record
-from onnxscope.runtime.reopening import opened
+from onnxscope.runtime.recorder import opened, record
 from onnxscope.trace.file.archive import SUFFIX
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import Value, describe, to_host
@@ -63,7 +62,7 @@ def recorded(model: Path, inputs: Inputs | None, device: str, **options: Any) ->
 
 
 def inputs_of(trace: Trace) -> Mapping[str, Value]:
-    return {name: to_host(value) for name, value in journal_of(trace).setup.feeds.items()}
+    return {name: to_host(value) for name, value in journal_of(trace).feeds.items()}
 
 
 def check_output(output: Path, *sources: Path | None) -> None:
@@ -92,7 +91,7 @@ def _summary(trace: Trace) -> dict[str, Any]:
         "device": trace.device,
         "device_details": trace.device_details,
         "notes": trace.notes,
-        "inputs_generated": journal.setup.feeds_generated,
+        "inputs_generated": journal.feeds_generated,
         "steps": len(trace.steps),
         "outputs": {name: describe(journal.values[name]) for name in made},
     }

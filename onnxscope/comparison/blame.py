@@ -9,86 +9,77 @@ blames its last node.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
-from onnxscope.comparison.bodies import Bodies
-from onnxscope.comparison.clues import Clues
+from onnxscope.comparison.classify import UNOBSERVED, Criteria, Pair, classify
+from onnxscope.comparison.explain import differing_attributes, explain
+from onnxscope.comparison.export import reproduction
 from onnxscope.comparison.finding import Finding, finding_of
-from onnxscope.comparison.judge import Exhibit, Judge
-from onnxscope.comparison.outputs import Outputs
-from onnxscope.comparison.padding import Padding
-from onnxscope.comparison.recompute import Recomputer
-from onnxscope.comparison.reproduction import reproduction
-from onnxscope.comparison.ruling import UNOBSERVED
-from onnxscope.comparison.sides import Counterpart
+from onnxscope.comparison.outputs import (
+    WeightDifference,
+    differing_outputs,
+    differing_weights,
+    lookalikes,
+    unpaired_outputs,
+)
+from onnxscope.comparison.recompute import as_recorded, outputs_of
+from onnxscope.comparison.reference import Reference
 from onnxscope.comparison.track import Lineage, Track
-from onnxscope.comparison.witnesses import Witnesses
 from onnxscope.difference.metrics import flat
-from onnxscope.difference.tolerance import Tolerances, precision_of
-from onnxscope.model.program import Node
+from onnxscope.difference.tolerance import precision_of
+from onnxscope.model.program import Graph, Node
+from onnxscope.runtime.run import Run
+from onnxscope.text import count
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Frames, Step, innermost, on_host
 from onnxscope.values import Value, is_tensor
 
-_UNCHECKED = "It agrees, but one kernel on one device computed both sides."
+_NOT_HELD = UNOBSERVED.reason.sentence
 
 
 class Blame:
-    """Judges a journal's steps against the other side's values, as the journal grows."""
+    """Judges a run's steps against a reference, as the run grows."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        other: Counterpart,
-        tolerances: Tolerances,
-        padding: Padding,
-        *,
-        ours_is_actual: bool = True,
-    ) -> None:
-        self.journal, self.other = journal, other
-        self.judge = Judge(Recomputer(journal.setup), tolerances, padding, ours_is_actual)
+    def __init__(self, run: Run, other: Reference, criteria: Criteria) -> None:
+        self.run, self.journal, self.other, self.criteria = run, run.journal, other, criteria
         self.findings: list[Finding] = []
         """In execution order."""
         self.divergences: list[Finding] = []
         """One finding for each run of a node whose branch or trip count differs."""
-        self.top = Track(journal.graph, (), journal.values, other)
-        self.clues = Clues(journal, tolerances, ours_is_actual=ours_is_actual)
-        self.outputs = Outputs(self.top, self.clues)
+        self.top = Track(self.journal.graph, (), self.journal.values, other)
         self.retyped: list[str] = []
         self.rebatched: list[str] = []
         """The compared values that differ in dtype, and those that do by a batch dimension of 1."""
-        self._witnesses = Witnesses(journal, self.top, self.clues)
-        self._bodies = Bodies(journal)
+        self.steps_judged = 0
         self._tracks: dict[Frame | None, Track | None] = {None: self.top}
+        self._latest_calls: dict[Node, tuple[Track, int]] = {}
         # Findings refer to their track. If it held them, both traces would outlive their last use.
         self._by_frame: dict[Frame | None, dict[str, Finding]] = {}
-        self._steps_judged = 0
+        self._weights: dict[Graph, list[WeightDifference]] = {}
         self._take_givens(self.top, Lineage())
 
-    def against(self, journal: Journal) -> Blame:
-        """Judge another run of the model against the same values."""
-        judge = self.judge
-        return Blame(
-            journal,
-            self.other,
-            judge.tolerances,
-            judge.padding,
-            ours_is_actual=judge.ours_is_actual,
-        )
+    def renewed(self, run: Run) -> Blame:
+        """Return this, or a new one if an edit or Ctrl-C has given either side a new journal."""
+        other = self.other.renewed()
+        is_current = run.journal is self.journal and other is self.other
+        return self if is_current else Blame(run, other, self.criteria)
 
+    @np.errstate(all="ignore")
     def catch_up(self, on_step: Callable[[int, int], None] | None = None) -> None:
-        """`on_step` is told how many steps are judged, and of how many."""
+        """Judge the new steps. `on_step` is often told how many are judged, and of how many."""
         steps = self.journal.steps
-        with np.errstate(all="ignore"):
-            for step in steps[self._steps_judged :]:
-                if track := self._track(step.frames):
-                    self._judge_step(step, track)
-                self._steps_judged += 1
+        for step in steps[self.steps_judged :]:
+            for _ in self.other.overtake(self.journal, self.steps_judged):
                 if on_step:
-                    on_step(self._steps_judged, len(steps))
+                    on_step(self.steps_judged, len(steps))
+            if track := self._track(step.frames):
+                self._judge_step(step, track)
+            self.steps_judged += 1
+            if on_step:
+                on_step(self.steps_judged, len(steps))
 
     def culprits(self) -> list[Finding]:
         """Worst first."""
@@ -107,15 +98,23 @@ class Blame:
         found = self.findings_in(step.frames)
         return [found[name] for name in step.node.outputs if name in found]
 
+    def weights(self, track: Track) -> list[WeightDifference]:
+        """Return the weights of a track's graph that differ, worst first."""
+        if track.graph not in self._weights:
+            self._weights[track.graph] = differing_weights(track.other.alignment, self.criteria)
+        return self._weights[track.graph]
+
+    def differing_outputs(self) -> list[str]:
+        return differing_outputs(self.top, self.weights(self.top))
+
     def outputs_match(self) -> bool:
         """A dump may be sparse, but two models must have each other's outputs."""
-        outputs = self.outputs
-        lacking = outputs.unpaired() if self.other.journal else outputs.lookalikes()
-        return not (self.unfinished() or outputs.differing() or lacking)
+        lacking = unpaired_outputs(self.top) if self.other.graph else lookalikes(self.top)
+        return not (self.unfinished() or self.differing_outputs() or lacking)
 
     def unfinished(self) -> dict[str, Journal]:
         """Return the runs that failed or are paused, as "actual" and "expected"."""
-        runs = self.judge.oriented(self.journal, self.other.journal)
+        runs = self.criteria.oriented(self.journal, self.other.journal)
         named = zip(("actual", "expected"), runs, strict=True)
         return {side: run for side, run in named if run and (run.error or not run.ended)}
 
@@ -123,11 +122,11 @@ class Blame:
         """Return the track of a run of a graph, or None if they did not run that body."""
         if (frame := innermost(frames)) not in self._tracks:
             assert frame
-            around = self._track(frames[:-1])
-            other = self._bodies.counterpart(frame, around) if around else None
-            track = None
-            if around and other is not None:
-                ours, outer = self.journal.values_in(frame), None if frame.node.function else around
+            around, track = self._track(frames[:-1]), None
+            if around and (call := self._their_call(frame, around)):
+                ours = dict(self.journal.values_in(frame))
+                outer = None if frame.node.function else around
+                other = around.other.inside(frame.graph, ours, call)
                 track = Track(frame.graph, frames, ours, other, outer)
                 around.followed.add(frame.node)
                 upstream = around.lineage_of(frame.node)
@@ -136,6 +135,36 @@ class Blame:
                 self._take_givens(track, upstream)
             self._tracks[frame] = track
         return self._tracks[frame]
+
+    def _calls(self, node: Node, track: Track) -> tuple[Sequence[Frame], Sequence[Frame]] | None:
+        """Return our runs of a node's bodies and theirs, if both sides recorded such runs."""
+        ours = self.journal.calls_of(node, innermost(track.frames))
+        theirs = None if ours is None else track.other.calls_of(node)
+        return None if ours is None or theirs is None else (ours, theirs)
+
+    def _their_call(self, frame: Frame, around: Track) -> Frame | None:
+        """Return their run of the same body, if they made one. Frames are asked for in order."""
+        if not (calls := self._calls(frame.node, around)):
+            return None
+        (ours, theirs), (track, start) = calls, self._latest_calls.get(frame.node, (around, 0))
+        number = ours.index(frame, start if track is around else 0)
+        self._latest_calls[frame.node] = around, number
+        is_made = number < len(theirs) and _role(frame) == _role(theirs[number])
+        return theirs[number] if is_made else None
+
+    def _divergence(self, node: Node, track: Track) -> str:
+        """Say how a finished node's branch or trip count differs from theirs, or return ""."""
+        if not (calls := self._calls(node, track)):
+            return ""
+        actual, expected = ([*map(_role, side)] for side in self.criteria.oriented(*calls))
+        if actual == expected:
+            return ""
+        if node.op_type == "If":
+            return f"It takes {actual[0]} where the expected run takes {expected[0]}."
+        trips = count(len(actual), "iteration")
+        return (
+            f"Its trip count differs: it runs {trips} where the expected run has {len(expected):,}."
+        )
 
     def _take_givens(self, track: Track, upstream: Lineage) -> None:
         """Our weights stay ours, so that one that differs blames the node that reads it."""
@@ -149,8 +178,8 @@ class Blame:
             ours = track.our(name)
             theirs = track.other.value(name, ours)
             dtypes = flat(ours).dtype, flat(theirs).dtype
-            tolerance = self.judge.tolerances.at(upstream.precision, dtypes)
-            total = self.judge.measure(name, ours, theirs, tolerance)
+            tolerance = self.criteria.tolerances.at(upstream.precision, dtypes)
+            total = self.criteria.measure(name, ours, theirs, tolerance)
             differs = total.off > 0 and not track.frames
             track.adopt(
                 name, ours, theirs, total, upstream._replace(faulty=upstream.faulty or differs)
@@ -173,7 +202,7 @@ class Blame:
             if self._was_replaced(track, node, name):
                 return track.our(name)
             if not recomputed:
-                run = partial(self.judge.recomputer.as_recorded, step, own, reads)
+                run = partial(self._recompute, step, own, reads)
                 recomputed.append(None if lineage.lost else run() if shadows else outputs)
             return recomputed[0] and recomputed[0][name]
 
@@ -183,13 +212,27 @@ class Blame:
                 ours = track.our(name)
             track.shadow.pop(name, None)
             if is_final and name in track.other:
-                theirs, lazily = track.other.value(name, ours), partial(again, name)
-                exhibit = Exhibit(track, node, name, ours, theirs, lazily, reads, lineage)
-                self._judge_value(exhibit, step)
+                theirs = track.other.value(name, ours)
+                pair = Pair(
+                    self.run.engine,
+                    self.criteria,
+                    track,
+                    node,
+                    name,
+                    ours,
+                    theirs,
+                    reads,
+                    lineage,
+                    recompute=partial(again, name),
+                    divergence=self._divergence(node, track),
+                    has_one_kernel=self._has_one_kernel(step, track, name),
+                    compares_precisions=self._compares_precisions(track),
+                )
+                self._judge_value(pair)
                 continue
             track.stand_in(name, ours, again(name), reads, lineage)
             if is_final:
-                self._add(finding_of(node, name, track.frames, UNOBSERVED))
+                self._add(finding_of(node, name, track.frames, UNOBSERVED, _NOT_HELD))
         for name in track.graph.expiring[node]:
             track.shadow.pop(name, None)
 
@@ -197,39 +240,84 @@ class Blame:
         replaced = self.journal.replacement(name, innermost(track.frames))
         return bool(replaced) and track.graph.producers[name] is node
 
-    def _judge_value(self, exhibit: Exhibit, step: Step) -> None:
-        track, node, name = exhibit.track, exhibit.node, exhibit.name
-        ruling = self.judge.rule(exhibit)
-        is_actual = self.judge.ours_is_actual
-        parted = self._bodies.divergence(node, track, ours_is_actual=is_actual)
-        if ruling.verdict == "culprit":
-            words = (ruling.explanation, parted, *self.clues.about(exhibit, ruling))
-            ruling = ruling._replace(explanation=" ".join(filter(None, words)))
-        elif parted:
-            ruling = ruling._replace(verdict="discontinuous", explanation=parted)
-        elif ruling.verdict == "match" and self._witnesses.are_one(exhibit, step):
-            ruling = ruling._replace(verdict="unchecked", explanation=_UNCHECKED)
-        reproduce = partial(reproduction, track, name, ruling, self.judge)
+    def _recompute(
+        self, step: Step, own: Mapping[str, Value], reads: Mapping[str, Value]
+    ) -> Mapping[str, Value] | None:
+        """Run a node on the device that the run used, so that the device's faults show again."""
+        if step.node in self.journal.in_session or self.journal.options.recorded_on:
+            return as_recorded(self.run.engine, step, own, reads)
+        return outputs_of(self.run.engine, step.node, reads)
+
+    def _judge_value(self, pair: Pair) -> None:
+        track, node, name, found = pair.track, pair.node, pair.name, classify(pair)
+        verdict, words = found.reason.verdict, explain(pair, found, self.journal, self.weights)
+        reproduce = partial(
+            reproduction, pair.engine, self.criteria, track, name, found.tolerance, words
+        )
         match = track.other.alignment.matches[name]
-        finding = finding_of(node, name, track.frames, ruling, match, reproduce)
+        finding = finding_of(node, name, track.frames, found, words, match, reproduce)
         self._add(finding)
-        if is_tensor(exhibit.ours) and is_tensor(stored := track.other.stored(name)):
-            self.retyped += [name] * (stored.dtype != exhibit.ours.dtype)
-            self.rebatched += [name] * (stored.shape != exhibit.theirs.shape)
-        if parted and name == next(n for n in node.outputs if n in self.findings_in(track.frames)):
+        if is_tensor(pair.ours) and is_tensor(stored := track.other.stored(name)):
+            if stored.dtype != pair.ours.dtype:
+                self.retyped.append(name)
+            if stored.shape != pair.theirs.shape:
+                self.rebatched.append(name)
+        judged = self.findings_in(track.frames)
+        if pair.divergence and name == next(n for n in node.outputs if n in judged):
             self.divergences.append(finding)
 
-        upstream = exhibit.lineage
-        if ruling.verdict in ("culprit", "random") or node in track.blamed_inside:
+        upstream = pair.lineage
+        if verdict in ("culprit", "random") or node in track.blamed_inside:
             upstream = upstream._replace(faulty=True, blamed=True)
-        if ruling.verdict == "culprit":
+        if verdict == "culprit":
             for depth, frame in enumerate(track.frames):
                 if around := self.track_of(track.frames[:depth]):
                     around.blamed_inside.add(frame.node)
-        track.adopt(name, exhibit.ours, exhibit.theirs, ruling.total, upstream)
+        track.adopt(name, pair.ours, pair.theirs, found.total, upstream)
 
     def _add(self, finding: Finding) -> None:
         found = self._by_frame.setdefault(innermost(finding.frames), {})
         if finding.value not in found:  # After Ctrl-C, a step is judged again.
             self.findings.append(finding)
             found[finding.value] = finding
+
+    def _has_one_kernel(self, step: Step, track: Track, name: str) -> bool:
+        twin = track.other.producer(name)
+        if not (theirs := twin and track.other.step_of(twin)):
+            return False
+        # A node that we hand to ONNX Runtime runs on "cpu", with the very kernel of "ort:cpu".
+        kernels = {(each.kernel, each.device.removeprefix("ort:")) for each in (step, theirs)}
+        return len(kernels) == 1 and self._compares_kernels
+
+    def _compares_precisions(self, track: Track) -> bool:
+        ours, theirs = self.journal, self.other.journal
+        if not theirs or ours.edits or theirs.edits:
+            return False
+        return track.other.alignment.same_graph and _precisions_differ(ours, theirs)
+
+    @cached_property
+    def _compares_kernels(self) -> bool:
+        """On one device, runs that differ in anything are compared to see what that changes."""
+        ours, theirs, top = self.journal, self.other.journal, self.top
+        if not theirs or _precisions_differ(ours, theirs) or not top.other.alignment.same_graph:
+            return False
+        mine, other = ours.options, theirs.options
+        return mine.device != other.device or not (
+            (mine.device_details, mine.new_ops, mine.seed)
+            != (other.device_details, other.new_ops, other.seed)
+            or ours.edits
+            or theirs.edits
+            or any(top.lineages[name].error for name in top.graph.inputs if name in top.lineages)
+            or self.weights(top)
+            or [n.operator for n in ours.graph.walk()] != [n.operator for n in theirs.graph.walk()]
+            or any(map(differing_attributes, ours.graph.walk(), theirs.graph.walk()))
+        )
+
+
+def _precisions_differ(ours: Journal, theirs: Journal) -> bool:
+    # NumPy takes None for float64, so the dtypes cannot be compared as they are.
+    return str(ours.options.precision) != str(theirs.options.precision)
+
+
+def _role(frame: Frame) -> str:
+    return next(role for role, body in frame.node.bodies.items() if body is frame.graph)

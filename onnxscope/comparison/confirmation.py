@@ -10,15 +10,15 @@ import numpy as np
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
-from onnxscope.comparison.recompute import Recomputer, fitted
+from onnxscope.comparison.recompute import fitted, recomputed
 from onnxscope.difference.tolerance import Tolerance
-from onnxscope.trace.journal import Journal
+from onnxscope.runtime.run import Run
 from onnxscope.values import Value, is_float, is_tensor, to_host
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Confirmation:
-    """Both figures are shares of the difference between the two sides' outputs."""
+    """What a culprit does to the outputs, in shares of the difference between the two sides'."""
 
     finding: Finding
     error_removed: float
@@ -47,12 +47,12 @@ def confirmed(blame: Blame, finding: Finding) -> Confirmation:
     whole = _distance(blame, ours, theirs)
 
     right = {name: other.value(name, top.our(name)) for name in names}
-    left = _distance(blame, _run_on(blame.journal, right, ours), theirs)
+    left = _distance(blame, _run_on(blame.run, right, ours), theirs)
     caused = math.nan
-    if other.journal:
+    if other.run:
         their_name = {name: match.name for name, match in other.alignment.matches.items()}
         wrong = {their_name[name]: _own_result(blame, name) for name in names}
-        spoiled = _run_on(other.journal, wrong, [their_name[name] for name in ours])
+        spoiled = _run_on(other.run, wrong, [their_name[name] for name in ours])
         reached = spoiled and {name: spoiled[their_name[name]] for name in ours}
         caused = _share(_distance(blame, reached, theirs), whole) if whole else 0.0
     return Confirmation(finding, 1 - _share(left, whole), caused)
@@ -60,26 +60,29 @@ def confirmed(blame: Blame, finding: Finding) -> Confirmation:
 
 def _own_result(blame: Blame, name: str) -> Value:
     """Return what our nodes make of their inputs, in our type and their shape."""
-    region, ours = blame.top.region(name), blame.top.our(name)
-    again = blame.judge.recomputer.run(region.nodes, region.given, [name])
+    again, ours = blame.top.region(name).result(blame.run.engine), blame.top.our(name)
     if again is None or name in blame.journal.edited or not is_tensor(ours):
         return ours
-    result, theirs = again[name].astype(ours.dtype), blame.other.stored(name)
+    result, theirs = again.astype(ours.dtype), blame.other.stored(name)
     return result.reshape(theirs.shape) if name in blame.rebatched else result
 
 
 def _run_on(
-    journal: Journal, substitutes: Mapping[str, Value], outputs: Collection[str]
+    run: Run, substitutes: Mapping[str, Value], outputs: Collection[str]
 ) -> dict[str, Value] | None:
     """Run the nodes downstream of the substitutes again. A value that was replaced stays."""
+    journal = run.journal
     given = {n: fitted(value, to_host(journal.values[n])) for n, value in substitutes.items()}
     changed, downstream = set(given), []
     for node in journal.graph.nodes:
         if not changed.isdisjoint(node.reads) and journal.edited.isdisjoint(node.outputs):
             changed.update(node.outputs)
             downstream.append(node)
-    return Recomputer(journal.setup).run(
-        downstream, lambda n: given[n] if n in given else to_host(journal.values[n]), outputs
+    return recomputed(
+        run.engine,
+        downstream,
+        lambda n: given[n] if n in given else to_host(journal.values[n]),
+        outputs,
     )
 
 
@@ -89,7 +92,7 @@ def _distance(blame: Blame, ours: Mapping[str, Value] | None, theirs: Mapping[st
         return math.inf
     parts = []
     for name, value in ours.items():
-        found = blame.judge.measure(name, value, theirs[name], Tolerance(0))
+        found = blame.criteria.measure(name, value, theirs[name], Tolerance(0))
         if found.nonfinite or (found.off and found.worst_index is None):
             return math.inf
         is_real = is_tensor(value) and is_float(value.dtype)

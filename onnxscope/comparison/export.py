@@ -11,11 +11,19 @@ from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 
+from onnxscope.comparison.classify import Criteria
+from onnxscope.comparison.recompute import fitted, recomputed
+from onnxscope.comparison.track import Track
+from onnxscope.difference.magnitude import typical_size
+from onnxscope.difference.metrics import flat
+from onnxscope.difference.tolerance import Tolerance
 from onnxscope.model.declared import Declared
 from onnxscope.model.program import Graph, Node
+from onnxscope.runtime.casts import in_width
+from onnxscope.runtime.engine import Engine
 from onnxscope.text import listing, printable
 from onnxscope.trace.export import filling, write_case
-from onnxscope.values import HostArray, Value
+from onnxscope.values import HostArray, Value, is_float, is_tensor
 from onnxscope.writing import checked_path
 
 
@@ -71,3 +79,44 @@ def _script(case: Reproduction) -> str:
     rtol, atol = (min(sys.float_info.max, float(limit)) for limit in (case.rtol, case.atol))
     settings = "".join(f"# {line}\n" for line in comment) + f"RTOL, ATOL = {rtol!r}, {atol!r}\n"
     return re.sub(r"# What went wrong.*\nRTOL.*\n", lambda _: settings, source)
+
+
+def reproduction(
+    engine: Engine,
+    criteria: Criteria,
+    track: Track,
+    name: str,
+    tolerance: Tolerance,
+    explanation: str,
+) -> Reproduction:
+    """Gather one finding's region, with the inputs from which the other side got its result."""
+    region = track.region(name)
+    made = {output for node in region.nodes for output in node.outputs}
+    needed = dict.fromkeys(n for node in region.nodes for n in node.reads if n not in made)
+    given = {n: _typed_like(region.given(n), track.our(n)) for n in needed}
+    weights = {n: v for n, v in given.items() if n in track.owner(n).graph.weights}
+
+    ours = track.our(name)
+    again = recomputed(engine, region.nodes, given.__getitem__, [name])
+    actual, expected = criteria.oriented(
+        again[name] if again else ours, track.other.value(name, ours)
+    )
+    rtol, atol = tolerance.rtol, tolerance.atol
+    if atol is None:
+        numbers = flat(expected)
+        atol = rtol * typical_size(numbers) if is_float(numbers.dtype) else 0
+    return Reproduction(
+        nodes=region.nodes,
+        weights=weights,
+        inputs={n: value for n, value in given.items() if n not in weights},
+        expected={name: fitted(expected, ours)},
+        actual={name: actual},
+        rtol=rtol,
+        atol=atol,
+        explanation=explanation,
+        types=track.graph.types,
+    )
+
+
+def _typed_like(value: Value, ours: Value) -> Value:
+    return in_width(value, ours.dtype) if is_tensor(ours) else value

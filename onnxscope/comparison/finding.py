@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 
 from onnxscope.comparison.alignment import Match
+from onnxscope.comparison.classify import Classification, Verdict
 from onnxscope.comparison.export import Reproduction, export
-from onnxscope.comparison.ruling import Ruling, Verdict
 from onnxscope.difference.metrics import Difference, Index
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
@@ -85,19 +85,20 @@ def finding_of(
     node: Node,
     value: str,
     frames: Frames,
-    ruling: Ruling,
+    found: Classification,
+    explanation: str,
     match: Match | None = None,
     reproduce: Callable[[], Reproduction] | None = None,
 ) -> Finding:
-    total = ruling.total
+    total, verdict = found.total, found.reason.verdict
     return Finding(
         node=node,
         value=value,
-        verdict=ruling.verdict,
+        verdict=verdict,
         total_error=total.error,
-        tolerance=ruling.tolerance.rtol,
-        explanation=ruling.explanation,
-        worst_index=(ruling.local() if ruling.verdict == "culprit" else total).worst_index,
+        tolerance=found.tolerance.rtol,
+        explanation=explanation,
+        worst_index=(found.local() if verdict == "culprit" else total).worst_index,
         max_abs_error=total.max_abs_error,
         max_abs_index=total.max_abs_index,
         max_rel_error=total.max_rel_error,
@@ -109,7 +110,7 @@ def finding_of(
         other_name=match.name if match else None,
         matched_by=match.by if match else None,
         frames=frames,
-        _measure_locally=ruling.local,
+        _measure_locally=found.local,
         _reproduce=reproduce,
     )
 
@@ -118,7 +119,7 @@ def place_of(node: Node, frames: Frames) -> str:
     """Return a node with the calls and iterations around it, innermost first."""
     around = (
         f" in iteration {frame.iteration} of {frame.node.label}"
-        if frame.node.op_type in ("Loop", "Scan", "SequenceMap")
+        if frame.node.is_loop
         else f" in {frame.node.label}"
         for frame in reversed(frames)
     )

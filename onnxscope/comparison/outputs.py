@@ -1,50 +1,76 @@
-"""Which of the model's outputs differ, and which could not be compared."""
+"""The two ends of a comparison: which weights and outputs differ, and which could not be paired."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnxscope.comparison.alignment import Alignment
 from onnxscope.comparison.alignment.samples import agree, fit
-from onnxscope.comparison.clues import Clues
+from onnxscope.comparison.classify import Criteria
 from onnxscope.comparison.track import Track
+from onnxscope.difference.metrics import measure
 from onnxscope.values import HostArray, is_float, is_tensor
 
 
-class Outputs:
-    def __init__(self, top: Track, clues: Clues) -> None:
-        self._top, self._clues = top, clues
+@dataclass(frozen=True, slots=True)
+class WeightDifference:
+    """A weight that is beyond the tolerance. A quantized one is dequantized first."""
 
-    def differing(self) -> list[str]:
-        """An output can be a weight, which no node is there to be blamed for."""
-        top = self._top
-        names = top.differing | {weight.name for weight in self._clues.weights(top)}
-        return [name for name in top.graph.outputs if name in names]
+    name: str
+    other_name: str
+    error: float
+    """The worst element's, relative to its own magnitude plus the weight's RMS."""
+    relative_l2: float
+    sqnr: float
 
-    def unpaired(self) -> list[str]:
-        """Return our outputs that they lack, and those of their model that we lack."""
-        graph, other = self._top.graph, self._top.other
-        paired = {match.name for match in other.alignment.matches.values()}
-        lacking = [n for n in other.graph.outputs if n not in paired] if other.graph else []
-        unpaired = (*(name for name in graph.outputs if name not in other), *lacking)
-        return [name for name in dict.fromkeys(unpaired) if name not in graph.weights]
 
-    def lookalikes(self) -> dict[str, str]:
-        """Return a saved value, by unpaired output, that has its shape and is none of our values.
+def differing_weights(alignment: Alignment, criteria: Criteria) -> list[WeightDifference]:
+    """Return the weights that differ: any that is unfit, then the noisiest for their signal."""
+    found = []
+    for pair in alignment.weights:
+        ours, theirs = pair.arrays()
+        tolerance = criteria.tolerances.at(0, (ours.dtype, theirs.dtype))
+        difference = measure(*criteria.oriented(ours, theirs), tolerance)
+        if difference.off:
+            figures = difference.error, difference.relative_l2, difference.sqnr
+            found.append(WeightDifference(pair.name, pair.their_name, *figures))
+    return sorted(found, key=lambda w: (w.error < float("inf"), -w.relative_l2))
 
-        Content cannot pair an output that a fault has changed much, and that must not pass as `ok`.
-        """
-        top, found = self._top, {}
-        if top.other.journal:
-            return {}
-        for name in self.unpaired():
-            if (output := self._floats(name)) is None:
-                continue
-            for other in reversed(top.other.alignment.unmatched):  # Hooks save an output last.
-                saved = top.other.values[other]
-                fitting = is_tensor(saved) and is_float(saved.dtype) and fit(output, saved)
-                if fitting and not any(agree(self._floats(n), saved) for n in top.ours):
-                    found[name] = other
-                    break
-        return found
 
-    def _floats(self, name: str) -> HostArray | None:
-        value = self._top.our(name) if name in self._top.ours else None
-        return value if value is not None and is_tensor(value) and is_float(value.dtype) else None
+def differing_outputs(top: Track, weights: Sequence[WeightDifference]) -> list[str]:
+    """Return the outputs that differ. One can be a weight, which no node is to blame for."""
+    names = top.differing | {weight.name for weight in weights}
+    return [name for name in top.graph.outputs if name in names]
+
+
+def unpaired_outputs(top: Track) -> list[str]:
+    """Return our outputs that they lack, and those of their model that we lack."""
+    graph, other = top.graph, top.other
+    paired = {match.name for match in other.alignment.matches.values()}
+    lacking = [n for n in other.graph.outputs if n not in paired] if other.graph else []
+    unpaired = (*(name for name in graph.outputs if name not in other), *lacking)
+    return [name for name in dict.fromkeys(unpaired) if name not in graph.weights]
+
+
+def lookalikes(top: Track) -> dict[str, str]:
+    """Return a saved value, by unpaired output, that has its shape and is none of our values.
+
+    Content cannot pair an output that a fault has changed much, and that must not pass as `ok`.
+    """
+    found = {}
+    for name in () if top.other.graph else unpaired_outputs(top):
+        if (output := _floats(top, name)) is None:
+            continue
+        for other in reversed(top.other.alignment.unmatched):  # Hooks save an output last.
+            saved = top.other.values[other]
+            fitting = is_tensor(saved) and is_float(saved.dtype) and fit(output, saved)
+            if fitting and not any(agree(_floats(top, n), saved) for n in top.ours):
+                found[name] = other
+                break
+    return found
+
+
+def _floats(top: Track, name: str) -> HostArray | None:
+    value = top.our(name) if name in top.ours else None
+    return value if value is not None and is_tensor(value) and is_float(value.dtype) else None

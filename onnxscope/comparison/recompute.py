@@ -3,80 +3,64 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TypeAlias
+from dataclasses import dataclass
 
 import numpy as np
 
 from onnxscope.difference.magnitude import typical_size, underflows
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node
-from onnxscope.runtime.foreign.interface import Runtime
-from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
-from onnxscope.runtime.recording import router_for
-from onnxscope.trace.journal import Setup
+from onnxscope.runtime.engine import Engine, Tamper
 from onnxscope.trace.steps import Step
-from onnxscope.values import Value, compute_type, is_float, is_numeric, is_tensor, to_host
-
-Tamper: TypeAlias = Callable[[Node, Mapping[str, Value], Value], Value]
-"""From a node, what it read and one of its results, to the result that later nodes get."""
+from onnxscope.values import Value, compute_type, is_float, is_numeric, is_tensor
 
 
-class Recomputer:
-    """Runs nodes on the device that a run used, so that the device's own faults show again."""
+@dataclass(frozen=True)
+class Region:
+    """The nodes between a value and the nearest upstream ones that both sides hold."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self._interpreter = Interpreter(router_for(setup, strict=False))
+    value: str
+    nodes: list[Node]
+    given: Callable[[str], Value]
+    """Their value of each name that the nodes read, or ours if it is a weight."""
 
-    def outputs(self, node: Node, reads: Mapping[str, Value]) -> dict[str, Value] | None:
-        """Return the node's outputs by name, or None if it cannot run on these values."""
-        scope = Scope()
-        scope.update(reads)
-        try:
-            run_to_end(self._interpreter.run_node(node, scope))
-        except NodeError:
-            return None
-        return {name: to_host(scope[name]) for name in node.outputs if name}
+    def result(self, engine: Engine, tamper: Tamper | None = None) -> Value:
+        """Return the value as the nodes make it of the given ones, or None if they cannot."""
+        made = recomputed(engine, self.nodes, self.given, [self.value], tamper)
+        return made and made[self.value]
 
-    def as_recorded(
-        self, step: Step, own: Mapping[str, Value], reads: Mapping[str, Value]
-    ) -> dict[str, Value] | None:
-        """Run a step's node on `reads`, in the place of its `own` operands and captures.
 
-        A runtime can get a node wrong in a whole session and right alone, as when it fuses it or
-        lowers its precision. A saved run's device and kernels are not here at all. So what the
-        recorded run did otherwise is added to the result.
-        """
-        results = self.outputs(step.node, reads)
-        in_session = isinstance(self.setup.devices[0], Runtime) and not step.frames
-        if results is None or not (in_session or self.setup.recorded_on):
-            return results
-        alone, recorded = self.outputs(step.node, own) or {}, step.outputs
-        return {
-            name: _shifted(result, alone.get(name), recorded[name])
-            for name, result in results.items()
-        }
+def recomputed(
+    engine: Engine,
+    nodes: Sequence[Node],
+    given: Callable[[str], Value],
+    wanted: Collection[str],
+    tamper: Tamper | None = None,
+) -> dict[str, Value] | None:
+    """Return what `engine.evaluate` does, or None if a node cannot run on these values."""
+    try:
+        return engine.evaluate(nodes, given, wanted, tamper)
+    except NodeError:
+        return None
 
-    def run(
-        self,
-        nodes: Sequence[Node],
-        given: Callable[[str], Value],
-        wanted: Collection[str],
-        tamper: Tamper | None = None,
-    ) -> dict[str, Value] | None:
-        """Run several nodes, keeping only what is still needed. `given` has all that they lack."""
-        last_reader = {name: node for node in nodes for name in node.reads}
-        live: dict[str, Value] = {}
-        for node in nodes:
-            reads = {name: live[name] if name in live else given(name) for name in node.reads}
-            if (results := self.outputs(node, reads)) is None:
-                return None
-            for name in node.reads:
-                if last_reader[name] is node and name not in wanted:
-                    live.pop(name, None)
-            for name, result in results.items():
-                live[name] = tamper(node, reads, result) if tamper else result
-        return {name: live[name] if name in live else given(name) for name in wanted}
+
+def outputs_of(engine: Engine, node: Node, reads: Mapping[str, Value]) -> dict[str, Value] | None:
+    return recomputed(engine, [node], reads.__getitem__, [*filter(None, node.outputs)])
+
+
+def as_recorded(
+    engine: Engine, step: Step, own: Mapping[str, Value], reads: Mapping[str, Value]
+) -> dict[str, Value] | None:
+    """Run a step's node on `reads`, and add the difference between the step and the node alone.
+
+    That is for a step that cannot be repeated here. A runtime can get a node wrong in a session and
+    right alone, as when it fuses it, and a saved run's device is not here at all. `own` has the
+    step's operands and captures.
+    """
+    if (results := outputs_of(engine, step.node, reads)) is None:
+        return None
+    alone, recorded = outputs_of(engine, step.node, own) or {}, step.outputs
+    return {name: _shifted(v, alone.get(name), recorded[name]) for name, v in results.items()}
 
 
 @np.errstate(all="ignore")

@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding, place_of
+from onnxscope.comparison.outputs import lookalikes, unpaired_outputs
 from onnxscope.difference.metrics import flat
 from onnxscope.model.program import Node
 from onnxscope.text import count, listing, printable
@@ -43,7 +44,7 @@ def headline(blame: Blame) -> str:
     if blame.unfinished():
         return "No culprit so far."
     if not blame.outputs_match():
-        if blame.outputs.differing() or blame.other.journal:
+        if blame.differing_outputs() or blame.other.graph:
             return "No culprit, but the outputs differ."
         return "No culprit in what was compared, but the outputs seem to differ."
     return "No culprit: the two sides agree."
@@ -51,7 +52,7 @@ def headline(blame: Blame) -> str:
 
 def parting(blame: Blame) -> list[str]:
     """Say where the sides part, if outputs differ although no node is to blame."""
-    graph, waiting = blame.journal.graph, blame.outputs.differing()
+    graph, waiting = blame.journal.graph, blame.differing_outputs()
     upstream = set(waiting)
     while waiting:
         if node := graph.producers.get(waiting.pop()):
@@ -111,9 +112,9 @@ def _decibels(error: float, sqnr: float) -> str:
 
 
 def _about_the_devices(blame: Blame) -> Iterator[str]:
-    actual, expected = runs = blame.judge.oriented(blame.journal, blame.other.journal)
-    if actual and expected and actual.setup.device != expected.setup.device:
-        yield f"Actual ran on {actual.setup.device}, and expected on {expected.setup.device}."
+    actual, expected = runs = blame.criteria.oriented(blame.journal, blame.other.journal)
+    if actual and expected and actual.options.device != expected.options.device:
+        yield f"Actual ran on {actual.options.device}, and expected on {expected.options.device}."
     for side, run in zip(("Actual", "Expected"), runs, strict=True):
         for note in run.notes if run else ():
             yield from (line.lstrip() for line in _wrapped(f"{side} run: {note}"))
@@ -128,11 +129,11 @@ def _about_the_runs(blame: Blame) -> Iterator[str]:
             yield f"{place_of(finding.node, finding.frames)}: {finding.explanation}"
     if len(blame.divergences) > 2:
         yield f"Control flow differs in {count(len(blame.divergences) - 2, 'more place')}."
-    if differing := blame.outputs.differing():
+    if differing := blame.differing_outputs():
         yield f"Outputs that differ: {listing(differing)}."
-    if not blame.unfinished() and (absent := blame.outputs.unpaired()):
+    if not blame.unfinished() and (absent := unpaired_outputs(blame.top)):
         yield f"Outputs that only one side holds: {listing(absent)}."
-    for ours, theirs in list(blame.outputs.lookalikes().items())[:1]:
+    for ours, theirs in list(lookalikes(blame.top).items())[:1]:
         yield (
             f"{theirs!r} has the shape of {ours!r} but other content. "
             f"If they are one value, pass names={{{theirs!r}: {ours!r}}}."
@@ -141,7 +142,7 @@ def _about_the_runs(blame: Blame) -> Iterator[str]:
         yield f"Inputs that differ: {listing(differing)}."
         if unbounded := [name for name in differing if blame.top.lineages[name].error == math.inf]:
             yield from _about_unbounded_inputs(blame, unbounded)
-    elif blame.journal.setup.feeds_generated and not blame.other.journal:
+    elif blame.journal.feeds_generated and not blame.other.journal:
         yield "The inputs were generated, so they may not be the other side's."
 
 
@@ -157,12 +158,13 @@ def _about_unbounded_inputs(blame: Blame, names: Sequence[str]) -> Iterator[str]
 
 
 def _about_the_weights(blame: Blame) -> Iterator[str]:
-    if weights := blame.clues.weights(blame.top):
+    if weights := blame.weights(blame.top):
         worst = ", ".join(
             f"{w.name!r} ({_decibels(w.error, w.sqnr)})" for w in weights[:_WEIGHTS_LISTED]
         )
-        more = f" and {len(weights) - _WEIGHTS_LISTED:,} more" * (len(weights) > _WEIGHTS_LISTED)
-        yield f"Weights that differ: {worst}{more}."
+        if len(weights) > _WEIGHTS_LISTED:
+            worst += f" and {len(weights) - _WEIGHTS_LISTED:,} more"
+        yield f"Weights that differ: {worst}."
 
 
 def _about_the_coverage(blame: Blame) -> Iterator[str]:
@@ -175,7 +177,7 @@ def _about_the_coverage(blame: Blame) -> Iterator[str]:
     yield (
         f"Compared {len(names):,} of {count(total, 'computed value')}"
         + f" ({total - len(names):,} not compared)"
-        + f", and {inner:,} inside bodies" * (inner > 0)
+        + (f", and {inner:,} inside bodies" if inner else "")
         + (f": {tally}." if tally else ".")
     )
     if verdicts["unchecked"]:
@@ -185,11 +187,11 @@ def _about_the_coverage(blame: Blame) -> Iterator[str]:
         f"{means[by]:,} by {by}" for by in ("structure", "quantization", "content") if means[by]
     ]:
         yield f"Paired otherwise than by name: {', '.join(guessed)}."
-    if blame.judge.padding.is_idle and compared:
+    if blame.criteria.mask.is_idle and compared:
         yield "The mask fits the shape of no compared value, so it left nothing out."
     if blame.retyped:
         yield f"The two sides' dtypes differ in {count(len(blame.retyped), 'value')}."
     if blame.rebatched:
         yield f"Only one side has a batch dimension of 1 in {listing(blame.rebatched, 3)}."
-    if (unused := other.alignment.unmatched) and not other.journal:
+    if (unused := other.alignment.unmatched) and not other.graph:
         yield f"Not in the model, so not compared: {listing(unused, 3)}."

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 from onnxscope.comparison import tables
 from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.classify import Criteria
 from onnxscope.comparison.confirmation import Confirmation, confirmed
 from onnxscope.comparison.finding import Finding
-from onnxscope.comparison.padding import Mask, Padding
+from onnxscope.comparison.mask import Mask, MaskOption
+from onnxscope.comparison.outputs import WeightDifference
+from onnxscope.comparison.reference import Side, reference_for
 from onnxscope.comparison.report import report
-from onnxscope.comparison.sides import Side, counterpart
-from onnxscope.comparison.weights import WeightDifference
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
 from onnxscope.progress import progress
-from onnxscope.runtime.recording import with_every_value
-from onnxscope.runtime.reopening import opened
-from onnxscope.trace.journal import Journal
+from onnxscope.runtime.recorder import opened
+from onnxscope.runtime.run import Run
 from onnxscope.trace.trace import Trace, journal_of
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def compare(
     rtol: float | None = None,
     atol: float | None = None,
     names: Mapping[str, str] | None = None,
-    mask: Mask = None,
+    mask: MaskOption = None,
 ) -> Comparison:
     """Compare two runs value by value, and name the nodes that add error of their own.
 
@@ -53,28 +53,29 @@ def compare(
             "One side must be a Trace, since blame needs the model: "
             "compare(record(model, inputs), expected)."
         )
-    tolerances, journal = Tolerances(rtol, atol), with_every_value(journal_of(ours))
+    tolerances, run = Tolerances(rtol, atol), Run(journal_of(ours)).with_every_value()
     return Comparison(
-        open_blame(journal, theirs, tolerances, names, mask, ours_is_actual=ours is actual)
+        open_blame(run, theirs, tolerances, names, mask, ours_is_actual=ours is actual)
     )
 
 
 def _detail(side: Side) -> int:
     """The side that knows more of its run is the one to recompute."""
-    return 1 + (journal_of(side).setup.keep is None) if isinstance(side, Trace) else 0
+    return 1 + (journal_of(side).keep is None) if isinstance(side, Trace) else 0
 
 
 def open_blame(
-    journal: Journal,
-    theirs: Side,
+    run: Run,
+    theirs: Side | Run,
     tolerances: Tolerances,
     names: Mapping[str, str] | None,
-    mask: Mask,
+    mask: MaskOption,
     *,
     ours_is_actual: bool = True,
 ) -> Blame:
-    padding, other = Padding(mask, journal.setup), counterpart(journal, opened(theirs), names)
-    return Blame(journal, other, tolerances, padding, ours_is_actual=ours_is_actual)
+    """Line a run up with the other side. Every entry point that compares comes through here."""
+    criteria = Criteria(tolerances, Mask(mask, run.journal), ours_is_actual)
+    return Blame(run, reference_for(run, opened(theirs), names), criteria)
 
 
 def assert_close(actual: Side, expected: Side, **options: Any) -> None:
@@ -111,7 +112,7 @@ class Comparison(Displayable):
     @property
     def weights(self) -> Sequence[WeightDifference]:
         """The top-level weights that both sides hold and that differ, the noisiest first."""
-        return list(self._blame.clues.weights(self._blame.top))
+        return list(self._blame.weights(self._blame.top))
 
     @property
     def outputs_match(self) -> bool:

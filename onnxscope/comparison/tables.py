@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from onnxscope.comparison.finding import Finding
-from onnxscope.comparison.weights import WeightDifference
+from onnxscope.comparison.outputs import WeightDifference
 from onnxscope.errors import OnnxScopeError
 
 if TYPE_CHECKING:

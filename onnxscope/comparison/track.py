@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from onnxscope.comparison import natures
-from onnxscope.comparison.recompute import as_operand
-from onnxscope.comparison.sides import Counterpart
+from onnxscope.comparison.recompute import Region, as_operand
+from onnxscope.comparison.reference import Reference
+from onnxscope.comparison.sensitivity import jumps
 from onnxscope.difference.magnitude import underflows
 from onnxscope.difference.metrics import Difference, flat
 from onnxscope.difference.tolerance import precision_of
 from onnxscope.model.program import Graph, Node
+from onnxscope.ops.random import draws
 from onnxscope.trace.steps import Frames
 from onnxscope.values import Value, has_nan, is_numeric, is_tensor, to_host
 
@@ -38,7 +38,7 @@ class Lineage(NamedTuple):
     underflowed: bool = False
     """Their value is too small for our type."""
     tipped: bool = False
-    """A node that moves in steps gave another result on their values."""
+    """A discontinuous node gave another result on their values."""
     random: bool = False
     lost: bool = False
     """A node could not be recomputed, so their value is unknown."""
@@ -54,34 +54,22 @@ def merged(parents: Iterable[Lineage]) -> Lineage:
     return Lineage._make(map(max, *distinct))
 
 
-@dataclass(frozen=True)
-class Region:
-    """The nodes between a value and the nearest upstream ones that both sides hold."""
-
-    value: str
-    nodes: list[Node]
-    given: Callable[[str], Value]
-    """Their value of each name that the nodes read, or ours if it is a weight."""
-
-
 class Track:
-    """`outer` is the track whose values a body can capture."""
+    """One run of a graph, with the reference's values beside ours.
+
+    `outer` is the track whose values a body can capture.
+    """
 
     def __init__(
         self,
         graph: Graph,
         frames: Frames,
         ours: dict[str, Value],
-        other: Counterpart,
+        other: Reference,
         outer: Track | None = None,
     ) -> None:
-        self.graph, self.frames, self.ours, self.other, self.outer = (
-            graph,
-            frames,
-            ours,
-            other,
-            outer,
-        )
+        self.graph, self.frames, self.outer = graph, frames, outer
+        self.ours, self.other = ours, other
         self.shadow: dict[str, Value] = {}
         """Their live values, where those may not be ours."""
         self.lineages: dict[str, Lineage] = {}
@@ -143,16 +131,14 @@ class Track:
         node, tipped = self.graph.producers[name], lineage.tipped
         if again is not None and again is not ours:
             self.shadow[name] = again
-            tipped = tipped or (
-                natures.jumps(node, reads, ours) and not np.array_equal(again, ours)
-            )
+            tipped = tipped or (jumps(node, reads, ours) and not np.array_equal(again, ours))
         own = precision_of(ours.dtype) if is_tensor(ours) else 0.0
         self.lineages[name] = lineage._replace(
             precision=max(lineage.precision, own),
             local_precision=max(lineage.local_precision, own),
             in_region=bool(node.reads),
             tipped=tipped,
-            random=lineage.random or natures.draws(node, reads),
+            random=lineage.random or draws(node, reads),
             lost=again is None and ours is not None,
         )
 

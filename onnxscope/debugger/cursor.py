@@ -7,7 +7,6 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import lru_cache
 from time import monotonic
 from typing import Any, NamedTuple
 from weakref import WeakMethod
@@ -15,13 +14,12 @@ from weakref import WeakMethod
 from onnxscope.comparison.blame import Blame
 from onnxscope.debugger.breakpoints import Breakpoint, before_nodes
 from onnxscope.debugger.history import History
-from onnxscope.debugger.index import RunIndex
-from onnxscope.debugger.nonfinite import BIRTHS
 from onnxscope.debugger.origins import origins
-from onnxscope.debugger.run import Run
 from onnxscope.errors import InputError, NodeError, UnknownNameError
 from onnxscope.model.program import Node
+from onnxscope.runtime.run import Run
 from onnxscope.text import suggestion
+from onnxscope.trace.births import BIRTHS, births_at
 from onnxscope.trace.journal import Edit, Journal, Stop
 from onnxscope.trace.steps import Frames, Step, Values
 from onnxscope.values import Value
@@ -42,7 +40,10 @@ class Goal(NamedTuple):
 
 
 class Cursor:
-    """Positions count the journal's stops. The one after the last stop is the end of the run."""
+    """A position in a run, with the breakpoints and watches that go with it.
+
+    Positions count the journal's stops. The one after the last stop is the end of the run.
+    """
 
     def __init__(self, run: Run) -> None:
         self.history = History(run)
@@ -62,8 +63,6 @@ class Cursor:
         """Whether widgets may compute and judge the run ahead of this position."""
         # JupyterLab delivers clicks on another thread than the one that runs cells.
         self.lock = threading.RLock()
-        self.index_of = lru_cache(2)(RunIndex)
-        """Of a journal. Those of the present run and of the one it is compared with are kept."""
         self._listeners: list[WeakMethod[Callable[[], None]]] = []
 
     @property
@@ -73,10 +72,6 @@ class Cursor:
     @property
     def blame(self) -> Blame | None:
         return self.history.blame
-
-    @property
-    def index(self) -> RunIndex:
-        return self.index_of(self.journal)
 
     @property
     def length(self) -> int:
@@ -103,12 +98,6 @@ class Cursor:
         return None if position is None else self.journal.stops[position]
 
     @property
-    def failed_position(self) -> int | None:
-        """The position before the node at which the run fails, once that is known."""
-        error = self.journal.error
-        return runs[-1] if error and (runs := self.index.positions(error.node)) else None
-
-    @property
     def frames(self) -> Frames:
         return stop.frames if (stop := self.stop) else ()
 
@@ -129,7 +118,7 @@ class Cursor:
     def failure_path(self) -> list[Step]:
         """Return the steps that shaped the failing node's operands, nearest first, if one fails."""
         stop = self.stop if self.error else None
-        return origins(self.index, stop.node, stop.frames) if stop else []
+        return origins(self.journal, stop.node, stop.frames) if stop else []
 
     def watched(self) -> dict[str, Value]:
         values = self.values()
@@ -200,7 +189,7 @@ class Cursor:
 
     def goto(self, position: int) -> None:
         """Move straight to a position, or to the end if the run is shorter."""
-        self._compute_until(position)
+        self.history.runs[-1].advance(position)
         self._stand_at(min(position, len(self.journal.stops)))
 
     def take_over(self, other: Cursor) -> None:
@@ -212,7 +201,7 @@ class Cursor:
         """Judge and compute more of the run, without moving."""
         self.history.judge(deadline)
         while not self.journal.ended and monotonic() < deadline:
-            self._compute_until(len(self.journal.stops))
+            self.history.runs[-1].advance(len(self.journal.stops))
             self.history.judge(deadline)
 
     def set_value(self, name: str, value: Any) -> None:
@@ -242,8 +231,9 @@ class Cursor:
                 f"break_on takes {', '.join(map(repr, CONDITIONS))} or a predicate, not {what!r}."
             )
         if what in BIRTHS:
-            is_born = BIRTHS[what]
-            return Breakpoint(CONDITIONS[what], condition=lambda s: is_born(self.journal.setup, s))
+            return Breakpoint(
+                CONDITIONS[what], condition=lambda s: what in births_at(self.journal, s)
+            )
         if not self.blame:
             raise InputError(
                 "break_on('mismatch') needs something to compare with: "
@@ -260,7 +250,7 @@ class Cursor:
         return not self.position if goal.backwards else self.done or self.position == goal.position
 
     def _standing_position(self) -> int | None:
-        return self.failed_position if self.done else self.position
+        return self.journal.failed_position() if self.done else self.position
 
     def _stand_at(self, position: int) -> None:
         self.position, self.hit, self.subject, self.pending = position, None, None, None
@@ -272,7 +262,3 @@ class Cursor:
                 self.hit, self.subject = point, step.node
             elif node in point.nodes and not self.hit:
                 self.hit = point
-
-    def _compute_until(self, position: int) -> None:
-        while len(self.journal.stops) <= position and not self.journal.ended:
-            self.history.runs[-1].advance()

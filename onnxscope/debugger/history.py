@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.padding import Padding
-from onnxscope.debugger.alongside import Alongside
-from onnxscope.debugger.run import Run, SealedRun
+from onnxscope.comparison.classify import Criteria
+from onnxscope.comparison.mask import Mask
+from onnxscope.comparison.reference import reference_for
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
+from onnxscope.runtime.run import Run
 from onnxscope.trace.journal import Edit, Journal
 
 
@@ -20,17 +22,16 @@ class _OutOfTimeError(Exception):
 
 
 class History:
-    """Each edit starts a run. The last of `runs` is the present one."""
+    """The runs of one debugger. Each edit starts one, and the last is the present one."""
 
     def __init__(self, run: Run) -> None:
         self.runs = [run]
         self._reference: Blame | None = None
         self._with_previous: Blame | None = None
-        self._judged: tuple[Blame | None, int] = None, 0
 
     @property
     def sealed(self) -> bool:
-        return isinstance(self.runs[-1], SealedRun)
+        return self.runs[-1].sealed
 
     @property
     def compares_with_previous(self) -> bool:
@@ -54,24 +55,20 @@ class History:
 
     @property
     def unjudged(self) -> int:
-        """How many of the present run's steps may still lack their findings."""
-        if not (blame := self.blame):
-            return 0
-        return len(blame.journal.steps) - (self._judged[1] if self._judged[0] is blame else 0)
+        """How many of the present run's steps still lack their findings."""
+        blame = self.blame
+        return len(blame.journal.steps) - blame.steps_judged if blame else 0
 
     def judge(self, deadline: float = math.inf) -> None:
         """Judge the steps that have been computed, as far as time allows."""
-        if not (blame := self.blame):
-            return
 
-        def note(done: int, _total: int) -> None:
-            self._judged = blame, done
+        def check_time(_done: int, _total: int) -> None:
             if monotonic() > deadline:
                 raise _OutOfTimeError
 
-        with suppress(_OutOfTimeError):
-            blame.catch_up(note)
-            self._judged = blame, len(blame.journal.steps)
+        if blame := self.blame:
+            with suppress(_OutOfTimeError):
+                blame.catch_up(check_time)
 
     def branch(self, position: int, edit: Edit) -> None:
         self.runs.append(self.runs[-1].fork(position, edit))
@@ -84,10 +81,11 @@ class History:
             return
         if len(self.runs) < 2:
             raise InputError("No value has been replaced, so there is no earlier run.")
-        journal, judge = self.runs[-1].journal, self._reference and self._reference.judge
-        tolerances = judge.tolerances if judge else Tolerances()
-        padding = judge.padding if judge else Padding(None, journal.setup)
-        self._with_previous = Alongside(journal, self.runs[-2], tolerances, padding)
+        earlier, present = self.runs[-2:]
+        criteria = Criteria(Tolerances(), Mask(None, present.journal))
+        if self._reference:
+            criteria = replace(self._reference.criteria, ours_is_actual=True)
+        self._with_previous = Blame(present, reference_for(present, earlier), criteria)
 
     def journals(self) -> list[Journal]:
         """Return each run's journal, having taken the earlier runs as far as the present one."""
@@ -98,9 +96,4 @@ class History:
         return [run.journal for run in self.runs]
 
     def _renewed(self, blame: Blame | None) -> Blame | None:
-        """An edit or Ctrl-C gives a run a new journal, which is then judged anew."""
-        if not blame:
-            return None
-        journal = self.runs[-1].journal
-        stale = blame.journal is not journal or (isinstance(blame, Alongside) and blame.stale)
-        return blame.against(journal) if stale else blame
+        return blame and blame.renewed(self.runs[-1])

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TypeAlias
 
-from onnxscope.debugger.index import RunIndex
-from onnxscope.model.passing import passed_in, passed_out
+from onnxscope.model.passing import carried, passed_in, passed_out
 from onnxscope.model.program import Graph, Node
 from onnxscope.trace.journal import Journal
-from onnxscope.trace.steps import Frame, Frames, Step, innermost
+from onnxscope.trace.steps import Frames, Step, innermost
 
 _STEPS = 200
 
@@ -19,17 +18,16 @@ _Place: TypeAlias = tuple[str, Frames]
 """A value's name, and the run of a graph from which it is seen."""
 
 
-def origins(index: RunIndex, node: Node, frames: Frames) -> list[Step]:
+def origins(journal: Journal, node: Node, frames: Frames) -> list[Step]:
     """Return the steps that shaped what a node reads, nearest first.
 
     Of a node that ran many times only the nearest run counts, so that a long loop does not hide
     the way out of it. The way ends at an input, a weight or a value that the user replaced.
     """
-    return list(islice(_upstream(index, node, frames), _STEPS))
+    return list(islice(_upstream(journal, node, frames), _STEPS))
 
 
-def _upstream(index: RunIndex, node: Node, frames: Frames) -> Iterator[Step]:
-    journal = index.journal
+def _upstream(journal: Journal, node: Node, frames: Frames) -> Iterator[Step]:
     waiting = deque(_sources(journal, node, frames, None))
     followed: set[tuple[Graph, str]] = set()
     listed: set[Node] = set()
@@ -41,7 +39,7 @@ def _upstream(index: RunIndex, node: Node, frames: Frames) -> Iterator[Step]:
         if (graph, name) in followed or journal.replacement(name, innermost(frames)):
             continue
         followed.add((graph, name))
-        if (maker := graph.producers.get(name)) and (step := index.step(maker, frames)):
+        if (maker := graph.producers.get(name)) and (step := journal.step_of(maker, frames)):
             if maker not in listed:
                 listed.add(maker)
                 yield step
@@ -63,19 +61,8 @@ def _sources(journal: Journal, node: Node, frames: Frames, result: str | None) -
 def _arguments(journal: Journal, name: str, frames: Frames) -> Iterator[_Place]:
     """Yield where a body's input came from: the iteration before, and the node's own operand."""
     around, frame = frames[:-1], frames[-1]
-    if frame.iteration and (carried := _carried(frame).get(name)):
+    if frame.iteration and (state := carried(frame.node, frame.graph).get(name)):
         calls = journal.calls[innermost(around), frame.node]
-        yield carried, (*around, calls[calls.index(frame) - 1])
+        yield state, (*around, calls[calls.index(frame) - 1])
     if outer := passed_in(frame.node, frame.graph).get(name):
         yield outer, around
-
-
-def _carried(frame: Frame) -> dict[str, str]:
-    """Map the inputs of a loop's body to the outputs that the next iteration gets them from."""
-    node, body = frame.node, frame.graph
-    if node.op_type == "Loop":
-        return dict(zip(body.inputs[1:], body.outputs, strict=False))
-    if node.op_type == "Scan":
-        states = body.inputs[: -node.attributes["num_scan_inputs"]]
-        return dict(zip(states, body.outputs, strict=False))
-    return {}

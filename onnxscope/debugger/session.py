@@ -10,26 +10,23 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from onnxscope.cases.case import Case, expected_outputs, rtol_for
-from onnxscope.comparison.padding import Mask, Padding
+from onnxscope.comparison.mask import MaskOption
+from onnxscope.comparison.reference import Side
 from onnxscope.comparison.result import Comparison, open_blame
-from onnxscope.comparison.sides import Side
-from onnxscope.debugger.against import second_run
-from onnxscope.debugger.alongside import Alongside
 from onnxscope.debugger.breakpoints import Breakpoint, before_nodes
 from onnxscope.debugger.cursor import Cursor
-from onnxscope.debugger.run import Run
 from onnxscope.debugger.wording import summary
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, checked_items
 from onnxscope.model.loading import Model
-from onnxscope.model.program import Node
-from onnxscope.runtime.choice import DeviceChoice
+from onnxscope.model.program import Node, Program
 from onnxscope.runtime.custom import NewOps
+from onnxscope.runtime.devices import DeviceChoice
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.recording import Recording, with_every_value
-from onnxscope.runtime.reopening import opened
-from onnxscope.runtime.setting_up import set_up
+from onnxscope.runtime.options import options_from, prepare
+from onnxscope.runtime.recorder import model_and_inputs, opened
+from onnxscope.runtime.run import Run
 from onnxscope.trace.journal import MAX_EVENTS, Journal
 from onnxscope.trace.steps import Frame, Step, Values
 from onnxscope.trace.trace import Trace, journal_of
@@ -48,9 +45,10 @@ def debug(
     rtol: float | None = None,
     atol: float | None = None,
     names: Mapping[str, str] | None = None,
-    mask: Mask = None,
+    mask: MaskOption = None,
     new_ops: NewOps | None = None,
     seed: int = 0,
+    node_by_node: bool = False,
     memory_limit: int | None = None,
     max_events: int = MAX_EVENTS,
 ) -> Debugger:
@@ -70,36 +68,41 @@ def debug(
         expected = outputs or None
         if rtol is None and atol is None:
             rtol, atol = rtol_for(model, outputs.values()), model.atol
+    tolerances = Tolerances(rtol, atol)
+    theirs: Side | Run | None = expected
     if isinstance(model := opened(model), Trace):
-        if (
-            inputs is not None
-            or device != "cpu"
-            or precision is not None
-            or keep_float32
-            or new_ops
-            or seed
-            or against is not None
-        ):
+        is_set = (inputs is not None, precision is not None, against is not None, device != "cpu")
+        if any((*is_set, keep_float32, new_ops, seed, node_by_node)):
             raise InputError(
                 "A Trace has its own inputs, device and other settings. For others, pass the model."
             )
-        journal = journal_of(model)
-        cursor = Cursor(Run(journal if expected is None else with_every_value(journal)))
+        run = Run(journal_of(model))
+        run = run if expected is None else run.with_every_value()
     else:
+        model, inputs = model_and_inputs(model, inputs)
         kept = checked_items(keep_float32, str, "keep_float32", "names, globs or operators")
-        options: dict[str, Any] = {"device": device, "new_ops": new_ops, "seed": seed}
-        options |= {"precision": precision, "keep_float32": kept}
+        options: dict[str, Any] = {"device": device, "node_by_node": node_by_node, "seed": seed}
+        options |= {"precision": precision, "keep_float32": kept, "new_ops": new_ops}
         options |= {"memory_limit": memory_limit, "max_events": max_events}
-        cursor = Cursor(Run.of(Recording(setup := set_up(model, inputs, **options))))
+        run = Run.start(prepare(model, **options), inputs, enters_bodies=True)
         if against is not None:
-            second = second_run(model, inputs, options, against)
-            cursor.history.reference = Alongside(
-                cursor.journal, second, Tolerances(rtol, atol), Padding(mask, setup)
-            )
-    if expected is not None:
-        tolerances = Tolerances(rtol, atol)
-        cursor.history.reference = open_blame(cursor.journal, expected, tolerances, names, mask)
+            theirs = _second_run(run.engine.program, inputs, options, against)
+    cursor = Cursor(run)
+    if theirs is not None:
+        cursor.history.reference = open_blame(run, theirs, tolerances, names, mask)
     return Debugger(cursor)
+
+
+def _second_run(
+    program: Program, inputs: Inputs | None, options: Mapping[str, Any], against: Any
+) -> Run:
+    """Start the model once more, with `options` apart from those that `against` changes."""
+    changes = options_from(against, "against", ("inputs", "overrides", "hooks"))
+    inputs = changes.pop("inputs", inputs)
+    of_the_run = {name: changes.pop(name) for name in ("overrides", "hooks") if name in changes}
+    if "precision" in changes:
+        changes.setdefault("keep_float32", ())
+    return Run.start(prepare(program, **{**options, **changes}), inputs, **of_the_run)
 
 
 class Debugger(Displayable):
@@ -227,7 +230,7 @@ class Debugger(Displayable):
     def break_at(
         self, name: str | Node | None = None, *, op: str | None = None, scope: str | None = None
     ) -> Breakpoint:
-        """Stop before the nodes that match a name, a glob or an output's name, or an operator.
+        """Stop before the nodes that match: by name, output, operator, scope or glob.
 
         `scope` keeps only the nodes inside it. On its own, it stops where the run enters the scope.
         """
@@ -236,7 +239,7 @@ class Debugger(Displayable):
     def break_on(self, what: str | Callable[[Step], object]) -> Breakpoint:
         """Stop just after a step that makes "nan", is a culprit ("mismatch") or fits a predicate.
 
-        "overflow" stops after one that makes an infinity from finite operands. A predicate is
+        "overflow" stops after one that makes an infinity from operands without one. A predicate is
         called with each `Step` that the debugger passes, in either direction.
         """
         return self._add(self._cursor.condition(what))

@@ -8,7 +8,7 @@ from onnxscope.comparison.finding import place_of
 from onnxscope.comparison.result import Comparison
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.text import listing, printable
-from onnxscope.trace.journal import Setup
+from onnxscope.trace.journal import Journal, Options
 from onnxscope.trace.steps import Values
 
 _GENERATED = "The inputs were generated from their declared types."
@@ -24,32 +24,31 @@ def summary(cursor: Cursor) -> str:
         state = "at the end of the run"
     ours, theirs = sides(cursor)
     against = f" against {theirs}" if cursor.blame and cursor.blame.other.journal else ""
-    lines = [f"Debugger of {cursor.journal.setup.program.name} on {ours}{against}, {state}"]
+    lines = [f"Debugger of {cursor.journal.program.name} on {ours}{against}, {state}"]
     return "\n".join([*lines, *_details(cursor)])
 
 
 def sides(cursor: Cursor) -> tuple[str, str]:
     """Name the present run, and what it is compared with, or "" if it is not."""
-    setup, blame = cursor.journal.setup, cursor.blame
-    ours = _run_name(setup)
+    journal, blame = cursor.journal, cursor.blame
+    ours = _run_name(journal.options)
     if not blame:
         return ours, ""
     if cursor.history.compares_with_previous:
         return ours, "the run before the edit"
-    if not blame.other.journal:
-        return ours, "expected values" if blame.judge.ours_is_actual else "given values"
-    other = blame.other.journal.setup
-    theirs = _run_name(other)
-    if other.program.name != setup.program.name:
+    if not (other := blame.other.journal):
+        return ours, "expected values" if blame.criteria.ours_is_actual else "given values"
+    theirs = _run_name(other.options)
+    if other.program.name != journal.program.name:
         return ours, f"{other.program.name} on {theirs}"
     if not blame.other.alignment.same_graph:
         return ours, f"another model on {theirs}"
     return ours, f"another run on {theirs}" if theirs == ours else theirs
 
 
-def edits(setup: Setup) -> str:
+def edits(journal: Journal) -> str:
     """Say which values the user has replaced in a run, or return ""."""
-    names = dict.fromkeys(edit.name for edit in setup.edits)
+    names = dict.fromkeys(edit.name for edit in journal.edits)
     return f"This run is edited: {listing(names, 3)} replaced." if names else ""
 
 
@@ -57,7 +56,7 @@ def notes(cursor: Cursor) -> list[str]:
     """Say where the inputs came from, and how the devices ran the model on both sides."""
     ours, other = cursor.journal, cursor.blame and cursor.blame.other.journal
     theirs = (note for note in (other.notes if other else ()) if note not in ours.notes)
-    origin = filter(None, [cursor.caption, _GENERATED * ours.setup.feeds_generated])
+    origin = filter(None, [cursor.caption, _GENERATED if ours.feeds_generated else ""])
     return [*map(printable, (*origin, *ours.notes, *(f"The other run: {n}" for n in theirs)))]
 
 
@@ -74,12 +73,11 @@ def reason_for_stop(cursor: Cursor) -> str:
     return f"Breakpoint {printable(hit.description)}" if hit.condition else "Breakpoint"
 
 
-def _run_name(setup: Setup) -> str:
-    return str(setup.device) + ("" if setup.precision is None else f" in {setup.precision.name}")
+def _run_name(options: Options) -> str:
+    return options.device + ("" if options.precision is None else f" in {options.precision.name}")
 
 
 def _details(cursor: Cursor) -> Iterator[str]:
-    setup = cursor.journal.setup
     for frame in () if cursor.error else reversed(cursor.frames):
         yield f"  inside {frame.node}, iteration {frame.iteration}"
     if cursor.hit and cursor.subject:
@@ -91,8 +89,8 @@ def _details(cursor: Cursor) -> Iterator[str]:
             yield "  and more, in failure_path"
     if cursor.watches:
         yield f"Watching {Values(cursor.watched())}"
-    if setup.edits:
-        yield edits(setup)
+    if cursor.journal.edits:
+        yield edits(cursor.journal)
     yield from notes(cursor)
     if cursor.blame and ((comparison := Comparison(cursor.blame)).culprits or cursor.done):
         yield str(comparison)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import platform
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import onnx
@@ -25,6 +25,7 @@ _OUT_OF_MEMORY = re.compile(
     "|is smaller than requested bytes",
     re.IGNORECASE,
 )
+_NO_CONTEXT = nullcontext()
 
 
 class Holder(Protocol):
@@ -34,14 +35,9 @@ class Holder(Protocol):
         """Put `move(value)` in the place of each value."""
 
 
-class Timed(NamedTuple):
-    results: Sequence[Value]
-    seconds: float | None = None
-    """None where the host's clock tells it."""
-    compile_seconds: float = 0.0
-
-
 class Device:
+    """Where nodes run and values lie. This class itself is the host."""
+
     name = "cpu"
     xp: ArrayModule = np
     can_make_room = False
@@ -63,11 +59,7 @@ class Device:
 
     def active(self) -> AbstractContextManager[Any]:
         """The context for one kernel call. It must not span a `yield`, or it leaks."""
-        return np.errstate(all="ignore")
-
-    def timed(self, compute: Callable[[], Sequence[Value]], variant: Hashable) -> Timed:
-        """Compute, and wait for the results. Calls of one `variant` use the same compiled code."""
-        return Timed(compute())
+        return _NO_CONTEXT
 
     def lend_to(self, holder: Holder) -> None:
         """Let a holder keep values here until the memory is needed."""

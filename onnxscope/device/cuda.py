@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from onnxscope.device import spilling
-from onnxscope.device.base import Details, Device, Holder, Timed, is_out_of_memory
+from onnxscope.device.base import Details, Device, Holder, is_out_of_memory
 from onnxscope.errors import DeviceError
 from onnxscope.values import Array, ArrayModule, Value, is_tensor, only_on_host
 
@@ -81,16 +81,13 @@ class CudaDevice(Device):
         context: AbstractContextManager[object] = self.xp.cuda.Device(self._gpu.id)
         return context
 
-    def timed(self, compute: Callable[[], Sequence[Value]], variant: Hashable) -> Timed:
-        """CuPy does not say when it compiles, so a slow first call is timed a second time."""
-        results, seconds = self._between_events(compute)
+    def timer(self, variant: Hashable) -> Timer:
+        """Return a timer for one call. Calls of one `variant` use the same compiled code."""
+        return Timer(self.xp, is_first=_is_new(self.name, variant))
+
+    def count(self, results: Sequence[Value]) -> None:
+        """Note what a trace has gained, so that `keep_headroom` knows when to look."""
         self._bytes_made += sum(getattr(result, "nbytes", 0) for result in results)
-        if _is_new(self.name, variant) and seconds > _COMPILING_TAKES:
-            with suppress(MemoryError):
-                _, warm = self._between_events(compute)
-                if seconds - warm > max(warm, _COMPILING_TAKES):
-                    return Timed(results, warm, seconds - warm)
-        return Timed(results, seconds)
 
     def lend_to(self, holder: Holder) -> None:
         spilling.enrol(holder, self._gpu.id)
@@ -116,16 +113,6 @@ class CudaDevice(Device):
             spilling.spill(self._gpu.id)
             self.xp.get_default_memory_pool().free_all_blocks()
 
-    def _between_events(
-        self, compute: Callable[[], Sequence[Value]]
-    ) -> tuple[Sequence[Value], float]:
-        start, end = self.xp.cuda.Event(), self.xp.cuda.Event()
-        start.record()
-        results = compute()
-        end.record()
-        end.synchronize()  # Launches are asynchronous, and an error must land on its own node.
-        return results, self.xp.cuda.get_elapsed_time(start, end) / 1e3
-
     def _try_out(self, *, may_spill: bool = True) -> None:
         """CuPy loads its libraries late, so run an element-wise kernel and a product now."""
         try:
@@ -147,6 +134,36 @@ class CudaDevice(Device):
             with suppress(RuntimeError):
                 self.make_room()
             self._try_out(may_spill=False)
+
+
+class Timer:
+    """Times a `with` block by CUDA events, and waits for its kernels.
+
+    CuPy does not say when it compiles. So if the block `may_have_compiled`, time it a second time.
+    """
+
+    def __init__(self, cupy: ArrayModule, *, is_first: bool) -> None:
+        self.seconds = self.compiling = 0.0
+        self._cuda, self._is_first, self._is_repeat = cupy.cuda, is_first, False
+
+    @property
+    def may_have_compiled(self) -> bool:
+        return self._is_first and self.seconds > _COMPILING_TAKES
+
+    def __enter__(self) -> None:
+        self._start, self._end = self._cuda.Event(), self._cuda.Event()
+        self._start.record()
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure:
+            return
+        self._end.record()
+        self._end.synchronize()  # Launches are asynchronous, and an error must land on its node.
+        seconds = self._cuda.get_elapsed_time(self._start, self._end) / 1e3
+        if not self._is_repeat:
+            self.seconds, self._is_repeat = seconds, True
+        elif self.seconds - seconds > max(seconds, _COMPILING_TAKES):
+            self.seconds, self.compiling = seconds, self.seconds - seconds
 
 
 def gpu_count() -> int:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from onnxscope.model.raising import attribute_proto
+from onnxscope.model.protos import attribute_proto
 
 _PLAIN = frozenset(
     getattr(AttributeProto, kind + plural)

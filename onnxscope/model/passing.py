@@ -24,5 +24,15 @@ def passed_out(node: Node, body: Graph) -> dict[str, str]:
     return {outer: inner for outer, inner in pairs if outer and passes_values(node)}
 
 
+def carried(node: Node, body: Graph) -> dict[str, str]:
+    """Map the inputs of a loop's body to the outputs that the next iteration gets them from."""
+    if _is(node, "Loop"):
+        return dict(zip(body.inputs[1:], body.outputs, strict=False))
+    if _is(node, "Scan"):
+        states = body.inputs[: -node.attributes["num_scan_inputs"]]
+        return dict(zip(states, body.outputs, strict=False))
+    return {}
+
+
 def _is(node: Node, op_type: str) -> bool:
     return (node.domain, node.op_type) == ("", op_type)

@@ -57,6 +57,17 @@ class Node:
             return {"function": self.function}
         return {name: body for name, body in self.attributes.items() if isinstance(body, Graph)}
 
+    @property
+    def is_loop(self) -> bool:
+        """Whether it runs its body once for each iteration."""
+        return not self.domain and self.op_type in ("Loop", "Scan", "SequenceMap")
+
+    def walk(self) -> Iterator[Node]:
+        """Yield this node, and then every node inside its bodies."""
+        yield self
+        for body in self.bodies.values():
+            yield from body.walk()
+
     def __repr__(self) -> str:
         return f"{self.label} ({printable(self.op_type)})"
 
@@ -108,6 +119,12 @@ class Graph:
             yield node
             for body in node.bodies.values():
                 yield from body.walk()
+
+    def graphs(self) -> Iterator[Graph]:
+        """Yield this graph, and then every body and function inside it."""
+        yield self
+        for node in self.walk():
+            yield from node.bodies.values()
 
     def tensors(self) -> Iterator[HostArray]:
         """Yield every weight and every tensor in an attribute, those of bodies included."""

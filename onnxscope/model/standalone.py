@@ -12,7 +12,7 @@ from onnx import helper
 from onnxscope.model.declared import Declared, declared_type
 from onnxscope.model.lowering import GRADIENT
 from onnxscope.model.program import Graph, Node
-from onnxscope.model.raising import Raising, value_infos
+from onnxscope.model.protos import ProtoWriter, value_infos
 from onnxscope.values import HostArray, bits_of
 
 _INLINE_LIMIT = 2**31 - 2**26  # Protobuf's limit, less some room for the nodes.
@@ -32,8 +32,8 @@ _IR_OF_ELEMENT = {
 }
 
 
-class TensorWriter(Raising):
-    """Raises the tensors of the file at `path`. If they are too large for it, they go beside it."""
+class TensorWriter(ProtoWriter):
+    """Writes the tensors of the file at `path`. If they are too large for it, they go beside it."""
 
     def __init__(self, path: Path, arrays: Iterable[HostArray], limit: int | None = None) -> None:
         self._data = path.with_name(f"{path.name}.data")

@@ -45,7 +45,7 @@ def _in_blocks(kernel: Callable[..., Array], above: int = 16 * _BLOCK) -> Callab
     return blocked
 
 
-@op("Erf")
+@op("Erf", traits=["saturates"])
 @functools.partial(_in_blocks, above=_BLOCK)  # It makes many more passes than the others.
 def erf(xp: ArrayModule, x: Array) -> Array:
     if x.dtype != xp.float32:
@@ -117,7 +117,7 @@ def swiglu(xp: ArrayModule, a: Array, b: Array, *, alpha: float) -> Array:
     return swish(xp, a, alpha=alpha) * b
 
 
-@op("Relu")
+@op("Relu", traits=["saturates"])
 def relu(xp: ArrayModule, x: Array) -> Array:
     if xp is not np or x.size < _BLOCK // 16:
         return xp.maximum(x, 0)
@@ -132,7 +132,7 @@ def leaky_relu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, x * alpha, x)
 
 
-@op("ThresholdedRelu")
+@op("ThresholdedRelu", traits=["discontinuous", "saturates"])
 def thresholded_relu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x > alpha, x, 0)
 
@@ -153,22 +153,22 @@ def prelu_by_channel(xp: ArrayModule, x: Array, slope: Array) -> Array:
     return prelu(xp, x, slope)
 
 
-@op("Elu")
+@op("Elu", traits=["saturates"])
 def elu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x), x)
 
 
-@op("Celu")
+@op("Celu", traits=["saturates"])
 def celu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x / alpha), x)
 
 
-@op("Selu")
+@op("Selu", traits=["saturates"])
 def selu(xp: ArrayModule, x: Array, *, alpha: float, gamma: float) -> Array:
     return gamma * elu(xp, x, alpha=alpha)
 
 
-@op("Shrink")
+@op("Shrink", traits=["discontinuous"])
 def shrink(xp: ArrayModule, x: Array, *, bias: float, lambd: float) -> Array:
     return xp.where(x < -lambd, _plus(xp, x, bias), xp.where(x > lambd, _plus(xp, x, -bias), 0))
 
@@ -181,18 +181,18 @@ def _plus(xp: ArrayModule, x: Array, offset: float) -> Array:
     return x.astype(xp.int64) + floor + ((x < -offset) & (floor != offset))
 
 
-@op("Sigmoid")
+@op("Sigmoid", traits=["saturates"])
 @_in_blocks
 def sigmoid(xp: ArrayModule, x: Array) -> Array:
     return 1 / (1 + xp.exp(-x))
 
 
-@op("HardSigmoid")
+@op("HardSigmoid", traits=["saturates"])
 def hard_sigmoid(xp: ArrayModule, x: Array, *, alpha: float, beta: float) -> Array:
     return xp.clip(alpha * x + beta, 0.0, 1.0)
 
 
-@op("Softplus")
+@op("Softplus", traits=["saturates"])
 @_in_blocks
 def softplus(xp: ArrayModule, x: Array) -> Array:
     return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
@@ -248,7 +248,7 @@ def log_softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     return shifted - xp.log1p(others + (is_top.sum(axis=axis, keepdims=True) - 1).astype(x.dtype))
 
 
-@op("Hardmax", since=13)
+@op("Hardmax", since=13, traits=["discontinuous"])
 def hardmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     axis = checked_axis(axis, x.ndim)
     if not x.size:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from onnxscope.ops.checks import check_broadcasts_to, check_one_shape
-from onnxscope.ops.registry import op
+from onnxscope.ops.registry import Trait, op
 from onnxscope.values import Array, ArrayModule
 
 _Function: TypeAlias = Callable[..., Array]
@@ -15,7 +15,7 @@ _BINARY = {"Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", 
 _VARIADIC = {"Max", "Mean", "Min", "Sum"}
 
 
-def broadcasting_op(op_type: str) -> Callable[[_Function], _Function]:
+def broadcasting_op(op_type: str, traits: Sequence[Trait] = ()) -> Callable[[_Function], _Function]:
     """Register a kernel that broadcasts as NumPy does, and adapt it to the opsets that did not."""
 
     def register(kernel: _Function) -> _Function:
@@ -31,11 +31,11 @@ def broadcasting_op(op_type: str) -> Callable[[_Function], _Function]:
             return kernel(xp, *operands)
 
         if op_type not in _BINARY | _VARIADIC:
-            return op(op_type)(kernel)
+            return op(op_type, traits=traits)(kernel)
         older, since = (by_attributes, 7) if op_type in _BINARY else (alike, 8)
         older.__module__, older.__name__ = kernel.__module__, kernel.__name__
         op(op_type)(older)
-        return op(op_type, since=since)(kernel)
+        return op(op_type, since=since, traits=traits)(kernel)
 
     return register
 

@@ -24,7 +24,7 @@ from onnxscope.values import (
 )
 
 
-@op("Constant", exact=True)
+@op("Constant", exact=True, traits=["constant"])
 def constant(
     xp: ArrayModule,
     *,
@@ -58,7 +58,13 @@ def _fills_with_rare_type(attributes: Mapping[str, Any]) -> bool:
     return "value" in attributes and is_added(attributes["value"].dtype)
 
 
-@op("ConstantOfShape", numbers=["shape"], exact=True, host=_fills_with_rare_type)
+@op(
+    "ConstantOfShape",
+    numbers=["shape"],
+    exact=True,
+    host=_fills_with_rare_type,
+    traits=["constant"],
+)
 def constant_of_shape(
     xp: ArrayModule, shape: Ints | int, *, value: HostArray | None = None
 ) -> Array:
@@ -77,7 +83,7 @@ def filled(xp: ArrayModule, shape: Ints, dtype: DType, value: Any = None) -> Arr
     return xp.full(shape, "" if value is None else value, dtype)
 
 
-@op("EyeLike", exact=True)
+@op("EyeLike", exact=True, traits=["selects"])
 def eye_like(xp: ArrayModule, x: Array, *, dtype: int | None = None, k: int) -> Array:
     if x.ndim != 2:
         raise ValueError(f"the input has rank {x.ndim}, not 2")
@@ -85,7 +91,7 @@ def eye_like(xp: ArrayModule, x: Array, *, dtype: int | None = None, k: int) -> 
     return ones.astype(x.dtype if dtype is None else _element_type(dtype, "dtype"))
 
 
-@op("Trilu", numbers=["k"], exact=True)
+@op("Trilu", numbers=["k"], exact=True, traits=["selects"])
 def triangle(xp: ArrayModule, x: Array, k: Ints | int | None = None, *, upper: int) -> Array:
     if x.ndim < 2:
         raise ValueError(f"the input has rank {x.ndim}, not 2 or more")
@@ -99,7 +105,7 @@ def _nearest_diagonal(k: int, shape: Ints) -> int:
     return max(-shape[-2] - 1, min(k, shape[-1] + 1))
 
 
-@op("OneHot", since=11, numbers=["depth"], exact=True)
+@op("OneHot", since=11, numbers=["depth"], sizing=["depth"], exact=True, traits=["selects"])
 def one_hot(
     xp: ArrayModule, indices: Array, depth: Floats | float, values: Array, *, axis: int
 ) -> Array:
@@ -110,7 +116,7 @@ def one_hot(
     )
 
 
-@op("OneHot", numbers=["depth"], exact=True)
+@op("OneHot", numbers=["depth"], sizing=["depth"], exact=True)
 def one_hot_without_negatives(
     xp: ArrayModule, indices: Array, depth: Floats | float, values: Array, *, axis: int
 ) -> Array:
@@ -134,7 +140,7 @@ def _marked(xp: ArrayModule, positions: Array, classes: int, values: Array, axis
     return xp.where(xp.expand_dims(positions, axis) == labels, values[1:], values[:1])
 
 
-@op("Range", exact=True)
+@op("Range", exact=True, sizing=["start", "limit", "delta"])
 def number_range(
     xp: ArrayModule, start: Array, limit: Array, delta: Array, *, stash_type: int = 1
 ) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from onnxscope.ops.broadcasting import broadcasting_op
 from onnxscope.ops.cast import convert
 from onnxscope.ops.checks import checked_scalar
-from onnxscope.ops.registry import op
+from onnxscope.ops.registry import Trait, op
 from onnxscope.values import Array, ArrayModule, compute_type, limits_of
 
 _UFUNCS = {
@@ -58,6 +58,23 @@ _UFUNCS = {
     "Tanh": "tanh",
     "Xor": "logical_xor",
 }
+_TRAITS: dict[str, list[Trait]] = {
+    "Atan": ["saturates"],
+    "Ceil": ["discontinuous"],
+    "Equal": ["discontinuous", "selects"],
+    "Exp": ["saturates"],
+    "Floor": ["discontinuous"],
+    "Greater": ["discontinuous", "saturates"],
+    "GreaterOrEqual": ["discontinuous", "saturates"],
+    "IsNaN": ["selects"],
+    "Less": ["discontinuous", "saturates"],
+    "LessOrEqual": ["discontinuous", "saturates"],
+    "Max": ["saturates"],
+    "Min": ["saturates"],
+    "Round": ["discontinuous"],
+    "Sign": ["discontinuous", "saturates"],
+    "Tanh": ["saturates"],
+}
 
 
 def _register_ufunc(op_type: str, name: str) -> None:
@@ -69,7 +86,7 @@ def _register_ufunc(op_type: str, name: str) -> None:
 
     kernel = unary if getattr(np, name).nin == 1 else folded
     kernel.__name__ = name
-    broadcasting_op(op_type)(kernel)
+    broadcasting_op(op_type, _TRAITS.get(op_type, ()))(kernel)
 
 
 for _op_type, _name in _UFUNCS.items():
@@ -90,7 +107,7 @@ def divide(xp: ArrayModule, a: Array, b: Array) -> Array:
     return floor + ((floor < 0) & (floor * b != a))  # ONNX rounds towards zero.
 
 
-@op("Mod", since=28)
+@op("Mod", since=28, traits=["discontinuous"])
 def mod(xp: ArrayModule, a: Array, b: Array, *, fmod: int) -> Array:
     """The remainder has the dividend's sign with `fmod`, and else the divisor's."""
     if fmod not in (0, 1):
@@ -154,13 +171,13 @@ def bit_shift(xp: ArrayModule, x: Array, amount: Array, *, direction: str) -> Ar
     return xp.where(is_defined | (x < 0), x >> amount, 0)
 
 
-@op("IsInf")
+@op("IsInf", traits=["selects"])
 def is_inf(xp: ArrayModule, x: Array, *, detect_negative: int, detect_positive: int) -> Array:
     wanted = ((x < 0) & bool(detect_negative)) | ((x > 0) & bool(detect_positive))
     return xp.isinf(x) & wanted
 
 
-@op("Clip", exact=True)
+@op("Clip", exact=True, traits=["saturates"])
 def clip(xp: ArrayModule, x: Array, min: Array = None, max: Array = None) -> Array:
     """An omitted bound is the type's extreme finite value, so infinity is clipped even then."""
     limits = limits_of(x.dtype)
@@ -174,6 +191,6 @@ def clip(xp: ArrayModule, x: Array, min: Array = None, max: Array = None) -> Arr
     return xp.minimum(raised, bound(max, limits.max, "max"))
 
 
-@op("Where", exact=True)
+@op("Where", exact=True, traits=["selects"])
 def where(xp: ArrayModule, condition: Array, x: Array, y: Array) -> Array:
     return xp.where(condition, x, y)

@@ -8,7 +8,7 @@ from onnxscope.ops.registry import Ints, op
 from onnxscope.values import Array, ArrayModule
 
 
-@op("Slice", numbers=["starts", "ends", "axes", "steps"], exact=True)
+@op("Slice", numbers=["starts", "ends", "axes", "steps"], exact=True, traits=["selects"])
 def slice_axes(
     xp: ArrayModule,
     x: Array,
@@ -31,7 +31,7 @@ def slice_axes(
     return x[*slices, ...]
 
 
-@op("Gather", exact=True)
+@op("Gather", exact=True, traits=["selects"])
 def gather(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
     axis = checked_axis(axis, x.ndim)
     # Flat indices keep the result an array, also for one string.
@@ -39,7 +39,7 @@ def gather(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
     return taken.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
-@op("GatherElements", exact=True)
+@op("GatherElements", exact=True, traits=["selects"])
 def gather_elements(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
     return x[*element_coordinates(xp, x.shape, indices, axis)]
 
@@ -60,7 +60,7 @@ def element_coordinates(
     return coordinates
 
 
-@op("GatherND", exact=True)
+@op("GatherND", exact=True, traits=["selects"])
 def gather_nd(xp: ArrayModule, x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     coordinates = tuple_coordinates(x.shape, indices, batch_dims)
     if not coordinates:
@@ -85,7 +85,7 @@ def tuple_coordinates(shape: tuple[int, ...], indices: Array, batch_dims: int = 
     ]
 
 
-@op("Compress", exact=True)
+@op("Compress", exact=True, traits=["selects"])
 def compress(xp: ArrayModule, x: Array, condition: Array, *, axis: int | None = None) -> Array:
     if condition.ndim != 1:
         raise ValueError(f"the condition has rank {condition.ndim}, not 1")
@@ -94,7 +94,7 @@ def compress(xp: ArrayModule, x: Array, condition: Array, *, axis: int | None = 
     return gather(xp, x, xp.flatnonzero(condition), axis=axis)
 
 
-@op("NonZero")
+@op("NonZero", traits=["discontinuous"])
 def non_zero(xp: ArrayModule, x: Array) -> Array:
     if x.ndim == 0:
         return xp.zeros((0, int(bool(x))), xp.int64)

@@ -42,7 +42,7 @@ def tile_one_axis(xp: ArrayModule, x: Array, tiles: Floats | float, axis: Floats
     return tile(xp, x, repeats)
 
 
-@op("Split", numbers=["split"], exact=True)
+@op("Split", numbers=["split"], exact=True, traits=["selects"])
 def split(
     xp: ArrayModule,
     x: Array,

@@ -27,7 +27,7 @@ _SOURCES: dict[str, Callable[[Array, int], Array]] = {
 }
 
 
-@op("Pad", since=2, numbers=["pads", "value", "axes"], exact=True)
+@op("Pad", since=2, numbers=["pads", "value", "axes"], exact=True, traits=["selects"])
 def pad(
     xp: ArrayModule,
     x: Array,

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.random import Generator
 from onnx import TensorProto, helper
 
+from onnxscope.model.program import Node
 from onnxscope.ops.axes import only_number
 from onnxscope.ops.cast import element_type
 from onnxscope.ops.checks import check_fits
-from onnxscope.ops.registry import Ints, op
-from onnxscope.values import Array, ArrayModule, DType, HostArray, compute_type, is_float
+from onnxscope.ops.registry import Ints, has_trait, op
+from onnxscope.values import Array, ArrayModule, DType, HostArray, Value, compute_type, is_float
 
 
-@op("RandomNormal")
+@op("RandomNormal", traits=["random"])
 def random_normal(
     xp: ArrayModule, *, shape: Ints, dtype: int, mean: float, scale: float, random: Generator
 ) -> HostArray:
@@ -23,7 +25,7 @@ def random_normal(
     return random.normal(mean, scale, shape).astype(_float_type(dtype))
 
 
-@op("RandomNormalLike", exact=True)
+@op("RandomNormalLike", exact=True, traits=["random", "selects"])
 def random_normal_like(
     xp: ArrayModule,
     x: HostArray,
@@ -37,7 +39,7 @@ def random_normal_like(
     return random_normal(xp, shape=x.shape, dtype=dtype, mean=mean, scale=scale, random=random)
 
 
-@op("RandomUniform")
+@op("RandomUniform", traits=["random"])
 def random_uniform(
     xp: ArrayModule, *, shape: Ints, dtype: int, low: float, high: float, random: Generator
 ) -> HostArray:
@@ -53,7 +55,7 @@ def random_uniform(
     return np.minimum(np.maximum(draws, first), last) if first <= last else draws
 
 
-@op("RandomUniformLike", exact=True)
+@op("RandomUniformLike", exact=True, traits=["random", "selects"])
 def random_uniform_like(
     xp: ArrayModule,
     x: HostArray,
@@ -67,7 +69,7 @@ def random_uniform_like(
     return random_uniform(xp, shape=x.shape, dtype=dtype, low=low, high=high, random=random)
 
 
-@op("Bernoulli", exact=True)
+@op("Bernoulli", exact=True, traits=["random"])
 def bernoulli(xp: ArrayModule, p: Array, *, random: Generator, dtype: int | None = None) -> Array:
     probabilities = p.astype(np.float64)
     if not ((probabilities >= 0) & (probabilities <= 1)).all():
@@ -76,7 +78,7 @@ def bernoulli(xp: ArrayModule, p: Array, *, random: Generator, dtype: int | None
     return hits.astype(element_type(_given_or_like(dtype, p)))
 
 
-@op("Multinomial")
+@op("Multinomial", traits=["random"])
 def multinomial(
     xp: ArrayModule, logits: HostArray, *, dtype: int, sample_size: int, random: Generator
 ) -> HostArray:
@@ -117,6 +119,16 @@ def dropout_unless_test(
     xp: ArrayModule, x: Array, *, ratio: float, is_test: int, random: Generator
 ) -> tuple[Array, Array]:
     return dropout(xp, x, ratio, not is_test, random=random)
+
+
+def draws(node: Node, reads: Mapping[str, Value] | None = None) -> bool:
+    """Whether a node or its bodies draw random numbers. Without its `reads`, whether they may."""
+    if node.operator != "Dropout":
+        return any(has_trait(each, "random") for each in node.walk())
+    if node.opset < 7:
+        return not node.attributes.get("is_test")
+    training = node.inputs[2] if len(node.inputs) > 2 else ""
+    return bool(training) and (reads is None or bool(np.any(reads[training])))
 
 
 def _given_or_like(dtype: int | None, x: HostArray) -> int:

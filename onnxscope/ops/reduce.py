@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from onnxscope.ops.axes import along, as_tuple
 from onnxscope.ops.cast import convert
 from onnxscope.ops.checks import checked_axis
-from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.registry import Ints, Trait, op
 from onnxscope.values import Array, ArrayModule, DType, has_nan
 
 _Axes = tuple[int, ...]
@@ -18,7 +18,9 @@ _Reduction = Callable[[ArrayModule, Array, _Axes], Array]
 
 
 def _reduction(
-    op_type: str, on_integers: Callable[[_Reduction], _Reduction] | None = None
+    op_type: str,
+    on_integers: Callable[[_Reduction], _Reduction] | None = None,
+    traits: Sequence[Trait] = (),
 ) -> Callable[[_Reduction], _Reduction]:
     """Register a function that keeps the reduced axes, adding what all Reduce operators share.
 
@@ -45,7 +47,7 @@ def _reduction(
             return result if keepdims else result.squeeze(chosen)
 
         kernel.__name__ = reduce.__name__
-        op(op_type, numbers=["axes"])(kernel)
+        op(op_type, numbers=["axes"], traits=traits)(kernel)
         return reduce
 
     return register
@@ -123,21 +125,21 @@ def reduce_log_sum(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     return xp.log(reduce_sum(xp, x, axes))
 
 
-@_reduction("ReduceLogSumExp", _truncating)
+@_reduction("ReduceLogSumExp", _truncating, traits=["saturates"])
 def reduce_log_sum_exp(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     largest = reduce_max(xp, x, axes)
     shift = xp.where(xp.isfinite(largest), largest, 0)  # Else inf - inf would make NaN.
     return reduce_log_sum(xp, xp.exp(x - shift), axes) + shift
 
 
-@_reduction("ReduceMax")
+@_reduction("ReduceMax", traits=["saturates"])
 def reduce_max(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     if x.size == 0:
         return xp.full_like(x.sum(axis=axes, keepdims=True), extremes(x.dtype)[0], x.dtype)
     return x.max(axis=axes, keepdims=True)
 
 
-@_reduction("ReduceMin")
+@_reduction("ReduceMin", traits=["saturates"])
 def reduce_min(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     if x.size == 0:
         return xp.full_like(x.sum(axis=axes, keepdims=True), extremes(x.dtype)[1], x.dtype)
@@ -151,14 +153,14 @@ def extremes(dtype: DType) -> tuple[float, float]:
     return (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
 
 
-@op("ArgMax")
+@op("ArgMax", traits=["discontinuous"])
 def arg_max(
     xp: ArrayModule, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Array:
     return _position(xp, xp.argmax, -math.inf, x, axis, keepdims, select_last_index)
 
 
-@op("ArgMin")
+@op("ArgMin", traits=["discontinuous"])
 def arg_min(
     xp: ArrayModule, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Array:

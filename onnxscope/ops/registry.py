@@ -5,11 +5,21 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from onnxscope.model.program import Node
 
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 HostRule: TypeAlias = bool | Callable[[Mapping[str, Any]], bool]
+Trait: TypeAlias = Literal[
+    "constant",  # Its elements are written in its attributes.
+    "discontinuous",  # The smallest change to an operand can change its result by a step.
+    "random",
+    "reads_shape",  # It reads the shape of its operand, and no element.
+    "saturates",  # It gives for an infinity what it gives for any number that is large enough.
+    "selects",  # It chooses among elements, tests them or ignores them, so it may drop a NaN.
+]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 ML = "ai.onnx.ml"
@@ -33,10 +43,13 @@ class Kernel:
     exact: bool = False
     host: HostRule = False
     typed_like: tuple[int | None, ...] | None = None
+    sizing: frozenset[int] = frozenset()
+    """The positions of the float inputs that decide the shape of a result."""
 
 
 KERNELS: dict[tuple[str, str], list[Kernel]] = {}
 """By domain and operator."""
+_TRAITS: dict[tuple[str, str], set[Trait]] = {}
 
 
 def op(
@@ -48,12 +61,16 @@ def op(
     exact: bool = False,
     host: HostRule = False,
     typed_like: tuple[int | None, ...] | None = None,
+    sizing: Sequence[str] = (),
+    traits: Sequence[Trait] = (),
 ) -> Callable[[_Function], _Function]:
     """Register a kernel for an operator, from version `since` on.
 
     `numbers` names the shape-like inputs, which arrive as Python numbers and lists. An `exact`
     kernel only moves or converts data, so floats narrower than float32 are not widened for it.
     `host` keeps it off the GPU: always, or when a predicate holds for the node's attributes.
+    `sizing` names the float inputs that decide a shape, which no `precision` rounds. `traits` tell
+    the rest of the package about the operator, and hold for all its versions.
 
     `typed_like` is for operators that ONNX has no schema for. It gives, for each output, the
     position of the input whose dtype it takes, or None to leave it as returned. The function's
@@ -66,14 +83,19 @@ def op(
 
     def register(function: _Function) -> _Function:
         parameters = tuple(inspect.signature(function).parameters)[1:]
-        positions = frozenset(map(parameters.index, numbers))
+        plain, sizes = (frozenset(map(parameters.index, names)) for names in (numbers, sizing))
         on_host = host or "random" in parameters
         name = f"{function.__module__}.{function.__name__}"
-        kernel = Kernel(name, function, since, parameters, positions, exact, on_host, typed_like)
+        kernel = Kernel(name, function, since, parameters, plain, exact, on_host, typed_like, sizes)
         KERNELS.setdefault((domain, op_type), []).append(kernel)
+        _TRAITS.setdefault((domain, op_type), set()).update(traits)
         return function
 
     return register
+
+
+def has_trait(node: Node, trait: Trait) -> bool:
+    return trait in _TRAITS.get((node.domain, node.op_type), ())
 
 
 def find_kernel(domain: str, op_type: str, version: int) -> Kernel | None:

@@ -22,17 +22,17 @@ def sequence_construct(xp: ArrayModule, *tensors: Array) -> list[Array]:
     return list(tensors)
 
 
-@op("SequenceLength")
+@op("SequenceLength", traits=["selects"])
 def sequence_length(xp: ArrayModule, sequence: list[Array]) -> HostArray:
     return np.array(len(sequence), np.int64)
 
 
-@op("SequenceAt", numbers=["position"])
+@op("SequenceAt", numbers=["position"], traits=["selects"])
 def sequence_at(xp: ArrayModule, sequence: list[Array], position: Ints | int) -> Array:
     return sequence[_checked_position(position, len(sequence))]
 
 
-@op("SequenceErase", numbers=["position"])
+@op("SequenceErase", numbers=["position"], traits=["selects"])
 def sequence_erase(
     xp: ArrayModule, sequence: list[Array], position: Ints | int | None = None
 ) -> list[Array]:
@@ -96,7 +96,7 @@ def optional(xp: ArrayModule, value: Value = None, *, type: onnx.TypeProto | Non
     return value
 
 
-@op("OptionalHasElement", exact=True)
+@op("OptionalHasElement", exact=True, traits=["selects"])
 def optional_has_element(xp: ArrayModule, value: Value = None) -> HostArray:
     return np.array(value is not None)
 

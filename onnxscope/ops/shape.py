@@ -17,12 +17,12 @@ def identity(xp: ArrayModule, x: Value) -> Value:
     return x
 
 
-@op("Shape", exact=True)
+@op("Shape", exact=True, traits=["reads_shape"])
 def shape_of(xp: ArrayModule, x: Array, *, start: int = 0, end: int | None = None) -> HostArray:
     return np.array(x.shape[start:end], np.int64)
 
 
-@op("Size", exact=True)
+@op("Size", exact=True, traits=["reads_shape"])
 def size_of(xp: ArrayModule, x: Array) -> HostArray:
     return np.array(x.size, np.int64)
 

@@ -97,7 +97,12 @@ def blackman_window(xp: ArrayModule, size: int, *, periodic: int, output_datatyp
     return _cosine_window(size, periodic, output_datatype, 0.42, 0.5, 0.08)
 
 
-@op("MelWeightMatrix", numbers=["bands", "dft_length", "rate", "lower", "upper"], host=True)
+@op(
+    "MelWeightMatrix",
+    numbers=["bands", "dft_length", "rate", "lower", "upper"],
+    host=True,
+    sizing=["lower", "upper"],
+)
 def mel_weight_matrix(
     xp: ArrayModule,
     bands: int,

@@ -6,13 +6,13 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from onnxscope.debugger.cursor import Cursor
-from onnxscope.debugger.nonfinite import BIRTHS
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.report.archive import Archive
 from onnxscope.report.details import Details
 from onnxscope.report.drawings import Drawings
 from onnxscope.report.scenes import Scenes, culprits_of, graphs_of
 from onnxscope.report.tabs import tables_of
+from onnxscope.trace.births import BIRTHS
 from onnxscope.trace.steps import Frames
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline
@@ -107,7 +107,7 @@ class _Report:
             "box": f"n{pane.folding.hosts.get(node, node).id}",
             "groups": [group.id for group in reversed(pane.folding.ancestors(node))],
             "value": scene.telling_value(node),
-            "position": cursor.index.position(node, frames)
+            "position": cursor.journal.position_of(node, frames)
             if cursor and frames is not None
             else None,
         }

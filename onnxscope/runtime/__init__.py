@@ -1,1 +1,1 @@
-"""Running a program: dispatch, control flow, the interpreter and its drivers."""
+"""Running a program: the engine, its backends, the interpreter, and runs."""

@@ -9,13 +9,15 @@ from onnxscope.model.program import Graph
 from onnxscope.values import Value, describe, is_tensor
 
 
-class Call(NamedTuple):
+class BodyRun(NamedTuple):
+    """A driver's request that the interpreter run one of its node's bodies."""
+
     graph: Graph
     arguments: Sequence[Value]
     iteration: int = 0
 
 
-Control: TypeAlias = Generator[Call, list[Value], list[Value]]
+Control: TypeAlias = Generator[BodyRun, list[Value], list[Value]]
 """Yields each body to run, is sent its outputs, and returns the node's."""
 Visible: TypeAlias = Mapping[str, Value]
 """The values around the node, which its bodies may capture."""

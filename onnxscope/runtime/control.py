@@ -1,6 +1,6 @@
 """Nodes that run other graphs: function calls, If, SequenceMap, FlexAttention and the loops.
 
-Each driver is a generator that asks for a body to be run by yielding a `Call`, and is sent the
+Each driver is a generator that asks for a body to be run by yielding a `BodyRun`, and is sent the
 body's outputs. The interpreter runs the body, so its nodes are stepped and logged like any others.
 """
 
@@ -16,7 +16,7 @@ from onnxscope.model.program import Node
 from onnxscope.ops.activation import softmax
 from onnxscope.ops.registry import PREVIEW
 from onnxscope.runtime import gradient, loops
-from onnxscope.runtime.bodies import Call, Control, Visible, scalar
+from onnxscope.runtime.bodies import BodyRun, Control, Visible, scalar
 from onnxscope.runtime.signature import checked_signature
 from onnxscope.values import Value, compute_type, describe, freeze, numpy_type
 
@@ -51,12 +51,12 @@ def call_function(
 ) -> Control:
     assert node.function
     omitted = [None] * (len(node.function.inputs) - len(operands))
-    return (yield Call(node.function, [*operands, *omitted]))
+    return (yield BodyRun(node.function, [*operands, *omitted]))
 
 
 def branch(node: Node, operands: Sequence[Value], visible: Visible, device: Device) -> Control:
     taken = "then_branch" if scalar(operands[0], "condition") else "else_branch"
-    return (yield Call(node.attributes[taken], ()))
+    return (yield BodyRun(node.attributes[taken], ()))
 
 
 def sequence_map(
@@ -70,7 +70,7 @@ def sequence_map(
     sequences: list[list[Value]] = [[] for _ in body.outputs]
     for i in range(len(operands[0])):
         items = [value[i] if isinstance(value, list) else value for value in operands]
-        for sequence, result in zip(sequences, (yield Call(body, items, i)), strict=True):
+        for sequence, result in zip(sequences, (yield BodyRun(body, items, i)), strict=True):
             sequence.append(result)
     return sequences
 
@@ -91,7 +91,7 @@ def flex_attention(
         x = freeze(x.astype(precision))
         if role not in node.attributes:
             return [x]
-        result = device.adopt((yield Call(node.attributes[role], [x]))[0])
+        result = device.adopt((yield BodyRun(node.attributes[role], [x]))[0])
         if (result.dtype, result.shape) != (x.dtype, x.shape):
             raise ValueError(f"{role} turns {describe(x)} into {describe(result)}")
         return [result]

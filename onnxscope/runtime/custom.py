@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import onnx
@@ -11,8 +12,8 @@ import onnx
 from onnxscope.errors import InputError
 from onnxscope.model.calls import canonical_domain
 from onnxscope.model.program import Node
-from onnxscope.model.raising import node_proto
-from onnxscope.runtime.dispatch import Plan, foreign_plan
+from onnxscope.model.protos import node_proto
+from onnxscope.ops.registry import Kernel
 from onnxscope.runtime.feeds import as_value
 from onnxscope.runtime.signature import signature_of
 from onnxscope.values import Value
@@ -62,7 +63,7 @@ def asks_for_expansion(supplied: Supplied) -> bool:
     return _is_op_run(supplied, "OpRunExpand")
 
 
-def plan(node: Node, supplied: Supplied, opsets: Mapping[str, int]) -> Plan:
+def as_kernel(node: Node, supplied: Supplied, opsets: Mapping[str, int]) -> Kernel:
     name = f"{getattr(supplied, '__module__', '')}.{getattr(supplied, '__name__', node.op_type)}"
     name = name.removeprefix(".")
     try:
@@ -70,7 +71,7 @@ def plan(node: Node, supplied: Supplied, opsets: Mapping[str, int]) -> Plan:
     except Exception as error:  # The user's constructor may raise anything.
         raise ValueError(f"{name} does not fit it: {error}") from error
 
-    def run(*operands: Value) -> tuple[Value, ...]:
+    def run(xp: object, *operands: Value) -> tuple[Value, ...]:
         returned = call(*operands)
         if returned is None:
             raise ValueError(f"{name} returned nothing")
@@ -78,7 +79,7 @@ def plan(node: Node, supplied: Supplied, opsets: Mapping[str, int]) -> Plan:
         # Copies, since a kernel may go on to reuse its buffers.
         return tuple(as_value(value, None, f"The result of {name}") for value in made)
 
-    return foreign_plan(node, run, name, "A kernel from new_ops runs on the host.")
+    return Kernel(name, run, exact=True)
 
 
 def _own_name(supplied: Supplied) -> str:
@@ -106,7 +107,7 @@ def _op_run(node: Node, operator: Supplied, opsets: Mapping[str, int]) -> Suppli
     }
     instance = operator(node_proto(node), settings)
     extra: dict[str, Any] = {"context": {}} if instance.need_context() else {}
-    return lambda *operands: instance.run(*operands, **extra)
+    return partial(instance.run, **extra)
 
 
 def _bound(node: Node, function: Supplied) -> Supplied:
@@ -121,4 +122,4 @@ def _bound(node: Node, function: Supplied) -> Supplied:
         defaults = signature.defaults if signature else {}
         attributes = {n: v for n, v in defaults.items() if n in takes.parameters} | attributes
         takes.bind(*node.inputs, **attributes)
-    return lambda *operands: function(*operands, **attributes)
+    return partial(function, **attributes)

@@ -4,30 +4,27 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, overload
 
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 
-from onnxscope.errors import InputError, UnknownNameError, checked_items, warn
+from onnxscope.errors import InputError, ModelError, UnknownNameError, checked_items, warn
 from onnxscope.model.arguments import argument_proto, parameters_of
-from onnxscope.model.declared import type_proto
+from onnxscope.model.declared import TensorType, misfit, type_proto
 from onnxscope.model.loading import Model, load
-from onnxscope.model.program import Graph
-from onnxscope.runtime.choice import DeviceChoice, choose
+from onnxscope.model.program import Graph, Program
 from onnxscope.runtime.custom import NewOps, by_operator, inherit
-from onnxscope.runtime.dispatch import checked_seed
+from onnxscope.runtime.devices import DeviceChoice
+from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.feeds import Inputs, checked_feeds
-from onnxscope.runtime.foreign.attempt import Attempts
-from onnxscope.runtime.foreign.interface import Runtime
-from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
-from onnxscope.runtime.planning import Planner
-from onnxscope.runtime.routing import Router
-from onnxscope.runtime.type_check import AnnotationCheck
+from onnxscope.runtime.interpreter import Interpreter, Known, Scope, run_to_end
+from onnxscope.runtime.options import prepare
+from onnxscope.runtime.sessions.whole import RefusedError
 from onnxscope.text import listing, suggestion
 from onnxscope.trace.events import Event, EventLog, Hook, checked_hooks, events_from
-from onnxscope.values import Value, to_host
+from onnxscope.values import Value, to_host, type_text
 
 
 class Evaluator:
@@ -39,7 +36,7 @@ class Evaluator:
 
     Each hook is called with every `Event`, and `events_enabled` keeps them for `events()`.
     `release_intermediates` frees each value after its last consumer. With a `seed`, random
-    operators draw the same numbers in every run.
+    operators draw the same numbers in every run. The other options are `record`'s.
     """
 
     def __init__(
@@ -56,14 +53,15 @@ class Evaluator:
         release_intermediates: bool = True,
         hooks: Iterable[Hook] = (),
         seed: int | None = None,
+        precision: DTypeLike | None = None,
+        keep_float32: Iterable[str] = (),
+        node_by_node: bool = False,
     ) -> None:
-        self._devices, self._notes = choose(device)
-        self._seed = None if seed is None else checked_seed(seed)
         self._new_ops = by_operator(new_ops)
         self._checks_annotations = check_shape_annotations
         self._events_enabled = events_enabled
         self._release = release_intermediates
-        self._hooks = checked_hooks(hooks) + [_print_dispatch] * bool(verbose)
+        self._hooks = [*checked_hooks(hooks), *([_print_dispatch] if verbose else [])]
         self._events: list[Any] = []
         """Field after field. As objects, they would keep the garbage collector busy."""
 
@@ -76,10 +74,24 @@ class Evaluator:
         self._function = copy.copy(proto) if isinstance(proto, onnx.FunctionProto) else None
         self._parameters = parameters_of(self._function) if self._function else {}
         self._attributes: list[onnx.AttributeProto] | None = None
-        self._prepare(proto, [])
+        self._engine = prepare(
+            self._load(proto, []),
+            device=device,
+            precision=precision,
+            keep_float32=keep_float32,
+            new_ops={f"{domain}.{name}": each for (domain, name), each in self._new_ops.items()},
+            seed=seed,
+            node_by_node=node_by_node,
+        )
+        self._notes = self._engine.options.notes
         if not self._parameters:
-            self._check_nodes()
+            self._engine.check()
             self._attributes = []
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """What there is to know about how the device ran the model, as of the latest run."""
+        return list(self._notes)
 
     @property
     def input_names(self) -> list[str]:
@@ -140,12 +152,16 @@ class Evaluator:
         self._use_attributes(attributes or {})
         wanted = self.output_names if output_names is None else output_names
         wanted = checked_items(wanted, str, "output_names", "names")
-        graph = self._graph_giving(wanted)
+        graph = self._program.graph
+        for name in wanted:
+            if name not in graph.value_names:
+                hint = suggestion(name, graph.value_names)
+                raise UnknownNameError(f"The model has no value {name!r}.{hint}")
         feeds = checked_feeds(graph, feed_inputs)
         hooks = [self._events.extend, *self._hooks] if self._events_enabled else [*self._hooks]
         if self._checks_annotations if check_shape_annotations is None else check_shape_annotations:
-            hooks.append(AnnotationCheck(graph))
-        values = self._values(graph, feeds, hooks, intermediate)
+            hooks.append(_AnnotationCheck(graph))
+        values = self._values(wanted, feeds, hooks, intermediate)
         if intermediate:
             return {name: to_host(value) for name, value in values.items()}
         return [_owned(to_host(values[name])) for name in wanted]
@@ -155,42 +171,38 @@ class Evaluator:
         return events_from(self._events)
 
     def __repr__(self) -> str:
-        title = f"Evaluator of {self._program.name} on {self._devices[0].name}"
+        title = f"Evaluator of {self._program.name} on {self._engine.options.device}"
         return "\n".join([title, *self._notes])
 
+    @property
+    def _program(self) -> Program:
+        return self._engine.program
+
     def _values(
-        self, graph: Graph, feeds: Mapping[str, Value], hooks: list[Hook], intermediate: bool
+        self, wanted: Sequence[str], feeds: Mapping[str, Value], hooks: list[Hook], every: bool
     ) -> Mapping[str, Value]:
-        """A runtime gets the model as a whole, and exposes its values only if someone looks."""
-        known, refusals = None, list[str]()
-        if self._new_ops:
-            pass
-        elif hooks or intermediate:
-            known, refusals = self._attempts.run(feeds, lambda model: model.outcomes(feeds)[0])
-        else:
-            plain, refusals = self._attempts.run(
-                feeds, lambda model: model.outputs(graph.outputs, feeds, model.runtime.levels[-1])
-            )
-            if plain is not None:
-                return plain
-        log, release = EventLog(hooks) if hooks else None, self._release and not intermediate
-        interpreter = Interpreter(self._router, log, release=release, known=known or ())
+        """Return at least the `wanted` values. A runtime exposes the rest only if someone looks."""
+        engine, graph, refusal = self._engine, self._program.graph, None
+        log = EventLog(hooks) if hooks else None
+        interpreter = Interpreter(engine, log, release=self._release and not every, held=wanted)
+        self._notes = engine.options.notes
+        try:
+            if engine.whole and not (hooks or every):
+                return engine.whole.outputs([*graph.outputs, *wanted], feeds)
+            if engine.whole:
+                outcomes, notes = engine.whole.outcomes(feeds, timed=bool(hooks))
+                self._notes += tuple(notes)
+                for node in graph.nodes:
+                    interpreter.expect(node, Known(outcomes.pop(node)))
+        except RefusedError as error:
+            self._notes += (refusal := str(error),)
         run_to_end(interpreter.run_graph(graph, feeds, scope := Scope()))
-        for refusal in refusals:
+        if refusal:
             warn(refusal)
         return scope
 
-    def _check_nodes(self) -> None:
-        if not any(isinstance(device, Runtime) for device in self._devices):
-            self._router.planner.check()
-
-    def _prepare(self, model: Model, attributes: list[onnx.AttributeProto]) -> None:
-        self._program = load(
-            model, opsets=self._opsets, functions=self._functions, attributes=attributes
-        )
-        planner = Planner(self._program, self._new_ops)
-        self._router = Router(self._devices, planner, seed=self._seed)
-        self._attempts = Attempts(self._devices, self._program, self._seed)
+    def _load(self, model: Model, attributes: list[onnx.AttributeProto]) -> Program:
+        return load(model, opsets=self._opsets, functions=self._functions, attributes=attributes)
 
     def _use_attributes(self, given: Mapping[str, Any]) -> None:
         if not given and self._attributes == []:
@@ -210,19 +222,9 @@ class Evaluator:
                 raise InputError(f"{value!r} cannot be the attribute {name!r}.") from error
         if self._function and protos != self._attributes:
             self._attributes = None
-            self._prepare(self._function, protos)
-            self._check_nodes()
+            self._engine = Engine(self._load(self._function, protos), self._engine.options)
+            self._engine.check()
             self._attributes = protos
-
-    def _graph_giving(self, names: Sequence[str]) -> Graph:
-        """Return the graph with `names` among its outputs, so that none of them is released."""
-        graph = self._program.graph
-        extra = [name for name in names if name not in graph.outputs]
-        for name in extra:
-            if name not in graph.value_names:
-                hint = suggestion(name, graph.value_names)
-                raise UnknownNameError(f"The model has no value {name!r}.{hint}")
-        return replace(graph, outputs=(*graph.outputs, *extra)) if extra else graph
 
 
 def _function_protos(function: object) -> list[onnx.FunctionProto]:
@@ -246,3 +248,30 @@ def _owned(value: Value) -> Value:
     if isinstance(value, list):
         return [_owned(item) for item in value]
     return value.copy() if isinstance(value, np.ndarray | dict) else value
+
+
+class _AnnotationCheck:
+    """A hook that checks each value of one run against the type that the model declares for it.
+
+    A named dimension has one size in the whole run, bodies included.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._sizes: dict[str, tuple[int, str]] = {}
+
+    def __call__(self, event: Event) -> None:
+        if event.name is None or event.shape is None or event.action == "remove":
+            return
+        graph = event.frames[-1].graph if event.frames else self._graph
+        if not isinstance(declared := graph.types.get(event.name), TensorType):
+            return
+        wrong = misfit(event, declared, self._sizes, repr(event.name))
+        if declared.dtype is not None and event.dtype != declared.dtype:
+            wrong = (
+                f"it is {type_text(event.dtype, event.shape)}, but the model declares {declared}"
+            )
+        if wrong:
+            node = graph.producers.get(event.name)
+            subject = f"The output {event.name!r} of node {node}" if node else repr(event.name)
+            raise ModelError(f"{subject} does not fit its annotation: {wrong}.")

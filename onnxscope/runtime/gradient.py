@@ -9,7 +9,7 @@ import numpy as np
 
 from onnxscope.device.base import Device
 from onnxscope.model.program import Node
-from onnxscope.runtime.bodies import Call, Control, Visible
+from onnxscope.runtime.bodies import BodyRun, Control, Visible
 from onnxscope.text import listing
 from onnxscope.values import HostArray, Value, freeze, to_host
 
@@ -46,7 +46,7 @@ def check(node: Node) -> None:
 
 def gradient(node: Node, operands: Sequence[Value], visible: Visible, device: Device) -> Control:
     assert node.function
-    results = yield Call(node.function, operands)
+    results = yield BodyRun(node.function, operands)
     values = dict(zip(node.function.outputs, map(to_host, results), strict=True))
     target = node.attributes["y"]
     gradients = {target: np.ones_like(values[target])}

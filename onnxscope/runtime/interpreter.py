@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import copy_context
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
 from time import perf_counter
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from onnxscope.device.memory import reuse_freed_memory
+from onnxscope.device.base import Device
+from onnxscope.errors import DeviceError, DeviceNodeError, NodeError
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime import control
-from onnxscope.runtime.failure import node_failure
-from onnxscope.runtime.outcome import Known, Outcome
-from onnxscope.runtime.routing import Router
-from onnxscope.runtime.shortcut import Shortcut, as_result
+from onnxscope.runtime.backend import Backend, Execution, Outcome
+from onnxscope.runtime.casts import Caster
+from onnxscope.text import printable
 from onnxscope.trace.events import Change, EventLog
-from onnxscope.trace.steps import Frame, Frames, Step
-from onnxscope.values import Value
+from onnxscope.trace.steps import Frame, Frames, Step, by_name
+from onnxscope.values import Value, describe, is_tensor
 
 _Result = TypeVar("_Result")
-_SURELY_FITS = 2**20  # Bytes.
+_OPERANDS_SHOWN = 8
+_ELEMENTS_SHOWN = 8
 
 
 class Scope(dict[str, Value]):
@@ -46,135 +46,167 @@ Running: TypeAlias = Generator[tuple[Node, Scope], None, _Result]
 """Yields before each node, with the scope that the node will run in."""
 
 
+class Known(NamedTuple):
+    """The outcome of a node that need not run: an earlier run or a runtime's session has it."""
+
+    outcome: Outcome
+    is_entered: bool = False
+    """Whether its bodies run all the same, so that a debugger can step through them."""
+
+
+class Prepared(Protocol):
+    """What the interpreter needs of an `Engine`."""
+
+    backends: Sequence[Backend]
+    drivers: Mapping[Node, control.Driver]
+    caster: Caster | None
+    body_device: Device
+
+    def retry(
+        self,
+        error: Exception,
+        node: Node,
+        operands: Sequence[Value],
+        frames: Frames,
+        timed: bool,
+        rounds: bool,
+    ) -> Outcome: ...
+
+
 class Interpreter:
-    """With `release`, each intermediate leaves its scope after its last consumer."""
+    """Runs graphs node by node. Drive it with NumPy's warnings off, as `run_to_end` does.
+
+    With `release`, each intermediate leaves its scope after its last consumer, apart from the
+    top-level ones that are `held`. For `rounds`, see `Backend.bind`.
+    """
 
     def __init__(
         self,
-        router: Router,
+        engine: Prepared,
         log: EventLog | None = None,
         *,
         release: bool = False,
-        known: Known = (),
+        held: Collection[str] = (),
+        rounds: bool = True,
     ) -> None:
-        self._router = router
-        self._precision = router.precision
-        self._log = log
-        self._release = release
-        self._known = deque(known)
-        reuse_freed_memory()
-        with np.errstate(all="ignore"):  # NumPy keeps that in the context, which is quick to enter.
-            self._quietly = copy_context().run
+        self.known: dict[Node, deque[Known]] = {}
+        """For some nodes, the outcomes of their next runs."""
+        self._engine, self._log, self._release, self._rounds = engine, log, release, rounds
+        self._held = held
+        self._caster = engine.caster if rounds else None
+
+    def expect(self, node: Node, known: Known) -> None:
+        self.known.setdefault(node, deque()).append(known)
 
     def run_graph(
         self, graph: Graph, arguments: Mapping[str, Value], scope: Scope
     ) -> Running[list[Value]]:
         weights = graph.weights
-        if self._precision:
-            weights = self._precision.stored(graph, weights)
+        if self._caster:
+            weights = self._caster.stored(graph, weights)
             if not scope.frames:  # A body's arguments are values of the run already.
-                arguments = self._precision.stored(graph, arguments)
+                arguments = self._caster.stored(graph, arguments)
         for name, value in (*weights.items(), *arguments.items()):
-            self.bind(scope, name, value)
-        shortcuts, log = self._router.shortcuts, self._log
+            self.assign(scope, name, value)
         expiring = graph.expiring if self._release else None
-        for node in graph.nodes:
+        if expiring and not scope.frames and (held := {*self._held} - {*graph.outputs}):
+            expiring = {
+                node: [n for n in names if n not in held] for node, names in expiring.items()
+            }
+        yield from self.run_nodes(graph.nodes, scope, expiring)
+        return [scope[name] for name in graph.outputs]
+
+    def run_nodes(
+        self,
+        nodes: Iterable[Node],
+        scope: Scope,
+        expiring: Mapping[Node, Sequence[str]] | None = None,
+    ) -> Running[None]:
+        engine, log, caster, known = self._engine, self._log, self._caster, self.known
+        bind, drivers = engine.backends[0].bind, engine.drivers
+        frames, timed, rounds = scope.frames, log is not None, self._rounds
+        for node in nodes:
             yield node, scope
-            shortcut = None if self._known else shortcuts.get(node)
-            if not (shortcut and self._took(shortcut, node, scope)):
-                yield from self.run_node(node, scope)
+            operands = []
+            for name in node.inputs:
+                operands.append(scope[name] if name else None)
+            if caster:
+                operands = self._cast(caster.read, node, operands, frames)
+            start = perf_counter() if timed else 0
+            if node in known:
+                results, execution = yield from self._recall(node, operands, scope)
+            elif node in drivers:
+                results, execution = yield from self._run_bodies(node, operands, scope)
+            else:
+                try:
+                    results, execution = bind(node, operands, rounds)(operands, frames, timed)
+                except Exception as error:
+                    results, execution = engine.retry(error, node, operands, frames, timed, rounds)
+            if log:
+                device, kernel, note, seconds, compiling = execution
+                how = device, kernel, perf_counter() - start if seconds is None else seconds
+            position = 0
+            for name in node.outputs:
+                if name and log:
+                    self.assign(scope, name, results[position])
+                elif name:
+                    scope[name] = results[position]
+                position += 1  # noqa: SIM113, as `enumerate` is slower.
+            if log:
+                log.ran(Step(node, frames, *how, operands, [*results], note, compiling))
+            del operands, results  # They may be the last references to large values.
             if expiring:
                 for name in expiring[node]:
                     if log:
-                        log.changed("remove", name, scope[name], scope.frames)
+                        log.changed("remove", name, scope[name], frames)
                     del scope[name]
-        return [scope[name] for name in graph.outputs]
 
-    def run_node(self, node: Node, scope: Scope) -> Running[None]:
-        operands = [scope[name] if name else None for name in node.inputs]
-        if self._precision:
-            with self._blaming(node, operands, scope):
-                operands = self._precision.read(node, operands)
-        start = perf_counter()
-        if self._known and self._known[0][0] is node:
-            _, outcome = self._known.popleft()
-        elif driver := self._router.planner.driver_of(node):
-            outcome = yield from self._run_bodies(driver, node, operands, scope)
-        else:
-            try:
-                outcome = self._router.call(node, operands, scope.frames, timed=bool(self._log))
-            except Exception as error:
-                raise node_failure(node, operands, scope.frames, error) from error
-        results, device, kernel, note, seconds, compiling = outcome
-        seconds = perf_counter() - start if seconds is None else seconds
-
-        for name, value in zip(node.outputs, results, strict=False):
-            if name:
-                self.bind(scope, name, value)
-        if self._log:
-            how = device, kernel, seconds, operands, [*results], note, compiling
-            self._log.ran(Step(node, scope.frames, *how))
-
-    def bind(self, scope: Scope, name: str, value: Value) -> None:
+    def assign(self, scope: Scope, name: str, value: Value) -> None:
         action: Change = "replace" if name in scope else "add"
         scope[name] = value
         if self._log:
             self._log.changed(action, name, value, scope.frames)
 
-    def _took(self, shortcut: Shortcut, node: Node, scope: Scope) -> bool:
-        """Run a node the short way, unless its operands have other types than before."""
-        dtypes, function, dtype, kernel = shortcut
-        operands: list[Value] = []
-        log = self._log
-        for name in node.inputs:
-            value = scope[name]
-            if type(value) is not np.ndarray or value.dtype is not dtypes[len(operands)]:
-                return False
-            operands.append(value)
-        start = perf_counter() if log else 0
-        try:
-            result = self._quietly(function, *operands)
-            is_ready = type(result) is np.ndarray and (result.dtype is dtype or dtype is None)
-            if is_ready and result.nbytes < _SURELY_FITS:
-                result.setflags(write=False)
-            else:
-                result = result[0] if type(result) is tuple else result
-                result = self._quietly(as_result, result, dtype)
-        except Exception:  # The long way meets it too, and knows how to tell it or where to go on.
-            return False
-        if log:
-            seconds = perf_counter() - start
-            self.bind(scope, node.outputs[0], result)
-            log.ran(Step(node, scope.frames, "cpu", kernel, seconds, operands, [result]))
-        else:
-            scope[node.outputs[0]] = result
-        return True
+    def _recall(self, node: Node, operands: Sequence[Value], scope: Scope) -> Running[Outcome]:
+        if self.known[node][0].is_entered:
+            try:
+                outcome = yield from self._run_bodies(node, operands, scope)
+            except NodeError:  # An inner node may fail alone, though it ran in its session.
+                if node not in self.known:
+                    raise
+            if node not in self.known:  # A value inside has been replaced meanwhile.
+                return outcome
+        waiting = self.known[node]
+        if len(waiting) == 1:
+            del self.known[node]
+        return waiting.popleft().outcome
 
-    def _run_bodies(
-        self, driver: control.Driver, node: Node, operands: Sequence[Value], scope: Scope
-    ) -> Running[Outcome]:
-        device, note = control.device_for(node, self._router.body_device)
-        if self._precision:
-            driving = self._precision.drive(driver, node, operands, scope, device)
-        else:
-            driving = driver(node, operands, scope, device)
+    def _run_bodies(self, node: Node, operands: Sequence[Value], scope: Scope) -> Running[Outcome]:
+        driver = self._engine.drivers[node]
+        device, note = control.device_for(node, self._engine.body_device)
+        seen = node
+        if self._engine.caster:  # The run's precision overrules the node's own.
+            attributes = {n: v for n, v in node.attributes.items() if n != "softmax_precision"}
+            seen = replace(node, attributes=attributes)
+        driving = driver(seen, operands, scope, device)
         if self._log:
             self._log.driving(node, scope.frames)
         outputs = None
         while True:
-            # Only the driver is guarded: a failure in the body belongs to the node inside it.
-            with self._blaming(node, operands, scope), device.active():
+            try:  # Only the driver is guarded: a failure in the body belongs to the node inside it.
                 if outputs is None:
                     control.check(node)
-                try:
+                with device.active():
                     graph, arguments, iteration = driving.send(outputs)  # type: ignore[arg-type]
-                except StopIteration as stop:
-                    results = stop.value
-                    break
                 if not len(graph.required_inputs) <= len(arguments) <= len(graph.inputs):
                     raise ValueError(
                         f"its body takes {len(graph.inputs)} inputs, not {len(arguments)}"
                     )
+            except StopIteration as stop:
+                results = stop.value
+                break
+            except Exception as error:
+                raise node_failure(node, operands, scope.frames, device.explained(error)) from error
             frames = (*scope.frames, Frame(node, iteration, graph))
             if self._log:
                 self._log.entered(frames)
@@ -184,22 +216,51 @@ class Interpreter:
         if len(results) < len(node.outputs):
             shortfall = f"it has {len(node.outputs)} outputs, but its body gives {len(results)}"
             raise node_failure(node, operands, scope.frames, ValueError(shortfall))
-        return Outcome(results, device.name, f"{driver.__module__}.{driver.__name__}", note)
+        if self._caster:
+            results = self._cast(self._caster.written, node, results, scope.frames)
+        return results, Execution(device.name, f"{driver.__module__}.{driver.__name__}", note)
 
-    @contextmanager
-    def _blaming(self, node: Node, operands: Sequence[Value], scope: Scope) -> Iterator[None]:
+    def _cast(
+        self,
+        convert: Callable[[Node, Sequence[Value]], list[Value]],
+        node: Node,
+        values: Sequence[Value],
+        frames: Frames,
+    ) -> list[Value]:
         try:
-            yield
-        except Exception as error:
-            cause = self._router.body_device.explained(error)
-            raise node_failure(node, operands, scope.frames, cause) from error
+            return convert(node, values)
+        except Exception as error:  # Such as a lack of memory.
+            cause = self._engine.body_device.explained(error)
+            raise node_failure(node, values, frames, cause) from error
 
 
-def run_to_end(running: Running[_Result]) -> _Result:
+@np.errstate(all="ignore")
+def run_to_end(running: Running[object]) -> None:
     """Drive the interpreter without pausing."""
-    try:
-        while True:
-            next(running)
-    except StopIteration as stop:
-        result: _Result = stop.value
-        return result
+    deque(running, maxlen=0)
+
+
+def node_failure(
+    node: Node, operands: Sequence[Value], frames: Frames, cause: Exception
+) -> NodeError:
+    """Word a node's failure so that the message alone is enough to start from."""
+    reason = str(cause).strip().rstrip(".") or type(cause).__name__
+    lines = [f"Node {node} failed: {reason}."]
+    named = list(by_name(node.inputs, operands).items())
+    lines += [f"  input {name!r}: {_operand(value)}" for name, value in named[:_OPERANDS_SHOWN]]
+    if len(named) > _OPERANDS_SHOWN:
+        lines.append(f"  and {len(named) - _OPERANDS_SHOWN} more inputs")
+    lines += [f"  inside {f.node}, iteration {f.iteration}" for f in reversed(frames)]
+    if node.scope:
+        lines.append(f"  scope: {'/'.join(node.scope)}")
+    if node.source:
+        lines.append(f"  source: {node.source}")
+    kind = DeviceNodeError if isinstance(cause, DeviceError) else NodeError
+    return kind("\n".join(map(printable, lines)), node)
+
+
+def _operand(value: Value) -> str:
+    # A short list of integers is usually the shape or index at fault.
+    if is_tensor(value) and value.dtype.kind in "iu" and 0 < value.size <= _ELEMENTS_SHOWN:
+        return f"{describe(value)} = {value.tolist()}"
+    return describe(value)

@@ -10,9 +10,9 @@ import numpy as np
 from onnxscope.device.base import Device
 from onnxscope.model.declared import Declared, TensorType, type_of
 from onnxscope.model.program import Graph, Node
-from onnxscope.model.raising import inferred_outputs
+from onnxscope.model.protos import inferred_outputs
 from onnxscope.ops.checks import checked_axis
-from onnxscope.runtime.bodies import Call, Control, Visible, scalar
+from onnxscope.runtime.bodies import BodyRun, Control, Visible, scalar
 from onnxscope.values import (
     FLOAT32,
     Array,
@@ -36,7 +36,7 @@ def loop(node: Node, operands: Sequence[Value], visible: Visible, device: Device
     for i in itertools.count() if trips is None else range(int(scalar(trips, "trip count"))):
         if condition is not None and not scalar(going, "condition"):
             break
-        results = yield Call(body, [freeze(np.array(i, np.int64)), going, *state], i)
+        results = yield BodyRun(body, [freeze(np.array(i, np.int64)), going, *state], i)
         going, *state = rows.take_from(results)
     inputs = [TensorType(np.dtype(np.int64), ()), *map(type_of, (going, *state))]
     return [*state, *rows.stacked(inputs, visible)]
@@ -90,7 +90,7 @@ def _scan_forwards(
         raise ValueError(f"the scanned inputs differ in length: {sorted(lengths)}")
     rows = _Rows(body, len(state), device)
     for i in range(len(sources[0])):
-        state = rows.take_from((yield Call(body, [*state, *(x[i, ...] for x in sources)], i)))
+        state = rows.take_from((yield BodyRun(body, [*state, *(x[i, ...] for x in sources)], i)))
     inputs = [*map(type_of, state), *(TensorType(x.dtype, x.shape[1:]) for x in sources)]
     return [*state, *rows.stacked(inputs, visible)]
 

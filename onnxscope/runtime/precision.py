@@ -1,219 +1,214 @@
-"""Run a model with its floats in another type than the one it declares."""
+"""Plan the casts of a run whose floats have another type than the model declares."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
-from onnx import helper
+from onnx import TensorProto
 
-from onnxscope.device.base import Device
-from onnxscope.errors import InputError
+from onnxscope.dataflow import Dataflow, Wire
+from onnxscope.model.declared import Declared, OptionalType, SequenceType, TensorType
 from onnxscope.model.passing import passes_values
 from onnxscope.model.program import Graph, Node
-from onnxscope.runtime.bodies import Control, Visible
-from onnxscope.runtime.control import Driver
-from onnxscope.runtime.dispatch import Plan, in_one_width
-from onnxscope.runtime.exemptions import Exemptions
-from onnxscope.runtime.outcome import Outcome
-from onnxscope.runtime.selection import nodes_inside
-from onnxscope.runtime.widths import HALVES, WIDTHS, constant_in_width, in_width, widest, widths_in
-from onnxscope.runtime.wiring import CONSTANTS, RESULT_TYPES, Wire, Wiring
-from onnxscope.trace.journal import Setup
-from onnxscope.trace.steps import Frames
-from onnxscope.values import FLOAT32, DType, Value, from_foreign, is_tensor, numpy_type
+from onnxscope.model.selection import with_bodies
+from onnxscope.ops.registry import ML, find_kernel, has_trait
+from onnxscope.runtime.casts import HALVES, RESULT_TYPES, WIDTHS, Cast, NodeCasts, PrecisionPlan
+from onnxscope.runtime.sessions.ort_providers import ort_schema
+from onnxscope.runtime.signature import signature_of
+from onnxscope.values import FLOAT32, DType, numpy_type
 
-_TYPE_ATTRIBUTES = (*RESULT_TYPES, "precision", "softmax_precision", "stash_type")
-_LOOPS = ("Loop", "Scan", "SequenceMap")
+_Types: TypeAlias = dict[Wire, DType | None]
+"""The type of each value's elements in the model, as far as can be told."""
+
+_QUANTIZED = re.compile(r"[Qq]uant|^Q[A-Z]|Integer|NBits")
+# What exporters work out a size or a scale with.
+_BOOKKEEPING = re.compile(
+    "Add|Cast|CastLike|Ceil|Clip|Concat|Div|Floor|Identity|Max|Min|Mul|Reciprocal|Reshape|Round"
+    "|Squeeze|Sub|Unsqueeze"
+)
 
 
-def checked_precision(precision: DTypeLike | None) -> DType | None:
-    if precision is None:
-        return None
-    names = {dtype.name: dtype for dtype in WIDTHS}
-    # NumPy would take "float" for float64, which in ONNX is float32.
-    name = str(precision).lower().removeprefix("torch.")
-    if isinstance(precision, type) and issubclass(precision, np.generic):
-        with suppress(TypeError):
-            name = np.dtype(precision).name
-    if name not in names:
-        raise InputError(
-            f"precision is 'float16', 'bfloat16', 'float32' or 'float64', not {precision!r}."
+def plan_precision(graph: Graph, dtype: DType, keep_float32: Set[int]) -> PrecisionPlan:
+    """Plan every float as `dtype`, apart from the kept nodes and what converters leave alone."""
+    flow = Dataflow(graph)
+    types = _model_types(graph, flow, {})
+    exempt = _Exemptions(flow, types, for_half=dtype in HALVES)
+    kept = {node for node in flow.operands if node.id in keep_float32}
+    unrounded = _keep_what_float32_needs(flow, kept) if dtype in HALVES else set()
+    looped = with_bodies(node for node in flow.operands if node.is_loop)
+
+    def is_special(node: Node) -> bool:
+        reads_spared = not exempt.values.isdisjoint(flow.operands[node])
+        return reads_spared or node in kept or node in exempt.nodes
+
+    def declared(wire: Wire) -> Cast:
+        own = types.get(wire)
+        return Cast(own if own is not None and own in WIDTHS else FLOAT32, wire.is_constant)
+
+    def node_casts(node: Node, wires: Sequence[Wire]) -> NodeCasts:
+        as_declared, own = tuple(map(declared, wires)), FLOAT32 if node in kept else dtype
+        inside = [*node.walk()][1:] if passes_values(node) and node not in kept else ()
+        if node in exempt.nodes or any(map(is_special, inside)):
+            return NodeCasts(None, (None,) * len(wires), None, as_declared)
+        reads = tuple(
+            None if (node, position) in exempt.operands else Cast(own, wire.is_constant)
+            for position, wire in enumerate(wires)
         )
-    return names[name]
+        gives_a_scale = node.op_type == "DynamicQuantizeLinear" and own in HALVES
+        writes = None if gives_a_scale else Cast(own, has_trait(node, "constant"))
+        return NodeCasts(own, reads, writes, as_declared, node in looped)
+
+    def stored(wires: Mapping[str, Wire]) -> dict[str, Cast]:
+        return {
+            name: Cast(FLOAT32 if wire in unrounded else dtype, wire.is_constant)
+            for name, wire in wires.items()
+            if wire not in exempt.values
+        }
+
+    return PrecisionPlan(
+        dtype,
+        {node: node_casts(node, wires) for node, wires in flow.operands.items()},
+        {each: stored(wires) for each, wires in flow.given.items()},
+        {each: {n: declared(w) for n, w in wires.items()} for each, wires in flow.wires.items()},
+    )
 
 
-class Precision:
-    """Decides the type in which each node of one run reads and writes floats.
+def _keep_what_float32_needs(flow: Dataflow, kept: set[Node]) -> set[Wire]:
+    """Return the constants that kept nodes read, and add the nodes that make them to `kept`."""
+    for node in flow.operands:
+        if node.op_type == "FlexAttention":  # Its bodies work on the kernel's own scores.
+            kept.update(inner for inner in node.walk() if inner is not node)
+    constants: set[Wire] = set()
+    waiting = [wire for node in kept for wire in flow.operands[node]]
+    while waiting:
+        if (wire := waiting.pop()).is_constant and wire not in constants:
+            constants.add(wire)
+            waiting += wire.passed
+            if wire.producer and not wire.passed:
+                kept.add(wire.producer)
+                waiting += flow.operands[wire.producer]
+    return constants
 
-    Unless it `rounds`, it only widens, for recomputing a node from another run's values.
+
+class _Exemptions:
+    """The nodes and values that keep the types they have in the model, as converters leave them.
+
+    Quantization is exempt only `for_half` precision, since widening does it no harm.
     """
 
-    def __init__(self, setup: Setup, *, rounds: bool) -> None:
-        assert setup.precision is not None
-        self._dtype = setup.precision
-        self._rounds = rounds
-        self._wiring = Wiring(setup.program.graph)
-        self._exempt = Exemptions(self._wiring, for_half=self._dtype in HALVES)
-        self._kept = {node for node in self._wiring.operands if node.id in setup.keep_float32}
-        self._unrounded: set[Wire] = set()
-        if self._dtype in HALVES:
-            self._keep_what_float32_needs()
-        self._types = {node: self._type_of(node) for node in self._wiring.operands}
-        self._plans: dict[tuple[Node, DType], Plan] = {}
-        self._constants: dict[tuple[int, DType], tuple[Value, Value]] = {}
+    def __init__(self, flow: Dataflow, types: _Types, *, for_half: bool) -> None:
+        self.nodes: set[Node] = set()
+        self.operands: set[tuple[Node, int]] = set()
+        """Those that an ordinary node reads unrounded, by position."""
+        self.values: set[Wire] = set()
+        self._flow, self._types = flow, types
+        for node, operands in flow.operands.items():
+            if node.domain == ML or node.operator == "BitCast":
+                self.nodes.add(node)
+                self._spare(wire for wire in operands if wire.is_constant or not wire.producer)
+            positions = [*_sizes(node, operands), *(_scales(node, flow) if for_half else ())]
+            self.operands.update((node, position) for position in positions)
+            self._spare(operands[position] for position in positions)
 
-    def stored(self, graph: Graph, values: Mapping[str, Value]) -> Mapping[str, Value]:
-        """Convert a graph's weights or inputs."""
-        if not self._rounds:
-            return values
-        wires, stored = self._wiring.wires[graph], dict(values)
-        for name, value in values.items():
-            if (wire := wires[name]) not in self._exempt.values:
-                dtype = FLOAT32 if wire in self._unrounded else self._dtype
-                stored[name] = self._converted(wire, value, dtype)
-        return stored
-
-    def read(self, node: Node, operands: list[Value]) -> list[Value]:
-        """Return the operands as the node sees them."""
-        if not self._rounds or (dtype := self._types[node]) is None:
-            return operands
-        return [
-            value if (node, i) in self._exempt.operands else self._converted(wire, value, dtype)
-            for i, (wire, value) in enumerate(
-                zip(self._wiring.operands[node], operands, strict=True)
-            )
-        ]
-
-    def call(
-        self,
-        run: Callable[[Node, Plan, Sequence[Value], Frames], Outcome],
-        node: Node,
-        plan: Plan,
-        operands: Sequence[Value],
-        frames: Frames,
-    ) -> Outcome:
-        """Have `run` call a kernel on operands that have been `read`."""
-        dtype = self._types[node]
-        if dtype is None and not self._rounds and node.operator != "BitCast":
-            operands = in_one_width(node, plan, operands)
-        elif dtype is None or plan.is_foreign:
-            operands = self._as_in_model(node, operands)
-        else:
-            wide = widest((dtype, *(() if self._rounds else widths_in(operands))))
-            if not plan.kernel.exact and any(frame.node.op_type in _LOOPS for frame in frames):
-                operands = self._constants_widened(node, operands, wide)
-            operands = in_one_width(node, plan, operands, wide)
-            plan = self._retyped(node, plan, wide)
-        outcome = run(node, plan, operands, frames)
-        return outcome._replace(results=self._written(node, outcome.results))
-
-    def drive(
-        self,
-        driver: Driver,
-        node: Node,
-        operands: Sequence[Value],
-        visible: Visible,
-        device: Device,
-    ) -> Control:
-        """Run the driver of a node with a body."""
-        attributes = {n: value for n, value in node.attributes.items() if n != "softmax_precision"}
-        results = yield from driver(replace(node, attributes=attributes), operands, visible, device)
-        return self._written(node, results)
-
-    def replacement(self, graph: Graph, name: str, given: Any, old: Value) -> Any:
-        """Give a user's floats the type of those they replace, from the model's or the run's."""
-        if isinstance(old, list) and isinstance(given, list | tuple):
-            first = old[0] if old else np.empty(0, self._dtype)
-            return [self.replacement(graph, name, item, first) for item in given]
-        wire, given = self._wiring.wires[graph][name], from_foreign(given)
-        if widths_in([old]) and widths_in([given]) & {self._dtype, _model_type(wire)}:
-            return self._converted(wire, given, old.dtype)
-        return given
-
-    def _keep_what_float32_needs(self) -> None:
-        for node in self._wiring.operands:
-            if node.op_type == "FlexAttention":  # Its bodies work on the kernel's own scores.
-                self._kept.update(nodes_inside(node))
-        waiting = [wire for node in self._kept for wire in self._wiring.operands[node]]
+    def _spare(self, wires: Iterable[Wire]) -> None:
+        """Exempt values, and the arithmetic that leads to them short of the network itself."""
+        waiting = list(wires)
         while waiting:
-            if (wire := waiting.pop()).is_constant and wire not in self._unrounded:
-                self._unrounded.add(wire)
+            dtype = self._types.get(wire := waiting.pop())
+            if wire in self.values or (dtype is not None and dtype not in WIDTHS):
+                continue
+            self.values.add(wire)
+            node = wire.producer
+            if wire.passed or node is None:
                 waiting += wire.passed
-                if wire.producer and not wire.passed:
-                    self._kept.add(wire.producer)
-                    waiting += self._wiring.operands[wire.producer]
-
-    def _type_of(self, node: Node) -> DType | None:
-        """Return the type of a node's floats, or None if it leaves them as they are."""
-        if node in self._exempt.nodes:
-            return None
-        if node in self._kept:
-            return FLOAT32
-        if passes_values(node) and any(map(self._is_special, nodes_inside(node))):
-            return None
-        return self._dtype
-
-    def _is_special(self, node: Node) -> bool:
-        reads_spared = not self._exempt.values.isdisjoint(self._wiring.operands[node])
-        return reads_spared or node in self._kept or node in self._exempt.nodes
-
-    def _written(self, node: Node, results: Sequence[Value]) -> list[Value]:
-        dtype = self._types[node]
-        if dtype is None or not self._rounds:
-            return list(results)
-        if node.op_type == "DynamicQuantizeLinear" and dtype in HALVES:
-            return list(results)  # Its one float is a scale.
-        if node.operator == "Constant" and "value" in node.attributes:
-            return [self._constant(node.attributes["value"], dtype)]
-        convert = constant_in_width if node.operator in CONSTANTS else in_width
-        return [convert(value, dtype) for value in results]
-
-    def _converted(self, wire: Wire, value: Value, dtype: DType) -> Value:
-        if wire.is_constant and is_tensor(value) and value.dtype != dtype:
-            return self._constant(value, dtype)
-        return in_width(value, dtype)
-
-    def _constant(self, value: Value, dtype: DType) -> Value:
-        """Convert it only once, however many nodes or iterations read it."""
-        if (key := (id(value), dtype)) not in self._constants:
-            self._constants[key] = value, constant_in_width(value, dtype)  # Holds on to the id.
-        return self._constants[key][1]
-
-    def _constants_widened(self, node: Node, operands: Sequence[Value], wide: DType) -> list[Value]:
-        """Outside a loop, a wide copy of each weight would cost memory and save no time."""
-        pairs = zip(self._wiring.operands[node], operands, strict=True)
-        return [self._converted(w, value, wide) if w.is_constant else value for w, value in pairs]
-
-    def _as_in_model(self, node: Node, operands: Sequence[Value]) -> list[Value]:
-        pairs = zip(self._wiring.operands[node], operands, strict=True)
-        return [self._converted(wire, value, _model_type(wire)) for wire, value in pairs]
-
-    def _retyped(self, node: Node, plan: Plan, wide: DType) -> Plan:
-        """Put `wide` wherever an attribute or the schema names a float type."""
-        if (node, wide) not in self._plans:
-            attributes = dict(plan.attributes)
-            for name in attributes.keys() & _TYPE_ATTRIBUTES:
-                if _names_a_width(attributes[name]):
-                    attributes[name] = helper.np_dtype_to_tensor_dtype(wide)
-            outputs = tuple(
-                formal._replace(dtype=wide) if formal.dtype in WIDTHS else formal
-                for formal in plan.signature.outputs
-            )
-            signature = replace(plan.signature, outputs=outputs)
-            self._plans[node, wide] = plan._replace(attributes=attributes, signature=signature)
-        return self._plans[node, wide]
+            elif not wire.from_data or _BOOKKEEPING.fullmatch(node.operator):
+                self.nodes.add(node)
+                waiting += self._flow.operands[node]
 
 
-def _model_type(wire: Wire) -> DType:
-    return wire.dtype if wire.dtype is not None and wire.dtype in WIDTHS else FLOAT32
+def _sizes(node: Node, operands: Sequence[Wire]) -> list[int]:
+    """Return the positions of the float operands that decide a shape."""
+    to = node.attributes.get("to")
+    if node.operator == "Cast" and to in (TensorProto.INT32, TensorProto.INT64):
+        return [i for i, wire in enumerate(operands) if wire.from_shapes and not wire.from_data]
+    signature = signature_of(node.op_type, node.domain, node.opset)
+    kernel = signature and find_kernel(node.domain, node.op_type, signature.version)
+    return [i for i in kernel.sizing if i < len(operands)] if kernel else []
 
 
-def _names_a_width(code: object) -> bool:
-    if isinstance(code, str):  # Cast spells it so at opset 1.
-        return code.upper() in ("FLOAT", "FLOAT16", "DOUBLE")
-    return isinstance(code, int) and numpy_type(code) in WIDTHS
+def _scales(node: Node, flow: Dataflow) -> list[int]:
+    """Return the positions of a node's quantization scales."""
+    operands = flow.operands[node]
+    if node.operator == "Mul" and any(_is_integer_product(wire, flow) for wire in operands):
+        return list(range(len(operands)))
+    if not _QUANTIZED.search(node.op_type):
+        return []
+    names = _input_names(node)[: len(operands)]
+    return [position for position, name in enumerate(names) if "scale" in name.lower()]
+
+
+def _is_integer_product(wire: Wire, flow: Dataflow) -> bool:
+    """Dynamic quantization casts a product that is far beyond float16, and then scales it."""
+    if wire.producer is None or wire.producer.operator != "Cast":
+        return False
+    makers = (source.producer for source in flow.operands[wire.producer])
+    return any(node and node.operator in ("ConvInteger", "MatMulInteger") for node in makers)
+
+
+def _input_names(node: Node) -> list[str]:
+    if signature := signature_of(node.op_type, node.domain, node.opset):
+        return [formal.name for formal in signature.inputs]
+    if kernel := find_kernel(node.domain, node.op_type, node.opset):
+        return list(kernel.parameters)
+    return [formal.name for formal in schema.inputs] if (schema := ort_schema(node)) else []
+
+
+def _model_types(graph: Graph, flow: Dataflow, types: _Types) -> _Types:
+    """Infer the element types. It goes on past the operators at which ONNX's inference gives up."""
+    for name, wire in flow.given[graph].items():
+        if wire.passed:
+            types.setdefault(wire, types.get(wire.passed[0]))
+        elif name in graph.weights:
+            types.setdefault(wire, graph.weights[name].dtype)
+        else:
+            types.setdefault(wire, _element_type(graph.types.get(name)))
+    for node in graph.nodes:
+        for body in node.bodies.values():
+            _model_types(body, flow, types)
+        operands = [types.get(wire) for wire in flow.operands[node]]
+        for position, wire in enumerate(flow.results[node]):
+            dtype = _element_type(graph.types.get(node.outputs[position]))
+            if dtype is None and wire.passed:
+                dtype = types.get(wire.passed[0])
+            elif dtype is None:
+                dtype = _result_type(node, position, operands)
+            types[wire] = dtype
+    return types
+
+
+def _result_type(node: Node, position: int, operands: Sequence[DType | None]) -> DType | None:
+    if signature := signature_of(node.op_type, node.domain, node.opset):
+        if has_trait(node, "constant"):
+            given = np.asarray(next(iter(node.attributes.values()), 0.0))
+            is_python_float = "value" not in node.attributes and given.dtype == float
+            return FLOAT32 if is_python_float else given.dtype
+        attributes = {**signature.defaults, **node.attributes}
+        for name in RESULT_TYPES:
+            if isinstance(code := attributes.get(name), int) and code:
+                return numpy_type(code)
+        formal = signature.outputs[min(position, len(signature.outputs) - 1)]
+        if formal.dtype is not None:
+            return formal.dtype
+        for other, dtype in zip(signature.inputs, operands, strict=False):
+            if formal.variable and other.variable == formal.variable and dtype is not None:
+                return dtype
+    return next((dtype for dtype in operands if dtype in WIDTHS), None)
+
+
+def _element_type(declared: Declared | None) -> DType | None:
+    while isinstance(declared, SequenceType | OptionalType):
+        declared = declared.item
+    return declared.dtype if isinstance(declared, TensorType) else None

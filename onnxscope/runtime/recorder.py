@@ -1,29 +1,30 @@
-"""`record`: one run, from start to end."""
+"""Make a `Trace`: by running a model from start to end, or by opening a file."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
 
 from numpy.typing import DTypeLike
 
 from onnxscope.cases.case import Case
 from onnxscope.errors import NodeError, warn
 from onnxscope.model.loading import Model
+from onnxscope.model.tensors import MayRead
 from onnxscope.progress import progress
-from onnxscope.runtime.choice import DeviceChoice
-from onnxscope.runtime.custom import NewOps
+from onnxscope.runtime.custom import NewOps, by_operator
+from onnxscope.runtime.devices import DeviceChoice
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.foreign.attempt import Attempts
-from onnxscope.runtime.foreign.exposure import exposure_notes
-from onnxscope.runtime.foreign.interface import Runtime
-from onnxscope.runtime.foreign.whole import WholeModel
-from onnxscope.runtime.outcome import Known
-from onnxscope.runtime.recording import Recording
-from onnxscope.runtime.setting_up import set_up
-from onnxscope.trace.events import Hook, checked_hooks
-from onnxscope.trace.journal import MAX_EVENTS, Setup
+from onnxscope.runtime.options import prepare
+from onnxscope.runtime.run import Run
+from onnxscope.trace.events import Hook
+from onnxscope.trace.file.archive import is_trace_file, read_journal
+from onnxscope.trace.journal import MAX_EVENTS, Stop
 from onnxscope.trace.trace import Trace
+from onnxscope.writing import PathLike, checked_path
 
 
 def record(
@@ -37,6 +38,7 @@ def record(
     hooks: Iterable[Hook] = (),
     new_ops: NewOps | None = None,
     seed: int = 0,
+    node_by_node: bool = False,
     keep: Iterable[str] | None = None,
     memory_limit: int | None = None,
     max_events: int = MAX_EVENTS,
@@ -48,7 +50,8 @@ def record(
     `Evaluator`, and `seed` decides what random operators draw.
 
     `device` is "cpu", "cuda", "cuda:N", "ort", "ort:<provider>", an `OrtDevice`, a registered name,
-    or a list of those in order of preference.
+    or a list of those in order of preference. Another runtime gets the whole model in one session,
+    or with `node_by_node` each node as a model of its own.
 
     `precision` is "float16", "bfloat16", "float32" or "float64": every float of the run is rounded
     or widened to it. `keep_float32` exempts nodes, by name, glob, scope or operator.
@@ -62,51 +65,68 @@ def record(
     A node that fails, or Ctrl-C, ends the trace with its `error` set and a warning; the values
     before it are kept.
     """
-    setup = set_up(
+    model, inputs = model_and_inputs(model, inputs)
+    engine = prepare(
         model,
-        inputs,
         device=device,
-        new_ops=new_ops,
-        seed=seed,
-        overrides=overrides,
         precision=precision,
         keep_float32=keep_float32,
-        keep=keep,
+        new_ops=new_ops,
+        seed=seed,
+        node_by_node=node_by_node,
         memory_limit=memory_limit,
         max_events=max_events,
     )
-    hooks = checked_hooks(hooks)
-    known, notes, refusals = _run_whole(setup)
-    recording = Recording(setup, hooks, known)
-    journal = recording.journal
-    journal.notes += [*refusals, *notes]
+    run = Run.start(engine, inputs, overrides=overrides, keep=keep, hooks=hooks)
+    journal, order = run.journal, engine.program.graph.order
     try:
         with progress("Recording") as show:
-            while not journal.ended:
-                recording.advance()
-                if show and journal.stops:
-                    node, frames, _ = journal.stops[-1]
-                    order = journal.graph.order
-                    show(order[frames[0].node if frames else node], len(order))
+
+            def report(stop: Stop) -> None:
+                assert show
+                show(order[stop.frames[0].node if stop.frames else stop.node], len(order))
+
+            run.finish(report if show else None)
     except KeyboardInterrupt:
-        if not journal.stops:
-            raise
         node = journal.stops[-1].node
         journal.error = NodeError(f"The run was interrupted at node {node}.", node)
         journal.ended = True
-    if journal.error or refusals:
-        warn(str(journal.error or refusals[0]))
+    if trouble := journal.error or run.refusal:
+        warn(str(trouble))
     return Trace(journal)
 
 
-def _run_whole(setup: Setup) -> tuple[Known, list[str], list[str]]:
-    """Return what a runtime makes of the model in one session, notes on that, or why it cannot."""
+def model_and_inputs(model: Model | Case, inputs: Inputs | None) -> tuple[Model, Inputs | None]:
+    """Take a test case apart. It brings its own inputs."""
+    if not isinstance(model, Case):
+        return model, inputs
+    return model.model, model.data_sets[0][0] if inputs is None else inputs
 
-    def use(model: WholeModel) -> tuple[Known, list[str]]:
-        known, caveats = model.outcomes(setup.feeds)
-        return known, caveats + exposure_notes(model, setup.feeds, known)
 
-    if isinstance(setup.devices[0], Runtime) and (setup.edits or setup.new_ops):
-        return (), ["With overrides or new_ops, each node ran alone."], []
-    made, refusals = Attempts(setup.devices, setup.program, setup.seed).run(setup.feeds, use)
-    return (*(made or ((), [])), refusals)
+_Subject = TypeVar("_Subject")
+
+
+def open_trace(
+    path: PathLike, *, model: PathLike | None = None, new_ops: NewOps | None = None
+) -> Trace:
+    """Open what `Trace.save` wrote. The file is mapped, and a value is read when it is needed.
+
+    `model` says where the model is now, if the trace refers to its weights. A file holds no code,
+    so `new_ops` gives your own kernels again, for where a comparison has to run their nodes.
+    """
+    moved = None if model is None else checked_path(model, "model")
+    journal = read_journal(checked_path(path, "A trace to open"), moved)
+    journal.options = replace(journal.options, new_ops=by_operator(new_ops))
+    return Trace(journal)
+
+
+def opened(subject: _Subject) -> _Subject | Trace:
+    """Return the trace if given the path to one, and anything else as it is."""
+    is_path = isinstance(subject, str | os.PathLike)
+    path = checked_path(subject, "A file") if is_path else None
+    return open_trace(path) if path and is_trace_file(path) else subject
+
+
+def reopened(path: PathLike, *, may_read: MayRead) -> Trace:
+    """Open a trace for someone who may read only some files."""
+    return Trace(read_journal(Path(path), may_read=may_read))

@@ -22,7 +22,7 @@ from onnxscope.text import listing
 from onnxscope.values import DType, Value, describe, kind_of, numpy_type, type_text
 
 SUPPLIED = frozenset({"output_count", "random"})
-"""The kernel parameters that the dispatcher fills."""
+"""The kernel parameters that the backend fills."""
 
 # Past these, `get_schema` answers with the newest that it has, which may have been replaced.
 _NEWEST_OPSETS = {
@@ -91,8 +91,13 @@ class Signature:
                     f"its attribute {name!r} must be {kind}, not {reprlib.repr(value)}"
                 )
 
-    def bind_types(self, operands: Sequence[Value]) -> dict[str, DType]:
-        """Return the dtype of each type variable. NumPy would promote where they conflict."""
+    def bind_types(
+        self, operands: Sequence[Value], dtypes: Sequence[DType | None]
+    ) -> dict[str, DType]:
+        """Return the dtype of each type variable, for operands that will be cast to `dtypes`.
+
+        A conflict is an error, since NumPy would promote.
+        """
         bound: dict[str, DType] = {}
         last = len(self.inputs) - 1
         for position, operand in enumerate(operands):
@@ -104,7 +109,7 @@ class Signature:
             if kinds and kind_of(operand) not in kinds:
                 takes = " or ".join(sorted(kinds))
                 raise TypeError(f"its input {name} takes {takes}, but is {describe(operand)}")
-            if variable and (dtype := getattr(operand, "dtype", None)) is not None:
+            if variable and (dtype := dtypes[position]) is not None:
                 first = bound.setdefault(variable, dtype)
                 if first != dtype:
                     both = f"{type_text(first, None)} and {type_text(dtype, None)}"

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
 
 from onnxscope.errors import OnnxScopeError
+from onnxscope.model.program import Program
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.sweeping.job import Job
 from onnxscope.sweeping.worker import Summary, Worker, forget, summarise
@@ -17,8 +18,8 @@ Results = Generator[tuple[int, Inputs, Summary], None, None]
 _MOST_PENDING = 64
 
 
-def in_process(job: Job, samples: Iterator[Sample]) -> Results:
-    worker = Worker(job)
+def in_process(job: Job, program: Program, samples: Iterator[Sample]) -> Results:
+    worker = Worker(job, program)
     for index, inputs in samples:
         yield index, inputs, worker.summary(inputs)
 

@@ -9,14 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnxscope.comparison.padding import Mask
+from onnxscope.comparison.mask import MaskOption
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
 from onnxscope.model.loading import Model, Proto, path_of
-from onnxscope.runtime.setting_up import options_from
-from onnxscope.text import suggestion
-
-_OPTIONS = ("device", "keep_float32", "max_events", "memory_limit", "new_ops", "precision", "seed")
+from onnxscope.runtime.options import options_from
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +29,7 @@ class Job:
     baseline: Contender
     tolerances: Tolerances
     names: Mapping[str, str] | None
-    mask: Mask
+    mask: MaskOption
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property
@@ -48,12 +45,8 @@ def contenders(model: Model, candidate: Any, baseline: Any) -> tuple[Contender, 
 
 
 def _contender(model: Model, given: Any, argument: str) -> Contender:
-    options = {"model": given} if _is_model(given) else options_from(given, argument)
+    options = {"model": given} if _is_model(given) else options_from(given, argument, ["model"])
     other = options.pop("model", None)
-    for name in options:
-        if name not in _OPTIONS:
-            hint = suggestion(name, ("model", *_OPTIONS))
-            raise InputError(f"{argument} takes a model and record's options, not {name!r}.{hint}")
     path = path_of(other) if other is not None else None
     words = [] if other is None else [str(Path(*path.parts[-2:])) if path else "another model"]
     words += [str(options[name]) for name in ("device", "precision") if name in options]

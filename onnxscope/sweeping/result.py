@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from onnxscope.comparison.padding import Mask
+from onnxscope.comparison.mask import MaskOption
 from onnxscope.comparison.tables import strict
-from onnxscope.debugger.session import Debugger, cursor_of, debug
+from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError, OnnxScopeError, warn
@@ -20,11 +20,11 @@ from onnxscope.model.loading import Model, load
 from onnxscope.model.program import Node, Program
 from onnxscope.progress import progress
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.recorder import record
 from onnxscope.sweeping.distributing import in_executor, in_process
 from onnxscope.sweeping.distribution import Distribution, NodeErrors, Tally
 from onnxscope.sweeping.job import Job, contenders
 from onnxscope.sweeping.samples import Samples
+from onnxscope.sweeping.worker import Worker
 from onnxscope.text import count, printable
 from onnxscope.writing import PathLike
 
@@ -41,7 +41,7 @@ def sweep(
     rtol: float | None = None,
     atol: float | None = None,
     names: Mapping[str, str] | None = None,
-    mask: Mask = None,
+    mask: MaskOption = None,
 ) -> Sweep:
     """Compare two runs on each of many inputs, and find the worst samples and nodes.
 
@@ -85,7 +85,8 @@ class Sweep(Displayable):
     def __init__(self, job: Job, source: Samples, executor: Executor | None) -> None:
         self._job, self._source = job, source
         self._samples: list[Sample] = []
-        self._notes: dict[str, None] = {}
+        self._notes: dict[str, str] = {}
+        """The first of each kind. What follows a colon can differ from sample to sample."""
         self._program = program = load(job.candidate.model)
         self._title = f"{program.name}: {job.candidate.label} against {job.baseline.label}"
         nodes = {node.id: node for node in program.graph.walk()}
@@ -139,23 +140,10 @@ class Sweep(Displayable):
         index = sample.index if isinstance(sample, Sample) else sample
         if index not in (each.index for each in self._samples):
             raise InputError(f"There is no sample {index!r}. There are {len(self._samples):,}.")
-        job, given = self._job, self._source.inputs(int(index)) if inputs is None else inputs
-        with warnings.catch_warnings(action="ignore"):  # The comparison tells of a failure.
-            expected = record(job.baseline.model, given, **job.baseline.options)
-        debugger = debug(
-            self._program,
-            given,
-            expected=expected,
-            rtol=job.tolerances.rtol,
-            atol=job.tolerances.atol,
-            names=job.names,
-            mask=job.mask,
-            **job.candidate.options,
-        )
-        name = self._source.name(int(index))
-        cursor_of(
-            debugger
-        ).caption = f"Sample {name} of the sweep of {self._title}. {self._counts()}"
+        given = self._source.inputs(int(index)) if inputs is None else inputs
+        debugger, name = self._worker.debugger(given), self._source.name(int(index))
+        caption = f"Sample {name} of the sweep of {self._title}. {self._counts()}"
+        cursor_of(debugger).caption = caption
         return debugger
 
     def to_json(self) -> str:
@@ -176,16 +164,26 @@ class Sweep(Displayable):
     def __repr__(self) -> str:
         return "\n".join(self._lines())
 
+    @cached_property
+    def _worker(self) -> Worker:
+        """For `debug`, since those that compared the samples are gone."""
+        return Worker(self._job, self._program)
+
     def _collect(self, executor: Executor | None, nodes: Mapping[int, Node], tally: Tally) -> None:
         job, source = self._job, self._source
         samples = source.read()
-        results = in_executor(job, samples, executor) if executor else in_process(job, samples)
+        results = (
+            in_executor(job, samples, executor)
+            if executor
+            else in_process(job, self._program, samples)
+        )
         with closing(results), progress("Sweeping", "sample") as show:
             for index, inputs, summary in results:
                 culprit = nodes[summary.culprits[0]] if summary.culprits else None
                 verdict = summary.ok, summary.error, culprit, summary.failure
                 self._samples.append(Sample(index, source.name(index), *verdict))
-                self._notes |= dict.fromkeys(summary.notes)
+                for note in summary.notes:
+                    self._notes.setdefault(note.partition(": ")[0], note)
                 tally.add(index, summary)
                 source.consider(index, inputs, summary)
                 if show:
@@ -198,7 +196,8 @@ class Sweep(Displayable):
         return f"{count(total, 'sample')}: {verdicts}."
 
     def _remarks(self) -> list[str]:
-        return [*[f"It ended early. {self._unfinished}"] * bool(self._unfinished), *self._notes]
+        ending = [f"It ended early. {self._unfinished}"] if self._unfinished else []
+        return [*ending, *self._notes.values()]
 
     def _lines(self) -> Iterator[str]:
         yield printable(f"Sweep of {self._title}")

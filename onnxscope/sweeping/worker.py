@@ -11,16 +11,15 @@ import numpy as np
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.result import open_blame
+from onnxscope.debugger.cursor import Cursor
+from onnxscope.debugger.session import Debugger
 from onnxscope.errors import OnnxScopeError
+from onnxscope.model.program import Program
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.foreign.attempt import Attempts
-from onnxscope.runtime.foreign.interface import Runtime
-from onnxscope.runtime.recording import Recording
-from onnxscope.runtime.setting_up import fed, prepared
-from onnxscope.sweeping.job import Contender, Job
+from onnxscope.runtime.options import prepare
+from onnxscope.runtime.run import Run
+from onnxscope.sweeping.job import Job
 from onnxscope.text import printable
-from onnxscope.trace.journal import Journal
-from onnxscope.trace.trace import Trace
 from onnxscope.values import HostArray
 
 _JOBS_KEPT = 2
@@ -39,51 +38,48 @@ class Summary(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-class _Runner:
-    def __init__(self, contender: Contender) -> None:
-        self.setup = setup = prepared(contender.model, **contender.options)
-        self._attempts = Attempts(setup.devices, setup.program, setup.seed)
-
-    def run(self, inputs: Inputs) -> Journal:
-        setup, known = fed(self.setup, inputs), None
-        if not setup.new_ops:
-            known, _ = self._attempts.run(setup.feeds, lambda m: m.outcomes_again(setup.feeds))
-        recording = Recording(setup, known=known or ())
-        while not recording.journal.ended:
-            recording.advance()
-        return recording.journal
-
-
 class Worker:
-    def __init__(self, job: Job) -> None:
+    """Compares samples. It prepares each side once, and loads a model that they share once."""
+
+    def __init__(self, job: Job, program: Program | None = None) -> None:
+        """`program` is the candidate's model, if that has been loaded."""
         self._job = job
-        self._candidate, self._baseline = _Runner(job.candidate), _Runner(job.baseline)
-        # Blame runs single nodes again, for each of which a runtime would need a session.
-        is_runtime = isinstance(self._candidate.setup.devices[0], Runtime)
-        self._recomputes_candidate = not (is_runtime and job.has_one_model)
+        self._candidate = prepare(program or job.candidate.model, **job.candidate.options)
+        model = self._candidate.program if job.has_one_model else job.baseline.model
+        self._baseline = prepare(model, **job.baseline.options)
 
     def summary(self, inputs: Inputs) -> Summary:
         try:
-            candidate, baseline = self._candidate.run(inputs), self._baseline.run(inputs)
-            if error := candidate.error:
-                return Summary(f"The candidate fails. {error}", culprits=(error.node.id,))
-            if baseline.error:
-                return Summary(f"The baseline fails. {baseline.error}")
-            notes = dict.fromkeys((*candidate.notes, *baseline.notes))
-            return _summary(self._blame(candidate, baseline))._replace(notes=tuple(notes))
+            candidate, baseline = (
+                Run.start(engine, inputs, timed=False).finish()
+                for engine in (self._candidate, self._baseline)
+            )
+            notes = tuple(dict.fromkeys((*candidate.journal.notes, *baseline.journal.notes)))
+            if error := candidate.journal.error:
+                summary = Summary(f"The candidate fails. {error}", culprits=(error.node.id,))
+            elif error := baseline.journal.error:
+                summary = Summary(f"The baseline fails. {error}")
+            else:
+                summary = _summary(self._blame(candidate, baseline))
+            return summary._replace(notes=notes)
         except OnnxScopeError as error:
             return Summary(str(error))
         except Exception as error:  # Whatever it is, the other samples go on.
             return Summary(printable(repr(error)))
 
-    def _blame(self, candidate: Journal, baseline: Journal) -> Blame:
-        job, is_actual = self._job, self._recomputes_candidate
-        ours, theirs = (candidate, baseline) if is_actual else (baseline, candidate)
-        blame = open_blame(
-            ours, Trace(theirs), job.tolerances, job.names, job.mask, ours_is_actual=is_actual
+    def debugger(self, inputs: Inputs) -> Debugger:
+        """Return a debugger of the candidate, which expects the baseline's values."""
+        candidate = Run.start(self._candidate, inputs, enters_bodies=True)
+        cursor = Cursor(candidate)
+        cursor.history.reference = self._blame(
+            candidate, Run.start(self._baseline, inputs).finish()
         )
-        blame.catch_up()
-        return blame
+        return Debugger(cursor)
+
+    def _blame(self, candidate: Run, baseline: Run) -> Blame:
+        return open_blame(
+            candidate, baseline, self._job.tolerances, self._job.names, self._job.mask
+        )
 
 
 _workers: OrderedDict[str, Worker] = OrderedDict()
@@ -109,6 +105,7 @@ def forget(key: str) -> None:
 
 
 def _summary(blame: Blame) -> Summary:
+    blame.catch_up()
     largest: dict[int, HostArray] = {}
     for finding in blame.findings:
         if finding.verdict != "unobserved":

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
+
 from onnxscope.model.passing import passed_in, passed_out, passes_values
 from onnxscope.model.program import Graph, Node
+from onnxscope.ops.registry import has_trait
 from onnxscope.trace import causes
 from onnxscope.trace.extents import (
     INFINITIES,
@@ -17,6 +20,7 @@ from onnxscope.trace.extents import (
     PLUS,
     Extent,
     as_array,
+    kinds_in,
     locate,
     parts_of,
 )
@@ -26,6 +30,76 @@ from onnxscope.values import Array, Value
 
 FATES = ("output", "swallowed", "pending", "harmless")
 """From worst to best."""
+BIRTHS = ("nan", "overflow")
+"""What `births_at` can find."""
+
+
+def born(made: Set[str], sources: Set[str]) -> set[str]:
+    """Return "nan" and "inf" where a value holds that kind and none of its sources does.
+
+    This is the one rule of birth. An infinity that only changes its sign is not new.
+    """
+    is_new = {
+        NAN: NAN in made and NAN not in sources,
+        "inf": bool(made & INFINITIES) and not sources & INFINITIES,
+    }
+    return {kind for kind, holds in is_new.items() if holds}
+
+
+def births_at(journal: Journal, step: Step) -> list[str]:
+    """Return which of "nan" and "overflow" begin at a step. It reads only that step's values.
+
+    No step makes an input or a weight, so a NaN in one begins at each node that passes it on. An
+    infinity that the model's author wrote, such as a mask, is no overflow. One that comes of
+    rounding an operand to the run's precision is.
+    """
+    node, made = step.node, kinds_in(results_of(step))
+    is_rounded = journal.options.precision is not None
+    if not (made or is_rounded):
+        return []
+    computed, given = _sources(journal, step)
+    sources = computed | given
+    overflows = is_rounded and any(
+        operand is not sources.get(name, operand) and _overflowed(operand, sources[name])
+        for name, operand in zip(node.inputs, operands_of(step), strict=True)
+    )
+    if not made:
+        return ["overflow"] if overflows else []
+    calls = journal.calls_of(node, innermost(step.frames)) or ()
+    inside = kinds_in(journal.values_in(f).get(name) for f in calls for name in f.graph.outputs)
+    read, stored = kinds_in(computed.values()), kinds_in(given.values())
+    written = kinds_in(map(_numbers, node.attributes.values()))
+    begins = {
+        "nan": NAN in born(made, read | (inside - stored)),
+        "overflow": overflows or "inf" in born(made, read | inside | stored | written),
+    }
+    return [kind for kind in BIRTHS if begins[kind]]
+
+
+def _sources(journal: Journal, step: Step) -> tuple[dict[str, Value], dict[str, Value]]:
+    """Return what a step read, before any rounding: computed values, then inputs and weights."""
+    seen = journal.values_at(journal.position_of(step.node, step.frames) or 0, step.frames)
+    computed, given = {}, {}
+    for name in filter(seen.__contains__, step.node.reads):
+        frames, _ = journal.versions(name, step.frames)
+        weights = frames[-1].graph.weights if frames else journal.graph.weights
+        original = weights.get(name) if frames else journal.feeds.get(name, weights.get(name))
+        if original is None:
+            computed[name] = seen[name]
+        else:
+            given[name] = seen[name] if any(e.name == name for e in journal.edits) else original
+    return computed, given
+
+
+def _overflowed(rounded: Value, original: Value) -> bool:
+    kinds = kinds_in([rounded])
+    return bool(kinds) and "inf" in born(kinds, kinds_in([original]))
+
+
+def _numbers(attribute: object) -> Value:
+    if isinstance(attribute, list):
+        return np.array([item for item in attribute if isinstance(item, float)])
+    return np.array(attribute) if isinstance(attribute, float) else attribute
 
 
 @dataclass(eq=False)
@@ -58,7 +132,10 @@ _Cause: TypeAlias = Callable[[Array, tuple[int, ...], str], str]
 
 
 class Births:
-    """Tensors are told apart by identity, since bodies and sequences hand them on as they are."""
+    """Finds every birth of a run, and its fate.
+
+    Tensors are told apart by identity, since bodies and sequences hand them on as they are.
+    """
 
     def __init__(self, journal: Journal, extent: Callable[[Value], Extent]) -> None:
         self._journal = journal
@@ -71,7 +148,9 @@ class Births:
         for name in (*graph.inputs, *graph.weights):
             self._latest(name, ())
         for step in self._journal.steps:
-            if self._tainted((*operands_of(step), *results_of(step))):
+            if self._journal.counts(step.frames) and self._tainted(
+                (*operands_of(step), *results_of(step))
+            ):
                 self._follow_step(step)
         for name in graph.outputs:
             for birth in _all(self._latest(name, ())):
@@ -88,7 +167,7 @@ class Births:
         node, frames = step.node, step.frames
         read = zip(node.inputs, operands_of(step), strict=True)
         given = [self._lineage(value, name, frames, node) for name, value in read]
-        calls = self._journal.calls.get((innermost(frames), node), [])
+        calls = self._journal.calls_of(node, innermost(frames)) or []
         if node.bodies and not passes_values(node):
             given += self._outputs_of_bodies(node, frames)
         sources = _merged(given)
@@ -125,15 +204,15 @@ class Births:
         kinds = self._extent(part).kinds
         lineage = self._lineages[id(part)] = {kind: set(parents.get(kind, ())) for kind in kinds}
         infinite = parents.get(PLUS, set()) | parents.get(MINUS, set())
-        if kinds & INFINITIES:
-            born = infinite or {self._born(part, "inf", node, name, frames, cause)}
-            for sign in kinds & INFINITIES:
-                lineage[sign] = lineage[sign] or set(born)  # It may have changed its sign.
-        if NAN in kinds and not lineage[NAN]:
+        new = born(kinds, {kind for kind, births in parents.items() if births})
+        origins = {self._born(part, "inf", node, name, frames, cause)} if "inf" in new else infinite
+        for sign in kinds & INFINITIES:
+            lineage[sign] = lineage[sign] or set(origins)  # It may have changed its sign.
+        if NAN in new:
             # A mask is not to blame for a row in which everything is masked.
             masks = {b for b in infinite if is_mask(b)} if node and causes.takes_masks(node) else ()
-            born = {self._born(part, NAN, node, name, frames, cause)}
-            lineage[NAN] = born | infinite.difference(masks)
+            birth = self._born(part, NAN, node, name, frames, cause)
+            lineage[NAN] = {birth} | infinite.difference(masks)
 
     def _born(
         self, part: Value, kind: str, node: Node | None, name: str, frames: Frames, cause: _Cause
@@ -155,7 +234,7 @@ class Births:
                 if fate == "swallowed" and with_nan:  # It is lost among NaN from elsewhere.
                     for parents in with_nan:
                         parents |= births
-                elif node.operator not in ("Shape", "Size"):
+                elif not has_trait(node, "reads_shape"):
                     for birth in births - survivors:
                         if birth.fate == "harmless":
                             birth.fate, birth.ends_at = fate, node
@@ -193,7 +272,7 @@ class Births:
     def _trace_back(self, part: Value, name: str, seen_from: Frames, reader: Node | None) -> None:
         """Explain a tensor that no step made."""
         frames, versions = self._journal.versions(name, seen_from)
-        graph, feeds = self._graph(frames), {} if frames else self._journal.setup.feeds
+        graph, feeds = self._graph(frames), {} if frames else self._journal.feeds
         own = [i for i, value in enumerate(versions) if any(p is part for p in parts_of(value))]
         node, parents, original, role = None, {}, None, "the replacement"
         if not own:

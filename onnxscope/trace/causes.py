@@ -9,22 +9,12 @@ from collections.abc import Sequence, Set
 from onnx import TensorProto
 
 from onnxscope.model.program import Node
+from onnxscope.ops.registry import has_trait
 from onnxscope.trace.extents import INFINITIES, MINUS, NAN, PLUS
 from onnxscope.values import Array, Value, is_tensor, to_host
 
 AS_GIVEN = "holds it"
 
-# These look at no element, ask whether one is finite, or choose among them.
-_INDIFFERENT = re.compile(
-    "Compress|CenterCropPad|Equal|EyeLike|Gather.*|IsInf|IsNaN|OneHot|OptionalHasElement|Pad"
-    "|Random.*Like|Scatter.*|Sequence(At|Erase|Length)|Shape|Size|Slice|Split|TensorScatter|Trilu"
-    "|Where"
-)
-# These give for an infinity what they give for any number that is large enough.
-_SATURATING = re.compile(
-    "Atan|Celu|Clip|Elu|Erf|Exp|(Global)?MaxPool|(Greater|Less)(OrEqual)?|(Hard)?Sigmoid"
-    "|(Reduce)?(Max|Min)|ReduceLogSumExp|Selu|Sign|Softplus|Tanh|(Thresholded)?Relu|TopK"
-)
 _ELEMENTWISE = re.compile("Acosh?|Asin|Atanh|Cos|Div|Log|Mod|Pow|Reciprocal|Sin|Sqrt|Tan")
 
 
@@ -36,14 +26,14 @@ def takes_masks(node: Node) -> bool:
 def drops_rightly(node: Node, position: int, kind: str) -> bool:
     """Whether a finite result is the right answer for an operand that is not finite."""
     operator = node.operator
-    if _INDIFFERENT.fullmatch(operator) or (operator, position) == ("CastLike", 1):
+    if has_trait(node, "selects") or has_trait(node, "reads_shape"):
+        return True
+    if (operator, position) == ("CastLike", 1):
         return True
     if kind == NAN:
         return False
-    if _SATURATING.fullmatch(operator) or (operator, node.attributes.get("to")) == (
-        "Cast",
-        TensorProto.BOOL,
-    ):
+    is_test_for_zero = operator == "Cast" and node.attributes.get("to") == TensorProto.BOOL
+    if has_trait(node, "saturates") or is_test_for_zero:
         return True
     if kind == PLUS:
         return operator == "ArgMin"
@@ -59,7 +49,7 @@ def cause_of(
     kind: str,
 ) -> str:
     """Say why an element is "nan" or "inf", or return "". The operands have `held` kinds."""
-    if node.operator in ("Constant", "ConstantOfShape"):
+    if has_trait(node, "constant"):
         return cause_in_given(node.attributes.get("value"), result, index, "a constant")
     elements = _elements(node, operands, index)
     if kind == NAN:

@@ -43,7 +43,7 @@ _FIELDS = {TensorType: "tensor", SequenceType: "sequence", MapType: "map", Optio
 
 def export_npz(journal: Journal, path: Path) -> None:
     """Write the top-level values, as `numpy.load` reads them without a pickle."""
-    weights, left_out = journal.graph.weights.keys() - journal.setup.feeds.keys(), []
+    weights, left_out = journal.graph.weights.keys() - journal.feeds.keys(), []
     # numpy.savez would want them all in memory, and takes "file" for its own argument.
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, value in journal.values.items():
@@ -67,7 +67,7 @@ def _in_a_type_of_numpy(array: HostArray) -> HostArray:
 
 def export_timeline(journal: Journal, path: Path) -> None:
     """Write the steps in Chrome's trace format, which Perfetto opens."""
-    title = f"{journal.setup.program.name} on {journal.setup.device}"
+    title = f"{journal.program.name} on {journal.options.device}"
     naming = {"ph": "M", "name": "process_name", **_TRACK, "args": {"name": title}}
     events = [naming, *sorted(_slices(journal), key=lambda event: (event["ts"], -event["dur"]))]
     with replacing(path) as file:
@@ -117,8 +117,8 @@ def export_test_data(journal: Journal, folder: Path) -> None:
 
     A run that has not reached its end gives only its inputs, which is enough to repeat it.
     """
-    setup, graph = journal.setup, journal.graph
-    inputs = {name: to_host(setup.feeds[name]) for name in graph.inputs if name in setup.feeds}
+    feeds, graph = journal.feeds, journal.graph
+    inputs = {name: to_host(feeds[name]) for name in graph.inputs if name in feeds}
     weights = {name: to_host(w) for name, w in graph.weights.items() if name not in inputs}
     results = graph.outputs if journal.ended and not journal.error else ()
     outputs = {name: to_host(journal.values[name]) for name in results}
@@ -127,7 +127,7 @@ def export_test_data(journal: Journal, folder: Path) -> None:
             outputs[name] = value.astype(dtype, copy=False)
     whole = replace(graph, inputs=tuple(inputs), weights=weights)
     with filling(folder):
-        write_case(folder, whole, inputs, outputs, {}, opsets=setup.program.opsets)
+        write_case(folder, whole, inputs, outputs, {}, opsets=journal.program.opsets)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from onnxscope.values import (
     Value,
     compute_type,
     is_float,
+    is_on_gpu,
     is_tensor,
     to_host,
 )
@@ -64,9 +65,20 @@ def extent_of(x: Array) -> Extent:
         sizes = np.abs(piece)
         largest = max(largest, float(np.where(sizes < np.inf, sizes, 0).max()))
         unmasked = max(unmasked, float(np.where(sizes < mask_sized, sizes, 0).max()))
-        found = {NAN: piece != piece, PLUS: piece == np.inf, MINUS: piece == -np.inf}
-        kinds.update(kind for kind, where in found.items() if where.any())
+        kinds |= _kinds(piece)
     return Extent(largest, unmasked, frozenset(kinds))
+
+
+def kinds_in(values: Iterable[Value]) -> set[str]:
+    """Return which of NAN, PLUS and MINUS the values hold. Only the answers leave a GPU."""
+    kinds: set[str] = set()
+    for x in map(as_array, parts_of([*values])):
+        if is_on_gpu(x):
+            with x.device:
+                kinds |= _kinds(x) if x.size and not np.isfinite(x).all() else set()
+        elif (x := to_host(x)).size and (x.itemsize == 1 or _largest(x) == math.inf):
+            kinds.update(*map(_kinds, _on_host(x)))
+    return kinds
 
 
 def locate(x: Array, kind: str) -> tuple[int, tuple[int, ...]]:
@@ -78,6 +90,12 @@ def locate(x: Array, kind: str) -> tuple[int, tuple[int, ...]]:
             first = passed + int(found.argmax())
         count, passed = count + int(np.count_nonzero(found)), passed + piece.size
     return count, tuple(map(int, np.unravel_index(first, x.shape)))
+
+
+def _kinds(x: Array) -> set[str]:
+    infinite, positive = np.isinf(x), x > 0
+    found = {NAN: np.isnan(x), PLUS: infinite & positive, MINUS: infinite & ~positive}
+    return {kind for kind, where in found.items() if where.any()}
 
 
 def _largest(x: Array) -> float:

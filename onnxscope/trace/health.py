@@ -9,7 +9,6 @@ from onnxscope.text import count, listing, printable
 from onnxscope.trace.births import FATES, Birth, Births, is_mask
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.ranges import FLOAT16_MAX, Ranges
-from onnxscope.trace.steps import Frame
 
 _ROUNDS_TO_ZERO = 2.0**-25  # Half of the smallest float16.
 _BIRTHS_SHOWN = 3
@@ -89,7 +88,7 @@ def _rank(birth: Birth) -> tuple[bool, int, bool]:
 def birth_lines(birth: Birth) -> list[str]:
     what = f"{count(birth.count, 'element')} of {birth.value}, first at {list(birth.index)}"
     inside = "".join(
-        f", in {frame.node}" + (f" iteration {frame.iteration:,}" if _loops(frame) else "")
+        f", in {frame.node}" + (f" iteration {frame.iteration:,}" if frame.node.is_loop else "")
         for frame in reversed(birth.frames)
     )
     again = f" ({birth.times:,} times in all)" if birth.times > 1 else ""
@@ -99,10 +98,6 @@ def birth_lines(birth: Birth) -> list[str]:
         f"  {what}",
         f"  It {_fate(birth)}.",
     ]
-
-
-def _loops(frame: Frame) -> bool:
-    return frame.node.op_type in ("Loop", "Scan", "SequenceMap")
 
 
 def _place(birth: Birth) -> str:

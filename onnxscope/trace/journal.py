@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import sys
+from bisect import bisect_right
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
 
 from onnxscope.device.base import Details, Device
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node, Program
 from onnxscope.trace.events import Change, Event, EventLog, Hook
-from onnxscope.trace.moment import History, ValuesAt
 from onnxscope.trace.steps import (
     Frame,
     Frames,
@@ -52,28 +56,25 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Setup:
-    """All that decides a run, and so all that is needed to run it again."""
+class Options:
+    """How a model is run, whatever its inputs are. The user's options, checked."""
 
-    program: Program
-    feeds: Mapping[str, Value]
-    feeds_generated: bool
     devices: tuple[Device, ...]
     """Those that work, in order of preference."""
-    device_details: Details
-    new_ops: Mapping[tuple[str, str], Callable[..., Any]]
-    seed: int
-    edits: tuple[Edit, ...] = ()
+    device_details: Details = field(default_factory=dict)
+    new_ops: Mapping[tuple[str, str], Callable[..., Any]] = field(default_factory=dict)
+    seed: int | None = 0
+    """With None, a random node that has no seed of its own draws anew each time."""
     precision: DType | None = None
-    """The type of the run's floats, or None for those of the model. `feeds` are not rounded."""
+    """The type of the run's floats, or None for those of the model."""
     keep_float32: frozenset[int] = frozenset()
     """The ids of the nodes that compute in float32 instead."""
-    notes: tuple[str, ...] = ()
-    """On the choice of the device, and on its settings."""
+    node_by_node: bool = False
+    """Whether a runtime gets each node as a model of its own."""
     memory_limit: int | None = None
     max_events: int = MAX_EVENTS
-    keep: frozenset[str] | None = None
-    """The names of the values that the journal holds, if not all."""
+    notes: tuple[str, ...] = ()
+    """On the choice of the device, and on its settings."""
     recorded_on: str = ""
     """The device of a run that was read from a file. The CPU stands in for it."""
 
@@ -83,11 +84,25 @@ class Setup:
 
 
 class Journal(EventLog):
-    """An event log that also keeps every step and value."""
+    """The record of one run: all that decides it, and every event, step and value so far."""
 
-    def __init__(self, setup: Setup, hooks: Iterable[Hook] = ()) -> None:
-        self.setup = setup
-        self.graph = setup.program.graph
+    def __init__(
+        self,
+        program: Program,
+        options: Options,
+        feeds: Mapping[str, Value],
+        *,
+        feeds_generated: bool = False,
+        edits: Sequence[Edit] = (),
+        keep: frozenset[str] | None = None,
+        hooks: Iterable[Hook] = (),
+    ) -> None:
+        self.program, self.graph, self.options = program, program.graph, options
+        self.feeds, self.feeds_generated = feeds, feeds_generated
+        """The inputs as they were given, before any `precision` rounded them."""
+        self.edits = edits
+        self.keep = keep
+        """The names of the values that it holds, if not all."""
         self.events: list[Event] = []
         self.steps: list[Step] = []
         """In order of completion: a Loop's step follows those of its body."""
@@ -98,11 +113,13 @@ class Journal(EventLog):
         self.edited: set[str] = set()
         """The top-level names whose value the user replaced."""
         self.calls: dict[tuple[Frame | None, Node], list[Frame]] = {}
-        """The runs of each node's bodies, by the frame that the node itself ran in.
+        """The runs of each node's bodies, by the frame that the node itself ran in."""
+        self.in_session: set[Node] = set()
+        """The top-level nodes whose results come from a runtime's session of many nodes.
 
-        It lacks a node that a runtime ran as a whole.
+        Only a debugger enters their bodies, and what it computes there does not count.
         """
-        self.notes = list(setup.notes)
+        self.notes = list(options.notes)
         """What the user should know about how the device ran the model."""
         self.ended = False
         self.error: NodeError | None = None
@@ -110,12 +127,16 @@ class Journal(EventLog):
         self._history: dict[Frame | None, History] = defaultdict(dict)
         self.changes: list[tuple[str, list[tuple[int, Value]]]] = []
         """The name of each change, with its history."""
+        # Look-ups that cost the same however long the run is. They catch up when they are asked.
+        self._step_numbers: dict[tuple[Frame | None, Node], int] = {}
+        self._stop_numbers: dict[tuple[Frame | None, Node], int] = {}
+        self._stops_by_node: dict[Node, list[int]] = {}
         super().__init__((self.events.append, *hooks))
-        for device in setup.devices:
+        for device in options.devices:
             device.lend_to(self)
 
     def keeps(self, name: str) -> bool:
-        return self.setup.keep is None or name in self.setup.keep
+        return self.keep is None or name in self.keep
 
     def changed(self, action: Change, name: str, value: Value, frames: Frames) -> None:
         if action == "remove":  # The interpreter lets go of it, but the journal does not.
@@ -135,7 +156,7 @@ class Journal(EventLog):
         self.calls[innermost(frames[:-1]), frames[-1].node].append(frames[-1])
 
     def ran(self, step: Step) -> None:
-        self.steps.append(step if self.setup.keep is None else keeping_only(step, self.setup.keep))
+        self.steps.append(step if self.keep is None else keeping_only(step, self.keep))
         super().ran(step)
 
     def relocate(self, move: Callable[[Value], Value], steps: int = 0, changes: int = 0) -> None:
@@ -173,15 +194,42 @@ class Journal(EventLog):
         """Count the steps completed at a position. The one after the last stop is the end."""
         return self.stops[position].steps_done if position < len(self.stops) else len(self.steps)
 
-    def values_in(self, frame: Frame) -> dict[str, Value]:
+    def step_of(self, node: Node, frames: Frames, position: int | None = None) -> Step | None:
+        """Return a node's step in one run of its graph, if it has finished by `position`."""
+        steps = self.steps
+        for number in range(len(self._step_numbers), len(steps)):
+            self._step_numbers[innermost(steps[number].frames), steps[number].node] = number
+        done = len(steps) if position is None else self.steps_done(position)
+        number = self._step_numbers.get((innermost(frames), node), done)
+        return steps[number] if number < done else None
+
+    def position_of(self, node: Node, frames: Frames) -> int | None:
+        """Return the position before a node in one run of its graph, if the run has got there."""
+        self._index_stops()
+        return self._stop_numbers.get((innermost(frames), node))
+
+    def positions_of(self, node: Node) -> list[int]:
+        """Return the positions before each run of a node so far, in order."""
+        self._index_stops()
+        return self._stops_by_node.get(node, [])
+
+    def counts(self, frames: Frames) -> bool:
+        """Whether what is computed in these frames goes into the run's results."""
+        return not frames or frames[0].node not in self.in_session
+
+    def calls_of(self, node: Node, frame: Frame | None) -> list[Frame] | None:
+        """Return the runs of a node's bodies, or None unless its results came from those."""
+        return None if node in self.in_session else self.calls.get((frame, node))
+
+    def values_in(self, frame: Frame) -> Mapping[str, Value]:
         """Return the latest value of each name that one run of a body has of its own."""
-        return {name: history[-1][1] for name, history in self._history[frame].items()}
+        return ValuesAt([self._history[frame]], sys.maxsize)
 
     def replacement(self, name: str, frame: Frame | None) -> list[Value]:
         """Return what the user put in place of a value of one run of a graph, or an empty list."""
         if frame is None:
             return [self.values[name]] if name in self.edited else []
-        if all(edit.name != name for edit in self.setup.edits):
+        if all(edit.name != name for edit in self.edits):
             return []
         return [value for _, value in self._history[frame].get(name, [])[1:][-1:]]
 
@@ -200,8 +248,47 @@ class Journal(EventLog):
 
     def failed_position(self) -> int | None:
         """Return the position just before the node that failed, if one did."""
-        if self.error:
-            for position in reversed(range(len(self.stops))):
-                if self.stops[position].node is self.error.node:
-                    return position
-        return None
+        return runs[-1] if self.error and (runs := self.positions_of(self.error.node)) else None
+
+    def _index_stops(self) -> None:
+        for position in range(len(self._stop_numbers), len(self.stops)):
+            node, frames, _ = self.stops[position]
+            self._stops_by_node.setdefault(node, []).append(position)
+            self._stop_numbers[innermost(frames), node] = position
+
+
+History: TypeAlias = dict[str, list[tuple[int, Value]]]
+"""Each value that a name has had in one run of a graph, with the position from which it holds.
+
+Names are in the order of their first values.
+"""
+
+
+class ValuesAt(Mapping[str, Value]):
+    """The value map as it was at one position. It copies nothing, so it is cheap to make."""
+
+    def __init__(self, scopes: Sequence[History], position: int) -> None:
+        """`scopes` begin with the outermost."""
+        self._scopes, self._position = scopes, position
+
+    def __getitem__(self, name: str) -> Value:
+        for scope in reversed(self._scopes):
+            versions = scope.get(name, ())
+            if held := bisect_right(versions, self._position, key=itemgetter(0)):
+                return versions[held - 1][1]
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        own = [self._bound_in(scope) for scope in self._scopes]
+        return own[0] if len(own) == 1 else list(dict.fromkeys(chain(*own)))
+
+    def _bound_in(self, scope: History) -> list[str]:
+        names = list(scope)
+        return names[: bisect_right(names, self._position, key=lambda name: scope[name][0][0])]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from onnxscope.model.program import Graph, Node
+from onnxscope.ops.registry import has_trait
 from onnxscope.trace.extents import Extent, as_array, extent_of, parts_of
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step, operands_of, results_of
@@ -26,9 +27,7 @@ class Ranges:
         graph = journal.graph
         for name, value in journal.values.items():
             if name not in graph.producers or name in journal.edited:
-                self._measure_given(
-                    name, value, journal.setup.feeds.get(name, graph.weights.get(name))
-                )
+                self._measure_given(name, value, journal.feeds.get(name, graph.weights.get(name)))
         bodies: set[Graph] = set()
         for calls in journal.calls.values():
             for frame in calls:
@@ -38,7 +37,8 @@ class Ranges:
                     for name, weight in frame.graph.weights.items():
                         self._measure_given(name, stored.get(name), weight)
         for step in journal.steps:
-            self._measure_step(step)
+            if journal.counts(step.frames):
+                self._measure_step(step)
 
     def extent(self, part: Value) -> Extent:
         if (extent := self._extents.get(id(part))) is None:
@@ -57,7 +57,7 @@ class Ranges:
     def _measure_step(self, step: Step) -> None:
         node = step.node
         for name, value in zip(node.outputs, results_of(step), strict=False):
-            if name and node.op_type in ("Constant", "ConstantOfShape"):
+            if name and has_trait(node, "constant"):
                 self._measure_given(name, value, node.attributes.get("value"))
             elif name:
                 for part in parts_of(value):

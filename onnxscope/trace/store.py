@@ -1,18 +1,25 @@
-"""Hold a run's values within a memory limit, by moving them to temporary files."""
+"""Hold a run to its limits on events and on memory, by moving its values to temporary files."""
 
 from __future__ import annotations
 
 import mmap
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from onnxscope.device.base import Holder
+from onnxscope.device.memory import available_memory
+from onnxscope.errors import NodeError
+from onnxscope.trace.journal import Journal
 from onnxscope.trace.paging import RESIDENT_BYTES, Pager
+from onnxscope.trace.steps import operands_of, results_of
 from onnxscope.values import HostArray, MappedArray, Value
+from onnxscope.writing import write_failure
 
 _SMALL = 1024  # Bytes. Standing in for less would take as much memory as it frees.
 _ALIGNMENT = 64
@@ -20,9 +27,10 @@ _FIRST_FILE = 2**26
 
 
 class Store:
-    """Counts the blocks of memory behind values, since a small view keeps all of its base.
+    """Moves values to temporary files once they take more than `limit` bytes.
 
-    Three quarters of the limit are for new values, and the rest for reading spilled ones.
+    It counts the blocks of memory behind them, since a small view keeps all of its base. Three
+    quarters of the limit are for new values, and the rest for reading spilled ones.
     """
 
     def __init__(self, limit: int, given: Iterable[Value]) -> None:
@@ -93,7 +101,7 @@ class Store:
 
 
 class _SpillFile:
-    """It has no name, so it goes with the last value in it, or with the process.
+    """A temporary file without a name. It goes with the last value in it, or with the process.
 
     It is written with calls and not through the mapping, where a full disk would be fatal.
     """
@@ -135,3 +143,71 @@ def _file_of(block: HostArray) -> mmap.mmap | None:
 
 def _in_memory_order(block: HostArray) -> HostArray:
     return block.transpose(sorted(range(block.ndim), key=lambda axis: -block.strides[axis]))
+
+
+class Limits:
+    """Keeps a growing journal within its limits. `scopes` hold the run's live values."""
+
+    def __init__(self, journal: Journal, scopes: Sequence[Holder]) -> None:
+        options = journal.options
+        self._journal, self._scopes = journal, scopes
+        limit = available_memory() // 2 if options.memory_limit is None else options.memory_limit
+        self._store = Store(limit, (*journal.graph.tensors(), *journal.feeds.values()))
+        self._steps_counted = 0
+        self._spilled = 0, 0  # Steps and changes.
+        for device in options.devices:
+            device.lend_to(self)
+
+    def enforce(self) -> None:
+        """Make room for the next node, or raise why it must not run."""
+        journal = self._journal
+        for device in journal.options.devices:
+            device.keep_headroom()
+        if len(journal.events) > journal.options.max_events and journal.stops:
+            raise self._stop(
+                f"it has passed {journal.options.max_events:,} events. If no loop is endless, "
+                "raise max_events"
+            )
+        self._count()
+        if self._store.is_full:
+            try:
+                self._spill()
+            except OSError as error:
+                raise self._stop(
+                    f"its values cannot be moved to a temporary file ({write_failure(error)}). "
+                    "Set TMPDIR to a folder with room for them, or raise memory_limit"
+                ) from error
+
+    def settle(self) -> None:
+        """At the end of a run that needed the disk, leave the memory to whatever reads it."""
+        self._count()
+        if self._store.is_full or self._store.has_spilled:
+            with suppress(OSError):
+                self._spill()
+
+    def relocate(self, move: Callable[[Value], Value]) -> None:
+        """A GPU is moving its values to the host, where they count against the limit."""
+        self._steps_counted, self._spilled = 0, (0, 0)
+        for scope in self._scopes:
+            scope.relocate(move)
+
+    def _count(self) -> None:
+        steps = self._journal.steps
+        for step in steps[self._steps_counted :]:
+            self._store.count(results_of(step))
+            self._store.count(operands_of(step))  # Converted ones, and those that a Loop held.
+        self._steps_counted = len(steps)
+
+    def _spill(self) -> None:
+        def relocate(move: Callable[[Value], Value]) -> None:
+            journal.relocate(move, *self._spilled)
+            for scope in self._scopes:
+                scope.relocate(move)
+
+        journal = self._journal
+        self._store.spill(relocate)
+        self._spilled = len(journal.steps), len(journal.changes)
+
+    def _stop(self, why: str) -> NodeError:
+        node = self._journal.stops[-1].node
+        return NodeError(f"The run was stopped before node {node}: {why}.", node)

@@ -13,7 +13,7 @@ from onnxscope.trace.events import Event
 from onnxscope.trace.export import export_npz, export_test_data, export_timeline
 from onnxscope.trace.file.archive import SUFFIX, write_journal
 from onnxscope.trace.health import Health
-from onnxscope.trace.journal import Journal, Setup
+from onnxscope.trace.journal import Journal, Options
 from onnxscope.trace.steps import Step, Values
 from onnxscope.values import Value, describe
 from onnxscope.writing import PathLike, checked_path
@@ -69,12 +69,12 @@ class Trace(Values, Displayable):
     @property
     def device(self) -> str:
         """The device that was taken. Each step names the one that ran its node."""
-        return self._journal.setup.device
+        return self._journal.options.device
 
     @property
     def device_details(self) -> dict[str, Any]:
         """The device's hardware, library versions and settings."""
-        return copy.deepcopy(self._journal.setup.device_details)
+        return copy.deepcopy(self._journal.options.device_details)
 
     @property
     def notes(self) -> Sequence[str]:
@@ -86,7 +86,7 @@ class Trace(Values, Displayable):
 
         It reads every float of the run once.
         """
-        if self._journal.setup.keep is not None:
+        if self._journal.keep is not None:
             raise InputError("health() follows NaN from value to value, so record without keep=.")
         return Health(self._journal)
 
@@ -122,12 +122,12 @@ class Trace(Values, Displayable):
     def __repr__(self) -> str:
         journal = self._journal
         lines = [
-            f"Trace of {journal.setup.program.name} on {journal.setup.device}"
-            f"{_precision_text(journal.setup)}: "
+            f"Trace of {journal.program.name} on {journal.options.device}"
+            f"{_precision_text(journal.options)}: "
             f"{count(len(self.steps), 'step')}, {count(len(self), 'value')}"
         ]
         lines += journal.notes
-        if journal.setup.feeds_generated:
+        if journal.feeds_generated:
             lines.append("The inputs were generated from their declared types.")
         if self.error:
             lines.append(str(self.error))
@@ -151,12 +151,12 @@ class Trace(Values, Displayable):
         return super()._why_missing(name)
 
 
-def _precision_text(setup: Setup) -> str:
-    if setup.precision is None:
+def _precision_text(options: Options) -> str:
+    if options.precision is None:
         return ""
-    kept = count(len(setup.keep_float32), "node")
-    return f" in {setup.precision.name}" + (
-        f", with {kept} in float32" if setup.keep_float32 else ""
+    kept = count(len(options.keep_float32), "node")
+    return f" in {options.precision.name}" + (
+        f", with {kept} in float32" if options.keep_float32 else ""
     )
 
 

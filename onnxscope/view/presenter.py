@@ -15,10 +15,10 @@ from onnxscope.cases.case import Case
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.result import Comparison, blame_of
 from onnxscope.debugger.cursor import Cursor
-from onnxscope.debugger.run import Run, SealedRun
 from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
+from onnxscope.runtime.run import Run
 from onnxscope.sweeping.result import Sweep
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.view.controls.part import Controls
@@ -54,7 +54,7 @@ class Presenter:
         """Whether anything displays the screens. If not, a move is spared the repaint."""
         self._sampler = Sampler(subject, self._present) if isinstance(subject, Sweep) else None
         if cursor := _cursor_for(subject, sealed):
-            self.program = cursor.journal.setup.program
+            self.program = cursor.journal.program
         elif self._sampler:
             self.program = self._sampler.overview.program
         else:
@@ -121,7 +121,7 @@ class Presenter:
             while transport.looking_ahead:
                 cursor.look_ahead(monotonic() + 1)
             cursor.history.judge()
-            lent = _at_the_end(SealedRun(cursor.journal), cursor.blame)
+            lent = _at_the_end(Run(cursor.journal, sealed=True), cursor.blame)
             lent.looks_ahead, lent.caption = False, cursor.caption
             lent.history.judge()
             yield lent
@@ -156,7 +156,7 @@ def _cursor_for(subject: Any, sealed: bool) -> Cursor | None:
     if isinstance(subject, Comparison):
         return _at_the_end(Run(blame_of(subject).journal), blame_of(subject))
     if isinstance(subject, Trace):
-        return _at_the_end((SealedRun if sealed else Run)(journal_of(subject)), None)
+        return _at_the_end(Run(journal_of(subject), sealed=sealed), None)
     return None
 
 

@@ -72,7 +72,7 @@ class Scene:
         if blame and other and name in other and is_tensor(ours):
             theirs = other.value(name, ours)
             if is_tensor(theirs) and ours.shape == theirs.shape:
-                return blame.judge.oriented(ours, theirs)
+                return blame.criteria.oriented(ours, theirs)
         return ours, None
 
     def type_of(self, name: str) -> str:
@@ -93,13 +93,9 @@ class Scene:
     def twin_of(self, node: Node) -> Step | None:
         """Return the step in which the run that is compared with gave the node's result."""
         other = self.track and self.track.other
-        if not (self.cursor and other and other.journal):
-            return None
-        twin = next(filter(None, map(other.producer, node.outputs)), None)
-        frames = (other.frame,) if other.frame else ()
-        return self.cursor.index_of(other.journal).step(twin, frames) if twin else None
+        return other.step_of(twin) if other and (twin := other.twin(node)) else None
 
     def step_of(self, node: Node) -> Step | None:
         if self.cursor is None or self.frames is None:
             return None
-        return self.cursor.index.step(node, self.frames, self.cursor.position)
+        return self.cursor.journal.step_of(node, self.frames, self.cursor.position)

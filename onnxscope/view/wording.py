@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from onnxscope.model.program import Node
 from onnxscope.trace.steps import Frames
 
 
@@ -55,10 +54,6 @@ def share_text(part: float, whole: float) -> str:
 def frames_text(frames: Frames) -> str:
     """Return the calls and loops around a node, outermost first: "decode[3] > branch"."""
     return " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} ".join(
-        f"{frame.node.label}[{frame.iteration}]" if iterates(frame.node) else frame.node.label
+        f"{frame.node.label}[{frame.iteration}]" if frame.node.is_loop else frame.node.label
         for frame in frames
     )
-
-
-def iterates(node: Node) -> bool:
-    return node.op_type in ("Loop", "Scan", "SequenceMap") and not node.function

@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
-from onnxscope.runtime.reopening import reopened
+from onnxscope.runtime.recorder import reopened
 from onnxscope.text import printable
 from onnxscope.view.presenter import Presenter, Screen
 from onnxscope.view.wire import to_json

@@ -1,17 +1,11 @@
 import pytest
 
-from onnxscope.runtime.dispatch import Dispatcher
+from tests.support.runtimes import before_each_call
 
 
 @pytest.fixture
 def dispatched(monkeypatch):
     """The names of the nodes whose kernels have been called."""
-    names, call = [], Dispatcher.call
-
-    def counting(self, node, *rest, **options):
-        names.append(node.name)
-        return call(self, node, *rest, **options)
-
-    monkeypatch.setattr(Dispatcher, "call", counting)
-    monkeypatch.setattr("onnxscope.runtime.dispatch.shortcut_for", lambda *_: None)
+    names = []
+    before_each_call(monkeypatch, lambda node, operands: names.append(node.name))
     return names

@@ -24,6 +24,7 @@ def outputs(point):
     ("arguments", "nodes"),
     [
         ({"scope": "net"}, "a"),
+        ({"name": "Abs"}, "bey"),
         ({"scope": "/net/layer.1/"}, "d"),
         ({"scope": "net.layer.1.attention"}, "e"),
         ({"scope": "attention"}, "ae"),
@@ -48,7 +49,7 @@ def test_a_scope_that_matches_nothing():
     graph = load(LAYERS).graph
     with pytest.raises(ox.InputError, match="Did you mean 'attention'"):
         before_nodes(graph, None, None, "atention")
-    with pytest.raises(ox.InputError, match="No such node lies in"):
+    with pytest.raises(ox.InputError, match="No node matches all of this: every Neg in layer"):
         before_nodes(graph, None, "Neg", "layer.10")
     with pytest.raises(ox.InputError, match="record no scopes"):
         before_nodes(load(looping()).graph, None, None, "body")

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from onnxscope.runtime.dispatch import Dispatcher
 from tests.debugger.models import nesting
 from tests.support.models import chain, failing, floats, looping, parse
+from tests.support.runtimes import before_each_call
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_moves_stop_at_both_ends(flat):
         flat.goto(-1)
 
 
-def test_nothing_is_computed_early_or_twice(flat, dispatched):
+def test_nothing_is_computed_early_or_twice(dispatched, flat):
     flat.goto(2)
     assert dispatched == ["head/double", "head/shift"]
     flat.restart()
@@ -118,8 +118,6 @@ def test_a_breakpoint_in_a_body_stops_each_iteration_until_it_is_cleared(nested)
 def test_a_breakpoint_that_could_never_stop_is_an_error(flat):
     with pytest.raises(ox.InputError, match="Did you mean 'tail/root'"):
         flat.break_at("tail/rot")
-    with pytest.raises(ox.InputError, match="use op='Sqrt'"):
-        flat.break_at("Sqrt")
     with pytest.raises(ox.InputError, match="no 'Conv' node"):
         flat.break_at(op="Conv")
     with pytest.raises(ox.InputError, match="expected="):
@@ -169,7 +167,7 @@ def test_a_failure_pauses_at_the_node_and_can_be_repaired():
     assert (debugger.error, debugger.trace["y"].shape) == (None, (3, 1))
 
 
-def test_set_value_starts_a_new_run_and_keeps_the_old(flat, dispatched):
+def test_set_value_starts_a_new_run_and_keeps_the_old(dispatched, flat):
     flat.resume()
     old = flat.trace
     flat.goto(2)
@@ -204,15 +202,12 @@ def test_a_refused_set_value_loses_nothing(flat):
 
 
 def test_ctrl_c_in_a_kernel_pauses_and_the_run_can_go_on(nested, monkeypatch):
-    call = Dispatcher.call
-
-    def interrupted(self, node, operands, frames, **options):
+    def interrupt(node, operands):
         if node.name == "double" and operands[0][0] == 2:
             monkeypatch.undo()
             raise KeyboardInterrupt
-        return call(self, node, operands, frames, **options)
 
-    monkeypatch.setattr(Dispatcher, "call", interrupted)
+    before_each_call(monkeypatch, interrupt)
     nested.resume()
     assert where(nested) == ("double", [1])
     nested.resume()

@@ -1,3 +1,4 @@
+import inspect
 import sys
 
 import ml_dtypes
@@ -5,7 +6,8 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from onnxscope.runtime import ort_kernel
+from onnxscope.runtime import kernels
+from onnxscope.runtime.sessions import ort_providers
 from tests.support.models import floats, normal, single
 
 INVERSE = single("Inverse", [np.diag(floats(2, 4))], domain="com.microsoft", opset=1)
@@ -34,7 +36,8 @@ def test_its_failure_is_an_error_at_the_node():
 
 def test_without_onnx_runtime_the_error_says_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime.capi.onnxruntime_pybind11_state", None)
-    monkeypatch.setattr(ort_kernel, "_versions", ort_kernel._versions.__wrapped__)
+    for module in (kernels, ort_providers):
+        monkeypatch.setattr(module, "ort_schemas", inspect.unwrap(ort_providers.ort_schemas))
     with pytest.raises(ox.ModelError, match=r"com\.microsoft\.Inverse\. Install onnxruntime"):
         ox.Evaluator(INVERSE[0])
 

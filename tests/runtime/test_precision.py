@@ -8,10 +8,8 @@ from onnx import TensorProto
 import onnxscope as ox
 from benchmarks.ort_dumps import ort_dump
 from onnxscope import example
-from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
-from onnxscope.runtime.recording import router_for
-from onnxscope.runtime.setting_up import set_up
-from onnxscope.runtime.widths import widths_in
+from onnxscope.runtime.casts import widths_in
+from onnxscope.runtime.options import prepare
 from tests.support.models import chain, floats, looping, normal, parse, single
 
 F16, BF16, F32, F64 = map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
@@ -196,12 +194,10 @@ def test_bad_arguments(options, message):
 @pytest.mark.parametrize(("op", "function"), [("Mul", np.multiply), ("Concat<axis=0>", np.append)])
 def test_recomputing_rounds_nothing(precision, theirs, op, function):
     model = parse(f"g (float[1] a, float[1] b) => (y) {{ y = {op}(a, b) }}")
-    setup = set_up(model, None, precision=precision)
-    scope = Scope()
-    scope.update(a=np.array([1e6 / 3], theirs), b=np.array([3], precision or F16))
-    interpreter = Interpreter(router_for(setup, strict=False))
-    run_to_end(interpreter.run_node(setup.program.graph.nodes[0], scope))
-    assert_equal(scope["y"], function(scope["a"], np.array([3], theirs)), strict=True)
+    engine = prepare(model, precision=precision)
+    given = {"a": np.array([1e6 / 3], theirs), "b": np.array([3], precision or F16)}
+    y = engine.evaluate(engine.program.graph.nodes, given.get, ["y"])["y"]
+    assert_equal(y, function(given["a"], np.array([3], theirs)), strict=True)
 
 
 def test_minilm_survives_float16(real_model):

@@ -3,6 +3,8 @@
 import onnx
 import onnxruntime
 
+from onnxscope.runtime.backend import Backend
+
 
 def picky(refused, error):
     """Return what opens a model, and raises the error if the model has that operator."""
@@ -28,3 +30,14 @@ def rewriting(rewrite):
 
 def session_for(model):
     return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+
+
+def before_each_call(monkeypatch, spy):
+    """Have `spy(node, operands)` called whenever the interpreter is about to call a kernel."""
+    bind = Backend.bind
+
+    def spying(self, node, operands, rounds=True):
+        spy(node, operands)
+        return bind(self, node, operands, rounds)
+
+    monkeypatch.setattr(Backend, "bind", spying)

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import onnxscope as ox
-from onnxscope.runtime import setting_up
+from onnxscope.model import loading
 from tests.support.models import chain, failing, floats, looping
 from tests.support.runtimes import session_for
 from tests.sweeping.support import samples, skewed_root
@@ -63,11 +63,13 @@ def test_two_models_and_a_folder_of_samples(tmp_path):
 
 
 def test_models_and_sessions_are_prepared_once(register, monkeypatch):
-    loaded, opened, load = [], [], setting_up.load
-    monkeypatch.setattr(setting_up, "load", lambda model: loaded.append(model) or load(model))
+    loaded, opened, read = [], [], loading.in_memory
+    monkeypatch.setattr(loading, "in_memory", lambda model: loaded.append(model) or read(model))
     register("npu", lambda path: opened.append(path) or session_for(path))
-    assert ox.sweep(chain(), samples(), candidate="npu").ok
-    assert (len(loaded), len(opened)) == (2, 2)  # The first session only tries the device out.
+    model = chain()
+    assert ox.sweep(model, samples(), candidate="npu").ok
+    assert sum(each is model for each in loaded) == 1
+    assert len(opened) == 3  # To try the device out, with every value exposed, and unexposed.
 
 
 def test_a_sample_that_fails_loses_no_other():

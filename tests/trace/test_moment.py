@@ -1,4 +1,4 @@
-from onnxscope.trace.moment import ValuesAt
+from onnxscope.trace.journal import ValuesAt
 
 OUTER = {"x": [(0, "input")], "y": [(1, "computed"), (3, "edited")], "z": [(5, "last")]}
 

@@ -34,7 +34,9 @@ def align(
         used = {pair.their_name for pair in weights}
     else:
         other = Side(their_graph, lambda: theirs)
-        renamed = renaming(ours, other)
+        renamed = (
+            {n: n for n in graph.value_names} if graph is their_graph else renaming(ours, other)
+        )
         if renamed is None:
             matches, weights = align_graphs(ours, other, given)
             used = {*other.constants, *other.converted}
@@ -43,7 +45,8 @@ def align(
             used = set(their_graph.weights)
         matches, weights = _overruled(ours, other, matches, weights, given)
     order = (*graph.required_inputs, *graph.producers)
-    matches = {n: matches[n] for n in order if n in matches and matches[n].name in theirs}
+    known = graph.value_names if graph is their_graph else theirs  # Such a run may still grow.
+    matches = {n: matches[n] for n in order if n in matches and matches[n].name in known}
     used.update(match.name for match in matches.values())
     return Alignment(matches, weights, [n for n in theirs if n not in used], renamed is not None)
 

@@ -9,6 +9,7 @@ from onnxscope.comparison.alignment.samples import fit
 from onnxscope.comparison.alignment.scopes import Scopes
 from onnxscope.comparison.alignment.side import Side
 from onnxscope.errors import InputError
+from onnxscope.model.selection import matching, module_path
 from onnxscope.text import listing, suggestion
 from onnxscope.values import Value, is_tensor
 
@@ -57,14 +58,14 @@ class _Targets:
 
     def knows(self, name: str) -> bool:
         named = name in self._side.graph.value_names or name in self._nodes
-        return named or self._scopes.find(name) is not None
+        return named or bool(self._scope(name))
 
     def value(self, name: str, partner: Value) -> str:
         if name in self._side.graph.value_names:
             return name
         if name in self._nodes:
             subject, candidates = "several nodes", self._nodes[name]
-        elif path := self._scopes.find(name):
+        elif path := self._scope(name):
             subject, candidates = "a scope", self._scopes.exits(path)
         else:
             known = {*self._side.graph.value_names, *self._nodes, *self._scopes.nodes}
@@ -80,3 +81,11 @@ class _Targets:
                 f"{listing(candidates)}. Name a value instead."
             )
         return candidates[0]
+
+    def _scope(self, name: str) -> str | None:
+        """Return the outermost top-level scope that the name selects, unless there are several."""
+        found = {*map(module_path, matching(self._side.graph, f"scope:{name}").values())}
+        paths = found & self._scopes.nodes.keys()
+        depth = min((path.count(".") for path in paths), default=0)
+        outermost = [path for path in paths if path.count(".") == depth]
+        return outermost[0] if len(outermost) == 1 else None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 from onnxscope.comparison.alignment.side import Side
 from onnxscope.model.program import Node
+from onnxscope.model.selection import module_path
 
 
 class Scopes:
@@ -21,13 +22,13 @@ class Scopes:
         """The nodes within each module, by its path."""
         nodes = defaultdict(list)
         for node in self._side.graph.nodes:
-            for path in _module_paths(node.scope):
-                nodes[path].append(node)
+            for depth in range(1, len(node.scope) + 1):
+                nodes[module_path(node.scope[:depth])].append(node)
         return dict(nodes)
 
     def find(self, name: str) -> str | None:
         """Return the module that the name stands for, even if a wrapper was exported around it."""
-        *_, path = "", *_module_paths(tuple(filter(None, name.split("/"))))
+        path = module_path(tuple(filter(None, name.split("/"))))
         if path in self.nodes:
             return path
         wrapped = self._unwrapped.get(path, ())
@@ -54,12 +55,3 @@ class Scopes:
             if "." in path:
                 paths[path.partition(".")[2]].append(path)
         return paths
-
-
-def _module_paths(scope: tuple[str, ...]) -> Iterator[str]:
-    path, outer = "", ""
-    for name in scope:
-        # The legacy exporter spells the child "0" of a Sequential "layer1" as "layer1/layer1.0".
-        step = name.removeprefix(f"{outer}.")
-        path, outer = f"{path}.{step}" if path else step, name
-        yield path

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from onnxscope.dataflow import Dataflow, Wire
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.create import constant
 from onnxscope.values import HostArray, Value, is_float, is_tensor
@@ -16,13 +17,10 @@ CASTS = ("Cast", "CastLike")
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 ACTIVATIONS = ("Relu", "Clip")
 """Those that a quantizer can drop, since saturating does their work."""
-MEASURES = ("Shape", "Size")
-
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 class Side:
-    """`fetch` gives the values. That can cost a run, so it is called late and once."""
+    """One graph with its values. `fetch` gives those; it can cost a run, so it is called late."""
 
     def __init__(self, graph: Graph, fetch: Callable[[], Mapping[str, Value]]) -> None:
         self.graph = graph
@@ -68,13 +66,12 @@ class Side:
     @cached_property
     def static(self) -> Set[str]:
         """The constants, and what is computed from them alone."""
-        return self._computed_from(set(self.constants))
+        return {name for name, wire in self._wires.items() if not wire.varies}
 
     @cached_property
     def fixed(self) -> Set[str]:
         """The values that depend on constants and shapes alone, which an optimiser may fold."""
-        measured = (n.outputs[0] for n in self.graph.nodes if n.op_type in MEASURES and n.outputs)
-        return self._computed_from({*self.constants, *measured})
+        return {name for name, wire in self._wires.items() if not wire.from_data}
 
     @cached_property
     def converted(self) -> Set[str]:
@@ -85,11 +82,9 @@ class Side:
                 converted.update(name for name in node.outputs if name in self.static)
         return converted
 
-    def _computed_from(self, known: set[str]) -> set[str]:
-        for node in self.graph.nodes:
-            if known.issuperset(node.reads) and not node.op_type.startswith(_RANDOM):
-                known.update(filter(None, node.outputs))
-        return known
+    @cached_property
+    def _wires(self) -> Mapping[str, Wire]:
+        return Dataflow(self.graph).wires[self.graph]
 
 
 def may_be_codes(tensor: HostArray) -> bool:

@@ -32,7 +32,7 @@ class Weight(NamedTuple):
 
 
 class Weights:
-    """Touches the side's values only when a weight is loaded, as a run can override one."""
+    """A side's weights by name. Each is read from its values, since a run can override one."""
 
     def __init__(self, side: Side) -> None:
         self._side = side

@@ -35,7 +35,7 @@ def feature_vectorizer(xp: ArrayModule, *parts: Array, inputdimensions: Ints = (
     return np.hstack([np.pad(table, [(0, 0), (0, width - table.shape[1])]) for table, width in cut])
 
 
-@op("Binarizer", domain=ML, host=True)
+@op("Binarizer", domain=ML, host=True, traits=["discontinuous"])
 def binarizer(xp: ArrayModule, x: Array, *, threshold: float) -> Array:
     return x > threshold
 

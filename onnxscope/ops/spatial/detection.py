@@ -14,7 +14,12 @@ from onnxscope.values import ArrayModule, HostArray
 _SHORTLIST = 8  # So many of the best boxes for each one wanted usually suffice.
 
 
-@op("NonMaxSuppression", host=True)  # Each choice depends on the one before.
+@op(
+    "NonMaxSuppression",
+    host=True,  # Each choice depends on the one before.
+    sizing=["iou_threshold", "score_threshold"],
+    traits=["discontinuous"],
+)
 def non_max_suppression(
     xp: ArrayModule,
     boxes: HostArray,

@@ -50,7 +50,7 @@ def _packing(x: Array, blocksize: int, mode: str) -> tuple[int, ...]:
     return (0, *_DEPTH_ORDERS[mode], 2, 4)
 
 
-@op("CenterCropPad", numbers=["shape"], exact=True)
+@op("CenterCropPad", numbers=["shape"], exact=True, traits=["selects"])
 def center_crop_pad(xp: ArrayModule, x: Array, shape: Ints, *, axes: Ints | None = None) -> Array:
     axes = distinct_axes(axes or range(x.ndim), x.ndim)
     if len(shape) != len(axes) or min(shape, default=0) < 0:

@@ -18,7 +18,7 @@ _LONG_KERNEL = 32  # From here on, one reduction over each window beats one pass
 _pool_axes = functools.partial(window_axes, may_overhang=True)
 
 
-@op("MaxPool")
+@op("MaxPool", traits=["saturates"])
 def max_pool(
     xp: ArrayModule,
     x: Array,
@@ -96,7 +96,7 @@ def global_average_pool(xp: ArrayModule, x: Array) -> Array:
     return reduce_mean(xp, x, _spatial_axes(x))
 
 
-@op("GlobalMaxPool")
+@op("GlobalMaxPool", traits=["saturates"])
 def global_max_pool(xp: ArrayModule, x: Array) -> Array:
     return reduce_max(xp, x, _spatial_axes(x))
 

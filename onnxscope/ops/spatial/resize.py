@@ -26,14 +26,14 @@ def upsample_2d(
     return upsample(xp, x, [1, 1, height_scale, width_scale], mode=mode.removeprefix("bi"))
 
 
-@op("Upsample", since=7, numbers=["scales"])
+@op("Upsample", since=7, numbers=["scales"], sizing=["scales"])
 def upsample(xp: ArrayModule, x: Array, scales: Floats, *, mode: str) -> Array:
     if min(scales, default=1) < 1:
         raise ValueError(f"the scales {scales} must be at least 1")
     return resize_asymmetric(xp, x, scales, mode=mode)
 
 
-@op("Resize", since=10, numbers=["scales"])
+@op("Resize", since=10, numbers=["scales"], sizing=["scales"])
 def resize_asymmetric(xp: ArrayModule, x: Array, scales: Floats, *, mode: str) -> Array:
     """These versions do not say where pixels come from. This is what ONNX Runtime does."""
     check_choice("mode", mode, ("nearest", "linear"))
@@ -41,7 +41,7 @@ def resize_asymmetric(xp: ArrayModule, x: Array, scales: Floats, *, mode: str) -
     return _resized(xp, x, axes, mode)
 
 
-@op("Resize", since=11, numbers=["roi", "scales", "sizes"])
+@op("Resize", since=11, numbers=["roi", "scales", "sizes"], sizing=["roi", "scales"])
 def resize(
     xp: ArrayModule,
     x: Array,

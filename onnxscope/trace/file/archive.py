@@ -31,7 +31,7 @@ from onnxscope.trace.file.log import LogReader, log_json
 from onnxscope.trace.file.program import ProgramReader, ProgramWriter
 from onnxscope.trace.file.reference import refer_to, referred_weights
 from onnxscope.trace.file.values import ALIGNMENT, ValueReader, ValueWriter
-from onnxscope.trace.journal import Edit, Journal, Setup
+from onnxscope.trace.journal import Edit, Journal, Options
 from onnxscope.trace.saved.damage import DAMAGE, SAVE_AGAIN, open_archive, open_file, reason
 from onnxscope.values import Value, is_float
 from onnxscope.writing import replacing
@@ -55,22 +55,22 @@ def is_trace_file(path: Path) -> bool:
 
 
 def write_journal(journal: Journal, path: Path, *, embed_weights: bool) -> None:
-    setup = journal.setup
+    program, options = journal.program, journal.options
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        reference, elsewhere = (None, {}) if embed_weights else refer_to(setup.program, path)
+        reference, elsewhere = (None, {}) if embed_weights else refer_to(program, path)
         manifest = {
             "format": "onnxtrace",
             "version": VERSION,
-            "device": setup.device,
-            "device_details": setup.device_details,
+            "device": options.device,
+            "device_details": options.device_details,
             "notes": journal.notes,
             "weights": reference,
         }
         _write_json(archive, _MANIFEST, manifest)
         with archive.open(_aligned(_TENSORS, file.tell()), "w", force_zip64=True) as data:
             values = ValueWriter(data, elsewhere)
-            model = ProgramWriter(setup.program, values)
-            run = _setup_json(setup, values) | log_json(journal, model.numbers, values)
+            model = ProgramWriter(program, values)
+            run = _request_json(journal, values) | log_json(journal, model.numbers, values)
         for name, content in (("values", values.rows), ("model", model.json), ("run", run)):
             _write_json(archive, f"{name}.json", content)
 
@@ -100,7 +100,7 @@ def _read(file: IO[bytes], path: Path, model: Path | None, may_read: MayRead | N
             parts = ProgramReader(_read_json(archive, "model.json"), reader.values)
             run = typed(_read_json(archive, "run.json"), dict)
             program = replace(parts.program, path=source)
-            journal = Journal(_setup(manifest, run, program, reader.values))
+            journal = _empty_journal(manifest, run, program, reader.values)
             LogReader(journal, parts, reader.values).read(run)
         except (KeyError, OnnxScopeError, RecursionError, ValueError, zipfile.error) as error:
             raise ValueError(f"it is damaged ({reason(error)}). {SAVE_AGAIN}") from error
@@ -122,41 +122,45 @@ def _manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
     )
 
 
-def _setup_json(setup: Setup, values: ValueWriter) -> dict[str, Any]:
+def _request_json(journal: Journal, values: ValueWriter) -> dict[str, Any]:
+    """Return what decides the run, apart from its model and its device."""
+    options = journal.options
     return {
-        "inputs": {name: values.number(value) for name, value in setup.feeds.items()},
-        "inputs_generated": setup.feeds_generated,
-        "seed": setup.seed,
-        "precision": None if setup.precision is None else dtype_name(setup.precision),
-        "keep_float32": sorted(setup.keep_float32),
-        "keep": None if setup.keep is None else sorted(setup.keep),
-        "edits": [[edit.name, values.number(edit.value), edit.position] for edit in setup.edits],
+        "inputs": {name: values.number(value) for name, value in journal.feeds.items()},
+        "inputs_generated": journal.feeds_generated,
+        "seed": options.seed,
+        "precision": None if options.precision is None else dtype_name(options.precision),
+        "keep_float32": sorted(options.keep_float32),
+        "keep": None if journal.keep is None else sorted(journal.keep),
+        "edits": [[edit.name, values.number(edit.value), edit.position] for edit in journal.edits],
     }
 
 
-def _setup(
+def _empty_journal(
     manifest: dict[str, Any], run: dict[str, Any], program: Program, values: Sequence[Value]
-) -> Setup:
+) -> Journal:
     feeds = {name: row(values, number) for name, number in typed(run["inputs"], dict).items()}
     precision = None if run["precision"] is None else read_dtype(run["precision"])
     if not {*program.graph.required_inputs} <= feeds.keys() <= program.graph.value_names:
         raise malformed("set of inputs", [*feeds])
     if typed(run["seed"], int) < 0 or not (precision is None or is_float(precision)):
         raise malformed("seed and precision", [run["seed"], run["precision"]])
-    return Setup(
-        program,
-        feeds,
-        typed(run["inputs_generated"], bool),
+    options = Options(
         (CPU,),
         typed(manifest["device_details"], dict),
-        {},
-        run["seed"],
-        tuple(_edit(edit, values) for edit in typed(run["edits"], list)),
-        precision,
-        frozenset(items(run["keep_float32"], int)),
-        tuple(map(wording, typed(manifest["notes"], list))),
-        keep=None if run["keep"] is None else frozenset(items(run["keep"], str)),
+        seed=run["seed"],
+        precision=precision,
+        keep_float32=frozenset(items(run["keep_float32"], int)),
+        notes=tuple(map(wording, typed(manifest["notes"], list))),
         recorded_on=wording(manifest["device"]),
+    )
+    return Journal(
+        program,
+        options,
+        feeds,
+        feeds_generated=typed(run["inputs_generated"], bool),
+        edits=[_edit(edit, values) for edit in typed(run["edits"], list)],
+        keep=None if run["keep"] is None else frozenset(items(run["keep"], str)),
     )
 
 

@@ -45,7 +45,13 @@ def log_json(journal: Journal, graphs: Mapping[Graph, int], values: ValueWriter)
         "node": journal.error.node.id,
         "of_device": isinstance(journal.error, DeviceError),
     }
-    ending = {"edited": sorted(journal.edited), "ended": journal.ended, "error": error}
+    ending: dict[str, Any] = {
+        "edited": sorted(journal.edited),
+        "ended": journal.ended,
+        "error": error,
+    }
+    if in_session := sorted(node.id for _, node in journal.calls if node in journal.in_session):
+        ending["in_session"] = in_session
     return {"calls": calls, "log": [*entries()], **ending}
 
 
@@ -63,6 +69,8 @@ class LogReader:
         for entry in typed(found.get("log"), list):
             self._entry(entry)
         journal.edited.update(items(found.get("edited"), str))
+        in_session = items(found.get("in_session", []), int)
+        journal.in_session.update(self._node(node_id, ()) for node_id in in_session)
         journal.ended = typed(found.get("ended"), bool)
         journal.error = self._error(found.get("error"))
         needed = journal.graph.outputs if journal.ended and not journal.error else ()

@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from onnx import AttributeProto, helper
 
 from onnxscope.errors import InputError
-from onnxscope.model.raising import attribute_proto
+from onnxscope.model.protos import attribute_proto
 from onnxscope.trace.file.fields import dtype_name, items, malformed, read_dtype, row, typed
 from onnxscope.trace.paging import Pager
 from onnxscope.values import (

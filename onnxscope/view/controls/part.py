@@ -96,7 +96,7 @@ class Controls:
 
 
 def _edit(cursor: Cursor) -> dict[str, Any] | None:
-    if not (summary := wording.edits(cursor.journal.setup)):
+    if not (summary := wording.edits(cursor.journal)):
         return None
     history = cursor.history
     comparing = history.compares_with_previous if len(history.runs) > 1 else None

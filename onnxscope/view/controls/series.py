@@ -10,10 +10,10 @@ from time import monotonic
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import place_of
-from onnxscope.debugger.index import RunIndex
-from onnxscope.debugger.nonfinite import births
 from onnxscope.model.program import Node
+from onnxscope.trace.births import births_at
 from onnxscope.trace.extents import as_array, parts_of
+from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frames, Step, results_of
 from onnxscope.view.graph.texts import shorten
 
@@ -24,8 +24,8 @@ _NAME_LENGTH, _PLACES_KEPT = 120, 1024
 class Series:
     """Each stop, step and finding is read once. A position stands for the node that runs there."""
 
-    def __init__(self, index: RunIndex) -> None:
-        self.index, self.journal = index, index.journal
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
         self.node_ids = array("q")
         self.seconds = array("d")
         """0 for a node that has not finished, or whose time is that of the steps inside it."""
@@ -60,7 +60,7 @@ class Series:
             if elements < 0:
                 return
             self.scanned += 1  # First, so that an error is not met again for ever.
-            for kind in births(self.journal.setup, step):
+            for kind in births_at(self.journal, step):
                 self.marked[kind].append(self._position(step))
 
     def places(self, positions: Iterable[int], length: int) -> list[str]:
@@ -80,7 +80,7 @@ class Series:
         self.off.extend([0] * added)
         for finding in blame.findings[self._findings_read :] if blame else ():
             self._findings_read += 1
-            position = self.index.position(finding.node, finding.frames)
+            position = self.journal.position_of(finding.node, finding.frames)
             if position is None or finding.verdict == "unobserved":
                 continue
             error = math.inf if math.isnan(finding.total_error) else finding.total_error
@@ -90,7 +90,7 @@ class Series:
                 self.marked["culprit"].append(position)
 
     def _position(self, step: Step) -> int:
-        position = self.index.position(step.node, step.frames)
+        position = self.journal.position_of(step.node, step.frames)
         assert position is not None
         return position
 

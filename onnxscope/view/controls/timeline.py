@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from onnxscope.debugger.cursor import Cursor
-from onnxscope.debugger.nonfinite import BIRTHS
 from onnxscope.errors import InputError
+from onnxscope.trace.births import BIRTHS
 from onnxscope.values import HostArray
 from onnxscope.view.controls.series import Series
 from onnxscope.view.scene import Scene
@@ -62,7 +62,7 @@ class Timeline:
         if not (cursor := scene.cursor):
             return {}
         if not self._series or self._series.journal is not cursor.journal:
-            self._series = Series(cursor.index)
+            self._series = Series(cursor.journal)
         series, blame, journal = self._series, cursor.blame, cursor.journal
         series.scan(monotonic() + _GLANCE_SECONDS, _GLANCE_ELEMENTS)
         metric = (self._metric or "error") if blame else "time"
@@ -137,7 +137,7 @@ def _pooled(figures: array[Any], length: int, stride: int) -> HostArray:
 
 def _marks(cursor: Cursor, series: Series) -> Iterator[list[object]]:
     """Yield a kind, a position and words. Of marks that would overlap, the first is kept."""
-    journal, failed = cursor.journal, cursor.failed_position
+    journal, failed = cursor.journal, cursor.journal.failed_position()
     breaks = [node.id for point in cursor.breakpoints for node in point.nodes]
     stops = np.flatnonzero(np.isin(np.array(series.node_ids), breaks)).tolist() if breaks else []
     order, unreached = journal.graph.order, cursor.length - len(journal.stops)

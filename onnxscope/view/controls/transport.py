@@ -61,9 +61,9 @@ class Transport:
         """
         cursor = self._cursor
         if frames is not None:
-            if (position := cursor.index.position(node, frames)) is not None:
+            if (position := cursor.journal.position_of(node, frames)) is not None:
                 cursor.goto(position)
-        elif runs := cursor.index.positions(node):
+        elif runs := cursor.journal.positions_of(node):
             cursor.goto(runs[min(bisect_left(runs, cursor.position), len(runs) - 1)])
         self._move_to(Goal(past=node))
 

@@ -8,13 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from onnxscope.comparison.blame import Blame
 from onnxscope.model.program import Node
-from onnxscope.trace.extents import NAN, as_array, extent_of, parts_of
-from onnxscope.trace.steps import Step, operands_of, results_of
-from onnxscope.values import Array, Value, has_nan
+from onnxscope.trace.births import births_at
+from onnxscope.trace.extents import NAN, kinds_in
+from onnxscope.trace.journal import Journal
+from onnxscope.trace.steps import Step, results_of
 from onnxscope.view.panels.summary import size_of
 from onnxscope.view.wording import bytes_text, error_text, seconds_text
 
@@ -38,33 +37,21 @@ class Scale:
 
 @dataclass(frozen=True)
 class Colouring:
-    read: Callable[[Blame | None, Step], float | None]
+    read: Callable[[Journal, Blame | None, Step], float | None]
     scale: Callable[[Mapping[Node, float]], Scale]
     note: str
     needs_expected: bool = False
 
 
-def _error(metric: str, blame: Blame | None, step: Step) -> float | None:
+def _error(metric: str, _: Journal, blame: Blame | None, step: Step) -> float | None:
     errors = (getattr(finding, metric) for finding in (blame.findings_of(step) if blame else ()))
     return max((error for error in errors if not math.isnan(error)), default=None)
 
 
-def _non_finite(_: Blame | None, step: Step) -> float | None:
-    if (worst := _worst_element(results_of(step))) == _CARRIES_NAN:
-        return _CARRIES_NAN if _worst_element(operands_of(step)) == worst else _MAKES_NAN
-    return worst or None
-
-
-def _worst_element(values: Sequence[Value]) -> int:
-    return max((_worst_in(as_array(part)) for part in parts_of([*values])), default=0)
-
-
-def _worst_in(x: Array) -> int:
-    if isinstance(x, np.ndarray):
-        kinds = extent_of(x).kinds
-        return _CARRIES_NAN if NAN in kinds else _INFINITE * bool(kinds)
-    # On a GPU, where only the answers may cross to the host.
-    return _CARRIES_NAN if has_nan(x) else _INFINITE * has_nan(x - x)
+def _non_finite(journal: Journal, _: Blame | None, step: Step) -> float | None:
+    if NAN in (kinds := kinds_in(results_of(step))):
+        return _MAKES_NAN if "nan" in births_at(journal, step) else _CARRIES_NAN
+    return _INFINITE if kinds else None
 
 
 def _stepped(bounds: Sequence[float], figure: Callable[[float], str]) -> Scale:
@@ -93,12 +80,12 @@ COLOURINGS = {
         partial(_error, "total_error"), lambda _: _ERRORS, "No error", needs_expected=True
     ),
     "time": Colouring(
-        lambda _, step: step.seconds or None,
+        lambda _journal, _blame, step: step.seconds or None,
         partial(_of_the_largest, seconds_text),
         "Nothing timed",
     ),
     "memory": Colouring(
-        lambda _, step: size_of([*results_of(step)]),
+        lambda _journal, _blame, step: size_of([*results_of(step)]),
         partial(_of_the_largest, bytes_text),
         "No results",
     ),

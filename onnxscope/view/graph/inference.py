@@ -24,7 +24,7 @@ from onnxscope.model.declared import (
 )
 from onnxscope.model.lowering import GRADIENT
 from onnxscope.model.program import Graph, Node, Program
-from onnxscope.model.raising import attribute_proto
+from onnxscope.model.protos import attribute_proto
 from onnxscope.values import HostArray, Value, is_float, is_tensor
 
 _SHAPE_SIZED = 64  # Inference reads the contents only of tensors that may be shapes or axes.

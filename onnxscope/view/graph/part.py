@@ -160,7 +160,7 @@ def _crumbs(model: str, pane: GraphPane, scene: Scene) -> list[dict[str, Any]]:
     iterations = {frame.node: frame.iteration for frame in frames}
     trail: list[tuple[str, str, object]] = [(model, "body", None)]
     for node, body in pane.path():
-        loops = node in iterations and node.op_type in ("Loop", "Scan", "SequenceMap")
+        loops = node in iterations and node.is_loop
         label = f"{node.label}: {f'iteration {iterations[node]}' if loops else body}"
         trail.append((label, "body", [node.id, list(node.bodies).index(body)]))
     trail += [(group.label, "toggle", group.id) for group in pane.revealing]

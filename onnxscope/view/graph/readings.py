@@ -98,7 +98,7 @@ class Readings:
             self._run, self._surveys, self._latest = run, {}, {}
         readers: dict[str, Any] = {"elsewhere": self._note_of}
         if self.colouring != BY_KIND:
-            readers[self.colouring] = partial(COLOURINGS[self.colouring].read, cursor.blame)
+            readers[self.colouring] = partial(COLOURINGS[self.colouring].read, *run)
         if self.types.inferred:
             readers["mistyped"] = self._mistyped
         for subject in readers.keys() - self._surveys.keys():
@@ -123,5 +123,5 @@ class Readings:
 
     def _disagrees(self, value: Value, inferred: Any) -> bool:
         cursor = self._stage.cursor
-        any_float = cursor is not None and cursor.journal.setup.precision is not None
+        any_float = cursor is not None and cursor.journal.options.precision is not None
         return disagrees(value, inferred, any_float=any_float)

@@ -8,7 +8,10 @@ from functools import lru_cache
 
 import onnx
 
+from onnxscope.dataflow import Dataflow
 from onnxscope.model.program import Graph, Node
+from onnxscope.ops.registry import has_trait
+from onnxscope.runtime.signature import schema_of
 
 _CONSUMES_SHAPES = frozenset({"ConstantOfShape", "Expand", "Range", "Tile"})
 _TELLING_ATTRIBUTES = (
@@ -35,7 +38,7 @@ def kind_of(op_type: str) -> str:
 
 def role_of(node: Node, name: str) -> str:
     """Return what the operator's schema calls an input of a node, or ""."""
-    schema = _schema(node.op_type, node.opset, node.domain)
+    schema = schema_of(node.op_type, node.domain, node.opset)
     variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
     roles = [formal.name for formal in schema.inputs if formal.option != variadic] if schema else []
     return next(
@@ -45,7 +48,7 @@ def role_of(node: Node, name: str) -> str:
 
 def telling_attributes(node: Node) -> Iterator[str]:
     """Yield the names of those that say what a node does to a shape, unless they are defaults."""
-    schema = _schema(node.op_type, node.opset, node.domain)
+    schema = schema_of(node.op_type, node.domain, node.opset)
     for name in filter(node.attributes.__contains__, _TELLING_ATTRIBUTES):
         value, formal = node.attributes[name], schema and schema.attributes.get(name)
         if isinstance(value, int):
@@ -58,22 +61,10 @@ def telling_attributes(node: Node) -> Iterator[str]:
             yield name
 
 
-@lru_cache(1024)
-def _schema(op_type: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op_type, opset, domain)
-    except (onnx.defs.SchemaError, TypeError):
-        return None
-
-
 def constant_nodes(graph: Graph) -> set[Node]:
-    """Return the nodes that read nothing but weights and each other's results."""
-    constants, nodes = set(graph.weights), set()
-    for node in graph.nodes:
-        if constants.issuperset(node.reads):
-            constants.update(node.outputs)
-            nodes.add(node)
-    return nodes
+    """Return the nodes whose results are the same in every run."""
+    wires = Dataflow(graph).wires[graph]
+    return {n for n in graph.nodes if not any(wires[name].varies for name in n.outputs if name)}
 
 
 def shape_arithmetic(graph: Graph, constant: Set[Node]) -> Iterator[Node]:
@@ -81,7 +72,7 @@ def shape_arithmetic(graph: Graph, constant: Set[Node]) -> Iterator[Node]:
     constants = {*graph.weights, *(name for node in constant for name in node.outputs)}
     shapes: set[str] = set()
     for node in graph.nodes:
-        if node.op_type in ("Shape", "Size") or (
+        if has_trait(node, "reads_shape") or (
             not shapes.isdisjoint(node.reads)
             and all(name in shapes or name in constants for name in node.reads)
             and node.op_type not in _CONSUMES_SHAPES

@@ -27,7 +27,7 @@ def expression_for(name: str, scene: Scene) -> str | None:
     debugger = _variable(Debugger, lambda held: cursor_of(held) is cursor)
     trace = _variable(Trace, lambda held: journal_of(held) is journal)
     if debugger is None and trace is None:
-        edited = any(edit.position is not None for edit in journal.setup.edits)
+        edited = any(edit.position is not None for edit in journal.edits)
         debugger = "debugger" if edited or not journal.ended else None
     if debugger and is_in_scope(name, scene):
         return f"{debugger}.values[{name!r}]"

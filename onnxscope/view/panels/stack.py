@@ -12,7 +12,6 @@ from onnxscope.view.panels.listing import Column, Listing
 from onnxscope.view.panels.summary import glimpse
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
-from onnxscope.view.wording import iterates
 
 _RESULTS_SHOWN = 4
 
@@ -111,7 +110,7 @@ def _graph_text(frames: Frames, model: str) -> str:
 def _iteration(entry: _Entry) -> int:
     """Of the loop whose body the node is in, or -1."""
     frames = entry.frames
-    return frames[-1].iteration if frames and iterates(frames[-1].node) else -1
+    return frames[-1].iteration if frames and frames[-1].node.is_loop else -1
 
 
 def _iteration_text(entry: _Entry) -> str:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from onnxscope.comparison.recompute import Recomputer
+from onnxscope.runtime.engine import Engine
 from onnxscope.view.controls import timeline
 from onnxscope.view.controls.timeline import Timeline
 from onnxscope.view.presenter import _cursor_for
@@ -44,8 +44,8 @@ def test_errors_show_on_a_logarithmic_scale_and_can_give_way_to_times():
 def test_it_recomputes_no_node(monkeypatch):
     trace = ox.record(chain(), [[4]])
     cursor = _cursor_for(ox.compare(trace, dict(trace)), sealed=False)
-    stage = Stage(cursor.journal.setup.program, cursor)
-    monkeypatch.delattr(Recomputer, "outputs")
+    stage = Stage(cursor.journal.program, cursor)
+    monkeypatch.delattr(Engine, "evaluate")
     assert all(height for height, *_ in Timeline(stage).render(stage.scene())["bars"])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from onnxscope.comparison.recompute import Recomputer
+from onnxscope.runtime.engine import Engine
 from onnxscope.view.panels.error_plot import BINS
 from tests.support.models import chain, floats, parse
 from tests.view.panels.support import Tab, counting
@@ -64,7 +64,7 @@ def test_nan_is_on_the_plot_and_a_value_that_was_not_compared_is_a_gap():
 
 def test_sorting_and_plotting_run_no_node_again(monkeypatch):
     tab = Tab(negations(40, {30: 2}), "Values")
-    monkeypatch.delattr(Recomputer, "run")
+    monkeypatch.delattr(Engine, "evaluate")
     tab.send("open_tab", "Findings")
     tab.send("sort_rows", "local error")
     assert tab.column("node")[0] == "n30"

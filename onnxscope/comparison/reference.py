@@ -1,0 +1,254 @@
+"""The side of a comparison that is not judged: saved values, or a run that may still grow."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from onnxscope.comparison.alignment import Alignment, Match, align
+from onnxscope.errors import InputError
+from onnxscope.model.program import Graph, Node
+from onnxscope.runtime.run import Run
+from onnxscope.text import listing
+from onnxscope.trace.journal import Journal
+from onnxscope.trace.saved import read_saved
+from onnxscope.trace.steps import Frame, Frames, Step, Values, innermost
+from onnxscope.trace.trace import Trace, journal_of
+from onnxscope.values import Value, from_foreign, is_tensor, plain_array, to_host
+
+Side: TypeAlias = Trace | Mapping[str, Any] | str | os.PathLike[str]
+
+
+class Reference(Protocol):
+    """The values that one run of one of our graphs is compared with: "theirs".
+
+    It needs only `values` and their `alignment`. The methods take our names and nodes, and their
+    defaults suit a reference that knows nothing of how its values came about.
+    """
+
+    values: Mapping[str, Value]
+    """By their names."""
+    alignment: Alignment
+    run: Run | None = None
+    journal: Journal | None = None
+    graph: Graph | None = None
+
+    def __contains__(self, name: str) -> bool:
+        match = self.alignment.matches.get(name)
+        return match is not None and match.name in self.values
+
+    def stored(self, name: str) -> Value:
+        return self.values[self.alignment.matches[name].name]
+
+    def value(self, name: str, ours: Value) -> Value:
+        """Return their value, in our shape if only a batch dimension of 1 sets them apart."""
+        theirs = self.stored(name)
+        if is_tensor(ours) and is_tensor(theirs) and ours.ndim != theirs.ndim:
+            longer, shorter = sorted((ours.shape, theirs.shape), key=len, reverse=True)
+            return theirs.reshape(ours.shape) if longer == (1, *shorter) else theirs
+        return theirs
+
+    def producer(self, name: str) -> Node | None:
+        """Return their node that gives the value that we call `name`."""
+        match, graph = self.alignment.matches.get(name), self.graph
+        return graph.producers.get(match.name) if match and graph else None
+
+    def twin(self, node: Node) -> Node | None:
+        """Return their node that gives a result of ours."""
+        return next(filter(None, map(self.producer, node.outputs)), None)
+
+    def step_of(self, twin: Node) -> Step | None:
+        """Return the step in which a node of theirs ran."""
+        return None
+
+    def was_replaced(self, name: str) -> bool:
+        """Whether the user has put another value in the place of theirs."""
+        return False
+
+    def calls_of(self, node: Node) -> Sequence[Frame] | None:
+        """Return their runs of a node's bodies, or None if they cannot be set beside ours."""
+        return None
+
+    def inside(self, graph: Graph, ours: Mapping[str, Value], call: Frame) -> Reference:
+        """Return the reference for one run of our body `graph`, from one of `calls_of`."""
+        return SavedValues({}, Alignment({}, [], [], same_graph=False))
+
+    def overtake(self, ours: Journal, number: int) -> Iterator[None]:
+        """Compute their values as far as one of our steps, and yield after each bit of work."""
+        return iter(())
+
+    def renewed(self) -> Reference:
+        """Return this reference or, if Ctrl-C has cut it off from its run, one that can go on."""
+        return self
+
+
+@dataclass(eq=False)
+class SavedValues(Reference):
+    """Values without a model, from a file or a mapping."""
+
+    values: Mapping[str, Value]
+    alignment: Alignment
+
+
+@dataclass(eq=False)
+class RecordedRun(Reference):
+    """One run of a graph in another `Run`. It grows with that run, unless that is sealed."""
+
+    values: Mapping[str, Value]
+    alignment: Alignment
+    run: Run = field()
+    journal: Journal = field()
+    graph: Graph = field()
+    frames: Frames = ()
+    _alignments: dict[tuple[Graph, Graph], Alignment] = field(default_factory=dict)
+
+    def step_of(self, twin: Node) -> Step | None:
+        return self.journal.step_of(twin, self.frames)
+
+    def was_replaced(self, name: str) -> bool:
+        theirs = self.alignment.matches[name].name
+        return bool(self.journal.replacement(theirs, innermost(self.frames)))
+
+    def calls_of(self, node: Node) -> Sequence[Frame] | None:
+        twin = self.twin(node)
+        if not twin or (twin.op_type, twin.bodies.keys()) != (node.op_type, node.bodies.keys()):
+            return None
+        return self.journal.calls_of(twin, innermost(self.frames))
+
+    def inside(self, graph: Graph, ours: Mapping[str, Value], call: Frame) -> Reference:
+        values, pair = Values(self.journal.values_in(call)), (graph, call.graph)
+        if pair not in self._alignments:
+            self._alignments[pair] = align(graph, lambda: Values(ours), values, call.graph, None)
+        frames, alignment = (*self.frames, call), self._alignments[pair]
+        return replace(self, values=values, alignment=alignment, graph=call.graph, frames=frames)
+
+    def overtake(self, ours: Journal, number: int) -> Iterator[None]:
+        return self.run.overtake(ours, number)
+
+    def renewed(self) -> Reference:
+        if not self.run.sealed:
+            self.run.recover()
+        journal = self.run.journal
+        if journal is self.journal:
+            return self
+        return replace(self, values=Values(journal.values), journal=journal)
+
+
+def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None = None) -> Reference:
+    """Read the other side, without copying its values. Some must line up with ours."""
+    graph, foreseen = ours.journal.graph, _Foreseen(ours)
+    if isinstance(side, Trace):
+        side = Run(journal_of(side), sealed=True)
+    reference: Reference
+    if isinstance(side, Run):
+        theirs = side.journal
+        alignment = align(graph, lambda: foreseen, Values(theirs.values), theirs.graph, names)
+        alignment = _with_inputs(alignment, {*ours.journal.feeds, *theirs.feeds} & {*graph.weights})
+        reference = RecordedRun(Values(theirs.values), alignment, side, theirs, theirs.graph)
+        if theirs.error or not theirs.ended:
+            return reference
+    else:
+        values = _read(side, graph, names)
+        alignment = align(graph, lambda: foreseen, values, None, names)
+        for match in alignment.matches.values():
+            if isinstance(value := values[match.name], dict):
+                _check_map(match.name, value)
+        reference = SavedValues(
+            values, _with_inputs(alignment, {*ours.journal.feeds} & {*graph.weights})
+        )
+    if not any(name in reference for name in (*graph.producers, *graph.outputs)):
+        held = reference.graph.producers if reference.graph else reference.values
+        raise InputError(
+            "Nothing lines up: no computed value of the model is on the other side, by name or by "
+            f"content. The model computes {listing(graph.producers)}; the other side has "
+            f"{listing(held)}. To map its names to the model's, pass names={{'theirs': 'ours'}}."
+        )
+    return reference
+
+
+def _with_inputs(alignment: Alignment, fed: Set[str]) -> Alignment:
+    """A weight that is only an input's default is an input once a run is given a value for it."""
+    pairs = [
+        pair for pair in alignment.weights if pair.name in fed and pair.name == pair.their_name
+    ]
+    inputs = {pair.name: Match(pair.name, "name") for pair in pairs}
+    weights = [pair for pair in alignment.weights if pair.name not in inputs]
+    return replace(alignment, matches={**alignment.matches, **inputs}, weights=weights)
+
+
+class _Foreseen(Mapping[str, Value]):
+    """Our values. One that a paused run lacks comes from a second run, so that it stays paused."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._journal = run, run.journal
+
+    @cached_property
+    def _ahead(self) -> Run:
+        return self._run.again()
+
+    def __getitem__(self, name: str) -> Value:
+        journal = self._journal
+        if not journal.ended and name not in journal.values and name in journal.graph.value_names:
+            journal = self._ahead.journal
+            while not journal.ended and name not in journal.values:
+                self._ahead.advance(len(journal.stops))
+        return to_host(journal.values[name])
+
+    def __iter__(self) -> Iterator[str]:
+        graph = self._journal.graph
+        names = dict.fromkeys((*graph.weights, *graph.inputs, *graph.producers))
+        return (name for name in names if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def _read(side: Side, graph: Graph, names: Mapping[str, str] | None) -> dict[str, Value]:
+    if isinstance(side, str | os.PathLike):
+        known = (*graph.value_names, *(names if isinstance(names, Mapping) else ()))
+        types = {**dict.fromkeys(known), **graph.types}
+        side = read_saved(side, inputs=graph.required_inputs, outputs=graph.outputs, types=types)
+    if not isinstance(side, Mapping):
+        raise InputError(
+            "Values to compare are a Trace, a mapping from names to arrays, or a path to saved "
+            f"values, not {type(side).__name__}."
+        )
+    if odd := [name for name in side if not isinstance(name, str)]:
+        raise InputError(f"Values to compare are named by strings, not by {odd[0]!r}.")
+    return {name: _value(name, value) for name, value in side.items() if value is not None}
+
+
+def _value(name: str, given: Any) -> Value:
+    given = from_foreign(given)
+    if isinstance(given, dict):
+        return given
+    if isinstance(given, tuple) and len(given) == 1 and _is_an_item(given[0]):
+        return _value(name, given[0])  # What a forward hook gets from many a layer.
+    if isinstance(given, list | tuple) and all(map(_is_an_item, given)):
+        return [_value(name, item) for item in given]
+    return plain_array(given, f"The value {name!r} to compare")
+
+
+def _check_map(name: str, given: dict[Any, Any]) -> None:
+    """Hooks often save a dict of tensors, which is no ONNX map."""
+    keys_alike = any(all(isinstance(key, kind) for key in given) for kind in (str, Integral))
+    if not keys_alike or not all(np.isscalar(item) or _is_0d(item) for item in given.values()):
+        raise InputError(
+            f"The value {name!r} to compare is a dict, but not a map from strings or integers to "
+            "single numbers or strings. Give each tensor in it a name of its own."
+        )
+
+
+def _is_0d(item: Any) -> bool:
+    return is_tensor(item) and not item.shape
+
+
+def _is_an_item(given: Any) -> bool:
+    """Whether a list that holds this is a sequence, and not a tensor spelled as a list."""
+    return isinstance(given, dict) or (is_tensor(given) and not isinstance(given, np.generic))

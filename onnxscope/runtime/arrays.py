@@ -1,0 +1,335 @@
+"""The backend that runs our own kernels, on NumPy or CuPy.
+
+Its precision policy: widen floats narrower than float32, compute, and round once to the declared
+type. A `PrecisionPlan` puts another type in the place of the declared one.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from onnx import helper
+
+from onnxscope.dataflow import Dataflow
+from onnxscope.device.base import CPU, Device
+from onnxscope.device.cuda import CudaDevice
+from onnxscope.model.program import Node
+from onnxscope.ops.checks import check_fits
+from onnxscope.ops.halves import to_half, widened
+from onnxscope.ops.registry import Kernel, has_trait
+from onnxscope.runtime.backend import Backend, Call, Execution, Outcome
+from onnxscope.runtime.casts import RESULT_TYPES, WIDTHS, Cast, Caster, in_width, widest, widths_in
+from onnxscope.runtime.kernels import Kernels, NodeKernel
+from onnxscope.trace.steps import Frames
+from onnxscope.values import (
+    FLOAT32,
+    NARROW_FLOATS,
+    DType,
+    Value,
+    freeze,
+    is_tensor,
+    numpy_type,
+    to_host,
+)
+
+_TYPE_ATTRIBUTES = (*RESULT_TYPES, "precision", "softmax_precision", "stash_type")
+_SURELY_FITS = 2**20  # Bytes.
+_SHAPE_SIZED = 64  # Elements.
+_SHAPE_ARITHMETIC = "Shape arithmetic stays on the host."
+_execution = cache(Execution)  # Nodes share them.
+
+
+class ArrayBackend(Backend):
+    """Binds nodes to kernels that take arrays. What a GPU cannot run stays on the host."""
+
+    def __init__(
+        self, device: Device, kernels: Kernels, seed: int | None, caster: Caster | None
+    ) -> None:
+        super().__init__(device)
+        self._kernels, self._seed, self._caster = kernels, seed, caster
+
+    def _bind(self, node: Node, operands: Sequence[Value], rounds: bool) -> Call:
+        chosen, dtypes = self._kernels[node], [getattr(v, "dtype", None) for v in operands]
+        if self._caster or not rounds:
+            call = self._with_casts(node, chosen, operands, dtypes, rounds)
+        else:
+            call = self._placed(node, chosen, operands, dtypes)
+        if node.op_type == "Constant" and not chosen.is_foreign:  # Exporters make many of them.
+            outcome = call(operands, (), False)
+            return lambda operands, frames, timed: outcome
+        return call
+
+    def _with_casts(
+        self,
+        node: Node,
+        chosen: NodeKernel,
+        operands: Sequence[Value],
+        dtypes: Sequence[DType | None],
+        rounds: bool,
+    ) -> Call:
+        """Bind a node whose operands are not all in the type that it is to compute in."""
+        caster = self._caster
+        planned = caster.plan.nodes[node] if caster else None
+        casts: Sequence[Cast | None]
+        if planned and planned.dtype is not None and not chosen.is_foreign:
+            wide = widest((planned.dtype, *(() if rounds else widths_in(operands))))
+            chosen = _retyped(chosen, wide)
+            # Outside a loop, a lasting wide copy of each weight would cost memory and save no time.
+            casts = [
+                None if dtype is None else Cast(dtype, planned.is_in_loop and own.is_constant)
+                for dtype, own in zip(
+                    _one_width(node, chosen, operands, wide), planned.declared, strict=True
+                )
+            ]
+        elif planned and (rounds or planned.dtype is not None or node.operator == "BitCast"):
+            casts = planned.declared
+        else:
+            casts = [None if t is None else Cast(t) for t in _one_width(node, chosen, operands)]
+        pairs = zip(dtypes, casts, strict=True)
+        dtypes = [cast.dtype if cast and dtype in WIDTHS else dtype for dtype, cast in pairs]
+        inner, convert = (
+            self._placed(node, chosen, operands, dtypes),
+            caster.cast if caster else _cast,
+        )
+
+        def call(operands: Sequence[Value], frames: Frames, timed: bool) -> Outcome:
+            results, execution = inner([*map(convert, operands, casts)], frames, timed)
+            return caster.written(node, results) if caster and rounds else results, execution
+
+        return call
+
+    def _placed(
+        self,
+        node: Node,
+        chosen: NodeKernel,
+        operands: Sequence[Value],
+        dtypes: Sequence[DType | None],
+    ) -> Call:
+        """Bind a node to this device, or else to the host with a note that says why."""
+        bound = chosen.signature.bind_types(operands, dtypes)
+        results = tuple([chosen.signature.output_type(i, bound) for i in range(len(node.outputs))])
+        on = partial(_KernelCall, node, chosen, dtypes, results, self._seed)
+        if self.device is CPU or (node.operator == "Constant" and not chosen.is_foreign):
+            return on(CPU).run
+        if chosen.host_reason or has_trait(node, "reads_shape"):
+            return on(CPU, chosen.host_reason or _SHAPE_ARITHMETIC).run
+        assert isinstance(self.device, CudaDevice)
+        is_free_of_data = not any(wire.from_data for wire in self._dataflow.operands[node])
+        return _gpu_call(
+            self.device, node, chosen, on(self.device).run, on(CPU).run, is_free_of_data
+        )
+
+    @cached_property
+    def _dataflow(self) -> Dataflow:
+        return Dataflow(self._kernels.program.graph)
+
+
+class _KernelCall:
+    """The call of one kernel on one device. Every node goes through `run`, so it is lean."""
+
+    __slots__ = (
+        "_adopts",
+        "_conversions",
+        "_draw",
+        "_execution",
+        "_function",
+        "_outputs",
+        "_result_types",
+    )
+
+    def __init__(
+        self,
+        node: Node,
+        chosen: NodeKernel,
+        dtypes: Sequence[DType | None],
+        result_types: tuple[DType | None, ...],
+        seed: int | None,
+        device: Device,
+        note: str = "",
+    ) -> None:
+        kernel = chosen.kernel
+        self._function = partial(kernel.function, device.xp, **chosen.attributes)
+        self._execution = _execution(device.name, kernel.name, note)
+        self._outputs, self._result_types = node.outputs, result_types
+        self._draw = partial(_generator, node, seed) if "random" in kernel.parameters else None
+        self._adopts = chosen.is_foreign or not has_trait(node, "reads_shape")
+        self._conversions = _conversions(kernel, dtypes, device) if self._adopts else ()
+        self._adopts &= device is CPU
+
+    def run(self, operands: Sequence[Value], frames: Frames, timed: bool) -> Outcome:
+        for value in operands:
+            if type(value) is not ndarray and self._adopts:
+                operands = [*map(to_host, operands)]
+                break
+        if self._conversions:
+            operands = [*operands]
+            for position, convert in self._conversions:
+                operands[position] = convert(operands[position])
+        if self._draw:
+            made = self._function(*operands, random=self._draw(frames))
+        else:
+            made = self._function(*operands)
+        dtypes = self._result_types
+        if type(made) is ndarray and len(dtypes) == 1:
+            if made.dtype is not dtypes[0] or made.nbytes > _SURELY_FITS:
+                made = _result(made, dtypes[0])
+            made.setflags(False)
+            return (made,), self._execution
+        made = made if isinstance(made, tuple) else (made,)
+        if any(self._outputs[len(made) :]):
+            raise ValueError(f"it has {len(self._outputs)} outputs, but only {len(made)} exist")
+        return [*map(_result, made, dtypes)], self._execution
+
+
+def _gpu_call(
+    gpu: CudaDevice,
+    node: Node,
+    chosen: NodeKernel,
+    on_gpu: Call,
+    on_host: Call,
+    is_free_of_data: bool,
+) -> Call:
+    """Return a call that chooses between the two, since that depends on the operands' sizes."""
+
+    def call(operands: Sequence[Value], frames: Frames, timed: bool) -> Outcome:
+        note = ""
+        if lacking := gpu.lacks(operands):
+            note = f"CuPy has no {lacking}, so it ran on the host."
+        elif is_free_of_data and all(map(_is_small, operands)) and _stays_small(node, operands):
+            note = _SHAPE_ARITHMETIC
+        if note:
+            results, execution = on_host(operands, frames, timed)
+            return results, execution._replace(note=note)
+        with gpu.active():
+            if not timed:
+                return on_gpu(operands, frames, timed)
+            for position, value in enumerate(operands):  # Uploads are not the node's time.
+                if position not in chosen.kernel.numbers:
+                    gpu.adopt(value)
+            timer = gpu.timer(_variant(chosen, operands))
+            with timer:
+                results, execution = on_gpu(operands, frames, timed)
+            gpu.count(results)
+            if timer.may_have_compiled:
+                with suppress(MemoryError), timer:
+                    on_gpu(operands, frames, timed)
+        return results, execution._replace(seconds=timer.seconds, compile_seconds=timer.compiling)
+
+    return call
+
+
+def _conversions(
+    kernel: Kernel, dtypes: Sequence[DType | None], device: Device
+) -> tuple[tuple[int, Callable[[Value], Value]], ...]:
+    """Return what turns operands into the kernel's arguments, by position and in order."""
+    found: list[tuple[int, Callable[[Value], Value]]] = []
+    for position, dtype in enumerate(dtypes):
+        if position in kernel.numbers:
+            found.append((position, _numbers))
+            continue
+        if device is not CPU:
+            found.append((position, device.adopt))
+        if not kernel.exact and dtype in NARROW_FLOATS:
+            found.append((position, widened))
+    return tuple(found)
+
+
+def _numbers(value: Value) -> Any:
+    return None if value is None else to_host(value).tolist()
+
+
+def _result(value: Value, dtype: DType | None) -> Value:
+    """Make what a kernel returned a read-only value of the type that the schema gives."""
+    if not hasattr(value, "dtype"):
+        if isinstance(value, list):
+            return [_result(item, None) for item in value]
+        if not isinstance(value, str):  # What indexing a tensor of strings down to one gives.
+            return value
+        value = np.array(value, object)
+    elif isinstance(value, np.generic):
+        value = np.asarray(value, object if isinstance(value, str) else None)
+    if value.nbytes > _SURELY_FITS:
+        check_fits(value.shape, value.dtype)  # A broadcast view costs nothing until it is read.
+    if dtype is not None and value.dtype is not dtype and value.dtype != dtype:
+        is_rounded = dtype == np.float16 and value.dtype == np.float32
+        return _result(to_half(value) if is_rounded else value.astype(dtype), None)
+    return freeze(value)
+
+
+def _generator(node: Node, seed: int | None, frames: Frames) -> np.random.Generator:
+    """Return a node's random numbers. With no state between nodes, a fork draws the same ones."""
+    iterations = [frame.iteration for frame in frames]
+    if "seed" in node.attributes:
+        own = int.from_bytes(struct.pack("<d", node.attributes["seed"]))
+        return np.random.default_rng([own, *iterations])
+    return np.random.default_rng(None if seed is None else [seed, node.id, *iterations])
+
+
+def _cast(value: Value, cast: Cast | None) -> Value:
+    return in_width(value, cast.dtype) if cast else value
+
+
+def _one_width(
+    node: Node, chosen: NodeKernel, operands: Sequence[Value], least: DType = FLOAT32
+) -> list[DType | None]:
+    """Return for each operand the widest float type of all, or None where it is only moved."""
+    numbers = chosen.kernel.numbers
+    widths = widths_in(value for i, value in enumerate(operands) if i not in numbers)
+    # There, the type of the scale is the precision of the division.
+    divides_as_told = node.operator == "QuantizeLinear" and node.opset >= 23
+    if chosen.kernel.exact and (len(widths) < 2 or divides_as_told):
+        return [None] * len(operands)
+    dtype = widest((*widths, least))
+    return [None if i in numbers else dtype for i in range(len(operands))]
+
+
+def _retyped(chosen: NodeKernel, wide: DType) -> NodeKernel:
+    """Put `wide` wherever an attribute or the schema names a float type."""
+    attributes = dict(chosen.attributes)
+    for name in attributes.keys() & _TYPE_ATTRIBUTES:
+        if _names_a_width(attributes[name]):
+            attributes[name] = helper.np_dtype_to_tensor_dtype(wide)
+    outputs = tuple(
+        formal._replace(dtype=wide) if formal.dtype in WIDTHS else formal
+        for formal in chosen.signature.outputs
+    )
+    signature = replace(chosen.signature, outputs=outputs)
+    return chosen._replace(attributes=attributes, signature=signature)
+
+
+def _names_a_width(code: object) -> bool:
+    if isinstance(code, str):  # Cast spells it so at opset 1.
+        return code.upper() in ("FLOAT", "FLOAT16", "DOUBLE")
+    return isinstance(code, int) and numpy_type(code) in WIDTHS
+
+
+def _variant(chosen: NodeKernel, operands: Sequence[Value]) -> Hashable:
+    """Return all that can make CuPy compile other code for a kernel."""
+    layouts = ((v.dtype, v.shape, v.strides) for v in operands if is_tensor(v))
+    settings = (repr(value) for value in chosen.attributes.values() if not is_tensor(value))
+    return chosen.kernel.name, *layouts, *settings
+
+
+def _is_small(value: Value) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_small, value))
+    return value is None or (isinstance(value, np.ndarray) and value.size <= _SHAPE_SIZED)
+
+
+def _stays_small(node: Node, operands: Sequence[Value]) -> bool:
+    """A few numbers can describe a large tensor, such as a mask, which is made on the device."""
+    numbers = [value.ravel().tolist() for value in operands if isinstance(value, np.ndarray)]
+    match node.operator, numbers:
+        case "ConstantOfShape" | "Expand" | "Tile", [*_, sizes]:
+            return bool(math.prod(sizes) <= _SHAPE_SIZED)
+        case "Range", [[start], [limit], [delta]]:
+            return bool(abs(limit - start) <= _SHAPE_SIZED * abs(delta))
+    return True

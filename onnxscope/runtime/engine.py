@@ -1,0 +1,192 @@
+"""A model that is prepared on its devices, to be run many times."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
+
+import onnx
+
+from onnxscope.device.base import CPU, Device, is_out_of_memory
+from onnxscope.device.memory import reuse_freed_memory
+from onnxscope.errors import ModelError, warn
+from onnxscope.model.program import Graph, Node, Program
+from onnxscope.runtime import control
+from onnxscope.runtime.arrays import ArrayBackend
+from onnxscope.runtime.backend import Backend, Outcome
+from onnxscope.runtime.casts import Caster
+from onnxscope.runtime.interpreter import Interpreter, Scope, node_failure, run_to_end
+from onnxscope.runtime.kernels import Kernels
+from onnxscope.runtime.precision import plan_precision
+from onnxscope.runtime.sessions.backend import SessionBackend
+from onnxscope.runtime.sessions.runtime import Runtime
+from onnxscope.runtime.sessions.whole import WholeModel
+from onnxscope.text import count, printable
+from onnxscope.trace.journal import Options
+from onnxscope.trace.steps import Frames
+from onnxscope.values import Value, to_host
+
+Tamper: TypeAlias = Callable[[Node, Mapping[str, Value], Value], Value]
+"""From a node, what it read and one of its results, to the result that later nodes get."""
+
+_PROBLEMS_SHOWN = 10
+
+
+class Engine:
+    """A program with its options: the backends, the precision plan and the converted weights.
+
+    It holds no inputs, so any number of runs can share it. Nodes are bound when they first run.
+    """
+
+    def __init__(self, program: Program, options: Options) -> None:
+        newest, imported = onnx.defs.onnx_opset_version(), program.opsets.get("", 1)
+        if not 1 <= imported <= newest:
+            raise ModelError(
+                f"Cannot run {program.name}: it imports opset {imported}, and the installed onnx "
+                f"knows 1 to {newest}. Upgrade onnx, or export the model at an opset in that range."
+            )
+        reuse_freed_memory()
+        self.program, self.options = program, options
+        graph, new_ops, first = program.graph, options.new_ops, options.devices[0]
+        self.caster: Caster | None = None
+        if options.precision is not None:
+            plan = plan_precision(graph, options.precision, options.keep_float32)
+            self.caster = Caster(plan, graph.tensors())
+        self.drivers: Mapping[Node, control.Driver] = {
+            node: driver
+            for node in graph.walk()
+            if (driver := control.driver_of(node)) and (node.domain, node.op_type) not in new_ops
+        }
+        """What runs each node that has bodies. A kernel runs any other."""
+        self._kernels = Kernels(program, new_ops, partial(_prepare_body, options))
+        self.backends: Sequence[Backend] = [*map(self._backend_for, options.devices)]
+        """In order of preference."""
+        self.uses_runtime = isinstance(first, Runtime)
+        """Whether another runtime's kernels do the work, so that a node alone costs a session."""
+        self.body_device = CPU if self.uses_runtime else first
+        """Where loops slice and stack their values."""
+        self.whole: WholeModel | None = None
+        """What runs the model in one session, or None if its nodes run one by one."""
+        if isinstance(first, Runtime) and not options.node_by_node and graph.producers:
+            self.whole = WholeModel(first, program, options.seed, len(options.devices) > 1)
+        self._warned: set[tuple[str, str]] = set()
+
+    def evaluate(
+        self,
+        nodes: Sequence[Node],
+        given: Callable[[str], Value],
+        wanted: Collection[str],
+        tamper: Tamper | None = None,
+    ) -> dict[str, Value]:
+        """Run some nodes of one graph from `given` values, and return the `wanted` ones.
+
+        The values may come from any run, in any float type, and nothing is rounded. Only what is
+        still needed is kept. A node that fails raises `NodeError`.
+        """
+        interpreter = Interpreter(self, rounds=False)
+        last_reader = {name: node for node in nodes for name in node.reads}
+        live: dict[str, Value] = {}
+        for node in nodes:
+            reads = {name: live[name] if name in live else given(name) for name in node.reads}
+            scope = Scope()
+            scope.update(reads)
+            run_to_end(interpreter.run_nodes([node], scope))
+            for name in node.reads:
+                if last_reader[name] is node and name not in wanted:
+                    live.pop(name, None)
+            for name in filter(None, node.outputs):
+                result = to_host(scope[name])
+                live[name] = tamper(node, reads, result) if tamper else result
+        return {name: live[name] if name in live else given(name) for name in wanted}
+
+    def retry(
+        self,
+        error: Exception,
+        node: Node,
+        operands: Sequence[Value],
+        frames: Frames,
+        timed: bool,
+        rounds: bool,
+    ) -> Outcome:
+        """Go on after a node has failed on the first device, or raise its `NodeError`.
+
+        A full GPU gets a second try with more room. A node moves to the next device only if it is
+        unsupported or out of memory, since any other failure may be the user's bug.
+        """
+        (backend, *others), refusals, has_made_room = self.backends, [], False
+        while True:
+            device, is_full = backend.device, is_out_of_memory(error)
+            if is_full and device.can_make_room and not has_made_room:
+                traceback.clear_frames(error.__traceback__)  # They hold what the kernel allocated.
+                device.make_room()
+                has_made_room = True
+            elif others and (is_full or isinstance(error, NotImplementedError)):
+                why = "ran out of memory" if is_full else "does not support it"
+                refusals.append(f"{device.name} {why} ({printable(str(error)).rstrip('.')})")
+                backend, has_made_room = others.pop(0), False
+            else:
+                raise node_failure(node, operands, frames, device.explained(error)) from error
+            try:
+                results, execution = backend.bind(node, operands, rounds)(operands, frames, timed)
+                break
+            except Exception as again:
+                error = again
+        if not refusals:
+            return results, execution
+        note = f"It moved to {backend.device.name}: {'; '.join(refusals)}."
+        if rounds and (kind := (node.operator, backend.device.name)) not in self._warned:
+            self._warned.add(kind)
+            warn(f"Node {node}: {note} The steps of any such nodes after it say so in `note`.")
+        return results, execution._replace(note=note)
+
+    def check(self) -> None:
+        """Raise an error that lists the nodes that our kernels cannot run, if there are any."""
+        if not all(isinstance(backend, ArrayBackend) for backend in self.backends):
+            return  # Only running shows what a runtime supports.
+        problems: dict[str, Node] = {}
+        for node, why in self.problems(self.program.graph):
+            problems.setdefault(why, node)
+        if problems:
+            lines = [f"  node {node}: {why}" for why, node in problems.items()]
+            if more := lines[_PROBLEMS_SHOWN:]:
+                lines[_PROBLEMS_SHOWN:] = [f"  and {count(len(more), 'other problem')}"]
+            raise ModelError("\n".join([f"Cannot run {self.program.name}:", *lines]))
+
+    def problems(self, graph: Graph) -> Iterator[tuple[Node, str]]:
+        """Yield each node that our kernels cannot run, with the reason."""
+        for node in graph.nodes:
+            try:
+                if node not in self.drivers:
+                    self._kernels[node]
+                    continue
+                control.check(node)
+            except (NotImplementedError, ValueError) as error:
+                yield node, str(error)
+            else:
+                for body in node.bodies.values():
+                    yield from self.problems(body)
+
+    def _backend_for(self, device: Device) -> Backend:
+        options = self.options
+        ours = ArrayBackend(device, self._kernels, options.seed, self.caster)
+        if not isinstance(device, Runtime):
+            return ours
+        return SessionBackend(
+            device, self.program, options.seed, dict.fromkeys(options.new_ops, ours)
+        )
+
+
+def _prepare_body(
+    options: Options, body: Program, seed: int
+) -> Callable[[Sequence[Value]], list[Value]]:
+    """Prepare the function body that stands in for an operator's kernel."""
+    engine, graph = Engine(body, Options((CPU,), new_ops=options.new_ops, seed=seed)), body.graph
+
+    def run(operands: Sequence[Value]) -> list[Value]:
+        arguments = dict.fromkeys(graph.inputs) | dict(zip(graph.inputs, operands, strict=False))
+        run_to_end(Interpreter(engine, release=True).run_graph(graph, arguments, scope := Scope()))
+        return [scope[name] for name in graph.outputs]
+
+    return run

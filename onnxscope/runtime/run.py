@@ -1,0 +1,348 @@
+"""One run of an engine: it keeps everything, and can be paused, edited and forked."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from onnxscope.difference.metrics import measure
+from onnxscope.difference.tolerance import Tolerance
+from onnxscope.errors import InputError, NodeError, UnknownNameError, checked_items
+from onnxscope.model.declared import type_of
+from onnxscope.model.program import Graph, Node
+from onnxscope.model.selection import matching, with_bodies
+from onnxscope.ops.random import draws
+from onnxscope.runtime.backend import Execution
+from onnxscope.runtime.engine import Engine
+from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_feeds
+from onnxscope.runtime.interpreter import Interpreter, Known, Scope
+from onnxscope.runtime.sessions.whole import RefusedError
+from onnxscope.text import suggestion
+from onnxscope.trace.events import Hook, checked_hooks
+from onnxscope.trace.journal import Edit, Journal, Stop
+from onnxscope.trace.steps import Frames, Step, innermost, results_of
+from onnxscope.trace.store import Limits
+from onnxscope.values import to_host
+
+_LEAD_LIMIT = 100_000  # Steps. One of two runs may be in a loop that never ends.
+_SOME_KEPT = "Only some values were kept. A NaN may be older than the first that has it."
+_ON_THE_CPU = "It was read from a file. The steps that have been added since ran on cpu."
+
+_Moment: TypeAlias = list[tuple[int, float]]
+"""For each enclosing graph, a node's place in it and its iteration. They sort as they happen."""
+
+
+class Run:
+    """A run that advances on demand. After Ctrl-C it replays the finished steps and continues.
+
+    Get a new one from `start`. The constructor takes up any journal, such as a trace's. A `sealed`
+    run shows what has been recorded, and never adds to it.
+    """
+
+    def __init__(
+        self, journal: Journal, engine: Engine | None = None, *, sealed: bool = False
+    ) -> None:
+        self.journal, self.sealed = journal, sealed
+        if engine:
+            self.engine = engine
+        self.refusal = ""
+        """Why a runtime could not run the model in one session, if it could not."""
+        self._enters_bodies = bool(journal.calls)
+        self._writer: _Writer | None = None
+
+    @classmethod
+    def start(
+        cls,
+        engine: Engine,
+        inputs: Inputs | None,
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        keep: Iterable[str] | None = None,
+        hooks: Iterable[Hook] = (),
+        timed: bool = True,
+        enters_bodies: bool = False,
+    ) -> Run:
+        """Check the inputs, and stand before the first node. The first options are `record`'s.
+
+        The last two concern a runtime's session. Unless the run is `timed`, the engine keeps the
+        session for the next run. If it `enters_bodies`, their nodes run alone, for stepping.
+        """
+        if engine.options.seed is None:
+            raise InputError("seed must be an integer of at least 0, not None.")
+        graph, edits = engine.program.graph, []
+        for name, value in (overrides or {}).items():
+            if name not in graph.value_names:
+                hint = suggestion(name, graph.value_names)
+                raise UnknownNameError(f"The model has no value {name!r} to override.{hint}")
+            edits.append(Edit(name, copy.deepcopy(value)))
+        journal = Journal(
+            engine.program,
+            engine.options,
+            generated_feeds(graph) if inputs is None else checked_feeds(graph, inputs),
+            feeds_generated=inputs is None,
+            edits=edits,
+            keep=None if keep is None else _kept_values(graph, keep) | {e.name for e in edits},
+            hooks=checked_hooks(hooks),
+        )
+        if keep is not None:
+            journal.notes.append(_SOME_KEPT)
+        return cls._writing(_Writer(engine, journal, timed, enters_bodies))
+
+    @cached_property
+    def engine(self) -> Engine:
+        """Made on first use, since looking at a recorded run needs none."""
+        return Engine(self.journal.program, self.journal.options)
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether it can go on only in a new journal."""
+        return self._writer is None and not self.journal.ended
+
+    def recover(self) -> None:
+        """If it was interrupted, replay it into a new journal, from which it can go on."""
+        if self.interrupted and self.sealed:
+            raise InputError("The recording stops here. To run on, debug it in a notebook.")
+        if self.interrupted:
+            fork = self.fork(len(self.journal.stops) - 1)
+            self.journal, self._writer = fork.journal, fork._writer
+
+    @np.errstate(all="ignore")
+    def advance(self, position: float, on_stop: Callable[[Stop], None] | None = None) -> None:
+        """Compute until the journal has the stop at a position, or has ended."""
+        if self.journal.ended or position < len(self.journal.stops):
+            return
+        self.recover()
+        # Whatever escapes from the interpreter, such as Ctrl-C, ends its generator for good.
+        writer, self._writer, journal = self._writer, None, self.journal
+        assert writer
+        while not journal.ended and len(journal.stops) <= position:
+            writer.advance()
+            if on_stop and journal.stops:
+                on_stop(journal.stops[-1])
+        self.refusal = self.refusal or writer.refusal
+        self._writer = None if journal.ended else writer
+
+    def finish(self, on_stop: Callable[[Stop], None] | None = None) -> Run:
+        self.advance(math.inf, on_stop)
+        return self
+
+    def overtake(self, other: Journal, number: int) -> Iterator[None]:
+        """Go on until past a step of another run of the model, and yield after each stop.
+
+        The two may take different branches and make different numbers of trips.
+        """
+        if self.sealed or self.journal.ended:
+            return
+        step = other.steps[number]
+        goal = _moment(other.graph, step.node, step.frames, math.inf)
+        while not self.journal.ended and len(self.journal.steps) < number + _LEAD_LIMIT:
+            stop = self.journal.stops[-1]
+            if _moment(self.journal.graph, stop.node, stop.frames, -1) > goal:
+                return
+            self.advance(len(self.journal.stops))
+            yield
+
+    def fork(self, position: int, *edits: Edit) -> Run:
+        """Start a new run that is this one up to a position, and is paused there."""
+        if self.sealed:
+            raise InputError("Nothing is executed here. To set a value, debug it in a notebook.")
+        old = self.journal
+        earlier = [edit for edit in old.edits if (edit.position or 0) <= position]
+        keep = None if old.keep is None else old.keep | {edit.name for edit in edits}
+        # What a run did not keep has to be computed again.
+        steps = old.steps[: old.steps_done(position)] if keep is None else []
+        fork = self._repeated([*earlier, *edits], keep, steps)
+        if old.options.recorded_on not in ("", "cpu") and _ON_THE_CPU not in old.notes:
+            fork.journal.notes.append(_ON_THE_CPU)
+        fork.advance(position)
+        return fork
+
+    def again(self) -> Run:
+        """Start the same run anew, keeping every value."""
+        return self._repeated(self.journal.edits, None, ())
+
+    def with_every_value(self) -> Run:
+        """Return this run or, if it kept only some values, a second that gives the same bits."""
+        if self.journal.keep is None:
+            return self
+        again = self.again().finish()
+        for name, value in self.journal.values.items():
+            repeated = again.journal.values.get(name)
+            if measure(to_host(value), to_host(repeated), Tolerance(0, 0)).off:
+                raise InputError(
+                    f"Blame needs every value of one side, and a second run changes {name!r}. "
+                    "Record one of the two without keep=."
+                )
+        return again
+
+    def _repeated(
+        self, edits: Sequence[Edit], keep: frozenset[str] | None, replayed: Iterable[Step]
+    ) -> Run:
+        old = self.journal
+        journal = Journal(
+            old.program,
+            old.options,
+            old.feeds,
+            feeds_generated=old.feeds_generated,
+            edits=edits,
+            keep=keep,
+        )
+        journal.notes = list(old.notes)
+        writer = _Writer(self.engine, journal, True, self._enters_bodies)
+        for step in replayed:
+            how = Execution(step.device, step.kernel, step.note, step.seconds, step.compile_seconds)
+            is_entered = (innermost(step.frames), step.node) in old.calls
+            writer.interpreter.expect(step.node, Known((results_of(step), how), is_entered))
+            if step.node in old.in_session:
+                journal.in_session.add(step.node)
+        return self._writing(writer)
+
+    @classmethod
+    def _writing(cls, writer: _Writer) -> Run:
+        run = cls(writer.journal, writer.engine)
+        run._writer, run._enters_bodies = writer, writer.enters_bodies
+        run.advance(0)
+        return run
+
+
+class _Writer:
+    """Drives the interpreter into one journal, a stop at a time, and applies the edits."""
+
+    def __init__(self, engine: Engine, journal: Journal, timed: bool, enters_bodies: bool) -> None:
+        self.engine, self.journal, self.enters_bodies = engine, journal, enters_bodies
+        self.interpreter = Interpreter(engine, journal, release=journal.keep is not None)
+        self.refusal = ""
+        self._timed = timed
+        self._pending = list(journal.edits)
+        self._changed: set[str] = set()  # The top-level values that edits have had a part in.
+        self._ahead: list[Node] = []  # The nodes of the latest session.
+        self._top = Scope()
+        self._scopes = [self._top]  # Those that are running, outermost first.
+        self._limits = Limits(journal, self._scopes)
+        self._running = self.interpreter.run_graph(journal.graph, journal.feeds, self._top)
+
+    def advance(self) -> None:
+        journal = self.journal
+        if self.engine.whole and journal.stops and not self.refusal:
+            node, frames, _ = journal.stops[-1]
+            if not frames and node not in self.interpreter.known:
+                self._run_session(journal.graph.order[node])
+        try:
+            self._limits.enforce()
+            node, scope = next(self._running)
+        except StopIteration:
+            self._apply_edits(self._top)
+            journal.ended = True
+        except NodeError as error:
+            journal.error, journal.ended = error, True
+        else:
+            self._scopes[len(scope.frames) :] = [scope]
+            if self._pending:
+                self._apply_edits(scope)
+            journal.stops.append(Stop(node, scope.frames, len(journal.steps)))
+        if journal.ended:
+            self._limits.settle()
+
+    def _run_session(self, first: int) -> None:
+        """Have the runtime compute the nodes from the `first` on, as far as the next override."""
+        journal, model, feeds = self.journal, self.engine.whole, self.journal.feeds
+        assert model
+        overrides = {edit.name for edit in self._pending if edit.position is None}
+        if self._changed or overrides:
+            nodes = self._nodes_to_run(first, overrides)
+            made = {name for node in nodes for name in node.outputs}
+            reads = {name for node in nodes for name in node.reads} - made
+            fed = (
+                n
+                for n in self._top
+                if n in reads and self._top[n] is not journal.graph.weights.get(n)
+            )
+            model, feeds = model.part(nodes), {name: to_host(self._top[name]) for name in fed}
+        try:
+            outcomes, notes = model.outcomes(feeds, timed=self._timed)
+        except RefusedError as error:
+            self.refusal, outcomes, notes = str(error), {}, [str(error)]
+        journal.notes += [note for note in notes if note not in journal.notes]
+        self._ahead = [node for node in journal.graph.nodes[first:] if node in outcomes]
+        for node in self._ahead:
+            is_entered = self.enters_bodies and node in self.engine.drivers
+            self.interpreter.expect(node, Known(outcomes[node], is_entered))
+        journal.in_session.update(self._ahead)
+
+    def _nodes_to_run(self, first: int, overrides: set[str]) -> list[Node]:
+        """Return the nodes for a session of an edited run.
+
+        Finished nodes run again where that gives the same values, since a runtime may pass their
+        results on in a wider type than it shows.
+        """
+        nodes, changed, waiting = [], set(self._changed), set(overrides)
+        for place, node in enumerate(self.journal.graph.nodes):
+            if place < first and (
+                draws(node) or not changed.isdisjoint((*node.reads, *node.outputs))
+            ):
+                changed.update(filter(None, node.outputs))
+            elif not waiting.isdisjoint(node.reads):
+                waiting.update(filter(None, node.outputs))
+            else:
+                nodes.append(node)
+        return nodes
+
+    def _apply_edits(self, scope: Scope) -> None:
+        waiting = []
+        for edit in self._pending:
+            if edit.position is None and edit.name in self._top:
+                self._replace(self._top, edit)
+            elif edit.position == len(self.journal.stops):
+                self._replace(scope, edit)
+            else:
+                waiting.append(edit)
+        self._pending = waiting
+
+    def _replace(self, scope: Scope, edit: Edit) -> None:
+        self._changed.update(scope.frames[0].node.outputs if scope.frames else ())
+        while edit.name not in scope and scope.outer is not None:
+            scope = scope.outer
+        given, old = edit.value, scope[edit.name]
+        if caster := self.engine.caster:
+            graph = scope.frames[-1].graph if scope.frames else self.journal.graph
+            given = caster.replacement(graph, edit.name, given, old)
+        value = as_value(given, type_of(old), f"The new value of {edit.name!r}")
+        self.interpreter.assign(scope, edit.name, value)
+        if scope is self._top:
+            self.journal.edited.add(edit.name)
+            self._changed.add(edit.name)
+        for node in self._ahead:  # The session computed them from the old value.
+            if self.interpreter.known.pop(node, None):
+                self.journal.in_session.discard(node)
+        self._ahead = []
+
+
+def _kept_values(graph: Graph, patterns: Iterable[str]) -> frozenset[str]:
+    """Return the names that `keep` chooses, with those of the inputs, weights and outputs."""
+    graphs = list(graph.graphs())
+    names = {name for each in graphs for name in each.value_names}
+    kept = {*graph.inputs, *graph.outputs, *(name for each in graphs for name in each.weights)}
+    for pattern in checked_items(patterns, str, "keep", "names, globs or scopes"):
+        found = {pattern} & names or {
+            *(name for name in names if fnmatchcase(name, pattern)),
+            *(name for node in with_bodies(matching(graph, pattern)) for name in node.outputs),
+        }
+        if not found:
+            hint = suggestion(pattern, sorted(names))
+            raise InputError(f"keep has {pattern!r}, which matches no value, node or scope.{hint}")
+        kept |= found
+    return frozenset(kept)
+
+
+def _moment(graph: Graph, node: Node, frames: Frames, within: float) -> _Moment:
+    moment: _Moment = []
+    for frame in frames:
+        moment.append((graph.order[frame.node], frame.iteration))
+        graph = frame.graph
+    return [*moment, (graph.order[node], within)]

@@ -1,0 +1,156 @@
+"""ONNX Runtime as a device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral
+from typing import Any
+
+from onnxscope.device.base import Details
+from onnxscope.errors import DeviceError, InputError
+from onnxscope.runtime.sessions.ort_providers import find_provider, onnxruntime, short_name
+from onnxscope.runtime.sessions.ort_session import OrtSession, plain_errors
+from onnxscope.runtime.sessions.runtime import ModelFile, Runtime, Session
+
+_LEVELS = {
+    "disabled": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "layout": "ORT_ENABLE_LAYOUT",
+    "all": "ORT_ENABLE_ALL",
+}
+_HOST = "ort:cpu"
+
+
+@dataclass(frozen=True)
+class OrtDevice:
+    """ONNX Runtime with settings, as a device. "ort:cuda" is short for `OrtDevice("cuda")`.
+
+    `optimization` is "disabled", "basic", "extended", "layout" or "all". Left out, values are
+    recorded at "disabled", and a plain run is made at "all", as ONNX Runtime does by default.
+    `threads` is the number for each node, and `options` go to the provider.
+    """
+
+    provider: str = "cpu"
+    _: KW_ONLY
+    optimization: str | None = None
+    threads: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.provider, str):
+            raise InputError(f"provider is a name such as 'cuda', not {self.provider!r}.")
+        if self.optimization not in (None, *_LEVELS):
+            levels = ", ".join(map(repr, _LEVELS))
+            raise InputError(f"optimization is one of {levels}, not {self.optimization!r}.")
+        if self.threads is not None and not (
+            isinstance(self.threads, Integral) and 0 < self.threads < 2**15
+        ):
+            raise InputError(f"threads is a whole number from 1, not {self.threads!r}.")
+        if not isinstance(self.options, Mapping):
+            raise InputError(f"options is a mapping for the provider, not {self.options!r}.")
+
+
+class OrtRuntime(Runtime):
+    """One execution provider of ONNX Runtime, with the settings of an `OrtDevice`."""
+
+    host = _HOST
+
+    def __init__(self, settings: OrtDevice) -> None:
+        self._provider = find_provider(settings.provider)
+        self._threads = settings.threads
+        self._options = {str(key): _option(value) for key, value in settings.options.items()}
+        self._effective = dict(self._options)
+        self.name = f"ort:{short_name(self._provider.name)}"
+        self.exposed_level = settings.optimization or "disabled"
+        self.levels = [*_LEVELS][: [*_LEVELS].index(settings.optimization or "all") + 1]
+        self.kernel = "onnxruntime"
+        if self.exposed_level != "disabled":
+            self.kernel += f", optimization={self.exposed_level}"
+        if self.name == _HOST:
+            self.sessions_kept = 4096
+
+    def details(self) -> Details:
+        details = super().details() | {
+            "onnxruntime": onnxruntime().__version__,
+            "provider": self._provider.name,
+            "optimization": self.exposed_level,
+            "threads": self._threads and int(self._threads),
+            "options": dict(self._effective),
+            "tf32": self._uses_tf32(),
+        }
+        if self.name != _HOST:
+            details["hardware"] = self._hardware()
+        return details
+
+    def caveats(self) -> list[str]:
+        cure = "OrtDevice('cuda', options={'use_tf32': 0}) turns it off."
+        tf32 = f"TF32 was allowed, so float32 products may keep only 3 digits. {cure}"
+        return [tf32] if self._uses_tf32() else []
+
+    def seed(self, seed: int) -> None:
+        onnxruntime().set_seed(seed % 2**63)
+
+    def open(
+        self, file: ModelFile, outputs: Sequence[str], level: str | None, *, timed: bool = False
+    ) -> Session:
+        options = self._session_options(level, self._threads or 0)
+        options.enable_profiling = timed
+        options.profile_file_prefix = str(file.folder / "profile")
+        # An arena would stay whole for as long as any one value of the run does.
+        options.enable_cpu_mem_arena = not timed
+        return OrtSession(self._start(file, outputs, options), patient=True, keeps=file)
+
+    def open_alone(self, file: ModelFile, outputs: Sequence[str]) -> Session:
+        # With a session for each node, none may keep idle threads or an arena of its own.
+        options = self._session_options(self.exposed_level, 1)
+        options.enable_cpu_mem_arena = False
+        session = self._start(file, outputs, options)
+        keeps = file if any(file.folder.iterdir()) else None  # It may map large weights.
+        return OrtSession(session, patient=False, keeps=keeps)
+
+    def _session_options(self, level: str | None, threads: int) -> Any:
+        runtime = onnxruntime()
+        options = runtime.SessionOptions()
+        named = _LEVELS[level or "disabled"]
+        options.graph_optimization_level = getattr(runtime.GraphOptimizationLevel, named)
+        options.intra_op_num_threads = int(threads)
+        options.log_severity_level = 4  # Its errors reach the user as ours.
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        return options
+
+    def _start(self, file: ModelFile, outputs: Sequence[str], options: Any) -> Any:
+        path, (name, plugin_devices) = file.giving(outputs), self._provider
+        with plain_errors():
+            if plugin_devices:
+                options.add_provider_for_devices(list(plugin_devices[:1]), self._options)
+            providers = None if plugin_devices else [(name, self._options)]
+            session = onnxruntime().InferenceSession(
+                path, options, providers, enable_fallback=False
+            )
+        path.unlink()
+        if name not in session.get_providers():
+            raise DeviceError(
+                f"ONNX Runtime could not start {name}, and fell back to the CPU. It usually lacks "
+                "a library, which it names on standard error. For CUDA's, call "
+                "onnxruntime.preload_dlls() first."
+            )
+        self._effective |= session.get_provider_options().get(name, {})
+        return session
+
+    def _uses_tf32(self) -> bool:
+        return self.name == "ort:cuda" and self._effective.get("use_tf32", "1") != "0"
+
+    def _hardware(self) -> str:
+        offered = (d for d in onnxruntime().get_ep_devices() if d.ep_name == self._provider.name)
+        if not (found := next(offered, None)):
+            return "unknown"
+        hardware = found.device
+        return str(
+            hardware.metadata.get("Description") or f"{hardware.vendor} {hardware.type.name}"
+        )
+
+
+def _option(value: object) -> str:
+    return str(int(value) if isinstance(value, bool) else value)

@@ -1,0 +1,103 @@
+"""A device that runs model files with kernels of its own."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from onnxscope.device.base import Device
+from onnxscope.errors import DeviceError
+from onnxscope.model.declared import Declared
+from onnxscope.model.program import Graph
+from onnxscope.model.standalone import Standalone
+from onnxscope.values import Value
+
+# Beyond this, weights are written once and mapped, not serialised again for each set of outputs.
+_INLINE_BYTES = 2**26
+
+
+class ModelFile:
+    """A graph in a temporary folder, which goes when this object does."""
+
+    def __init__(self, graph: Graph, opsets: Mapping[str, int]) -> None:
+        with _writing():
+            folder = Path(tempfile.mkdtemp(prefix="onnxscope-"))
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            self._model = Standalone(graph, folder / "model.onnx", opsets, _INLINE_BYTES)
+        self.folder = folder
+        self.node_names = self._model.node_names
+        self._types = graph.types
+        self._numbers = count()
+
+    def giving(self, outputs: Sequence[str]) -> Path:
+        """Write the model with these outputs."""
+        inner: dict[str, Declared | None] = {name: self._types.get(name) for name in outputs}
+        self._model.annotate({n: kind for n, kind in self._types.items() if n not in inner})
+        with _writing():
+            return self._model.save(inner, f"model-{next(self._numbers)}.onnx")
+
+
+class Session:
+    """A model that a runtime has prepared. Nodes go by their names in the file."""
+
+    def run(self, outputs: Sequence[str], feeds: Mapping[str, Value]) -> list[Value]:
+        raise NotImplementedError
+
+    def placement(self) -> Mapping[str, str] | None:
+        """Return the device of each node that was left after optimising, if the runtime tells."""
+        return None
+
+    def seconds(self) -> Mapping[str, float]:
+        """Return the time of each node in the first run, if the session was opened to tell."""
+        return {}
+
+    def caveats(self) -> list[str]:
+        """Say what whoever reads the values of the first run has to know."""
+        return []
+
+
+class Runtime(Device):
+    """A device that runs model files. Its values lie on the host.
+
+    It raises `NotImplementedError` for what it does not support.
+    """
+
+    kernel: str
+    """What steps call its kernels. Two runs that share it cannot check each other."""
+    host: str
+    """The device that steps name where the runtime itself leaves a node to the CPU."""
+    sessions_kept = 32
+    levels: Sequence[str | None] = (None,)
+    """The optimisation levels up to that of a plain run, lowest first."""
+    exposed_level: str | None = None
+
+    def open(
+        self, file: ModelFile, outputs: Sequence[str], level: str | None, *, timed: bool = False
+    ) -> Session:
+        raise NotImplementedError
+
+    def open_alone(self, file: ModelFile, outputs: Sequence[str]) -> Session:
+        """Prepare a model of one node, of which there may be very many."""
+        return self.open(file, outputs, self.exposed_level)
+
+    def seed(self, seed: int) -> None:
+        """Seed the random operators of the sessions to come, if the runtime can."""
+
+    def note_on(self, device: str) -> str:
+        return "" if device == self.name else f"{self.name} left it to {device}."
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DeviceError(
+            f"The runtime needs a copy of the model, which cannot be written ({error}). "
+            "Set TMPDIR to a folder with room for it."
+        ) from error

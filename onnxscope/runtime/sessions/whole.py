@@ -1,0 +1,221 @@
+"""Run a model in a runtime as its users do: all of it, in one session."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from onnxscope.difference.metrics import flat, measure
+from onnxscope.difference.tolerance import Tolerances, precision_of
+from onnxscope.errors import DeviceError
+from onnxscope.model.declared import Declared, TensorType, type_of
+from onnxscope.model.program import Graph, Node, Program
+from onnxscope.ops.random import draws
+from onnxscope.runtime.backend import Execution, Outcome
+from onnxscope.runtime.sessions.runtime import ModelFile, Runtime, Session
+from onnxscope.text import listing, printable
+from onnxscope.values import Value, is_tensor
+
+_SESSIONS_KEPT = 6  # The exposed one, and a plain one for each optimisation level.
+_REWRITTEN = "The runtime folded or rewrote it, so it does not say where or how long it ran."
+
+
+class RefusedError(Exception):
+    """The runtime cannot run the model whole. Its nodes can still run one by one, to show where."""
+
+
+class WholeModel:
+    """A program's main graph in a runtime. Its file and sessions are kept from run to run.
+
+    If it `has_fallback`, even a fault of the device is a `RefusedError`.
+    """
+
+    def __init__(
+        self, runtime: Runtime, program: Program, seed: int | None, has_fallback: bool
+    ) -> None:
+        self._runtime, self._program, self._seed = runtime, program, seed
+        self._has_fallback = has_fallback
+        self._draws = any(map(draws, program.graph.walk()))
+        self._file: tuple[dict[str, Declared | None], ModelFile] | None = None
+        self._sessions: OrderedDict[Hashable, Session] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def part(self, nodes: Sequence[Node]) -> WholeModel:
+        """Return the model of only these nodes. What they read from the others must be fed."""
+        graph = self._program.graph
+        read = {name for node in nodes for name in node.reads}
+        weights = {name: weight for name, weight in graph.weights.items() if name in read}
+        part = replace(graph, nodes=tuple(nodes), outputs=(), weights=weights)
+        program = replace(self._program, graph=part)
+        return WholeModel(self._runtime, program, self._seed, self._has_fallback)
+
+    def outputs(self, names: Sequence[str], feeds: Mapping[str, Value]) -> dict[str, Value]:
+        """Run as in production: optimised, and with only these values as outputs."""
+        with self._refusing():
+            return self._run(names, feeds, self._runtime.levels[-1], keeps=True)
+
+    def outcomes(
+        self, feeds: Mapping[str, Value], *, timed: bool
+    ) -> tuple[dict[Node, Outcome], list[str]]:
+        """Run with every value as an output. Return each node's outcome, and notes on the run.
+
+        A session times only its first run, so a `timed` run opens its own, and keeps none.
+        """
+        runtime, graph = self._runtime, self._program.graph
+        names = tuple(graph.producers)
+        with self._refusing():
+            file, session = self._session(names, feeds, runtime.exposed_level, not timed, True)
+            values = dict(zip(names, session.run(names, feeds), strict=True))
+            with self._lock:
+                placement, seconds, notes = (
+                    session.placement(),
+                    session.seconds(),
+                    session.caveats(),
+                )
+        del session
+        outcomes: dict[Node, Outcome] = {}
+        for node, name in zip(graph.nodes, file.node_names, strict=True):
+            if placement is None or name in placement:
+                device = placement[name] if placement else runtime.name
+                note = runtime.note_on(device)
+            elif node.op_type == "Constant":
+                device, note = runtime.host, ""
+            else:
+                device, note = runtime.name, _REWRITTEN
+            results = [values[output] if output else None for output in node.outputs]
+            outcomes[node] = (
+                results,
+                Execution(device, runtime.kernel, note, seconds.get(name, 0.0)),
+            )
+        return outcomes, [*notes, *self._exposure_notes(feeds, values, keeps=not timed)]
+
+    def _exposure_notes(
+        self, feeds: Mapping[str, Value], values: Mapping[str, Value], *, keeps: bool
+    ) -> list[str]:
+        """Run unexposed, and say from which level on the outputs are not those in `values`.
+
+        Exposing a value prevents the fusions around it, and so can change the answer.
+        """
+        runtime, graph = self._runtime, self._program.graph
+        traced = {name: values[name] for name in graph.outputs if name in values}
+        coarsest = precision_of(*{value.dtype for value in values.values() if is_tensor(value)})
+
+        @cache
+        def change_at(level: str | None) -> str:
+            exposed = traced
+            try:
+                if runtime.levels.index(level) < runtime.levels.index(runtime.exposed_level):
+                    exposed = self._run([*graph.producers], feeds, level, keeps=keeps)
+                plain = self._run([*traced], feeds, level, keeps=keeps)
+            except Exception as error:  # A runtime may raise anything.
+                return f"it fails: {error}"
+            return _difference(plain, exposed, coarsest)
+
+        if not change_at(runtime.levels[-1]):
+            return []
+        lowest = next(filter(change_at, runtime.levels))
+        note = f"Exposing values changes what {runtime.name} gives: unexposed, {change_at(lowest)}."
+        if lowest:
+            note += f" The lowest optimisation level at which it does is {lowest!r}."
+        if self._draws:
+            note += " The model draws random numbers, which may be why."
+        return [note]
+
+    def _run(
+        self, names: Sequence[str], feeds: Mapping[str, Value], level: str | None, *, keeps: bool
+    ) -> dict[str, Value]:
+        graph = self._program.graph
+        given = {**graph.weights, **feeds}
+        if computed := tuple(dict.fromkeys(name for name in names if name in graph.producers)):
+            _, session = self._session(computed, feeds, level, keeps, False)
+            given |= zip(computed, session.run(computed, feeds), strict=True)
+        return {name: given[name] for name in names}
+
+    def _session(
+        self,
+        outputs: tuple[str, ...],
+        feeds: Mapping[str, Value],
+        level: str | None,
+        keeps: bool,
+        profiles: bool,
+    ) -> tuple[ModelFile, Session]:
+        runtime, key = self._runtime, (outputs, level, profiles)
+        # A session draws on from its seed, so only a new one repeats a run.
+        keeps = keeps and not (self._draws and self._seed is not None)
+        inputs = _input_types(self._program.graph, feeds)
+        with self._lock:
+            if self._file is None or self._file[0] != inputs:
+                self._sessions.clear()
+                self._file = (
+                    inputs,
+                    ModelFile(_closed(self._program.graph, inputs), self._program.opsets),
+                )
+            file = self._file[1]
+            if keeps and key in self._sessions:
+                self._sessions.move_to_end(key)
+                return file, self._sessions[key]
+            if self._seed is not None:
+                runtime.seed(self._seed)
+            session = runtime.open(file, outputs, level, timed=profiles)
+            if (placement := session.placement()) and runtime.name not in placement.values():
+                raise DeviceError(
+                    f"{runtime.name} took none of the model's nodes, and all would run on the "
+                    f"CPU. Check that it supports their operators and types, or use "
+                    f"device={runtime.host!r}."
+                )
+            if keeps:
+                self._sessions[key] = session
+                if len(self._sessions) > _SESSIONS_KEPT:
+                    self._sessions.popitem(last=False)
+        return file, session
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # A runtime may raise anything.
+            if isinstance(error, DeviceError) and not self._has_fallback:
+                raise
+            reason = printable(" ".join(str(error).split()).rstrip(".")) or type(error).__name__
+            refusal = "cannot run the model whole, so each node ran alone"
+            raise RefusedError(f"{self._runtime.name} {refusal}: {reason}.") from error
+
+
+def _input_types(graph: Graph, feeds: Mapping[str, Value]) -> dict[str, Declared | None]:
+    """Return the declared types of the feeds, completed from the values."""
+    types = {name: graph.types.get(name) for name in feeds}
+    for name, declared in types.items():
+        if declared is None or (isinstance(declared, TensorType) and declared.dtype is None):
+            types[name] = type_of(feeds[name])
+    return types
+
+
+def _closed(graph: Graph, inputs: Mapping[str, Declared | None]) -> Graph:
+    """Return the graph with exactly these inputs. Every node has a name, for the profile's sake."""
+    return replace(
+        graph,
+        nodes=tuple(node if node.name else replace(node, name=node.label) for node in graph.nodes),
+        inputs=tuple(inputs),
+        weights={name: weight for name, weight in graph.weights.items() if name not in inputs},
+        types={**graph.types, **{name: kind for name, kind in inputs.items() if kind}},
+    )
+
+
+@np.errstate(all="ignore")
+def _difference(plain: Mapping[str, Value], exposed: Mapping[str, Value], coarsest: float) -> str:
+    errors = {}
+    for name, value in plain.items():
+        dtypes = flat(value).dtype, flat(exposed[name]).dtype
+        found = measure(value, exposed[name], Tolerances().at(coarsest, dtypes, many_nodes=True))
+        if found.off:
+            errors[name] = found.error
+    if not errors:
+        return ""
+    differ = "differs" if len(errors) == 1 else "differ"
+    return f"{listing(errors, 3)} {differ} from the trace (error {max(errors.values()):.2g})"
