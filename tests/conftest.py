@@ -19,6 +19,8 @@ if importlib.util.find_spec("hypothesis"):  # tests/device runs without it.
     settings.register_profile("deep", derandomize=False, max_examples=1500, **_COMMON)
     settings.load_profile("seeded")
 
+EXPORTED = ("resnet50", "resnet50-qdq", "distilgpt2", "whisper-tiny-encoder")
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -26,6 +28,15 @@ def pytest_addoption(parser):
         action="store_true",
         help="run every node case of ONNX on each device, not a sample",
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark each test whose parameter is a model that PyTorch has to export."""
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if any(isinstance(each, str) and each in EXPORTED for each in parameters):
+            item.add_marker(pytest.mark.pytorch)
 
 
 def pytest_report_header():
@@ -80,7 +91,7 @@ def real_model():
     def get(name):
         inputs = CACHE / name / "inputs.npz"
         can_export = all(map(importlib.util.find_spec, ("torch", "transformers")))
-        if not (inputs.exists() or can_export or name.startswith(("kokoro", "minilm", "piper"))):
+        if name in EXPORTED and not (inputs.exists() or can_export):
             unavailable(f"exporting {name} needs `pip install -r benchmarks/requirements.txt`")
         try:
             with FileLock(CACHE / "lock"):  # Another worker may be building it.

@@ -28,6 +28,7 @@ from onnxscope.trace.steps import (
 from onnxscope.values import DType, Value
 
 MAX_EVENTS = 5_000_000
+_ALONE = "It ran alone. The node around it has the results of the whole model's session."
 
 
 class Stop(NamedTuple):
@@ -156,6 +157,8 @@ class Journal(EventLog):
         self.calls[innermost(frames[:-1]), frames[-1].node].append(frames[-1])
 
     def ran(self, step: Step) -> None:
+        if not (step.note or self.counts(step.frames)):
+            step.note = _ALONE
         self.steps.append(step if self.keep is None else keeping_only(step, self.keep))
         super().ran(step)
 

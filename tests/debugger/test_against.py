@@ -136,3 +136,10 @@ def test_a_model_without_nodes():
 def test_bad_requests(options, error, words):
     with pytest.raises(error, match=words):
         ox.debug(chain(), [[4]], **options)
+
+
+def test_it_names_the_weight_that_differs():
+    debugger = ox.debug(chain(), [[4]], against={"overrides": {"two": 5}})
+    debugger.resume()
+    assert [weight.name for weight in debugger.comparison.weights] == ["two"]
+    assert "Its weight 'two' differs" in debugger.comparison.culprits[0].explanation

@@ -1,7 +1,10 @@
+import inspect
+
 import numpy as np
 import pytest
 
 import onnxscope as ox
+from onnxscope.ops.registry import KERNELS, Kernel
 from onnxscope.runtime.arrays import ArrayBackend
 from tests.support.models import chain, failing, floats, looping, normal, parse
 from tests.support.node_cases import cases_by_operator, chosen
@@ -52,3 +55,27 @@ def test_your_own_kernel_is_called_once_in_each_run():
     calls = []
     evaluator = warm(chain(), [[4]], new_ops={"Sqrt": lambda x: calls.append(x) or np.sqrt(x)})
     assert (evaluator.run(None, [[12]])[0], len(calls)) == (-5, 3)
+
+
+def frames_above_the_kernel():
+    names = [frame.function for frame in inspect.stack(0)[2:]]
+    return names[: names.index("run_nodes")]
+
+
+@pytest.mark.parametrize("precision", [None, "float16"])
+def test_at_most_three_frames_lie_between_the_loop_and_a_kernel(device, precision, monkeypatch):
+    seen = []
+
+    def own(xp, x):
+        seen.append(frames_above_the_kernel())
+        return xp.sqrt(x)
+
+    def supplied(x):
+        seen.append(frames_above_the_kernel())
+        return -x
+
+    monkeypatch.setitem(KERNELS, ("", "Sqrt"), [Kernel("own", own, parameters=("x",))])
+    options = {"device": [device, "cpu"], "precision": precision, "new_ops": {"Neg": supplied}}
+    assert ox.record(chain(), [[4]], **options)["y"] == -3
+    assert len(seen) >= 2
+    assert max(map(len, seen)) <= 3, seen

@@ -1,7 +1,13 @@
+import gc
+import weakref
+
+import numpy as np
 import pytest
 
 import onnxscope as ox
-from tests.support.models import chain, failing, looping, normal, single
+from onnxscope.runtime.options import prepare
+from onnxscope.runtime.run import Run
+from tests.support.models import chain, failing, floats, looping, normal, single
 from tests.support.runtimes import picky
 
 
@@ -56,3 +62,40 @@ def test_what_onnx_runtime_has_no_kernel_for_moves_to_ours():
         trace = ox.record(model, feeds, device=["ort", "cpu"])
     assert (trace.steps[0].device, trace.error) == ("cpu", None)
     assert trace["y0"].tolist() == (feeds["x0"] / (1 + abs(feeds["x0"]))).tolist()
+
+
+@pytest.mark.parametrize("precision", [None, "float16"])
+def test_the_runs_of_one_engine_share_its_weights(precision):
+    engine = prepare(chain(), precision=precision)
+    first, second = (Run.start(engine, [[x]]).finish().journal.values for x in (4, 12))
+    assert (first["y"], second["y"]) == (-3, -5)
+    assert first["two"] is second["two"]
+
+
+def test_an_engine_holds_nothing_of_a_run(device):
+    engine = prepare(chain(), device=device, precision="float16")
+    values = Run.start(engine, {"x": [4], "two": np.float32(6)}).finish().journal.values
+    assert values["y"] == -5
+    held = [weakref.ref(values[name]) for name in ("x", "two", "a", "y")]
+    del values
+    gc.collect()
+    assert [each() for each in held] == [None] * 4
+
+
+def test_evaluate_runs_some_nodes_from_given_values():
+    engine = prepare(chain())
+    root, negate = engine.program.graph.nodes[2:]
+    assert engine.evaluate([root, negate], {"b": floats(49)}.get, ["y"]) == {"y": -7}
+    with pytest.raises(ox.NodeError, match="tail/root"):
+        engine.evaluate([root], {"b": [floats(1)]}.get, ["c"])
+
+
+def test_a_precision_plan_is_plain_data():
+    engine = prepare(chain(), precision="float16", keep_float32=["Sqrt"])
+    plan = engine.caster.plan
+    assert [casts.dtype.name for casts in plan.nodes.values()] == [
+        *["float16"] * 2,
+        "float32",
+        "float16",
+    ]
+    assert plan.stored[engine.program.graph]["two"] == (np.float16, True)

@@ -6,7 +6,7 @@ from onnx.reference.op_run import OpRunExpand
 
 import onnxscope as ox
 from onnxscope.ops import registry
-from tests.support.models import normal, single
+from tests.support.models import normal, parse, single
 from tests.support.oracle import assert_agrees
 
 
@@ -36,3 +36,15 @@ def test_a_user_can_ask_for_the_body():
     assert not onnx.defs.get_schema("Abs").has_function
     with pytest.raises(ox.ModelError, match="Abs has no function body"):
         ox.Evaluator(single("Abs", [normal(1)])[0], new_ops=[type("Abs", (OpRunExpand,), {})])
+
+
+def test_the_seed_reaches_an_expanded_operator():
+    class Bernoulli(OpRunExpand):
+        op_domain = ""
+
+    model = parse("g (float[64] x) => (y, z) { y = Bernoulli(x) z = Bernoulli(x) }", opset=22)
+    first, again, other = (
+        ox.record(model, [[0.5] * 64], new_ops=[Bernoulli], seed=seed) for seed in (1, 1, 2)
+    )
+    assert first["y"].tolist() == again["y"].tolist() != other["y"].tolist()
+    assert first["y"].tolist() != first["z"].tolist()

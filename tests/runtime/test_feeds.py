@@ -108,6 +108,7 @@ def test_strings_in_any_form(text):
     assert ox.record(model, [text])["y"].tolist() == ["éé"]
 
 
+@pytest.mark.pytorch
 def test_pytorch_tensors():
     if not importlib.util.find_spec("torch"):
         unavailable("PyTorch is not installed")

@@ -8,7 +8,7 @@ import pytest
 import onnxscope as ox
 from onnxscope.model import loading
 from tests.support.models import chain, failing, floats, looping
-from tests.support.runtimes import session_for
+from tests.support.runtimes import rewriting, session_for
 from tests.sweeping.support import samples, skewed_root
 
 
@@ -124,3 +124,18 @@ def test_samples_stream_and_the_worst_are_kept_though_a_loader_reuses_its_array(
 def test_bad_arguments(given, options, error, message):
     with pytest.raises(error, match=message):
         ox.sweep(chain(), given, **options)
+
+
+@pytest.mark.parametrize("device", ["fpga", "npu:fp16"])
+def test_a_device_is_never_taken_for_a_precision(device, register):
+    register(device.partition(":")[0], lambda path, variant="": session_for(path))
+    assert ox.sweep(chain(), [[[4]]], candidate=device).ok
+
+
+def test_notes_that_differ_only_in_their_figures_are_told_once(register):
+    def fuse_wrongly(graph):
+        if len(graph.node) > 1 and len(graph.output) == 1:
+            graph.node[-2].op_type = "Identity"
+
+    register("npu", rewriting(fuse_wrongly))
+    assert repr(ox.sweep(chain(), samples(), candidate="npu")).count("Exposing values") == 1

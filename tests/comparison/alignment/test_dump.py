@@ -111,6 +111,7 @@ def test_nodes_that_did_nothing_keep_their_names():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.pytorch
 def test_pytorch_hooks(tmp_path):
     try:
         import torch

@@ -29,6 +29,7 @@ def test_a_variant_pairs_as_its_names_say_even_without_them(real_model, minilm, 
     assert len(found.keys() & large) >= share * len(large)
 
 
+@pytest.mark.pytorch
 def test_a_qdq_model_pairs_every_float_value(real_model):
     quantized, full = run(*real_model("resnet50-qdq")), run(*real_model("resnet50"))
     for theirs in (quantized, computed(quantized)):

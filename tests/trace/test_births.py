@@ -77,3 +77,37 @@ def test_the_last_element_of_a_large_tensor_is_seen():
     debugger.break_on("nan")
     debugger.resume()
     assert debugger.last.node.name == "tail/root"
+
+
+def births_both_ways(model, inputs, **options):
+    """Return the nodes at which `health` lists an infinity, and those at which a debugger stops."""
+    listed = [
+        b.node.name for b in ox.record(model, inputs, **options).health().births if b.kind == "inf"
+    ]
+    debugger = ox.debug(model, inputs, **options)
+    debugger.break_on("overflow")
+    stopped = []
+    while not debugger.done:
+        debugger.resume()
+        stopped.append(debugger.last.node.name)
+    return listed, stopped[:-1]
+
+
+def test_an_overflow_beside_a_nan_is_one_to_break_on():
+    model = parse("g (float[2] x) => (float[2] y) { a = Sqrt(x) [exp] b = Exp(a) y = Neg(b) }")
+    assert births_both_ways(model, [[-1, 1e4]]) == (["exp"], ["exp"])
+
+
+def test_an_operand_that_overflows_as_it_is_read_counts_though_the_result_is_finite():
+    model = parse(
+        "g (float[1] x) => (float[1] y) { [exp] a = Exp(x) [tanh] b = Tanh(a) y = Neg(b) }"
+    )
+    options = {"precision": "float16", "keep_float32": ["exp"]}
+    assert births_both_ways(model, [[20]], **options) == (["tanh"], ["tanh"])
+
+
+def test_a_loop_that_a_runtime_ran_whole_is_where_its_overflow_is_born():
+    trace = ox.record(looping(), [[1, 0], 130], device="ort")
+    assert {birth.node.name for birth in trace.health().births} == {"loop"}
+    debugger = ox.debug(trace)
+    assert hits(debugger, "overflow") == [2]
