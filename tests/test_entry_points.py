@@ -132,3 +132,5 @@ def test_stepping_takes_the_integer_path_that_a_session_takes_for_its_weights(no
     debugger = finished(ox.debug(model, inputs, device="ort", node_by_node=node_by_node))
     (theirs,) = session_for(model.SerializeToString()).run(None, inputs)
     np.testing.assert_array_equal(debugger.trace["y"], theirs)
+    edited = ox.record(model, inputs, device="ort", node_by_node=node_by_node, overrides=weights)
+    np.testing.assert_array_equal(edited["y"], theirs)

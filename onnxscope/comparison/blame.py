@@ -303,8 +303,8 @@ class Blame:
             return False
         mine, other = ours.options, theirs.options
         return mine.device != other.device or not (
-            (mine.device_details, mine.new_ops, mine.seed)
-            != (other.device_details, other.new_ops, other.seed)
+            (mine.device_details, mine.new_ops, mine.seed, mine.node_by_node)
+            != (other.device_details, other.new_ops, other.seed, other.node_by_node)
             or ours.edits
             or theirs.edits
             or any(top.lineages[name].error for name in top.graph.inputs if name in top.lineages)

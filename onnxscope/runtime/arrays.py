@@ -83,22 +83,17 @@ class ArrayBackend(Backend):
             wide = widest((planned.dtype, *(() if rounds else widths_in(operands))))
             chosen = _retyped(chosen, wide)
             # Outside a loop, a lasting wide copy of each weight would cost memory and save no time.
-            casts = [
-                None if dtype is None else Cast(dtype, planned.is_in_loop and own.is_constant)
-                for dtype, own in zip(
-                    _one_width(node, chosen, operands, wide), planned.declared, strict=True
-                )
-            ]
+            is_lasting = [planned.is_in_loop and each.is_constant for each in planned.declared]
+            widths = zip(_one_width(node, chosen, operands, wide), is_lasting, strict=True)
+            casts = [None if dtype is None else Cast(dtype, lasts) for dtype, lasts in widths]
         elif planned and (rounds or planned.dtype is not None or node.operator == "BitCast"):
             casts = planned.declared
         else:
             casts = [None if t is None else Cast(t) for t in _one_width(node, chosen, operands)]
         pairs = zip(dtypes, casts, strict=True)
         dtypes = [cast.dtype if cast and dtype in WIDTHS else dtype for dtype, cast in pairs]
-        inner, convert = (
-            self._placed(node, chosen, operands, dtypes),
-            caster.cast if caster else _cast,
-        )
+        inner = self._placed(node, chosen, operands, dtypes)
+        convert = caster.cast if caster else _cast
 
         def call(operands: Sequence[Value], frames: Frames, timed: bool) -> Outcome:
             results, execution = inner([*map(convert, operands, casts)], frames, timed)
@@ -115,7 +110,7 @@ class ArrayBackend(Backend):
     ) -> Call:
         """Bind a node to this device, or else to the host with a note that says why."""
         bound = chosen.signature.bind_types(operands, dtypes)
-        results = tuple([chosen.signature.output_type(i, bound) for i in range(len(node.outputs))])
+        results = tuple(chosen.signature.output_type(i, bound) for i in range(len(node.outputs)))
         on = partial(_KernelCall, node, chosen, dtypes, results, self._seed)
         if self.device is CPU or (node.operator == "Constant" and not chosen.is_foreign):
             return on(CPU).run
@@ -123,9 +118,8 @@ class ArrayBackend(Backend):
             return on(CPU, chosen.host_reason or _SHAPE_ARITHMETIC).run
         assert isinstance(self.device, CudaDevice)
         is_free_of_data = not any(wire.from_data for wire in self._dataflow.operands[node])
-        return _gpu_call(
-            self.device, node, chosen, on(self.device).run, on(CPU).run, is_free_of_data
-        )
+        on_gpu, on_host = on(self.device).run, on(CPU).run
+        return _gpu_call(self.device, node, chosen, on_gpu, on_host, is_free_of_data)
 
     @cached_property
     def _dataflow(self) -> Dataflow:

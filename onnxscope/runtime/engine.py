@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
 import onnx
 
-from onnxscope.device.base import CPU, Device, is_out_of_memory
+from onnxscope.device.base import CPU, Device
 from onnxscope.device.memory import reuse_freed_memory
-from onnxscope.errors import ModelError, warn
+from onnxscope.errors import ModelError
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.runtime import control
 from onnxscope.runtime.arrays import ArrayBackend
-from onnxscope.runtime.backend import Backend, Outcome
+from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.casts import Caster
-from onnxscope.runtime.interpreter import Interpreter, Scope, node_failure, run_to_end
+from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
 from onnxscope.runtime.kernels import Kernels
 from onnxscope.runtime.precision import plan_precision
 from onnxscope.runtime.sessions.backend import SessionBackend
 from onnxscope.runtime.sessions.runtime import Runtime
 from onnxscope.runtime.sessions.whole import WholeModel
-from onnxscope.text import count, printable
+from onnxscope.text import count
 from onnxscope.trace.journal import Options
-from onnxscope.trace.steps import Frames
 from onnxscope.values import Value, to_host
 
 Tamper: TypeAlias = Callable[[Node, Mapping[str, Value], Value], Value]
@@ -71,7 +69,8 @@ class Engine:
         """What runs the model in one session, or None if its nodes run one by one."""
         if isinstance(first, Runtime) and not options.node_by_node and graph.producers:
             self.whole = WholeModel(first, program, options.seed, len(options.devices) > 1)
-        self._warned: set[tuple[str, str]] = set()
+        self.moved: set[tuple[str, str]] = set()
+        """The operators that have moved to a later device, with that device. Each warns once."""
 
     def evaluate(
         self,
@@ -100,46 +99,6 @@ class Engine:
                 result = to_host(scope[name])
                 live[name] = tamper(node, reads, result) if tamper else result
         return {name: live[name] if name in live else given(name) for name in wanted}
-
-    def retry(
-        self,
-        error: Exception,
-        node: Node,
-        operands: Sequence[Value],
-        frames: Frames,
-        timed: bool,
-        rounds: bool,
-    ) -> Outcome:
-        """Go on after a node has failed on the first device, or raise its `NodeError`.
-
-        A full GPU gets a second try with more room. A node moves to the next device only if it is
-        unsupported or out of memory, since any other failure may be the user's bug.
-        """
-        (backend, *others), refusals, has_made_room = self.backends, [], False
-        while True:
-            device, is_full = backend.device, is_out_of_memory(error)
-            if is_full and device.can_make_room and not has_made_room:
-                traceback.clear_frames(error.__traceback__)  # They hold what the kernel allocated.
-                device.make_room()
-                has_made_room = True
-            elif others and (is_full or isinstance(error, NotImplementedError)):
-                why = "ran out of memory" if is_full else "does not support it"
-                refusals.append(f"{device.name} {why} ({printable(str(error)).rstrip('.')})")
-                backend, has_made_room = others.pop(0), False
-            else:
-                raise node_failure(node, operands, frames, device.explained(error)) from error
-            try:
-                results, execution = backend.bind(node, operands, rounds)(operands, frames, timed)
-                break
-            except Exception as again:
-                error = again
-        if not refusals:
-            return results, execution
-        note = f"It moved to {backend.device.name}: {'; '.join(refusals)}."
-        if rounds and (kind := (node.operator, backend.device.name)) not in self._warned:
-            self._warned.add(kind)
-            warn(f"Node {node}: {note} The steps of any such nodes after it say so in `note`.")
-        return results, execution._replace(note=note)
 
     def check(self) -> None:
         """Raise an error that lists the nodes that our kernels cannot run, if there are any."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -10,8 +11,8 @@ from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
-from onnxscope.device.base import Device
-from onnxscope.errors import DeviceError, DeviceNodeError, NodeError
+from onnxscope.device.base import Device, is_out_of_memory
+from onnxscope.errors import DeviceError, DeviceNodeError, NodeError, warn
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime import control
 from onnxscope.runtime.backend import Backend, Execution, Outcome
@@ -61,16 +62,7 @@ class Prepared(Protocol):
     drivers: Mapping[Node, control.Driver]
     caster: Caster | None
     body_device: Device
-
-    def retry(
-        self,
-        error: Exception,
-        node: Node,
-        operands: Sequence[Value],
-        frames: Frames,
-        timed: bool,
-        rounds: bool,
-    ) -> Outcome: ...
+    moved: set[tuple[str, str]]
 
 
 class Interpreter:
@@ -110,9 +102,7 @@ class Interpreter:
             self.assign(scope, name, value)
         expiring = graph.expiring if self._release else None
         if expiring and not scope.frames and (held := {*self._held} - {*graph.outputs}):
-            expiring = {
-                node: [n for n in names if n not in held] for node, names in expiring.items()
-            }
+            expiring = {node: [n for n in ns if n not in held] for node, ns in expiring.items()}
         yield from self.run_nodes(graph.nodes, scope, expiring)
         return [scope[name] for name in graph.outputs]
 
@@ -141,7 +131,7 @@ class Interpreter:
                 try:
                     results, execution = bind(node, operands, rounds)(operands, frames, timed)
                 except Exception as error:
-                    results, execution = engine.retry(error, node, operands, frames, timed, rounds)
+                    results, execution = self._retry(error, node, operands, frames)
             if log:
                 device, kernel, note, seconds, compiling = execution
                 how = device, kernel, perf_counter() - start if seconds is None else seconds
@@ -166,6 +156,41 @@ class Interpreter:
         scope[name] = value
         if self._log:
             self._log.changed(action, name, value, scope.frames)
+
+    def _retry(
+        self, error: Exception, node: Node, operands: Sequence[Value], frames: Frames
+    ) -> Outcome:
+        """Go on after a node has failed on the first device, or raise its `NodeError`.
+
+        A full GPU gets a second try with more room. A node moves to the next device only if it is
+        unsupported or out of memory, since any other failure may be the user's bug.
+        """
+        (backend, *others), refusals, has_made_room = self._engine.backends, [], False
+        timed, rounds, moved = self._log is not None, self._rounds, self._engine.moved
+        while True:
+            device, is_full = backend.device, is_out_of_memory(error)
+            if is_full and device.can_make_room and not has_made_room:
+                traceback.clear_frames(error.__traceback__)  # They hold what the kernel allocated.
+                device.make_room()
+                has_made_room = True
+            elif others and (is_full or isinstance(error, NotImplementedError)):
+                why = "ran out of memory" if is_full else "does not support it"
+                refusals.append(f"{device.name} {why} ({printable(str(error)).rstrip('.')})")
+                backend, has_made_room = others.pop(0), False
+            else:
+                raise node_failure(node, operands, frames, device.explained(error)) from error
+            try:
+                results, execution = backend.bind(node, operands, rounds)(operands, frames, timed)
+                break
+            except Exception as again:
+                error = again
+        if not refusals:
+            return results, execution
+        note = f"It moved to {backend.device.name}: {'; '.join(refusals)}."
+        if rounds and (kind := (node.operator, backend.device.name)) not in moved:
+            moved.add(kind)
+            warn(f"Node {node}: {note} The steps of any such nodes after it say so in `note`.")
+        return results, execution._replace(note=note)
 
     def _recall(self, node: Node, operands: Sequence[Value], scope: Scope) -> Running[Outcome]:
         if self.known[node][0].is_entered:

@@ -251,19 +251,16 @@ class _Writer:
 
     def _run_session(self, first: int) -> None:
         """Have the runtime compute the nodes from the `first` on, as far as the next override."""
-        journal, model, feeds = self.journal, self.engine.whole, self.journal.feeds
+        journal, model, feeds = self.journal, self.engine.whole, dict(self.journal.feeds)
         assert model
         overrides = {edit.name for edit in self._pending if edit.position is None}
         if self._changed or overrides:
             nodes = self._nodes_to_run(first, overrides)
             made = {name for node in nodes for name in node.outputs}
             reads = {name for node in nodes for name in node.reads} - made
-            fed = (
-                n
-                for n in self._top
-                if n in reads and self._top[n] is not journal.graph.weights.get(n)
-            )
-            model, feeds = model.part(nodes), {name: to_host(self._top[name]) for name in fed}
+            feeds = {name: to_host(value) for name, value in self._top.items() if name in reads}
+            stored = (feeds.keys() & journal.graph.weights.keys()) - journal.feeds.keys()
+            model = model.part(nodes, {name: feeds.pop(name) for name in sorted(stored)})
         try:
             outcomes, notes = model.outcomes(feeds, timed=self._timed)
         except RefusedError as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from time import perf_counter
 from typing import NamedTuple
@@ -28,10 +28,18 @@ _SETTLED_OPSET = 21
 
 
 class _NodeSession(NamedTuple):
-    types: Hashable
-    """Of the operands that are fed."""
+    """The session of one node, with the types that it is fed and the weights that it holds."""
+
     session: Session
     device: str
+    types: Mapping[str, Declared]
+    weights: Mapping[str, HostArray]
+
+    def serves(self, types: Mapping[str, Declared], weights: Mapping[str, HostArray]) -> bool:
+        return types == self.types and all(
+            new is old or (new.dtype == old.dtype and np.array_equal(new, old))
+            for new, old in zip(weights.values(), self.weights.values(), strict=True)
+        )
 
 
 class SessionBackend(Backend):
@@ -72,7 +80,7 @@ class _NodeSessions:
         if widens:
             operands = [in_width(v, FLOAT32) if widths_in([v]) <= HALVES else v for v in operands]
         given, names = by_name(node.inputs, operands), [name for name in node.outputs if name]
-        weights = {n: own for n, own in self._weights[node].items() if _is_same(given[n], own)}
+        weights = {name: given[name] for name in self._initializers[node] if is_tensor(given[name])}
         feeds = {name: value for name, value in given.items() if name not in weights}
         # The types have sizes, since some shape inference fails without them.
         types = {name: self._type(node, name, given) for name in feeds}
@@ -80,7 +88,7 @@ class _NodeSessions:
         with self._lock:
             kept = self._kept.pop(node, None)
             is_seeded = self._seed is not None and draws(node)  # A session draws on from its seed.
-            if is_new := kept is None or is_seeded or kept.types != tuple(types.items()):
+            if is_new := kept is None or is_seeded or not kept.serves(types, weights):
                 kept = self._open(node, types, weights, frames)
             assert kept
             self._kept[node] = kept
@@ -112,7 +120,7 @@ class _NodeSessions:
         session = self._runtime.open_alone(ModelFile(graph, opsets), names)
         devices = {self._runtime.name} if (told := session.placement()) is None else told.values()
         device = self._runtime.name if self._runtime.name in devices else self._runtime.host
-        return _NodeSession(tuple(types.items()), session, device)
+        return _NodeSession(session, device, types, weights)
 
     def _type(self, node: Node, name: str, given: dict[str, Value]) -> Declared:
         """A value does not show that it is optional, nor the type of what it lacks."""
@@ -128,20 +136,15 @@ class _NodeSessions:
         return OptionalType(shown or guess) if takes_only_optionals else shown or guess
 
     @cached_property
-    def _weights(self) -> dict[Node, dict[str, HostArray]]:
-        """The operands of each node that are weights or constants, as the model has them."""
-        flow = Dataflow(self._program.graph)
-        tensors = {
-            wires[name]: weight
-            for graph, wires in flow.given.items()
-            for name, weight in graph.weights.items()
-        }
-        for node, results in flow.results.items():
-            if node.operator == "Constant" and is_tensor(node.attributes.get("value")):
-                tensors |= dict.fromkeys(results, node.attributes["value"])
+    def _initializers(self) -> dict[Node, list[str]]:
+        """The operands of each node that are weights, or that a runtime turns into such."""
         return {
-            node: {n: tensors[w] for n, w in zip(node.inputs, wires, strict=True) if w in tensors}
-            for node, wires in flow.operands.items()
+            node: [
+                name
+                for name, wire in zip(node.inputs, wires, strict=True)
+                if wire.is_constant and (not wire.producer or wire.producer.operator == "Constant")
+            ]
+            for node, wires in Dataflow(self._program.graph).operands.items()
         }
 
     @cached_property
@@ -153,9 +156,3 @@ class _NodeSessions:
             for name in node.inputs
             if name in graph.types
         }
-
-
-def _is_same(value: Value, weight: HostArray) -> bool:
-    if value is weight:
-        return True
-    return is_tensor(value) and value.dtype == weight.dtype and np.array_equal(value, weight)

@@ -46,13 +46,10 @@ class WholeModel:
         self._sessions: OrderedDict[Hashable, Session] = OrderedDict()
         self._lock = threading.Lock()
 
-    def part(self, nodes: Sequence[Node]) -> WholeModel:
-        """Return the model of only these nodes. What they read from the others must be fed."""
-        graph = self._program.graph
-        read = {name for node in nodes for name in node.reads}
-        weights = {name: weight for name, weight in graph.weights.items() if name in read}
-        part = replace(graph, nodes=tuple(nodes), outputs=(), weights=weights)
-        program = replace(self._program, graph=part)
+    def part(self, nodes: Sequence[Node], weights: Mapping[str, Value]) -> WholeModel:
+        """Return the model of only these nodes and weights. All else that they read must be fed."""
+        graph = replace(self._program.graph, nodes=tuple(nodes), outputs=(), weights=weights)
+        program = replace(self._program, graph=graph)
         return WholeModel(self._runtime, program, self._seed, self._has_fallback)
 
     def outputs(self, names: Sequence[str], feeds: Mapping[str, Value]) -> dict[str, Value]:
