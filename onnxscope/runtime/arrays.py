@@ -287,16 +287,14 @@ def _one_width(
 
 def _retyped(chosen: NodeKernel, wide: DType) -> NodeKernel:
     """Put `wide` wherever an attribute or the schema names a float type."""
-    attributes = dict(chosen.attributes)
+    attributes, signature = dict(chosen.attributes), chosen.signature
     for name in attributes.keys() & _TYPE_ATTRIBUTES:
         if _names_a_width(attributes[name]):
             attributes[name] = helper.np_dtype_to_tensor_dtype(wide)
-    outputs = tuple(
-        formal._replace(dtype=wide) if formal.dtype in WIDTHS else formal
-        for formal in chosen.signature.outputs
-    )
-    signature = replace(chosen.signature, outputs=outputs)
-    return chosen._replace(attributes=attributes, signature=signature)
+    if any(formal.dtype in WIDTHS for formal in signature.outputs):
+        outputs = (f._replace(dtype=wide) if f.dtype in WIDTHS else f for f in signature.outputs)
+        signature = replace(signature, outputs=tuple(outputs))
+    return NodeKernel(chosen.kernel, signature, attributes, chosen.host_reason)
 
 
 def _names_a_width(code: object) -> bool:

@@ -59,7 +59,7 @@ class NodeErrors:
     total: Distribution
 
     def __repr__(self) -> str:
-        blamed = f"blamed in {self.blamed:,}; " * bool(self.blamed)
+        blamed = f"blamed in {self.blamed:,}; " if self.blamed else ""
         return f"{self.node}: {blamed}local error {self.local}"
 
 
