@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from onnxscope.display import show
     from onnxscope.errors import DeviceError, InputError, ModelError, NodeError, OnnxScopeError
     from onnxscope.model.program import Node
-    from onnxscope.runtime.devices import devices
+    from onnxscope.runtime.choice import devices
     from onnxscope.runtime.evaluator import Evaluator
     from onnxscope.runtime.recorder import open_trace, record
     from onnxscope.runtime.sessions.ort import OrtDevice
@@ -76,7 +76,7 @@ _HOMES = {
     "display": ("show",),
     "errors": ("DeviceError", "InputError", "ModelError", "NodeError", "OnnxScopeError"),
     "model.program": ("Node",),
-    "runtime.devices": ("devices",),
+    "runtime.choice": ("devices",),
     "runtime.evaluator": ("Evaluator",),
     "runtime.sessions.ort": ("OrtDevice",),
     "runtime.sessions.registered": ("register_device",),

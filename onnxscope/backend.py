@@ -24,7 +24,7 @@ from onnxscope.model import files
 from onnxscope.model.calls import canonical_domain
 from onnxscope.model.loading import IMPLIED_OPSETS, Model, in_memory, path_of
 from onnxscope.model.validation import checker_context, without_external_data
-from onnxscope.runtime.devices import open_device
+from onnxscope.runtime.choice import open_device
 from onnxscope.runtime.evaluator import Evaluator
 from onnxscope.text import count, listing, printable
 from onnxscope.values import Value, describe, is_tensor, type_text

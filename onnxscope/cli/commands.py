@@ -216,9 +216,9 @@ def show(file: Path, output: Path | None) -> None:
 @_json
 def devices(as_json: bool) -> None:
     """List the devices that work here, and why others do not."""
-    from onnxscope.runtime.devices import devices as find
+    from onnxscope.runtime import choice
 
-    found = find()
+    found = choice.devices()
     if as_json:
         say_json({"devices": dict(found), "unavailable": found.unavailable})
     else:

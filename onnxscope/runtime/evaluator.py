@@ -15,8 +15,8 @@ from onnxscope.model.arguments import argument_proto, parameters_of
 from onnxscope.model.declared import TensorType, misfit, type_proto
 from onnxscope.model.loading import Model, load
 from onnxscope.model.program import Graph, Program
+from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps, by_operator, inherit
-from onnxscope.runtime.devices import DeviceChoice
 from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.feeds import Inputs, checked_feeds
 from onnxscope.runtime.interpreter import Interpreter, Known, Scope, run_to_end

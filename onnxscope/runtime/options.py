@@ -15,8 +15,8 @@ from onnxscope.errors import InputError, checked_items
 from onnxscope.model.loading import Model, load
 from onnxscope.model.selection import select, with_bodies
 from onnxscope.runtime.casts import WIDTHS
+from onnxscope.runtime.choice import DeviceChoice, choose, names_a_device
 from onnxscope.runtime.custom import NewOps, by_operator
-from onnxscope.runtime.devices import DeviceChoice, choose, names_a_device
 from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.sessions.ort import OrtDevice
 from onnxscope.runtime.sessions.runtime import Runtime

@@ -15,8 +15,8 @@ from onnxscope.errors import NodeError, warn
 from onnxscope.model.loading import Model
 from onnxscope.model.tensors import MayRead
 from onnxscope.progress import progress
+from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps, by_operator
-from onnxscope.runtime.devices import DeviceChoice
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.options import prepare
 from onnxscope.runtime.run import Run

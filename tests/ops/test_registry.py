@@ -54,7 +54,7 @@ def test_no_two_kernels_claim_one_version():
 def test_a_kernel_never_serves_a_version_that_it_was_not_checked_against(monkeypatch):
     monkeypatch.setitem(registry.REVIEWED_OPSETS, "", 12)
     assert ox.record(*single("Abs", [normal(3)])).steps[0].kernel == "onnxruntime"
-    monkeypatch.setattr("onnxscope.runtime.ort_kernel._versions", dict)
+    monkeypatch.setattr("onnxscope.runtime.sessions.ort_providers.ort_schemas", dict)
     with pytest.raises(ox.ModelError, match="no kernel for Abs at opset 20"):
         ox.Evaluator(single("Abs", [normal(3)])[0])
 

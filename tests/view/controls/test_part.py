@@ -140,7 +140,7 @@ def test_notes_on_the_device_stay_when_there_is_worse_news():
 
 
 def test_notes_say_which_run_they_are_about():
-    theirs = ox.record(chain(), device="ort", overrides={"two": np.float32(2)})
+    theirs = ox.record(chain(), device="ort", node_by_node=True)
     viewer = Viewer(ox.debug(chain(), expected=theirs))
     generated, other = viewer.screen["controls"]["notes"]
     assert "generated" in generated

@@ -85,7 +85,7 @@ def test_an_output_has_its_inferred_type_before_it_is_computed():
 
 
 def test_the_other_run_is_shown_for_the_same_iteration():
-    debugger = ox.debug(looping(), [[1, 2], 3], against="ort")
+    debugger = ox.debug(looping(), [[1, 2], 3], against={"device": "ort", "node_by_node": True})
     viewer = Viewer(debugger)
     debugger.goto(5)
     viewer.send("node", debugger.last.node.id)
