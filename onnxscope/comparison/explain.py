@@ -28,7 +28,10 @@ def explain(
     journal: Journal,
     weights: Callable[[Track], Sequence[WeightDifference]],
 ) -> str:
-    """`journal` is ours, and `weights` gives those of a track's graph that differ."""
+    """Return a finding's explanation.
+
+    `journal` is ours, and `weights` gives those of a track's graph that differ.
+    """
     reason, criteria = found.reason, pair.criteria
     if reason.verdict != "culprit":
         return reason.sentence or pair.divergence

@@ -83,6 +83,8 @@ def _parsed(pattern: str) -> tuple[str, Reading | None]:
 def _matching(
     nodes: Sequence[Node], readings: Collection[Reading], pattern: str, is_glob: bool
 ) -> Selection:
+    if "scope" in readings:
+        pattern = pattern.strip("/")
     matches: Callable[[str], bool] = (
         partial(fnmatchcase, pat=pattern) if is_glob else pattern.__eq__
     )
@@ -114,7 +116,9 @@ def _spellings(scope: ScopePath, readings: Collection[Reading]) -> Iterator[str]
     starts = len(scope) if "scope" in readings else int("path" in readings)
     for end in (scope[start:] for start in range(starts)):
         for path in ("/".join(end), ".".join(end), module_path(end)):
-            yield from (path, f"/{path}", f"{path}/", f"/{path}/")
+            yield path
+            if "path" in readings:
+                yield from (f"/{path}", f"{path}/", f"/{path}/")
     if "scope" in readings and (unwrapped := module_path(scope).partition(".")[2]):
         yield unwrapped  # A module is often exported inside a wrapper.
 

@@ -280,9 +280,8 @@ class _Writer:
         """
         nodes, changed, waiting = [], set(self._changed), set(overrides)
         for place, node in enumerate(self.journal.graph.nodes):
-            if place < first and (
-                draws(node) or not changed.isdisjoint((*node.reads, *node.outputs))
-            ):
+            is_repeatable = not draws(node) and changed.isdisjoint((*node.reads, *node.outputs))
+            if place < first and not is_repeatable:
                 changed.update(filter(None, node.outputs))
             elif not waiting.isdisjoint(node.reads):
                 waiting.update(filter(None, node.outputs))

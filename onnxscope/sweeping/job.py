@@ -18,6 +18,8 @@ from onnxscope.runtime.options import options_from
 
 @dataclass(frozen=True, eq=False)
 class Contender:
+    """One side of a sweep: a model, and the options to run it with."""
+
     model: Model
     options: Mapping[str, Any]
     label: str
@@ -25,6 +27,8 @@ class Contender:
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """The two sides of a sweep, and how to compare them."""
+
     candidate: Contender
     baseline: Contender
     tolerances: Tolerances

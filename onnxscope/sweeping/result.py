@@ -63,7 +63,10 @@ def sweep(
 
 @dataclass(frozen=True, repr=False)
 class Sample:
-    """`error` is the largest total error of an output. If it has a `failure`, that is NaN."""
+    """The result for one set of inputs.
+
+    `error` is the largest total error of an output, or NaN if there is a `failure`.
+    """
 
     index: int
     name: str

@@ -30,6 +30,8 @@ _FEW = 16
 
 
 class Extent(NamedTuple):
+    """The range of one tensor's elements."""
+
     largest: float
     """The largest finite magnitude."""
     unmasked: float

@@ -29,6 +29,7 @@ def outputs(point):
         ({"scope": "net.layer.1.attention"}, "e"),
         ({"scope": "attention"}, "ae"),
         ({"scope": "layer.*"}, "ady"),
+        ({"scope": "/net/layer.1/*"}, "e"),
         ({"scope": "layer.0", "op": "Neg"}, "ac"),
         ({"scope": "attention", "name": "*"}, "abe"),
     ],

@@ -29,6 +29,8 @@ class WeightPair(NamedTuple):
 
 @dataclass(frozen=True)
 class Alignment:
+    """Which of their values and weights is which of ours."""
+
     matches: Mapping[str, Match]
     """Inputs and computed values, by our name. Several of ours may share one of theirs."""
     weights: Sequence[WeightPair]

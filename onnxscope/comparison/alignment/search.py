@@ -24,6 +24,8 @@ _UNFOLDED = 0.05  # How near a Conv has to be to show that no normalisation was 
 
 
 class Search:
+    """Looks among our values for those that a dump holds under other names."""
+
     def __init__(self, ours: Side, theirs: Mapping[str, HostArray]) -> None:
         self._ours, self._theirs = ours, theirs
         weightlike = ours.converted | ours.constants.keys()

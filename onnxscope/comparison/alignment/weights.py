@@ -19,6 +19,8 @@ _QUANTIZER_SUFFIX = re.compile(r"_(quantized|Q[248]|DequantizeLinear_Output)$")
 
 
 class Weight(NamedTuple):
+    """One weight, which is loaded as floats on demand."""
+
     name: str
     shape: tuple[int, ...]
     load: Callable[[], HostArray]

@@ -28,6 +28,8 @@ _PACKAGES = {
 
 
 class Provider(NamedTuple):
+    """An execution provider that is installed."""
+
     name: str
     """As ONNX Runtime spells it."""
     plugin_devices: tuple[Any, ...] = ()

@@ -41,6 +41,8 @@ def registered_names() -> list[str]:
 
 
 class RegisteredRuntime(Runtime):
+    """A runtime from `register_device` or from an entry point."""
+
     def __init__(self, family: str, variant: str) -> None:
         self.name = self.host = f"{family}:{variant}" if variant else family
         self.kernel = family
