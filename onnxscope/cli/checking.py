@@ -15,6 +15,7 @@ from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import load
 from onnxscope.model.program import Node, Program
 from onnxscope.model.validation import Validation
+from onnxscope.ops.random import is_training
 from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.options import prepare
 from onnxscope.text import count, printable
@@ -81,6 +82,12 @@ class Checks:
             else:
                 self.found["run"] = [Problem(trace.error.node, str(trace.error))]
         self.notes += trace.notes
+        steps = (step for step in trace.steps if is_training(step.node, step.inputs))
+        if training := list(dict.fromkeys(step.node for step in steps)):
+            others = f" and {count(len(training) - 1, 'other node')}" if training[1:] else ""
+            self.notes.append(
+                f"In training mode: {training[0]}{others}. Export in evaluation mode."
+            )
         if options["inputs"] is None:
             self.notes.append("It ran on generated inputs. Pass real ones as --inputs.")
 

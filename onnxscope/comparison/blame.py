@@ -20,6 +20,7 @@ from onnxscope.comparison.export import reproduction
 from onnxscope.comparison.finding import Finding, finding_of
 from onnxscope.comparison.outputs import (
     WeightDifference,
+    compared_outputs,
     differing_outputs,
     differing_weights,
     lookalikes,
@@ -31,6 +32,7 @@ from onnxscope.comparison.track import Lineage, Track
 from onnxscope.difference.metrics import flat
 from onnxscope.difference.tolerance import precision_of
 from onnxscope.model.program import Graph, Node
+from onnxscope.ops.random import draws
 from onnxscope.runtime.run import Run
 from onnxscope.text import count
 from onnxscope.trace.journal import Journal
@@ -108,7 +110,12 @@ class Blame:
         return differing_outputs(self.top, self.weights(self.top))
 
     def outputs_match(self) -> bool:
-        """A dump may be sparse, but two models must have each other's outputs."""
+        """Whether the outputs were compared, and agree.
+
+        A dump may lack some of them, but two models must have each other's.
+        """
+        if self.top.graph.outputs and not compared_outputs(self.top.graph, self.other):
+            return False
         lacking = unpaired_outputs(self.top) if self.other.graph else lookalikes(self.top)
         return not (self.unfinished() or self.differing_outputs() or lacking)
 
@@ -139,7 +146,9 @@ class Blame:
     def _calls(self, node: Node, track: Track) -> tuple[Sequence[Frame], Sequence[Frame]] | None:
         """Return our runs of a node's bodies and theirs, if both sides recorded such runs."""
         ours = self.journal.calls_of(node, innermost(track.frames))
-        theirs = None if ours is None else track.other.calls_of(node)
+        theirs = None if ours is None else track.other.calls_of(node, ours)
+        if theirs is ours and not track.differing.isdisjoint(node.inputs):
+            return None  # Saved values do not say which branch they are from.
         return None if ours is None or theirs is None else (ours, theirs)
 
     def _their_call(self, frame: Frame, around: Track) -> Frame | None:
@@ -195,6 +204,8 @@ class Blame:
         own |= {name: track.our(name) for name in node.reads if name not in own}
         lineage, shadows = track.lineage_of(node), track.shadows(node)
         reads = own | shadows
+        if not lineage.random and self._drew(node, track.frames, reads):
+            lineage = lineage._replace(random=True)
         recomputed: list[Mapping[str, Value] | None] = []
 
         def again(name: str) -> Value:
@@ -202,7 +213,7 @@ class Blame:
             if self._was_replaced(track, node, name):
                 return track.our(name)
             if not recomputed:
-                run = partial(self._recompute, step, own, reads)
+                run = partial(self._recompute, step, own, reads, lineage)
                 recomputed.append(None if lineage.lost else run() if shadows else outputs)
             return recomputed[0] and recomputed[0][name]
 
@@ -232,20 +243,31 @@ class Blame:
                 continue
             track.stand_in(name, ours, again(name), reads, lineage)
             if is_final:
-                self._add(finding_of(node, name, track.frames, UNOBSERVED, _NOT_HELD))
+                self._add(finding_of(node, name, track, UNOBSERVED, _NOT_HELD))
         for name in track.graph.expiring[node]:
             track.shadow.pop(name, None)
+
+    def _drew(self, node: Node, frames: Frames, reads: Mapping[str, Value]) -> bool:
+        """Whether a node drew random numbers in this run. A branch that was not taken drew none."""
+        if (calls := self.journal.calls_of(node, innermost(frames))) is None:
+            return draws(node, reads)
+        steps = (
+            self.journal.step_of(inner, (*frames, call))
+            for call in (calls if draws(node) else ())
+            for inner in call.graph.nodes
+        )
+        return any(self._drew(step.node, step.frames, step.inputs) for step in steps if step)
 
     def _was_replaced(self, track: Track, node: Node, name: str) -> bool:
         replaced = self.journal.replacement(name, innermost(track.frames))
         return bool(replaced) and track.graph.producers[name] is node
 
     def _recompute(
-        self, step: Step, own: Mapping[str, Value], reads: Mapping[str, Value]
+        self, step: Step, own: Mapping[str, Value], reads: Mapping[str, Value], lineage: Lineage
     ) -> Mapping[str, Value] | None:
         """Run a node on the device that the run used, so that the device's faults show again."""
         if step.node in self.journal.in_session or self.journal.options.recorded_on:
-            return as_recorded(self.run.engine, step, own, reads)
+            return as_recorded(self.run.engine, step, own, reads, reads_agree=not lineage.off)
         return outputs_of(self.run.engine, step.node, reads)
 
     def _judge_value(self, pair: Pair) -> None:
@@ -254,13 +276,12 @@ class Blame:
         reproduce = partial(
             reproduction, pair.engine, self.criteria, track, name, found.tolerance, words
         )
-        match = track.other.alignment.matches[name]
-        finding = finding_of(node, name, track.frames, found, words, match, reproduce)
+        finding = finding_of(node, name, track, found, words, reproduce)
         self._add(finding)
         if is_tensor(pair.ours) and is_tensor(stored := track.other.stored(name)):
             if stored.dtype != pair.ours.dtype:
                 self.retyped.append(name)
-            if stored.shape != pair.theirs.shape:
+            if stored.shape == (1, *pair.theirs.shape) or pair.theirs.shape == (1, *stored.shape):
                 self.rebatched.append(name)
         judged = self.findings_in(track.frames)
         if pair.divergence and name == next(n for n in node.outputs if n in judged):

@@ -19,7 +19,6 @@ from onnxscope.difference.magnitude import underflows
 from onnxscope.difference.metrics import UNKNOWN, Difference, flat, measure
 from onnxscope.difference.tolerance import Tolerance, Tolerances
 from onnxscope.model.program import Node
-from onnxscope.ops.random import draws
 from onnxscope.runtime.engine import Engine
 from onnxscope.values import Value, describe, is_float, is_tensor
 
@@ -204,7 +203,7 @@ def classify(pair: Pair) -> Classification:
 def _why_it_differs(pair: Pair) -> Reason:
     node, lineage, total, local = pair.node, pair.lineage, pair.total, pair.local
     is_misshapen = local is not None and local.off and local.worst_index is None
-    if (lineage.random or draws(node, pair.reads)) and (lineage.in_region or not is_misshapen):
+    if lineage.random and (lineage.in_region or not is_misshapen):
         return Reason.DRAWN
     if node in pair.track.blamed_inside:
         return Reason.CULPRIT_INSIDE
@@ -225,7 +224,7 @@ def _why_it_differs(pair: Pair) -> Reason:
     is_discontinuous = lineage.tipped or jumps(node, pair.reads, pair.ours)
     if not lineage.off:
         return Reason.TIPPED if is_discontinuous else Reason.MAGNIFIES
-    if not is_discontinuous and total.error > _GAIN_THAT_AMPLIFIES * lineage.error:
+    if not is_discontinuous and math.inf > total.error > _GAIN_THAT_AMPLIFIES * lineage.error:
         return Reason.MAGNIFIES
     return Reason.INPUTS_DIFFER
 

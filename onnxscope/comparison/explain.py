@@ -13,11 +13,13 @@ from onnxscope.comparison.sensitivity import quantizes
 from onnxscope.comparison.track import Track
 from onnxscope.difference.metrics import Difference, Index, flat
 from onnxscope.model.program import Graph, Node
+from onnxscope.ops.random import is_training
 from onnxscope.text import count, listing
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import innermost
 from onnxscope.values import HostArray, Value, describe, is_float, is_tensor
 
+_SUSPECTS_LISTED = 6
 _FLOAT16_NORMAL = 2.0**-14
 _NOTICEABLE = 1e-5  # Less moves only the last of the digits that are quoted.
 
@@ -33,6 +35,8 @@ def explain(
     `journal` is ours, and `weights` gives those of a track's graph that differ.
     """
     reason, criteria = found.reason, pair.criteria
+    if reason is Reason.DRAWN:
+        return " ".join([reason.sentence, *_in_training(pair)])
     if reason.verdict != "culprit":
         return reason.sentence or pair.divergence
     if reason is Reason.OWN_ERROR:
@@ -110,6 +114,7 @@ def _clues(
     if journal.replacement(name, innermost(track.frames)) or track.other.was_replaced(name):
         yield "This value was replaced by the user."
         return
+    yield from _in_training(pair)
     nodes = track.region(name).nodes
     reads = dict.fromkeys(read for node in nodes for read in node.reads)
     owners = dict.fromkeys(map(track.owner, reads))
@@ -128,12 +133,20 @@ def _clues(
             "that stays finite has probably read it before it was rounded."
         )
     if pair.lineage.in_region:
-        yield _about_region(track, nodes, pair.total)
+        yield _about_region(track, track.suspects(name), pair.total)
         inner = (output for node in nodes for output in node.outputs)
         if not track.frames and (edited := [n for n in inner if n in journal.edited]):
             yield f"Among them, the user replaced {listing(edited, 3)}."
     if (match := track.other.alignment.matches[name]).by == "content":
         yield f"It was paired with {match.name!r} by its content alone."
+
+
+def _in_training(pair: Pair) -> Iterator[str]:
+    region = pair.track.region(pair.name)
+    for node in filter(is_training, region.nodes):
+        if is_training(node, {name: pair.track.our(name) for name in node.reads}):
+            yield f"{node} is in training mode: export the model in evaluation mode."
+            return
 
 
 def _flushed(pair: Pair) -> list[str]:
@@ -183,7 +196,10 @@ def _about_region(track: Track, nodes: list[Node], total: Difference) -> str:
     others = count(len(nodes) - 1, "other node")
     if any(quantizes(node) for node in nodes):
         return f"With {others}, it makes up one quantized step."
+    suspects = ", ".join(map(str, nodes[:_SUSPECTS_LISTED]))
+    if len(nodes) > _SUSPECTS_LISTED:
+        suspects += f" and {len(nodes) - _SUSPECTS_LISTED:,} more"
     return (
         "Not all of its inputs were compared, so the fault can lie in any node since the last"
-        f" values that were: this one or {others}."
+        f" values that were: {suspects}."
     )

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-from onnxscope.comparison.alignment import Match
 from onnxscope.comparison.classify import Classification, Verdict
 from onnxscope.comparison.export import Reproduction, export
+from onnxscope.comparison.track import Track
 from onnxscope.difference.metrics import Difference, Index
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
@@ -48,9 +48,17 @@ class Finding:
     """What the other side calls the value."""
     matched_by: str | None
     """What paired the two: "name", "names", "structure", "quantization" or "content"."""
+    other_node: Node | None
+    """The node of the other model that gives the value, if the other side has a model."""
     frames: Frames
+    _find_region: Callable[[], Sequence[Node]]
     _measure_locally: Callable[[], Difference]
     _reproduce: Callable[[], Reproduction] | None
+
+    @cached_property
+    def region(self) -> Sequence[Node]:
+        """The nodes that can be at fault, in order: those since the last compared values."""
+        return self._find_region()
 
     @property
     def local_error(self) -> float:
@@ -84,13 +92,13 @@ class Finding:
 def finding_of(
     node: Node,
     value: str,
-    frames: Frames,
+    track: Track,
     found: Classification,
     explanation: str,
-    match: Match | None = None,
     reproduce: Callable[[], Reproduction] | None = None,
 ) -> Finding:
     total, verdict = found.total, found.reason.verdict
+    match = None if verdict == "unobserved" else track.other.alignment.matches[value]
     return Finding(
         node=node,
         value=value,
@@ -109,10 +117,20 @@ def finding_of(
         share_off=total.off / max(total.size, 1) if match else math.nan,
         other_name=match.name if match else None,
         matched_by=match.by if match else None,
-        frames=frames,
+        other_node=track.other.producer(value),
+        frames=track.frames,
+        _find_region=partial(track.suspects, value),
         _measure_locally=found.local,
         _reproduce=reproduce,
     )
+
+
+def suspects_of(finding: Finding) -> str:
+    """Return a finding's node with its place or, if it ends a region, the two ends of that."""
+    first, last = finding.region[0], place_of(finding.node, finding.frames)
+    if first is finding.node:
+        return last
+    return f"one of {len(finding.region):,} nodes, from {first} to {last}"
 
 
 def place_of(node: Node, frames: Frames) -> str:

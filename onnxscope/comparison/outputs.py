@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from onnxscope.comparison.alignment import Alignment
 from onnxscope.comparison.alignment.samples import agree, fit
 from onnxscope.comparison.classify import Criteria
+from onnxscope.comparison.reference import Reference
 from onnxscope.comparison.track import Track
 from onnxscope.difference.metrics import measure
+from onnxscope.model.program import Graph
 from onnxscope.values import HostArray, is_float, is_tensor
 
 
@@ -44,6 +46,12 @@ def differing_outputs(top: Track, weights: Sequence[WeightDifference]) -> list[s
     return [name for name in top.graph.outputs if name in names]
 
 
+def compared_outputs(graph: Graph, other: Reference) -> list[str]:
+    """Return our outputs that the other side holds too."""
+    weights = {pair.name for pair in other.alignment.weights}
+    return [name for name in graph.outputs if name in other or name in weights]
+
+
 def unpaired_outputs(top: Track) -> list[str]:
     """Return our outputs that they lack, and those of their model that we lack."""
     graph, other = top.graph, top.other
@@ -60,17 +68,19 @@ def lookalikes(top: Track) -> dict[str, str]:
     """
     found = {}
     for name in () if top.other.graph else unpaired_outputs(top):
-        if (output := _floats(top, name)) is None:
+        if (output := _tensor(top, name)) is None:
             continue
         for other in reversed(top.other.alignment.unmatched):  # Hooks save an output last.
             saved = top.other.values[other]
-            fitting = is_tensor(saved) and is_float(saved.dtype) and fit(output, saved)
-            if fitting and not any(agree(_floats(top, n), saved) for n in top.ours):
+            fitting = is_tensor(saved) and is_float(saved.dtype) == is_float(output.dtype)
+            if not (fitting and fit(output, saved)):
+                continue
+            if not any(agree(_tensor(top, n), saved) for n in top.ours):
                 found[name] = other
                 break
     return found
 
 
-def _floats(top: Track, name: str) -> HostArray | None:
+def _tensor(top: Track, name: str) -> HostArray | None:
     value = top.our(name) if name in top.ours else None
-    return value if value is not None and is_tensor(value) and is_float(value.dtype) else None
+    return value if is_tensor(value) else None

@@ -49,18 +49,25 @@ def outputs_of(engine: Engine, node: Node, reads: Mapping[str, Value]) -> dict[s
 
 
 def as_recorded(
-    engine: Engine, step: Step, own: Mapping[str, Value], reads: Mapping[str, Value]
+    engine: Engine,
+    step: Step,
+    own: Mapping[str, Value],
+    reads: Mapping[str, Value],
+    *,
+    reads_agree: bool,
 ) -> dict[str, Value] | None:
     """Run a step's node on `reads`, and add the difference between the step and the node alone.
 
     That is for a step that cannot be repeated here. A runtime can get a node wrong in a session and
     right alone, as when it fuses it, and a saved run's device is not here at all. `own` has the
-    step's operands and captures.
+    step's operands and captures. If the node cannot run here at all, the step's own results stand
+    for those from `reads` that agree with them.
     """
-    if (results := outputs_of(engine, step.node, reads)) is None:
-        return None
-    alone, recorded = outputs_of(engine, step.node, own) or {}, step.outputs
-    return {name: _shifted(v, alone.get(name), recorded[name]) for name, v in results.items()}
+    results, alone = (outputs_of(engine, step.node, values) for values in (reads, own))
+    recorded = step.outputs
+    if results is None:
+        return dict(recorded) if alone is None and reads_agree else None
+    return {name: _shifted(v, alone and alone[name], recorded[name]) for name, v in results.items()}
 
 
 @np.errstate(all="ignore")

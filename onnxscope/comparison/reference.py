@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,6 +13,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from onnxscope.comparison.alignment import Alignment, Match, align
+from onnxscope.comparison.alignment.layouts import AS_OURS, Layouts
 from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.run import Run
@@ -38,6 +40,7 @@ class Reference(Protocol):
     run: Run | None = None
     journal: Journal | None = None
     graph: Graph | None = None
+    frames: Frames = ()
 
     def __contains__(self, name: str) -> bool:
         match = self.alignment.matches.get(name)
@@ -63,6 +66,10 @@ class Reference(Protocol):
         """Return their node that gives a result of ours."""
         return next(filter(None, map(self.producer, node.outputs)), None)
 
+    def remarks(self) -> Iterator[str]:
+        """Yield sentences on how their values were read."""
+        return iter(())
+
     def step_of(self, twin: Node) -> Step | None:
         """Return the step in which a node of theirs ran."""
         return None
@@ -71,13 +78,12 @@ class Reference(Protocol):
         """Whether the user has put another value in the place of theirs."""
         return False
 
-    def calls_of(self, node: Node) -> Sequence[Frame] | None:
-        """Return their runs of a node's bodies, or None if they cannot be set beside ours."""
+    def calls_of(self, node: Node, ours: Sequence[Frame]) -> Sequence[Frame] | None:
+        """Return their runs of a node's bodies, or None if they cannot be set beside `ours`."""
         return None
 
     def inside(self, graph: Graph, ours: Mapping[str, Value], call: Frame) -> Reference:
         """Return the reference for one run of our body `graph`, from one of `calls_of`."""
-        return SavedValues({}, Alignment({}, [], [], same_graph=False))
 
     def overtake(self, ours: Journal, number: int) -> Iterator[None]:
         """Compute their values as far as one of our steps, and yield after each bit of work."""
@@ -94,6 +100,33 @@ class SavedValues(Reference):
 
     values: Mapping[str, Value]
     alignment: Alignment
+    in_branches: Mapping[str, Value]
+    """Those that are named as values inside an If. It runs a branch once, so a name is enough."""
+    _layouts: Layouts = field(default_factory=Layouts)
+
+    def calls_of(self, node: Node, ours: Sequence[Frame]) -> Sequence[Frame] | None:
+        names = (name for call in ours for name in _names_in_branches(node, call.graph))
+        return ours if any(name in self.in_branches for name in names) else None
+
+    def inside(self, graph: Graph, ours: Mapping[str, Value], call: Frame) -> Reference:
+        matches = {n: Match(n, "name") for n in graph.producers if n in self.in_branches}
+        alignment = Alignment(matches, [], [], same_graph=False)
+        return replace(self, values=self.in_branches, alignment=alignment)
+
+    def value(self, name: str, ours: Value) -> Value:
+        theirs = super().value(name, ours)
+        if not (is_tensor(ours) and is_tensor(theirs)):
+            return theirs
+        return self._layouts.arranged(name, ours, theirs)
+
+    def remarks(self) -> Iterator[str]:
+        by_layout = defaultdict(list)
+        for name, layout in self._layouts.chosen.items():
+            by_layout[layout].append(name)
+        for layout in sorted(by_layout.keys() - {AS_OURS}):
+            yield f"Compared as {layout} on the other side: {listing(by_layout[layout], 3)}."
+        for name, layouts in list(self._layouts.doubts.items())[:1]:
+            yield f"The content of {name!r} does not show if it is {' or '.join(layouts)} there."
 
 
 @dataclass(eq=False)
@@ -115,7 +148,7 @@ class RecordedRun(Reference):
         theirs = self.alignment.matches[name].name
         return bool(self.journal.replacement(theirs, innermost(self.frames)))
 
-    def calls_of(self, node: Node) -> Sequence[Frame] | None:
+    def calls_of(self, node: Node, ours: Sequence[Frame]) -> Sequence[Frame] | None:
         twin = self.twin(node)
         if not twin or (twin.op_type, twin.bodies.keys()) != (node.op_type, node.bodies.keys()):
             return None
@@ -155,14 +188,19 @@ def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None =
             return reference
     else:
         values = _read(side, graph, names)
+        inner = {n for node in graph.nodes for n in _names_in_branches(node, *node.bodies.values())}
+        inner -= {*graph.value_names, *(names if isinstance(names, Mapping) else ())}
+        in_branches = {name: values.pop(name) for name in inner & values.keys()}
         alignment = align(graph, lambda: foreseen, values, None, names)
         for match in alignment.matches.values():
             if isinstance(value := values[match.name], dict):
                 _check_map(match.name, value)
-        reference = SavedValues(
-            values, _with_inputs(alignment, {*ours.journal.feeds} & {*graph.weights})
-        )
-    if not any(name in reference for name in (*graph.producers, *graph.outputs)):
+        alignment = _with_inputs(alignment, {*ours.journal.feeds} & {*graph.weights})
+        reference = SavedValues(values, alignment, in_branches)
+        if in_branches:
+            return reference
+    paired = {pair.name for pair in reference.alignment.weights} & {*graph.outputs}
+    if not paired and not any(name in reference for name in (*graph.producers, *graph.outputs)):
         held = reference.graph.producers if reference.graph else reference.values
         raise InputError(
             "Nothing lines up: no computed value of the model is on the other side, by name or by "
@@ -170,6 +208,14 @@ def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None =
             f"{listing(held)}. To map its names to the model's, pass names={{'theirs': 'ours'}}."
         )
     return reference
+
+
+def _names_in_branches(node: Node, *branches: Graph) -> Iterator[str]:
+    """Yield the names that these bodies of an If compute, through any Ifs inside them."""
+    for branch in branches if node.operator == "If" else ():
+        yield from branch.producers
+        for inner in branch.nodes:
+            yield from _names_in_branches(inner, *inner.bodies.values())
 
 
 def _with_inputs(alignment: Alignment, fed: Set[str]) -> Alignment:

@@ -10,15 +10,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.finding import Finding, place_of
+from onnxscope.comparison.classify import Verdict
+from onnxscope.comparison.finding import Finding, place_of, suspects_of
 from onnxscope.comparison.outputs import lookalikes, unpaired_outputs
 from onnxscope.difference.metrics import flat
 from onnxscope.model.program import Node
 from onnxscope.text import count, listing, printable
-from onnxscope.values import is_float
+from onnxscope.values import has_nan, is_float
 
 _EXPLAINED, _LISTED, _WEIGHTS_LISTED = 3, 8, 3
 _WIDTH = 96
+_AGREE = "No culprit: the two sides agree."
+_NOT_OFF: Sequence[Verdict] = ("match", "unchecked", "unobserved")
 
 
 def report(blame: Blame) -> str:
@@ -38,16 +41,42 @@ def headline(blame: Blame) -> str:
     culprits = list(_by_node(blame.culprits()).values())
     if len(culprits) == 1:
         first = next(finding for finding in blame.findings if finding.verdict == "culprit")
-        return f"Culprit: {place_of(first.node, first.frames)}"
+        return f"Culprit: {suspects_of(first)}"
     if culprits:
         return f"{len(culprits):,} culprits, worst first:"
     if blame.unfinished():
         return "No culprit so far."
-    if not blame.outputs_match():
-        if blame.differing_outputs() or blame.other.graph:
-            return "No culprit, but the outputs differ."
+    if blame.outputs_match():
+        doubt = reservation(blame)
+        return f"No culprit. The outputs match, but {doubt}." if doubt else _AGREE
+    if blame.differing_outputs() or blame.other.graph:
+        return "No culprit, but the outputs differ."
+    if lookalikes(blame.top):
         return "No culprit in what was compared, but the outputs seem to differ."
-    return "No culprit: the two sides agree."
+    return "No culprit in what was compared, but no output could be compared."
+
+
+def reservation(blame: Blame) -> str:
+    """Say why outputs that match do not show that the two sides agree, or return ""."""
+    top, other = blame.top, blame.other
+    verdicts = Counter(finding.verdict for finding in blame.findings)
+    outputs = {
+        name: (top.our(name), other.stored(name)) for name in top.graph.outputs if name in other
+    }
+    if not top.differing.isdisjoint(top.graph.inputs):
+        return "the inputs differ"
+    if off := verdicts.total() - sum(verdicts[each] for each in _NOT_OFF):
+        return f"{count(off, 'inner value')} {'differs' if off == 1 else 'differ'}"
+    if blame.weights(top):
+        return "the weights differ"
+    if with_nan := [name for name, both in outputs.items() if all(has_nan(flat(v)) for v in both)]:
+        return f"both sides give NaN in {listing(with_nan, 3)}"
+    computed = [both for name, both in outputs.items() if name in top.graph.producers]
+    if other.journal is blame.journal or (computed and all(a is b for a, b in computed)):
+        return "both sides are the same run"
+    if verdicts["unchecked"] and not verdicts["match"]:
+        return "the same kernels computed both sides"
+    return ""
 
 
 def parting(blame: Blame) -> list[str]:
@@ -81,7 +110,7 @@ def _by_node(culprits: Sequence[Finding]) -> dict[Node, list[Finding]]:
 def _explained(findings: Sequence[Finding], *, titled: bool) -> Iterator[str]:
     worst = findings[0]
     if titled:
-        yield place_of(worst.node, worst.frames)
+        yield suspects_of(worst)
     yield from _wrapped(worst.explanation)
     figures = f"local error {worst.local_error:.2g}, tolerance {worst.tolerance:.2g}"
     yield f"  Value {worst.value!r}: {figures}."
@@ -100,6 +129,8 @@ def _ranking(culprits: Sequence[Finding]) -> Iterator[str]:
     yield "  local error  local SQNR  node"
     for finding in culprits[:_LISTED]:
         place = place_of(finding.node, finding.frames)
+        if before := len(finding.region) - 1:
+            place += f", with {before:,} before it"
         noise = _decibels(finding.local_error, finding.local_sqnr)
         yield f"  {finding.local_error:11.2g}  {noise:>10}  {place}"
     if len(culprits) > _LISTED:
@@ -144,6 +175,10 @@ def _about_the_runs(blame: Blame) -> Iterator[str]:
             yield from _about_unbounded_inputs(blame, unbounded)
     elif blame.journal.feeds_generated and not blame.other.journal:
         yield "The inputs were generated, so they may not be the other side's."
+    elif (inputs := blame.journal.graph.required_inputs) and not any(
+        n in blame.other for n in inputs
+    ):
+        yield f"No input could be compared: the other side lacks {listing(inputs, 3)}."
 
 
 def _about_unbounded_inputs(blame: Blame, names: Sequence[str]) -> Iterator[str]:
@@ -193,5 +228,6 @@ def _about_the_coverage(blame: Blame) -> Iterator[str]:
         yield f"The two sides' dtypes differ in {count(len(blame.retyped), 'value')}."
     if blame.rebatched:
         yield f"Only one side has a batch dimension of 1 in {listing(blame.rebatched, 3)}."
+    yield from other.remarks()
     if (unused := other.alignment.unmatched) and not other.graph:
         yield f"Not in the model, so not compared: {listing(unused, 3)}."

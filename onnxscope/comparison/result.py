@@ -116,7 +116,7 @@ class Comparison(Displayable):
 
     @property
     def outputs_match(self) -> bool:
-        """Whether both runs reached their end, and each output that both hold agrees."""
+        """Whether both runs reached their end, both hold an output, and each such one agrees."""
         return self._outputs_match
 
     @property

@@ -138,7 +138,6 @@ class Track:
             local_precision=max(lineage.local_precision, own),
             in_region=bool(node.reads),
             tipped=tipped,
-            random=lineage.random or draws(node, reads),
             lost=again is None and ours is not None,
         )
 
@@ -151,6 +150,11 @@ class Track:
                     found.add(node)
                     waiting.append(node)
         return Region(name, sorted(found, key=self.graph.order.__getitem__), self._given)
+
+    def suspects(self, name: str) -> list[Node]:
+        """Return the nodes of a value's region, but for the constants that they read."""
+        *others, last = self.region(name).nodes
+        return [*(node for node in others if node.reads or draws(node)), last]
 
     def _given(self, name: str) -> Value:
         track, ours = self.owner(name), self.our(name)

@@ -123,10 +123,24 @@ def dropout_unless_test(
 
 def draws(node: Node, reads: Mapping[str, Value] | None = None) -> bool:
     """Whether a node or its bodies draw random numbers. Without its `reads`, whether they may."""
-    if node.operator != "Dropout":
-        return any(has_trait(each, "random") for each in node.walk())
+    if node.operator == "Dropout":
+        return is_training(node, reads)
+    bodies = node.bodies
+    if bodies and reads and node.operator == "If" and node.inputs[0] in reads:
+        taken = "then_branch" if np.any(reads[node.inputs[0]]) else "else_branch"
+        bodies = {taken: bodies[taken]}
+    inner = (each for body in bodies.values() for each in body.nodes)
+    return has_trait(node, "random") or any(map(draws, inner))
+
+
+def is_training(node: Node, reads: Mapping[str, Value] | None = None) -> bool:
+    """Whether a Dropout or a BatchNormalization is in training mode, or without `reads` may be."""
+    if node.operator not in ("Dropout", "BatchNormalization") or node.attributes.get("is_test"):
+        return False
+    if node.op_type == "BatchNormalization":
+        return bool(node.attributes.get("training_mode") or any(node.outputs[1:]))
     if node.opset < 7:
-        return not node.attributes.get("is_test")
+        return True
     training = node.inputs[2] if len(node.inputs) > 2 else ""
     return bool(training) and (reads is None or bool(np.any(reads[training])))
 

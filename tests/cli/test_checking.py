@@ -74,3 +74,10 @@ def test_what_cannot_be_checked_is_said(command):
     onnx.save(parse("g (map(int64, float) x) => (map(int64, float) x) {}"), "model.onnx")
     status, printed, _ = command("check model.onnx")
     assert (status, "run        not checked: Input 'x' declares no tensor" in printed) == (0, True)
+
+
+def test_a_node_in_training_mode_is_named(command):
+    text = "g (float[4] x) => (float[4] y) <bool on = {1}> { [drop] y = Dropout(x, , on) }"
+    onnx.save(parse(text), "model.onnx")
+    status, printed, _ = command("check model.onnx")
+    assert (status, "In training mode: drop (Dropout)." in printed) == (0, True)

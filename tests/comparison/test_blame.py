@@ -174,3 +174,20 @@ def test_a_value_replaced_in_a_body_is_blamed_and_not_its_reader():
         [culprit] = comparison.culprits
         assert (culprit.value, culprit.frames[0].iteration) == ("w", 0)
         assert "replaced by the user" in culprit.explanation
+
+
+def test_a_saved_trace_keeps_its_culprit_where_the_node_cannot_run(tmp_path):
+    model = parse(
+        "g (float[8] x) => (y) { a = Sin(x) b = vendor.Twice(a) y = Neg(b) }",
+        domains=', "vendor": 1',
+    )
+    a = np.nextafter(np.sin(normal(8)), np.float32(9))
+    for factor, blamed in ((3, ["b"]), (2, [])):
+        new_ops = {"vendor.Twice": lambda v, factor=factor: v * np.float32(factor)}
+        ox.record(model, [normal(8)], new_ops=new_ops).save(tmp_path / "run.onnxtrace")
+        assert culprits(tmp_path / "run.onnxtrace", {"a": a, "b": 2 * a, "y": -2 * a}) == blamed
+
+
+def test_another_shape_is_not_called_a_small_difference():
+    model = parse("g (float[T] m) => (y) { s = Shape(m) y = ConstantOfShape(s) }")
+    assert verdicts(ox.record(model, [[1] * 4]), ox.record(model, [[1] * 5]))["y"] == "inherited"

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import onnxscope as ox
@@ -31,5 +32,55 @@ def test_an_output_too_far_off_to_be_paired_by_content_is_not_ok(trace):
 
 
 @pytest.mark.parametrize("rest", [{}, {"other": normal(7)}])
-def test_a_dump_without_the_output_is_still_ok(trace, rest):
-    assert ox.compare(trace, {"first": trace["a"], "copy": trace["a"], **rest}).ok
+def test_a_dump_without_an_output_is_not_ok(trace, rest):
+    comparison = ox.compare(trace, {"first": trace["a"], "output": trace["a"], **rest})
+    assert not comparison.ok
+    assert "no output could be compared" in headline(comparison)
+
+
+def headline(comparison):
+    return str(comparison).splitlines()[0]
+
+
+def test_wrong_labels_under_a_foreign_name_are_not_ok():
+    model = parse("""g (float[4, 9] x) => (float[4, 9] p, int64[4] y) {
+        p = Softmax(x) y = ArgMax<axis = 1, keepdims = 0>(x) }""")
+    trace = ox.record(model, [normal(4, 9)])
+    assert ox.compare(trace, {"p": trace["p"], "pred": trace["y"]}).ok
+    assert not ox.compare(trace, {"p": trace["p"], "pred": (trace["y"] + 1) % 9}).ok
+
+
+def test_a_model_of_constants_can_be_compared():
+    model = parse("g (float[2] x) => (float[2] y) <float[2] y = {1, 2}> {}")
+    assert ox.compare(ox.record(model), ox.record(model, device="ort")).ok
+
+
+CLIPPED = parse("g (float[2] x) => (float[2] y) { a = Log(x) y = Relu(a) }")
+
+
+@pytest.mark.parametrize(
+    ("x", "theirs", "reservation"),
+    [
+        ([1, 0.5], {"x": floats(1, 0.25), "y": floats(0, 0)}, "the inputs differ"),
+        ([1, -1], {"y": floats(0, np.nan)}, "both sides give NaN in 'y'"),
+        ([1, 1], lambda trace: trace, "both sides are the same run"),
+        ([1, 1], dict, "both sides are the same run"),
+        ([1, 1], lambda _: ox.record(CLIPPED, [[1, 1]]), "the same kernels computed both sides"),
+    ],
+)
+def test_outputs_that_match_are_not_always_called_agreement(x, theirs, reservation):
+    trace = ox.record(CLIPPED, [x])
+    comparison = ox.compare(trace, theirs(trace) if callable(theirs) else theirs)
+    assert headline(comparison) == f"No culprit. The outputs match, but {reservation}."
+
+
+def test_an_inner_value_that_differs_is_not_called_agreement():
+    model = parse("g (float[1] x) => (float[1] y) { a = Abs(x) b = Round(a) y = Sub(b, b) }")
+    theirs = {"a": np.nextafter(floats(0.5), 1, dtype=np.float32), "b": floats(1), "y": floats(0)}
+    comparison = ox.compare(ox.record(model, [[0.5]]), theirs)
+    assert (comparison.ok, headline(comparison).endswith("1 inner value differs.")) == (True, True)
+
+
+def test_a_dump_without_its_inputs_says_so(trace):
+    assert "the other side lacks 'x'" in str(ox.compare(trace, trace.outputs))
+    assert "No input" not in str(ox.compare(trace, dict(trace)))

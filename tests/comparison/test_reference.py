@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from tests.support.models import looping, parse
+from tests.support.comparing import culprits
+from tests.support.models import looping, normal, parse
 
 INPUTS = [[1, 2], 4]
 
@@ -79,3 +80,41 @@ def test_a_function_with_another_attribute_is_blamed_inside():
     comparison = ox.compare(one, other)
     assert places(comparison.culprits) == [("inner", 0)]
     assert "attribute 'alpha' differs" in comparison.culprits[0].explanation
+
+
+def branching(p=2, q=3, otherwise="Neg(x)"):
+    return parse(f"""g (float[8] x, bool c) => (y) <float p = {{{p}}}, float q = {{{q}}}> {{
+        y = If(c) <
+            then_branch = t () => (float[8] o) {{ a = Mul(x, p) b = Mul(x, q) o = Add(a, b) }},
+            else_branch = e () => (float[8] z) {{ z = {otherwise} }}> }}""")
+
+
+def test_a_dump_reaches_into_the_branch_that_ran():
+    x = normal(8)
+    trace = ox.record(branching(), [x, True])
+    assert culprits(trace, {"a": x * 5, "b": x * 3, "y": x * 8}) == ["a"]
+    assert culprits(trace, {"a": x * 2, "y": x * 8}) == ["y"]
+    assert ox.compare(trace, {"a": x * 2, "y": x * 5}).ok
+    assert culprits(trace, {"c": np.array(False), "a": x * 9, "y": -x}) == []
+
+
+def test_confirmation_works_inside_a_branch():
+    ours, theirs = (ox.record(branching(*w), [[1] * 8, True]) for w in ((1.99, 1.01), (1, 1)))
+    found = ox.compare(ours, theirs).confirm()
+    assert [each.error_removed for each in found] == pytest.approx([0.99, 0.01], abs=1e-4)
+    assert [each.error_caused for each in found] == pytest.approx([0.99, 0.01], abs=1e-4)
+
+
+@pytest.mark.parametrize("runtime", ["cpu", "ort"])
+def test_a_random_branch_that_was_not_taken_excuses_nothing(runtime):
+    trace = ox.record(branching(otherwise="RandomNormalLike(x)"), [normal(8), True], device=runtime)
+    assert culprits(trace, {"y": normal(8)}) == ["y"]
+
+
+def test_a_dropout_that_is_off_inside_a_function_excuses_nothing():
+    model = parse(
+        """g (float[8] x) => (y) { y = local.F(x) }
+        <domain: "local", opset_import: ["": 20]> F (p) => (q) { d = Dropout(p) q = Neg(d) }""",
+        domains=', "local": 1',
+    )
+    assert culprits(ox.record(model, [normal(8)]), {"y": normal(8)}) == ["y"]

@@ -12,6 +12,7 @@ from onnxscope.comparison.alignment.content import (
     least_distances,
     sketches,
 )
+from onnxscope.comparison.alignment.layouts import first_copy
 from onnxscope.comparison.alignment.pairs import Match
 from onnxscope.comparison.alignment.samples import RELATED, agree, distance, fit
 from onnxscope.comparison.alignment.scopes import Scopes
@@ -74,9 +75,14 @@ class Search:
         scopes, links = Scopes(self._ours), []
         for other, tensor in self._theirs.items():
             if other in foreign and is_float(tensor.dtype) and (path := scopes.find(other)):
+                known = [name for name in scopes.exits(path) if name in self._tensors]
                 exits = [n for n in scopes.exits(path) if fit(self._tensors.get(n), tensor)]
                 if len(exits) == 1 and exits[0] in self._tensors:
                     links.append((exits[0], other, distance(self._tensors[exits[0]], tensor)))
+                elif not exits and len(known) == 1:
+                    mine = self._tensors[known[0]]
+                    if (first := first_copy(mine.shape, tensor)) is not None:
+                        links.append((known[0], other, distance(mine, first)))
         # One related value shows that the paths mean what they say, also behind a gross fault.
         if not any(gap < RELATED for _, _, gap in links):
             return

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.finding import place_of
-from onnxscope.comparison.report import headline, parting, remarks
+from onnxscope.comparison.finding import place_of, suspects_of
+from onnxscope.comparison.report import headline, parting, remarks, reservation
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
 from onnxscope.text import printable
@@ -67,7 +67,7 @@ class _Verdict:
             return None
         worst, nodes = findings[self._worst], len(self._nodes)
         lead = f"{nodes:,} culprits. The worst" if nodes > 1 else "Culprit"
-        title = f"{lead}: {place_of(worst.node, worst.frames)}"
+        title = f"{lead}: {suspects_of(worst)}"
         return _news("bad", title, printable(worst.explanation), ["finding", self._worst])
 
     def all_clear(self, *, is_final: bool) -> News:
@@ -78,9 +78,8 @@ class _Verdict:
             return _news("plain", "No culprit so far.", detail)
         if not self._final:
             detail = printable(" ".join([*parting(blame), *remarks(blame)]))
-            self._final = _news(
-                "good" if blame.outputs_match() else "plain", headline(blame), detail
-            )
+            agrees = blame.outputs_match() and not reservation(blame)
+            self._final = _news("good" if agrees else "plain", printable(headline(blame)), detail)
         return self._final
 
 

@@ -126,7 +126,7 @@ def test_no_all_clear_is_given_before_every_step_is_judged(monkeypatch):
     viewer = Viewer(ox.debug(trace, expected=dict(trace)))
     assert viewer.screen["controls"]["banner"]["title"] == "No culprit so far."
     viewer.settle()
-    assert viewer.screen["controls"]["banner"]["title"] == "No culprit: the two sides agree."
+    assert viewer.screen["controls"]["banner"]["title"].startswith("No culprit. The outputs match")
 
 
 def test_notes_on_the_device_stay_when_there_is_worse_news():
