@@ -1,4 +1,4 @@
-"""Hold a run to its limits on events and on memory, by moving its values to temporary files."""
+"""Hold a run to its limits: stop it at too many events, and page its values to and from files."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from onnxscope.device.base import Holder
 from onnxscope.device.memory import available_memory
 from onnxscope.errors import NodeError
 from onnxscope.trace.journal import Journal
-from onnxscope.trace.paging import RESIDENT_BYTES, Pager
 from onnxscope.trace.steps import operands_of, results_of
 from onnxscope.values import HostArray, MappedArray, Value
 from onnxscope.writing import write_failure
@@ -211,3 +211,42 @@ class Limits:
     def _stop(self, why: str) -> NodeError:
         node = self._journal.stops[-1].node
         return NodeError(f"The run was stopped before node {node}: {why}.", node)
+
+
+RESIDENT_BYTES = 2**28
+
+
+class Pager:
+    """Hands pages back to the system after each `budget` bytes that are read.
+
+    Arrays over them stay valid: a page that is needed again comes from the system's file cache.
+    """
+
+    def __init__(self, budget: int = RESIDENT_BYTES) -> None:
+        self.files: WeakSet[mmap.mmap] = WeakSet()
+        self._budget = budget
+        self._read: set[int] = set()
+        self._bytes_read = 0
+
+    def watched(self, array: HostArray, check: Callable[[], None] | None = None) -> MappedArray:
+        """Return a stand-in for an array over one of the `files`. `check` runs before each read."""
+
+        def fetch() -> HostArray:
+            self._note(array)
+            if check:
+                check()
+            return array
+
+        mapped = array.view(MappedArray)
+        mapped.fetch = fetch
+        return mapped
+
+    def _note(self, array: HostArray) -> None:
+        if id(array) in self._read:
+            return
+        if self._bytes_read + array.nbytes > self._budget and hasattr(mmap, "MADV_DONTNEED"):
+            self._read, self._bytes_read = set(), 0
+            for file in list(self.files):
+                file.madvise(mmap.MADV_DONTNEED)
+        self._read.add(id(array))
+        self._bytes_read += array.nbytes

@@ -1,4 +1,7 @@
-"""Spread pairs along two graphs: downstream where operands pair, upstream where results do."""
+"""Spread pairs along two graphs: downstream where operands pair, upstream where results do.
+
+The names that the graphs share are among the starting points, where they can be believed.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ import numpy as np
 from onnxscope.comparison.alignment.content import MARGIN
 from onnxscope.comparison.alignment.outline import Operation, Outline
 from onnxscope.comparison.alignment.pairs import Means
-from onnxscope.comparison.alignment.samples import agree, distance, fit
+from onnxscope.comparison.alignment.samples import RELATED, agree, distance, fit
 from onnxscope.comparison.alignment.weights import Weights
 from onnxscope.model.program import Graph
 from onnxscope.ops.registry import has_trait
@@ -194,3 +197,81 @@ def _attributes_agree(mine: Operation, other: Operation) -> bool:
     a, b = mine.node.attributes, other.node.attributes
     shared = (a.keys() & b.keys()) - {"to", "transB"}
     return all(isinstance(a[key], Graph) or np.array_equal(a[key], b[key]) for key in shared)
+
+
+_FEWEST_CONFIRMED = 3
+
+
+class SharedNames:
+    """Offers a `Matcher` the names that both graphs have, as far as they can be trusted.
+
+    Exporters number their values, so one name can mean two different things.
+    """
+
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher = matcher
+        ours, theirs = matcher.ours, matcher.theirs
+        self._links = list(
+            dict.fromkeys(
+                (family, theirs.family[name])
+                for name, family in ours.family.items()
+                if name in theirs.family and ours.members[name].code == theirs.members[name].code
+            )
+        )
+
+    def anchor_agreed(self) -> None:
+        matcher = self._matcher
+        for family, other in self._open():
+            if agree(matcher.ours.tensor(family), matcher.theirs.tensor(other)):
+                matcher.offer(family, other)
+        matcher.grow()
+
+    def anchor_trusted(self) -> bool:
+        """Pair the names that nothing contradicts, and say whether names mislead in general."""
+        matcher = self._matcher
+        confirmed, contradicted = self._record()
+        # If a shared name denotes another node of the same type and shape, the exporter has
+        # renumbered, so names cannot be trusted.
+        if any(matcher.look_alike(*link) for link in contradicted):
+            return True
+        for link in self._open():
+            if matcher.look_alike(*link):
+                matcher.offer(*link)
+        matcher.grow()
+        confirmed, contradicted = self._record()
+        if len(contradicted) > confirmed / 10:
+            return True
+        for link in self._open():
+            if self._is_plausible(*link, proven=confirmed >= _FEWEST_CONFIRMED):
+                matcher.offer(*link)
+        matcher.grow()
+        return False
+
+    def _is_plausible(self, family: str, other: str, proven: bool) -> bool:
+        matcher = self._matcher
+        mine, theirs = matcher.ours.producers.get(family), matcher.theirs.producers.get(other)
+        if mine and theirs and matcher.read_the_same(mine, theirs):
+            return True
+        return matcher.fit(family, other) and (proven or matcher.distance(family, other) < RELATED)
+
+    def _open(self) -> list[tuple[str, str]]:
+        matcher = self._matcher
+        return [
+            (a, b) for a, b in self._links if a not in matcher.partners and b not in matcher.taken
+        ]
+
+    def _record(self) -> tuple[int, list[tuple[str, str]]]:
+        """Count the names that pairs so far bear out, and list those that they contradict."""
+        matcher, undecided = self._matcher, set(self._open())
+        decided = [
+            link
+            for link in self._links
+            if link not in undecided and link[0] not in matcher.ours.side.fixed
+        ]
+        differing = [(a, b) for a, b in decided if matcher.partners.get(a) != b]
+        contradicted = [
+            (a, b)
+            for a, b in differing
+            if not agree(matcher.ours.tensor(a), matcher.theirs.tensor(b))
+        ]
+        return len(decided) - len(differing), contradicted

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
 from onnxscope.comparison.alignment.content import clear_pairs, form_of, sketches
-from onnxscope.comparison.alignment.matcher import Matcher
+from onnxscope.comparison.alignment.matcher import Matcher, SharedNames
 from onnxscope.comparison.alignment.outline import Member, Outline
 from onnxscope.comparison.alignment.pairs import Match, Means, WeightPair
 from onnxscope.comparison.alignment.samples import agree, fit
-from onnxscope.comparison.alignment.shared_names import SharedNames
 from onnxscope.comparison.alignment.side import QUANTIZE, Side, may_be_codes
 from onnxscope.comparison.alignment.weight_pairs import equal_weights, paired_weights
 from onnxscope.values import HostArray, is_float

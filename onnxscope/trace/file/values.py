@@ -17,7 +17,7 @@ from onnx import AttributeProto, helper
 from onnxscope.errors import InputError
 from onnxscope.model.protos import attribute_proto
 from onnxscope.trace.file.fields import dtype_name, items, malformed, read_dtype, row, typed
-from onnxscope.trace.paging import Pager
+from onnxscope.trace.store import Pager
 from onnxscope.values import (
     HostArray,
     MappedArray,
