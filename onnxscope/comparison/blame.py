@@ -14,13 +14,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from onnxscope.comparison.alignment.samples import is_rebatched
 from onnxscope.comparison.classify import UNOBSERVED, Criteria, Pair, classify
 from onnxscope.comparison.explain import differing_attributes, explain
 from onnxscope.comparison.export import reproduction
 from onnxscope.comparison.finding import Finding, finding_of
 from onnxscope.comparison.outputs import (
     WeightDifference,
-    compared_outputs,
     differing_outputs,
     differing_weights,
     lookalikes,
@@ -38,8 +38,6 @@ from onnxscope.text import count
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Frames, Step, innermost, on_host
 from onnxscope.values import Value, is_tensor
-
-_NOT_HELD = UNOBSERVED.reason.sentence
 
 
 class Blame:
@@ -114,7 +112,7 @@ class Blame:
 
         A dump may lack some of them, but two models must have each other's.
         """
-        if self.top.graph.outputs and not compared_outputs(self.top.graph, self.other):
+        if self.top.graph.outputs and not self.other.compared_outputs(self.top.graph):
             return False
         lacking = unpaired_outputs(self.top) if self.other.graph else lookalikes(self.top)
         return not (self.unfinished() or self.differing_outputs() or lacking)
@@ -243,7 +241,7 @@ class Blame:
                 continue
             track.stand_in(name, ours, again(name), reads, lineage)
             if is_final:
-                self._add(finding_of(node, name, track, UNOBSERVED, _NOT_HELD))
+                self._add(finding_of(node, name, track, UNOBSERVED, UNOBSERVED.reason.sentence))
         for name in track.graph.expiring[node]:
             track.shadow.pop(name, None)
 
@@ -281,7 +279,7 @@ class Blame:
         if is_tensor(pair.ours) and is_tensor(stored := track.other.stored(name)):
             if stored.dtype != pair.ours.dtype:
                 self.retyped.append(name)
-            if stored.shape == (1, *pair.theirs.shape) or pair.theirs.shape == (1, *stored.shape):
+            if is_rebatched(stored, pair.theirs):
                 self.rebatched.append(name)
         judged = self.findings_in(track.frames)
         if pair.divergence and name == next(n for n in node.outputs if n in judged):
@@ -314,13 +312,19 @@ class Blame:
         ours, theirs = self.journal, self.other.journal
         if not theirs or ours.edits or theirs.edits:
             return False
-        return track.other.alignment.same_graph and _precisions_differ(ours, theirs)
+        return track.other.alignment.same_graph and self._precisions_differ
+
+    @cached_property
+    def _precisions_differ(self) -> bool:
+        # NumPy takes None for float64, so the dtypes cannot be compared as they are.
+        sides = self.journal, self.other.journal
+        return len({str(side.options.precision) for side in sides if side}) > 1
 
     @cached_property
     def _compares_kernels(self) -> bool:
         """On one device, runs that differ in anything are compared to see what that changes."""
         ours, theirs, top = self.journal, self.other.journal, self.top
-        if not theirs or _precisions_differ(ours, theirs) or not top.other.alignment.same_graph:
+        if not theirs or self._precisions_differ or not top.other.alignment.same_graph:
             return False
         mine, other = ours.options, theirs.options
         return mine.device != other.device or not (
@@ -333,11 +337,6 @@ class Blame:
             or [n.operator for n in ours.graph.walk()] != [n.operator for n in theirs.graph.walk()]
             or any(map(differing_attributes, ours.graph.walk(), theirs.graph.walk()))
         )
-
-
-def _precisions_differ(ours: Journal, theirs: Journal) -> bool:
-    # NumPy takes None for float64, so the dtypes cannot be compared as they are.
-    return str(ours.options.precision) != str(theirs.options.precision)
 
 
 def _role(frame: Frame) -> str:

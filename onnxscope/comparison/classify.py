@@ -189,7 +189,7 @@ UNOBSERVED = Classification(Reason.NOT_HELD, UNKNOWN, lambda: UNKNOWN, Tolerance
 
 
 def classify(pair: Pair) -> Classification:
-    """Decide a value's verdict. docs/blame.md has the same rules as a table."""
+    """Decide a value's verdict. docs/blame.md says what each one means."""
     reason, total = _why_it_differs(pair) if pair.total.off else Reason.AGREES, pair.total
     if reason.verdict in ("amplified", "discontinuous", "inherited") and _is_only_rounding(pair):
         reason, total = Reason.AGREES_OVERALL, total._replace(off=0)

@@ -36,7 +36,8 @@ def explain(
     """
     reason, criteria = found.reason, pair.criteria
     if reason is Reason.DRAWN:
-        return " ".join([reason.sentence, *_in_training(pair)])
+        nodes = pair.track.region(pair.name).nodes
+        return " ".join([reason.sentence, *_in_training(pair.track, nodes)])
     if reason.verdict != "culprit":
         return reason.sentence or pair.divergence
     if reason is Reason.OWN_ERROR:
@@ -114,8 +115,8 @@ def _clues(
     if journal.replacement(name, innermost(track.frames)) or track.other.was_replaced(name):
         yield "This value was replaced by the user."
         return
-    yield from _in_training(pair)
     nodes = track.region(name).nodes
+    yield from _in_training(track, nodes)
     reads = dict.fromkeys(read for node in nodes for read in node.reads)
     owners = dict.fromkeys(map(track.owner, reads))
     if names := [w.name for owner in owners for w in weights(owner) if w.name in reads]:
@@ -141,10 +142,9 @@ def _clues(
         yield f"It was paired with {match.name!r} by its content alone."
 
 
-def _in_training(pair: Pair) -> Iterator[str]:
-    region = pair.track.region(pair.name)
-    for node in filter(is_training, region.nodes):
-        if is_training(node, {name: pair.track.our(name) for name in node.reads}):
+def _in_training(track: Track, nodes: Sequence[Node]) -> Iterator[str]:
+    for node in filter(is_training, nodes):
+        if is_training(node, {name: track.our(name) for name in node.reads}):
             yield f"{node} is in training mode: export the model in evaluation mode."
             return
 

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from onnxscope.comparison.alignment import Alignment
 from onnxscope.comparison.alignment.samples import agree, fit
 from onnxscope.comparison.classify import Criteria
-from onnxscope.comparison.reference import Reference
 from onnxscope.comparison.track import Track
 from onnxscope.difference.metrics import measure
-from onnxscope.model.program import Graph
 from onnxscope.values import HostArray, is_float, is_tensor
 
 
@@ -44,12 +42,6 @@ def differing_outputs(top: Track, weights: Sequence[WeightDifference]) -> list[s
     """Return the outputs that differ. One can be a weight, which no node is to blame for."""
     names = top.differing | {weight.name for weight in weights}
     return [name for name in top.graph.outputs if name in names]
-
-
-def compared_outputs(graph: Graph, other: Reference) -> list[str]:
-    """Return our outputs that the other side holds too."""
-    weights = {pair.name for pair in other.alignment.weights}
-    return [name for name in graph.outputs if name in other or name in weights]
 
 
 def unpaired_outputs(top: Track) -> list[str]:

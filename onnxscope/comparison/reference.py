@@ -14,6 +14,7 @@ import numpy as np
 
 from onnxscope.comparison.alignment import Alignment, Match, align
 from onnxscope.comparison.alignment.layouts import AS_OURS, Layouts
+from onnxscope.comparison.alignment.samples import is_rebatched
 from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.run import Run
@@ -30,7 +31,7 @@ Side: TypeAlias = Trace | Mapping[str, Any] | str | os.PathLike[str]
 class Reference(Protocol):
     """The values that one run of one of our graphs is compared with: "theirs".
 
-    It needs only `values` and their `alignment`. The methods take our names and nodes, and their
+    It has `values` and their `alignment`. The methods take our names and nodes, and their
     defaults suit a reference that knows nothing of how its values came about.
     """
 
@@ -52,10 +53,12 @@ class Reference(Protocol):
     def value(self, name: str, ours: Value) -> Value:
         """Return their value, in our shape if only a batch dimension of 1 sets them apart."""
         theirs = self.stored(name)
-        if is_tensor(ours) and is_tensor(theirs) and ours.ndim != theirs.ndim:
-            longer, shorter = sorted((ours.shape, theirs.shape), key=len, reverse=True)
-            return theirs.reshape(ours.shape) if longer == (1, *shorter) else theirs
-        return theirs
+        return theirs.reshape(ours.shape) if is_rebatched(ours, theirs) else theirs
+
+    def compared_outputs(self, graph: Graph) -> list[str]:
+        """Return the outputs of our graph that they hold too, as values or as weights."""
+        weights = {pair.name for pair in self.alignment.weights}
+        return [name for name in graph.outputs if name in self or name in weights]
 
     def producer(self, name: str) -> Node | None:
         """Return their node that gives the value that we call `name`."""
@@ -199,8 +202,7 @@ def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None =
         reference = SavedValues(values, alignment, in_branches)
         if in_branches:
             return reference
-    paired = {pair.name for pair in reference.alignment.weights} & {*graph.outputs}
-    if not paired and not any(name in reference for name in (*graph.producers, *graph.outputs)):
+    if not (reference.compared_outputs(graph) or any(n in reference for n in graph.producers)):
         held = reference.graph.producers if reference.graph else reference.values
         raise InputError(
             "Nothing lines up: no computed value of the model is on the other side, by name or by "

@@ -20,7 +20,7 @@ from onnxscope.values import has_nan, is_float
 
 _EXPLAINED, _LISTED, _WEIGHTS_LISTED = 3, 8, 3
 _WIDTH = 96
-_AGREE = "No culprit: the two sides agree."
+AGREE = "No culprit: the two sides agree."
 _NOT_OFF: Sequence[Verdict] = ("match", "unchecked", "unobserved")
 
 
@@ -47,8 +47,8 @@ def headline(blame: Blame) -> str:
     if blame.unfinished():
         return "No culprit so far."
     if blame.outputs_match():
-        doubt = reservation(blame)
-        return f"No culprit. The outputs match, but {doubt}." if doubt else _AGREE
+        doubt = _reservation(blame)
+        return f"No culprit. The outputs match, but {doubt}." if doubt else AGREE
     if blame.differing_outputs() or blame.other.graph:
         return "No culprit, but the outputs differ."
     if lookalikes(blame.top):
@@ -56,7 +56,7 @@ def headline(blame: Blame) -> str:
     return "No culprit in what was compared, but no output could be compared."
 
 
-def reservation(blame: Blame) -> str:
+def _reservation(blame: Blame) -> str:
     """Say why outputs that match do not show that the two sides agree, or return ""."""
     top, other = blame.top, blame.other
     verdicts = Counter(finding.verdict for finding in blame.findings)

@@ -73,7 +73,7 @@ def open_blame(
     *,
     ours_is_actual: bool = True,
 ) -> Blame:
-    """Line a run up with the other side. Every entry point that compares comes through here."""
+    """Line a run up with the other side. The options are those of `compare`."""
     criteria = Criteria(tolerances, Mask(mask, run.journal), ours_is_actual)
     return Blame(run, reference_for(run, opened(theirs), names), criteria)
 

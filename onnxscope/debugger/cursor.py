@@ -126,9 +126,7 @@ class Cursor:
 
     def watch(self, name: str) -> None:
         """Any value of the model can be watched, also one of a body that has yet to run."""
-        graph = self.journal.graph
-        bodies = (body for node in graph.walk() for body in node.bodies.values())
-        known = graph.value_names.union(*(body.value_names for body in bodies))
+        known = {each for graph in self.journal.graph.graphs() for each in graph.value_names}
         if not isinstance(name, str) or name not in known:
             hint = suggestion(name, known)
             raise UnknownNameError(f"The model has no value {name!r} to watch.{hint}")

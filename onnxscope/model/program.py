@@ -116,9 +116,7 @@ class Graph:
     def walk(self) -> Iterator[Node]:
         """Yield every node, those of bodies and functions included."""
         for node in self.nodes:
-            yield node
-            for body in node.bodies.values():
-                yield from body.walk()
+            yield from node.walk()
 
     def graphs(self) -> Iterator[Graph]:
         """Yield this graph, and then every body and function inside it."""

@@ -135,8 +135,7 @@ def _scopes(nodes: Sequence[Node]) -> set[ScopePath]:
 def _why_no_match(nodes: Sequence[Node], pattern: str, only: Reading | None, option: str) -> str:
     readings: Collection[Reading] = [only] if only else ["name", "op", "scope", "output"]
     known = {name for node in nodes for name in _names(node, readings)}
-    spellings = (name for path in _scopes(nodes) for name in _spellings(path, readings))
-    known.update(name for name in spellings if name == name.strip("/"))
+    known.update(name for path in _scopes(nodes) for name in _spellings(path, readings))
     hint = suggestion(pattern, sorted(known))
     if option:
         return f"{option} has {pattern!r}, which matches no node, scope or operator.{hint}"

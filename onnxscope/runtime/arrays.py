@@ -130,8 +130,8 @@ class _KernelCall:
     """The call of one kernel on one device. Every node goes through `run`, so it is lean."""
 
     __slots__ = (
-        "_adopts",
         "_conversions",
+        "_downloads",
         "_draw",
         "_execution",
         "_function",
@@ -154,13 +154,13 @@ class _KernelCall:
         self._execution = _execution(device.name, kernel.name, note)
         self._outputs, self._result_types = node.outputs, result_types
         self._draw = partial(_generator, node, seed) if "random" in kernel.parameters else None
-        self._adopts = chosen.is_foreign or not has_trait(node, "reads_shape")
-        self._conversions = _conversions(kernel, dtypes, device) if self._adopts else ()
-        self._adopts &= device is CPU
+        reads_elements = chosen.is_foreign or not has_trait(node, "reads_shape")
+        self._conversions = _conversions(kernel, dtypes, device) if reads_elements else ()
+        self._downloads = reads_elements and device is CPU
 
     def run(self, operands: Sequence[Value], frames: Frames, timed: bool) -> Outcome:
         for value in operands:
-            if type(value) is not ndarray and self._adopts:
+            if type(value) is not ndarray and self._downloads:
                 operands = [*map(to_host, operands)]
                 break
         if self._conversions:

@@ -17,7 +17,7 @@ from onnxscope.model.loading import load
 from onnxscope.runtime.sessions.backend import SessionBackend
 from onnxscope.runtime.sessions.ort import OrtDevice, OrtRuntime
 from onnxscope.runtime.sessions.ort_providers import provider_names
-from onnxscope.runtime.sessions.registered import RegisteredRuntime, registered_names
+from onnxscope.runtime.sessions.registered import BUILT_IN, RegisteredRuntime, registered_names
 from onnxscope.runtime.sessions.runtime import Runtime
 from onnxscope.text import listing, printable
 
@@ -60,7 +60,7 @@ def choose(wanted: DeviceChoice) -> Choice:
 
 
 def names_a_device(text: str) -> bool:
-    return text.partition(":")[0].lower() in ("cpu", "cuda", "ort", *registered_names())
+    return text.partition(":")[0].lower() in (*BUILT_IN, *registered_names())
 
 
 def open_device(wanted: object) -> Device:

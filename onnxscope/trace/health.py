@@ -15,6 +15,7 @@ from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step, operands_of, results_of
 from onnxscope.values import Value
 
+FLOAT16_MAX = 65504.0
 _ROUNDS_TO_ZERO = 2.0**-25  # Half of the smallest float16.
 _BIRTHS_SHOWN = 3
 _VALUES_SHOWN = 4
@@ -119,9 +120,6 @@ def _fate(birth: Birth) -> str:
             return "would be read by a node that has not run"
     end = f"{birth.ends_at} consumes it" if birth.ends_at else "nothing uses it"
     return f"is harmless: {end}"
-
-
-FLOAT16_MAX = 65504.0
 
 
 class Ranges:

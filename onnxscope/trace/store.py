@@ -21,6 +21,7 @@ from onnxscope.trace.steps import operands_of, results_of
 from onnxscope.values import HostArray, MappedArray, Value
 from onnxscope.writing import write_failure
 
+RESIDENT_BYTES = 2**28
 _SMALL = 1024  # Bytes. Standing in for less would take as much memory as it frees.
 _ALIGNMENT = 64
 _FIRST_FILE = 2**26
@@ -211,9 +212,6 @@ class Limits:
     def _stop(self, why: str) -> NodeError:
         node = self._journal.stops[-1].node
         return NodeError(f"The run was stopped before node {node}: {why}.", node)
-
-
-RESIDENT_BYTES = 2**28
 
 
 class Pager:

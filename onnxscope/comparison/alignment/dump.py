@@ -23,6 +23,11 @@ from onnxscope.comparison.alignment.side import (
 from onnxscope.comparison.alignment.weights import Weight, Weights, original_name, weight_pair
 from onnxscope.values import HostArray, Value, is_float, is_tensor
 
+QUANTIZER_NAMES = re.compile(r"_(Quantize|Dequantize)Linear_(Input|Output)$")
+"""What ONNX Runtime's quantizer appends to a value's name."""
+
+_OFF_GRID = 0.01  # In quantization steps.
+
 
 def align_dump(
     ours: Side, theirs: Mapping[str, Value], given: Mapping[str, Match]
@@ -88,12 +93,6 @@ def _take_weights(
             saved = Weight(other, tensor.shape, tensor.view, transposed=mine.transposed)
             pairs.append(weight_pair(mine, saved))
     return [pair for pair in pairs if pair]
-
-
-QUANTIZER_NAMES = re.compile(r"_(Quantize|Dequantize)Linear_(Input|Output)$")
-"""What ONNX Runtime's quantizer appends to a value's name."""
-
-_OFF_GRID = 0.01  # In quantization steps.
 
 
 def through_their_quantizers(

@@ -22,6 +22,7 @@ from onnxscope.ops.registry import has_trait
 from onnxscope.values import HostArray
 
 _QUANTIZATION_ERROR = 0.2  # What a weight may be off by in four bits.
+_FEWEST_CONFIRMED = 3
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean")
 # Going upstream, values that lie this much further apart than their results are not the same.
 _WIDENING, _SLACK = 5, 0.01
@@ -197,9 +198,6 @@ def _attributes_agree(mine: Operation, other: Operation) -> bool:
     a, b = mine.node.attributes, other.node.attributes
     shared = (a.keys() & b.keys()) - {"to", "transB"}
     return all(isinstance(a[key], Graph) or np.array_equal(a[key], b[key]) for key in shared)
-
-
-_FEWEST_CONFIRMED = 3
 
 
 class SharedNames:

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from onnxscope.difference.magnitude import typical_size
-from onnxscope.values import NARROW_FLOATS, HostArray, is_float, is_numeric
+from onnxscope.values import NARROW_FLOATS, HostArray, Value, is_float, is_numeric, is_tensor
 
 RELATED = 0.7
 """Half the distance between unrelated tensors."""
@@ -24,6 +24,11 @@ def fit(ours: HostArray | None, theirs: HostArray | None) -> bool:
     if ours is None or theirs is None:
         return True
     return ours.shape in (theirs.shape, (1, *theirs.shape)) or theirs.shape == (1, *ours.shape)
+
+
+def is_rebatched(ours: Value, theirs: Value) -> bool:
+    """Whether both are tensors, and one has a batch dimension of 1 that the other lacks."""
+    return is_tensor(ours) and is_tensor(theirs) and ours.ndim != theirs.ndim and fit(ours, theirs)
 
 
 @np.errstate(all="ignore")

@@ -18,6 +18,18 @@ from onnxscope.values import FLOAT32, HostArray, is_float
 
 _CONVERSIONS = (*CASTS, QUANTIZE, DEQUANTIZE, "Identity")
 _QUANTIZER_SUFFIX = re.compile(r"_(quantized|Q[248]|DequantizeLinear_Output)$")
+# The positions of the codes, their scale and their zero point, and the axis that scales run along.
+_OPERANDS = {
+    "QLinearConv": [(3, 4, 5, 0)],
+    "QLinearMatMul": [(0, 1, 2, -2), (3, 4, 5, -1)],
+    "QLinearAdd": [(0, 1, 2, 0), (3, 4, 5, 0)],
+    "QLinearMul": [(0, 1, 2, 0), (3, 4, 5, 0)],
+    "QGemm": [(3, 4, 5, -1)],
+    "DynamicQuantizeMatMul": [(1, 2, 3, -1)],
+    "MatMulIntegerToFloat": [(1, 3, 5, -1)],
+}
+_BIASES = {"QLinearConv": 8, "QGemm": 6}
+_INTEGER_PRODUCTS = {"MatMulInteger": -1, "ConvInteger": 0}
 
 
 class Weight(NamedTuple):
@@ -107,20 +119,6 @@ def weight_pair(ours: Weight, theirs: Weight) -> WeightPair | None:
         return ours.load(), theirs.load().T if turn else theirs.load().reshape(ours.shape)
 
     return WeightPair(ours.name, theirs.name, arrays)
-
-
-# The positions of the codes, their scale and their zero point, and the axis that scales run along.
-_OPERANDS = {
-    "QLinearConv": [(3, 4, 5, 0)],
-    "QLinearMatMul": [(0, 1, 2, -2), (3, 4, 5, -1)],
-    "QLinearAdd": [(0, 1, 2, 0), (3, 4, 5, 0)],
-    "QLinearMul": [(0, 1, 2, 0), (3, 4, 5, 0)],
-    "QGemm": [(3, 4, 5, -1)],
-    "DynamicQuantizeMatMul": [(1, 2, 3, -1)],
-    "MatMulIntegerToFloat": [(1, 3, 5, -1)],
-}
-_BIASES = {"QLinearConv": 8, "QGemm": 6}
-_INTEGER_PRODUCTS = {"MatMulInteger": -1, "ConvInteger": 0}
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from onnxscope.runtime.feeds import as_value
 from onnxscope.runtime.sessions.runtime import ModelFile, Runtime, Session
 from onnxscope.values import Value
 
+BUILT_IN = ("cpu", "cuda", "ort")
 _ENTRY_POINTS = "onnxscope.devices"
-_BUILT_IN = ("cpu", "cuda", "ort")
 _OPENERS: dict[str, Callable[..., Any]] = {}
 
 
@@ -27,7 +27,7 @@ def register_device(name: str, open_session: Callable[..., Any]) -> None:
     """
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", name):
         raise InputError(f"A device's name is letters, digits, '-' and '_', not {name!r}.")
-    if name.lower() in _BUILT_IN:
+    if name.lower() in BUILT_IN:
         raise InputError(f"The device {name!r} is built in. Choose another name.")
     if not callable(open_session):
         raise InputError(
@@ -37,7 +37,7 @@ def register_device(name: str, open_session: Callable[..., Any]) -> None:
 
 
 def registered_names() -> list[str]:
-    return [name for name in {**_installed(), **_OPENERS} if name not in _BUILT_IN]
+    return [name for name in {**_installed(), **_OPENERS} if name not in BUILT_IN]
 
 
 class RegisteredRuntime(Runtime):

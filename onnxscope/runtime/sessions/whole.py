@@ -41,7 +41,7 @@ class WholeModel:
     ) -> None:
         self._runtime, self._program, self._seed = runtime, program, seed
         self._has_fallback = has_fallback
-        self._draws = any(map(draws, program.graph.walk()))
+        self._draws = any(map(draws, program.graph.nodes))
         self._file: tuple[dict[str, Declared | None], ModelFile] | None = None
         self._sessions: OrderedDict[Hashable, Session] = OrderedDict()
         self._lock = threading.Lock()

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import place_of, suspects_of
-from onnxscope.comparison.report import headline, parting, remarks, reservation
+from onnxscope.comparison.report import AGREE, headline, parting, remarks
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
 from onnxscope.text import printable
@@ -78,8 +78,8 @@ class _Verdict:
             return _news("plain", "No culprit so far.", detail)
         if not self._final:
             detail = printable(" ".join([*parting(blame), *remarks(blame)]))
-            agrees = blame.outputs_match() and not reservation(blame)
-            self._final = _news("good" if agrees else "plain", printable(headline(blame)), detail)
+            title = printable(headline(blame))
+            self._final = _news("good" if title == AGREE else "plain", title, detail)
         return self._final
 
 
