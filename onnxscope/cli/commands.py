@@ -29,6 +29,11 @@ _keep_float32 = click.option(
     help="Exempt nodes from the precision, by name, glob, scope or operator. Repeatable.",
 )
 _seed = click.option("--seed", default=0, help="Decides what random operators draw.")
+_allow = click.option(
+    "--allow",
+    type=click.Choice(["tf32", "float16", "bfloat16", "int8"]),
+    help="Accept a side that computes in this, though its types are finer.",
+)
 _rtol = click.option("--rtol", type=float, help="Relative tolerance, in place of ours.")
 _atol = click.option("--atol", type=float, help="Absolute tolerance.")
 _mask = click.option("--mask", metavar="INPUT", help="Leave out padding, where this input is 0.")
@@ -125,6 +130,7 @@ def run(**options: Any) -> int:
 )
 @_keep_float32
 @_seed
+@_allow
 @_rtol
 @_atol
 @_mask
@@ -163,6 +169,7 @@ def compare(**options: Any) -> int:
 @click.option("-b", "--baseline", help="Likewise. By default, the model on the CPU.")
 @click.option("--workers", type=click.IntRange(1), help="Run in so many processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@_allow
 @_rtol
 @_atol
 @_mask

@@ -34,6 +34,7 @@ def compare_files(
     precisions: Sequence[str],
     keep_float32: Sequence[str],
     seed: int,
+    allow: str | None,
     rtol: float | None,
     atol: float | None,
     mask: str | None,
@@ -41,7 +42,7 @@ def compare_files(
     report: Path | None,
     as_json: bool,
 ) -> int:
-    tolerances, paths = Tolerances(rtol, atol), [actual, expected or actual]
+    tolerances, paths = Tolerances(rtol, atol, allow), [actual, expected or actual]
     if report:
         check_output(report, *paths, inputs)
         if report.suffix.lower() not in (".html", ".svg"):
@@ -58,7 +59,9 @@ def compare_files(
         if mask or report:
             raise InputError("--mask and --report need a model or a trace on one side.")
         return compare_dumps(paths[0], paths[1], tolerances, dict(names), as_json)
-    comparison = compare(*sides, rtol=rtol, atol=atol, mask=mask, names=dict(names) or None)
+    comparison = compare(
+        *sides, allow=allow, rtol=rtol, atol=atol, mask=mask, names=dict(names) or None
+    )
     say(comparison.to_json() if as_json else comparison)
     if report:
         draw(comparison, report)

@@ -31,7 +31,9 @@ def compare_dumps(
     for name in shared:
         pair = ours[name], theirs[name]
         dtypes = flat(pair[0]).dtype, flat(pair[1]).dtype
-        if (found := measure(*pair, tolerances.at(0, dtypes, many_nodes=True))).off:
+        if (
+            found := measure(*pair, tolerances.at(tolerances.allowed, dtypes, many_nodes=True))
+        ).off:
             types = {"actual": describe(pair[0]), "expected": describe(pair[1])}
             rows.append({"value": name, "total_error": found.error, **types})
     if as_json:

@@ -10,28 +10,29 @@ blames its last node.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from onnxscope.comparison.alignment.samples import is_rebatched
-from onnxscope.comparison.classify import UNOBSERVED, Criteria, Pair, classify
+from onnxscope.comparison.classify import UNOBSERVED, Pair, classify
+from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.explain import differing_attributes, explain
 from onnxscope.comparison.export import reproduction
 from onnxscope.comparison.finding import Finding, finding_of
+from onnxscope.comparison.local import LocalTest
 from onnxscope.comparison.outputs import (
-    WeightDifference,
+    Weights,
     differing_outputs,
-    differing_weights,
     lookalikes,
     unpaired_outputs,
 )
-from onnxscope.comparison.recompute import as_recorded, outputs_of
 from onnxscope.comparison.reference import Reference
+from onnxscope.comparison.rounding.allowance import Local
 from onnxscope.comparison.track import Lineage, Track
 from onnxscope.difference.metrics import flat
 from onnxscope.difference.tolerance import precision_of
-from onnxscope.model.program import Graph, Node
+from onnxscope.model.program import Node
 from onnxscope.ops.random import draws
 from onnxscope.runtime.run import Run
 from onnxscope.text import count
@@ -49,6 +50,8 @@ class Blame:
         """In execution order."""
         self.divergences: list[Finding] = []
         """One finding for each run of a node whose branch or trip count differs."""
+        self.nan_births: list[Finding] = []
+        """The values where only our run starts to hold NaN, through no fault of their node."""
         self.top = Track(self.journal.graph, (), self.journal.values, other)
         self.retyped: list[str] = []
         self.rebatched: list[str] = []
@@ -58,7 +61,9 @@ class Blame:
         self._latest_calls: dict[Node, tuple[Track, int]] = {}
         # Findings refer to their track. If it held them, both traces would outlive their last use.
         self._by_frame: dict[Frame | None, dict[str, Finding]] = {}
-        self._weights: dict[Graph, list[WeightDifference]] = {}
+        self._ranked: list[Finding] = []
+        self.test = LocalTest(run, self.top, criteria)
+        self.weights = Weights(criteria, self.test)
         self._take_givens(self.top, Lineage())
 
     def renewed(self, run: Run) -> Blame:
@@ -82,9 +87,19 @@ class Blame:
                 on_step(self.steps_judged, len(steps))
 
     def culprits(self) -> list[Finding]:
-        """Worst first."""
-        found = (finding for finding in self.findings if finding.verdict == "culprit")
+        """Worst first: in the order last given to `rank`, or else by their local error."""
+        found = [finding for finding in self.findings if finding.verdict == "culprit"]
+        if len(found) == len(self._ranked):
+            return [*self._ranked]
         return sorted(found, key=lambda finding: -finding.local_error)
+
+    def rank(self, culprits: Sequence[Finding]) -> None:
+        self._ranked = [*culprits]
+
+    def is_ok(self) -> bool:
+        """Whether no node is at fault, the outputs match, and no arithmetic is too coarse."""
+        is_as_asked = all(found.is_asked_for for found in self.test.recognised)
+        return is_as_asked and not self.culprits() and self.outputs_match()
 
     def track_of(self, frames: Frames) -> Track | None:
         """Return the track of a run of a graph, if any of it has been compared."""
@@ -97,12 +112,6 @@ class Blame:
     def findings_of(self, step: Step) -> list[Finding]:
         found = self.findings_in(step.frames)
         return [found[name] for name in step.node.outputs if name in found]
-
-    def weights(self, track: Track) -> list[WeightDifference]:
-        """Return the weights of a track's graph that differ, worst first."""
-        if track.graph not in self._weights:
-            self._weights[track.graph] = differing_weights(track.other.alignment, self.criteria)
-        return self._weights[track.graph]
 
     def differing_outputs(self) -> list[str]:
         return differing_outputs(self.top, self.weights(self.top))
@@ -179,13 +188,15 @@ class Blame:
             if (ours := track.ours.get(name)) is None:
                 continue
             if name not in track.other:
-                precision = precision_of(ours.dtype) if is_tensor(ours) else 0.0
-                track.lineages[name] = Lineage(precision, local_precision=precision)
+                track.lineages[name] = Lineage(precision_of(ours.dtype) if is_tensor(ours) else 0)
                 continue
             ours = track.our(name)
             theirs = track.other.value(name, ours)
             dtypes = flat(ours).dtype, flat(theirs).dtype
-            tolerance = self.criteria.tolerances.at(upstream.precision, dtypes)
+            if not track.frames and self.test.input_differs(name, ours, theirs):
+                track.differing.add(name)
+            precision = max(upstream.precision, self.test.arithmetic.precision)
+            tolerance = self.criteria.tolerances.at(precision, dtypes)
             total = self.criteria.measure(name, ours, theirs, tolerance)
             differs = total.off > 0 and not track.frames
             track.adopt(
@@ -204,16 +215,19 @@ class Blame:
         reads = own | shadows
         if not lineage.random and self._drew(node, track.frames, reads):
             lineage = lineage._replace(random=True)
-        recomputed: list[Mapping[str, Value] | None] = []
 
-        def again(name: str) -> Value:
+        @cache
+        def recomputed() -> tuple[Mapping[str, Value] | None, Mapping[str, Local]]:
+            if lineage.lost or not shadows:
+                return None if lineage.lost else outputs, {}
+            return self.test.recompute(step, track, own, reads, lineage)
+
+        def again(name: str) -> tuple[Value, Local | None]:
             """Return what the node makes of their values. It runs once, and only if asked."""
             if self._was_replaced(track, node, name):
-                return track.our(name)
-            if not recomputed:
-                run = partial(self._recompute, step, own, reads, lineage)
-                recomputed.append(None if lineage.lost else run() if shadows else outputs)
-            return recomputed[0] and recomputed[0][name]
+                return track.our(name), None
+            results, borne_out = recomputed()
+            return results and results[name], borne_out.get(name)
 
         for name, ours in outputs.items():
             is_final = track.graph.producers[name] is node  # A dump has a reused name's last value.
@@ -223,7 +237,7 @@ class Blame:
             if is_final and name in track.other:
                 theirs = track.other.value(name, ours)
                 pair = Pair(
-                    self.run.engine,
+                    self.test,
                     self.criteria,
                     track,
                     node,
@@ -239,9 +253,9 @@ class Blame:
                 )
                 self._judge_value(pair)
                 continue
-            track.stand_in(name, ours, again(name), reads, lineage)
+            track.stand_in(name, ours, again(name)[0], reads, lineage)
             if is_final:
-                self._add(finding_of(node, name, track, UNOBSERVED, UNOBSERVED.reason.sentence))
+                self._add(finding_of(node, name, track, UNOBSERVED, UNOBSERVED.reason.words))
         for name in track.graph.expiring[node]:
             track.shadow.pop(name, None)
 
@@ -260,19 +274,11 @@ class Blame:
         replaced = self.journal.replacement(name, innermost(track.frames))
         return bool(replaced) and track.graph.producers[name] is node
 
-    def _recompute(
-        self, step: Step, own: Mapping[str, Value], reads: Mapping[str, Value], lineage: Lineage
-    ) -> Mapping[str, Value] | None:
-        """Run a node on the device that the run used, so that the device's faults show again."""
-        if step.node in self.journal.in_session or self.journal.options.recorded_on:
-            return as_recorded(self.run.engine, step, own, reads, reads_agree=not lineage.off)
-        return outputs_of(self.run.engine, step.node, reads)
-
     def _judge_value(self, pair: Pair) -> None:
         track, node, name, found = pair.track, pair.node, pair.name, classify(pair)
         verdict, words = found.reason.verdict, explain(pair, found, self.journal, self.weights)
         reproduce = partial(
-            reproduction, pair.engine, self.criteria, track, name, found.tolerance, words
+            reproduction, self.run.engine, self.criteria, track, name, pair.overall, found, words
         )
         finding = finding_of(node, name, track, found, words, reproduce)
         self._add(finding)
@@ -293,6 +299,8 @@ class Blame:
                 if around := self.track_of(track.frames[:depth]):
                     around.blamed_inside.add(frame.node)
         track.adopt(name, pair.ours, pair.theirs, found.total, upstream)
+        if track.lineages[name].nan_ours and not pair.lineage.nan_ours and verdict != "culprit":
+            self.nan_births.append(finding)
 
     def _add(self, finding: Finding) -> None:
         found = self._by_frame.setdefault(innermost(finding.frames), {})

@@ -6,21 +6,22 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property, partial
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from onnxscope.comparison.mask import Mask
-from onnxscope.comparison.recompute import outputs_of
-from onnxscope.comparison.sensitivity import excuse, jumps
+from onnxscope.comparison.criteria import Criteria
+from onnxscope.comparison.local import LocalTest
+from onnxscope.comparison.rounding.allowance import Local
+from onnxscope.comparison.rounding.bounds import jumps, never_rounds
 from onnxscope.comparison.track import Lineage, Track
 from onnxscope.difference.magnitude import underflows
-from onnxscope.difference.metrics import UNKNOWN, Difference, flat, measure
-from onnxscope.difference.tolerance import Tolerance, Tolerances
+from onnxscope.difference.metrics import UNKNOWN, Difference, flat
+from onnxscope.difference.tolerance import Tolerance
 from onnxscope.model.program import Node
-from onnxscope.runtime.engine import Engine
-from onnxscope.values import Value, describe, is_float, is_tensor
+from onnxscope.ops.registry import Trait, has_trait
+from onnxscope.values import HostArray, Value, describe, is_float, is_tensor
 
 Verdict: TypeAlias = Literal[
     "match",
@@ -32,22 +33,21 @@ Verdict: TypeAlias = Literal[
     "unobserved",
     "unchecked",
 ]
-_Side = TypeVar("_Side")
 
 # A fault shows in the total error too. Local error alone means that their result did not come
 # from their inputs, as after a dump was edited; the edited value is blamed, not its readers.
-_SHARE_THAT_SHOWS = 0.1
+_SHARE_THAT_SHOWS = 0.5
 _GAIN_THAT_AMPLIFIES = 100
+_FLAT_TAIL, _LOST_EPSILON = 1e-6, 2.0**-23  # Differences that do not count towards the total.
+_CLEAR_LEAD = 0.05  # Of a row's standard deviation. A smaller one is a tie.
+_ROWS_THAT_MATTER = 0.1
+_DROPPING: tuple[Trait, ...] = ("selects", "saturates", "discontinuous", "reads_shape", "constant")
 
 
 class Reason(Enum):
     """Why a value gets its verdict, in a sentence. `explain` words those that have none."""
 
     AGREES = "match", "It agrees within the tolerance."
-    AGREES_OVERALL = (
-        "match",
-        "It agrees but for the rounding that has built up over the nodes before it.",
-    )
     ONE_KERNEL = "unchecked", "It agrees, but one kernel on one device computed both sides."
     NOT_HELD = "unobserved", "The other side does not hold this value."
     DRAWN = "random", "It comes of a random draw, which no two runtimes make alike."
@@ -68,46 +68,28 @@ class Reason(Enum):
     )
     TIPPED = (
         "discontinuous",
-        "The node is sound, but its result moves in steps, and rounding upstream tipped it.",
+        "The node is sound, but a rounding difference crossed a threshold.",
     )
     ON_AN_EDGE = (
         "discontinuous",
-        "A result that moves in steps lies on an edge: the last bits decide it.",
+        "A value lies on a threshold, so its last bits decide the result.",
     )
+    OTHER_WINNER = "amplified", ""
+    ANY_ORDER = "discontinuous", "It holds the same elements, and their order is not specified."
     CONTROL_FLOW = "discontinuous", ""
 
     def __init__(self, verdict: Verdict, sentence: str) -> None:
         self.verdict, self.sentence = verdict, sentence
 
-
-@dataclass(frozen=True)
-class Criteria:
-    """What the user has asked of a comparison."""
-
-    tolerances: Tolerances
-    mask: Mask
-    ours_is_actual: bool = True
-    """Whether the side that is judged is the one that the user called actual."""
-
-    def oriented(self, ours: _Side, theirs: _Side) -> tuple[_Side, _Side]:
-        """Return the actual one, then the expected one."""
-        return (ours, theirs) if self.ours_is_actual else (theirs, ours)
-
-    def measure(
-        self, name: str, ours: Value, theirs: Value, tolerance: Tolerance, *, finite: bool = False
-    ) -> Difference:
-        """With `finite`, only the elements count that are so on both sides."""
-        where = self.mask.kept(name, ours)
-        if finite and ours.shape == theirs.shape:
-            where = np.isfinite(ours) & np.isfinite(theirs) & (True if where is None else where)
-        return measure(*self.oriented(ours, theirs), tolerance, where)
+    def words(self) -> str:
+        return self.sentence
 
 
 @dataclass(eq=False)
 class Pair:
     """Our value and theirs, with what is known of the node. Each measurement is made on demand."""
 
-    engine: Engine
+    test: LocalTest
     criteria: Criteria
     track: Track
     node: Node
@@ -117,8 +99,9 @@ class Pair:
     reads: Mapping[str, Value]
     """Their values of what the node reads."""
     lineage: Lineage
-    recompute: Callable[[], Value]
-    """Gives what our node makes of `reads`, or None if it cannot run on them."""
+    recompute: Callable[[], tuple[Value, Local | None]]
+    """Gives what our node makes of `reads`, or None if it cannot run on them. If another kernel
+    stood in for the run's, it also gives how far the two are apart."""
     divergence: str
     """How the node's branch or trip count differs from theirs, if it does."""
     has_one_kernel: bool
@@ -127,52 +110,72 @@ class Pair:
     """Whether both sides are unedited runs of one graph, at different precisions."""
 
     def __post_init__(self) -> None:
-        self.dtypes = flat(self.ours).dtype, flat(self.theirs).dtype
-        self.tolerance = self.tolerance_at(self.lineage.local_precision)
-        """For the local difference."""
-        self.overall = self.tolerance_at(self.lineage.precision)
-        """For the total difference."""
-        self.total = self.criteria.measure(self.name, self.ours, self.theirs, self.overall)
-
-    def tolerance_at(self, precision: float, *, many_nodes: bool = False) -> Tolerance:
-        tolerances = self.criteria.tolerances
-        return tolerances.at(precision, self.dtypes, self.node.op_type, many_nodes=many_nodes)
+        self.where = self.criteria.mask.kept(self.name, self.ours)
+        self.overall, self.total = self._measure_total()
+        self.is_equal = not (self.total.off or self.total.max_abs_error)
+        self.local = Local(Difference(), 0.0) if self.is_equal else self._measure_local()
+        """What is left when the node gets their inputs, if that can be told."""
+        if (
+            self.local and self.overall != self._tolerance()
+        ):  # Coarser arithmetic has come to light.
+            self.overall, self.total = self._measure_total()
 
     @cached_property
     def again(self) -> Value:
-        return _rounded(self.recompute(), self.ours, self.lineage)
+        return (
+            self.ours if self.is_equal else _rounded(self.recompute()[0], self.ours, self.lineage)
+        )
 
-    @cached_property
-    def local(self) -> Difference | None:
-        """The difference that is left when the node gets their inputs, if that can be told."""
-        again, lineage = self.again, self.lineage
-        measured = partial(self.criteria.measure, self.name, again, self.theirs, self.tolerance)
-        if again is self.ours and self.overall == self.tolerance and not lineage.nan_theirs:
-            return self.total
-        if again is None:
-            return None
-        if not lineage.nan_theirs:
-            return measured()
-        # Runtimes differ in what they make of NaN, but not in the elements that it leaves alone.
-        if lineage.in_region or self.node.bodies or jumps(self.node, self.reads, again):
-            return None
-        if not all(is_tensor(side) and is_float(side.dtype) for side in (again, self.theirs)):
-            return None
-        local = measured(finite=True)
-        return local if local.off and math.isfinite(local.error) else None
+    def _tolerance(self) -> Tolerance:
+        floor = _FLAT_TAIL if has_trait(self.node, "absolute_error") else 0.0
+        dtypes, lineage = (flat(self.ours).dtype, flat(self.theirs).dtype), self.lineage
+        precision = max(lineage.precision, self.test.arithmetic.precision)
+        if has_trait(self.node, "constant") and (np.float16 in dtypes or self.test.recognised):
+            floor = _LOST_EPSILON
+        return self.criteria.tolerances.at(precision, dtypes, floor, many_nodes=not lineage.faulty)
 
-    @property
-    def is_locally_off(self) -> bool:
-        return bool(self.local and self.local.off)
+    def _measure_total(self) -> tuple[Tolerance, Difference]:
+        tolerance = self._tolerance()
+        return tolerance, self.criteria.measure(self.name, self.ours, self.theirs, tolerance)
 
-    def local_on_demand(self, reason: Reason) -> Callable[[], Difference]:
-        """Return what gives a finding its local difference. It holds no tensor of this pair."""
-        if not self.total.off:  # The verdict is settled, so the node is recomputed only on request.
-            known = self.engine, self.criteria, self.track, self.name, self.lineage, self.tolerance
-            return partial(_local_of_a_match, *known)
-        is_total = reason.verdict == "culprit" and not self.is_locally_off
-        local = self.total if is_total else self.local or UNKNOWN
-        return lambda: local
+    def _measure_local(self) -> Local | None:
+        if (again := self.again) is None or self.lineage.random:
+            return None
+        where, is_partial = self.where, self.lineage.nan_theirs and not self._passes_nan_on()
+        if is_partial and (where := self._where_finite()) is None:
+            return None
+        local = self.test.judge(self.track, self.name, again, self.theirs, self.lineage, where)
+        if is_partial and not local.difference.off:
+            return None
+        own = self.recompute()[1]
+        is_ours_further = (
+            own and not local.difference.off and own.difference.error > local.difference.error
+        )
+        return own if is_ours_further else local
+
+    def _passes_nan_on(self) -> bool:
+        """Whether every runtime makes the same of a NaN here, as where it is tested for."""
+        node = self.node
+        is_test = (
+            is_tensor(self.ours) and self.ours.dtype == bool and not node.op_type.startswith("Cast")
+        )
+        return is_test and not self.lineage.in_region and never_rounds(node)
+
+    def _where_finite(self) -> HostArray | None:
+        """Runtimes differ in what they make of NaN, but not in the elements that it leaves alone."""
+        again, theirs = self.again, self.theirs
+        if (
+            self.lineage.in_region
+            or self.node.bodies
+            or jumps(self.node, self.reads.values(), again)
+        ):
+            return None
+        if not all(is_tensor(side) and is_float(side.dtype) for side in (again, theirs)):
+            return None
+        if again.shape != theirs.shape:
+            return None
+        kept = True if self.where is None else self.where
+        return np.asarray(np.isfinite(again) & np.isfinite(theirs) & kept)
 
 
 class Classification(NamedTuple):
@@ -180,40 +183,120 @@ class Classification(NamedTuple):
 
     reason: Reason
     total: Difference
-    local: Callable[[], Difference]
-    """Gives `UNKNOWN` where the node cannot be tried on the other side's values."""
-    tolerance: Tolerance
+    local: Difference
+    """`UNKNOWN` where the node cannot be tried on the other side's values."""
+    tolerance: float
+    """For the local error of a culprit, and for the total error of any other."""
 
 
-UNOBSERVED = Classification(Reason.NOT_HELD, UNKNOWN, lambda: UNKNOWN, Tolerance(math.nan))
+UNOBSERVED = Classification(Reason.NOT_HELD, UNKNOWN, UNKNOWN, math.nan)
 
 
 def classify(pair: Pair) -> Classification:
     """Decide a value's verdict. docs/blame.md says what each one means."""
-    reason, total = _why_it_differs(pair) if pair.total.off else Reason.AGREES, pair.total
-    if reason.verdict in ("amplified", "discontinuous", "inherited") and _is_only_rounding(pair):
-        reason, total = Reason.AGREES_OVERALL, total._replace(off=0)
+    reason = _fault(pair) or (_why_it_differs(pair) if _differs(pair) else _why_it_agrees(pair))
+    total = pair.total._replace(off=0 if reason.verdict == "match" else max(pair.total.off, 1))
+    local, tolerance = pair.local.difference if pair.local else UNKNOWN, pair.overall.rtol
+    if reason is Reason.OWN_ERROR and pair.local:
+        total, tolerance = total._replace(off=max(total.off, local.off)), pair.local.tolerance
+    elif reason is Reason.NOT_FINITE:
+        local = total
     if reason.verdict != "culprit" and pair.divergence:
         reason = Reason.CONTROL_FLOW
     if reason.verdict == "match" and _is_unchecked(pair):
         reason = Reason.ONE_KERNEL
-    return Classification(reason, total, pair.local_on_demand(reason), pair.tolerance)
+    return Classification(reason, total, local, tolerance)
+
+
+def rows_with_another_winner(pair: Pair) -> tuple[int, int]:
+    """Return in how many rows another element is clearly the largest, and how many there are."""
+    ours, theirs = (side.reshape(-1, side.shape[-1]) for side in (pair.ours, pair.theirs))
+    rows = np.ones(len(ours), bool)
+    if pair.where is not None:
+        rows = np.broadcast_to(pair.where, pair.ours.shape).reshape(ours.shape).all(-1)
+    changed = rows & (ours.argmax(-1) != theirs.argmax(-1))
+    sides = [side[changed].astype(np.float32) for side in (ours, theirs)]
+    leads = [
+        one.max(-1) - np.take_along_axis(one, other.argmax(-1)[:, None], -1)[:, 0]
+        for one, other in (sides, sides[::-1])
+    ]
+    return int((np.maximum(*leads) > _CLEAR_LEAD * sides[1].std(-1)).sum()), int(rows.sum())
+
+
+def _fault(pair: Pair) -> Reason | None:
+    """Return why the node is to blame, if it gives another result from the same inputs."""
+    node, lineage, total = pair.node, pair.lineage, pair.total
+    if lineage.random and not lineage.in_region and total.off and total.worst_index is None:
+        return (
+            None
+            if describe(pair.again) == describe(pair.theirs) or pair.again is None
+            else Reason.OWN_ERROR
+        )
+    if (
+        not (pair.local and (local := pair.local.difference).off)
+        or node in pair.track.blamed_inside
+    ):
+        return None
+    # Recomputing a body would repeat only our own rounding.
+    if pair.compares_precisions and node in pair.track.followed and not total.nonfinite:
+        return None
+    if pair.criteria.tolerances.are_given and not total.off:
+        return None
+    if not lineage.off:
+        return Reason.OWN_ERROR
+    if local.error == math.inf:
+        return Reason.OWN_ERROR if total.error == math.inf else None
+    is_undone = not total.off and total.relative_l2 < local.relative_l2 * _SHARE_THAT_SHOWS
+    return None if is_undone else Reason.OWN_ERROR
+
+
+def _differs(pair: Pair) -> bool:
+    """Whether the two runs' values differ, although the node is sound."""
+    node, lineage, local = pair.node, pair.lineage, pair.local
+    if pair.is_equal or pair.criteria.tolerances.are_given or not local:
+        return pair.total.off > 0
+    # To put elements beside larger or smaller ones does not change how wrong they are.
+    moves_all = never_rounds(node) and not any(has_trait(node, trait) for trait in _DROPPING)
+    if moves_all and local.is_exact and not local.difference.off and pair.where is None:
+        return lineage.off or (pair.total.off > 0 and lineage.in_region) or pair.total.nonfinite > 0
+    return pair.total.off > 0 or bool(local.excuse)
+
+
+def _why_it_agrees(pair: Pair) -> Reason:
+    """An output can be near in every element, and yet choose another token or class."""
+    track, ours = pair.track, pair.ours
+    if pair.is_equal or track.frames or pair.name not in track.graph.outputs:
+        return Reason.AGREES
+    if pair.criteria.tolerances.are_given or not (
+        is_tensor(ours) and is_float(ours.dtype) and ours.ndim
+    ):
+        return Reason.AGREES
+    changed, rows = rows_with_another_winner(pair)
+    if changed <= rows * _ROWS_THAT_MATTER:
+        return Reason.AGREES
+    return Reason.INPUTS_DIFFER if pair.lineage.faulty else Reason.OTHER_WINNER
 
 
 def _why_it_differs(pair: Pair) -> Reason:
     node, lineage, total, local = pair.node, pair.lineage, pair.total, pair.local
-    is_misshapen = local is not None and local.off and local.worst_index is None
-    if lineage.random and (lineage.in_region or not is_misshapen):
+    if lineage.random:
         return Reason.DRAWN
     if node in pair.track.blamed_inside:
         return Reason.CULPRIT_INSIDE
-    # Recomputing a body would repeat only our own rounding.
     if pair.compares_precisions and node in pair.track.followed and not total.nonfinite:
         return Reason.INPUTS_DIFFER if lineage.off or lineage.blamed else Reason.BUILDS_UP
     if local is None:
         return Reason.NAN_INPUTS if lineage.nan_theirs else Reason.CANNOT_RUN
-    if local.off and total.error >= local.error * _SHARE_THAT_SHOWS:
-        return _excuse(pair, local) or Reason.OWN_ERROR
+    if local.excuse == "order":
+        return Reason.ANY_ORDER
+    is_discontinuous = lineage.tipped or jumps(node, pair.reads.values(), pair.ours)
+    own = local.difference
+    if (
+        not own.off
+        and (local.excuse or own.relative_l2 > total.relative_l2 * _SHARE_THAT_SHOWS)
+        and not total.nonfinite
+    ):
+        return Reason.ON_AN_EDGE if is_discontinuous or local.is_tipped else Reason.SENSITIVE
     # From here on, the node gives their result from their inputs.
     if lineage.nan_ours or lineage.nan_theirs:
         return Reason.NAN_INPUTS
@@ -221,7 +304,6 @@ def _why_it_differs(pair: Pair) -> Reason:
         return Reason.NOT_FINITE
     if lineage.blamed or not math.isfinite(lineage.error):
         return Reason.INPUTS_DIFFER
-    is_discontinuous = lineage.tipped or jumps(node, pair.reads, pair.ours)
     if not lineage.off:
         return Reason.TIPPED if is_discontinuous else Reason.MAGNIFIES
     if not is_discontinuous and math.inf > total.error > _GAIN_THAT_AMPLIFIES * lineage.error:
@@ -233,53 +315,6 @@ def _is_unchecked(pair: Pair) -> bool:
     if not pair.has_one_kernel or pair.lineage.in_region:
         return False
     return describe(pair.ours) == describe(pair.theirs)
-
-
-def _excuse(pair: Pair, local: Difference) -> Reason | None:
-    if pair.criteria.tolerances != Tolerances():  # Who sets a tolerance means it.
-        return None
-    found = excuse(pair.engine, pair.track.region(pair.name), pair.theirs, local, pair.tolerance)
-    return found and (Reason.SENSITIVE if found == "amplified" else Reason.ON_AN_EDGE)
-
-
-def _is_only_rounding(pair: Pair) -> bool:
-    """Whether the total difference is no more than many sound nodes can build up."""
-    if pair.lineage.faulty or (pair.is_locally_off and not pair.lineage.in_region):
-        return False
-    built_up = pair.tolerance_at(pair.lineage.precision, many_nodes=True)
-    return pair.total.error <= built_up.rtol > pair.overall.rtol and is_float(pair.dtypes[0])
-
-
-@np.errstate(all="ignore")
-def _local_of_a_match(
-    engine: Engine,
-    criteria: Criteria,
-    track: Track,
-    name: str,
-    lineage: Lineage,
-    tolerance: Tolerance,
-) -> Difference:
-    region, ours, other = track.region(name), track.our(name), track.other
-    theirs, twin = other.value(name, ours), other.producer(name)
-    is_mirrored = other.alignment.same_graph and len(region.nodes) == 1
-    if (
-        engine.uses_runtime
-        and is_mirrored
-        and twin
-        and other.run
-        and not other.run.engine.uses_runtime
-    ):
-        # Each node would cost a session. Their node on our inputs shows the same difference.
-        reads = dict(zip(twin.reads, map(track.our, region.nodes[0].reads), strict=True))
-        made = outputs_of(other.run.engine, twin, reads)
-        theirs = made and _rounded(made[other.alignment.matches[name].name], theirs, lineage)
-    else:
-        ours = _rounded(region.result(engine), ours, lineage)
-    return (
-        UNKNOWN
-        if ours is None or theirs is None
-        else criteria.measure(name, ours, theirs, tolerance)
-    )
 
 
 def _rounded(again: Value, ours: Value, lineage: Lineage) -> Value:

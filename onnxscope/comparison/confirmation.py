@@ -9,15 +9,20 @@ from itertools import takewhile
 
 import numpy as np
 
+from onnxscope.comparison.alignment.samples import is_rebatched
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.recompute import fitted, recomputed
 from onnxscope.comparison.track import Track
-from onnxscope.difference.tolerance import Tolerance
+from onnxscope.difference.gaps import Gaps
+from onnxscope.difference.magnitude import norm
+from onnxscope.difference.metrics import flat, is_comparable
 from onnxscope.model.passing import passed_out, passes_values
 from onnxscope.runtime.run import Run
 from onnxscope.trace.steps import Frame, Frames, Values, innermost
-from onnxscope.values import Value, is_float, is_tensor
+from onnxscope.values import HostArray, Value, is_float, is_tensor
+
+_LEAST_PART, _FAR_SMALLER = 4, 30  # In elements; in RMS, against the whole output's.
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -42,46 +47,123 @@ class Confirmation:
 
 @np.errstate(all="ignore")
 def confirmed(blame: Blame, finding: Finding) -> Confirmation:
-    top, other = blame.top, blame.other
-    # A fault in a loop is tried where it comes out: at the outputs of the outermost such node.
+    track, names = place_to_try(blame, finding)
+    ours = {name: blame.top.our(name) for name in blame.top.graph.outputs if name in blame.other}
+    harm = Harm(blame, {name: blame.other.value(name, value) for name, value in ours.items()})
+    whole = harm.size(ours)
+
+    right = {name: track.other.value(name, track.our(name)) for name in names}
+    left = harm.size(run_on(blame.run, track.frames, right, ours))
+    caused = math.nan
+    if blame.other.run:
+        caused = _share(harm.size(with_own_error(blame, finding)), whole) if whole else 0.0
+    return Confirmation(finding, 1 - _share(left, whole), caused)
+
+
+def place_to_try(blame: Blame, finding: Finding) -> tuple[Track, list[str]]:
+    """A fault in a loop is tried where it comes out: at the outputs of the outermost such node."""
     frames = tuple(takewhile(_runs_once, finding.frames))
     track = blame.track_of(frames)
     assert track
     names = (
         [finding.value] if frames == finding.frames else finding.frames[len(frames)].node.outputs
     )
-    names = [name for name in names if name in track.other]
-    ours = {name: top.our(name) for name in top.graph.outputs if name in other}
-    theirs = {name: other.value(name, value) for name, value in ours.items()}
-    whole = _distance(blame, ours, theirs)
+    return track, [name for name in names if name in track.other]
 
-    right = {name: track.other.value(name, track.our(name)) for name in names}
-    left = _distance(blame, _run_on(blame.run, frames, right, ours), theirs)
-    caused = math.nan
-    if other.run:
-        matches, inner = other.alignment.matches, track.other.alignment.matches
-        wrong = {inner[name].name: _own_result(blame, track, name) for name in names}
-        spoiled = _run_on(other.run, track.other.frames, wrong, [matches[n].name for n in ours])
-        reached = spoiled and {name: spoiled[matches[name].name] for name in ours}
-        caused = _share(_distance(blame, reached, theirs), whole) if whole else 0.0
-    return Confirmation(finding, 1 - _share(left, whole), caused)
+
+def with_own_error(blame: Blame, finding: Finding) -> dict[str, Value] | None:
+    """Return the other run's outputs, by our names, when it gets our result at one place only."""
+    other, (track, names) = blame.other, place_to_try(blame, finding)
+    assert other.run
+    wrong = {}
+    for name in names:
+        result, stored = own_result(blame, track, name), track.other.stored(name)
+        theirs = track.other.alignment.matches[name].name
+        wrong[theirs] = result.reshape(stored.shape) if is_rebatched(result, stored) else result
+    outputs = {n: other.alignment.matches[n].name for n in blame.top.graph.outputs if n in other}
+    spoiled = run_on(other.run, track.other.frames, wrong, [*outputs.values()])
+    return spoiled and {ours: spoiled[theirs] for ours, theirs in outputs.items()}
+
+
+class Harm:
+    """Measures how far outputs lie from the right ones.
+
+    Floats count by their relative L2 error, and others by the share that is off. Where an output
+    has a part that is far smaller than the rest, as scores are beside boxes, each counts in full.
+    """
+
+    def __init__(self, blame: Blame, right: Mapping[str, Value]) -> None:
+        self._right, self._mask = right, blame.criteria.mask
+        self._weights = {n: _weights(v, self._kept(n)) for n, v in right.items() if _is_real(v)}
+
+    def size(self, outputs: Mapping[str, Value] | None) -> float:
+        errors = self.errors(outputs)
+        return math.inf if errors is None else norm(errors)
+
+    def errors(self, outputs: Mapping[str, Value] | None) -> HostArray | None:
+        """Return a vector whose length is the harm, or None if that is infinite."""
+        if outputs is None:
+            return None
+        parts = [np.empty(0, np.float32)]
+        for name, right in self._right.items():
+            value = (
+                outputs[name].reshape(right.shape)
+                if is_rebatched(outputs[name], right)
+                else outputs[name]
+            )
+            if not is_comparable(value, right):
+                return None
+            gaps = Gaps(value, right, self._kept(name), masks_alike=True)
+            if name not in self._weights:
+                is_off = gaps.each > 0
+                parts.append(
+                    is_off.ravel() * np.float32(math.sqrt(is_off.sum()) / max(is_off.size, 1))
+                )
+            elif gaps.largest == math.inf:
+                return None
+            else:
+                parts.append(
+                    (np.copysign(gaps.each, np.subtract(*gaps.sides)) * self._weights[name]).ravel()
+                )
+        return np.concatenate(parts)
+
+    def _kept(self, name: str) -> HostArray | None:
+        return self._mask.kept(name, self._right[name])
+
+
+def _is_real(value: Value) -> bool:
+    return is_float(flat(value).dtype)
+
+
+def _weights(right: Value, kept: HostArray | None) -> HostArray:
+    """Return for each element one over the norm of the part that it is in."""
+    values = flat(right).astype(float)
+    squares = np.square(np.where(np.isfinite(values) & (True if kept is None else kept), values, 0))
+    small = np.zeros((), bool)
+    for axis, size in enumerate(squares.shape):
+        if size and squares.size >= size * _LEAST_PART:
+            others = tuple(each for each in range(squares.ndim) if each != axis)
+            is_small = squares.mean(others, keepdims=True) * _FAR_SMALLER**2 < squares.mean()
+            if is_small.mean() > small.mean() and (squares * is_small).any():
+                small = is_small
+    norms = (math.sqrt((squares * part).sum()) or 1.0 for part in (small, ~small))
+    return np.asarray(1 / np.where(small, *norms), np.float32)
 
 
 def _runs_once(frame: Frame) -> bool:
     return passes_values(frame.node) and not frame.node.is_loop
 
 
-def _own_result(blame: Blame, track: Track, name: str) -> Value:
-    """Return what our nodes make of their inputs, in our type and their shape."""
+def own_result(blame: Blame, track: Track, name: str) -> Value:
+    """Return what our nodes make of their inputs, in our type."""
     again, ours = track.region(name).result(blame.run.engine), track.our(name)
     is_replaced = blame.journal.replacement(name, innermost(track.frames))
     if again is None or is_replaced or not is_tensor(ours):
         return ours
-    result, theirs = again.astype(ours.dtype), track.other.stored(name)
-    return result.reshape(theirs.shape) if name in blame.rebatched else result
+    return again.astype(ours.dtype)
 
 
-def _run_on(
+def run_on(
     run: Run, frames: Frames, substitutes: Mapping[str, Value], outputs: Collection[str]
 ) -> dict[str, Value] | None:
     """Run what is downstream of the substitutes again: in their body, and then around it."""
@@ -109,20 +191,6 @@ def _run_downstream(
     return recomputed(
         run.engine, downstream, lambda n: given[n] if n in given else values[n], outputs
     )
-
-
-def _distance(blame: Blame, ours: Mapping[str, Value] | None, theirs: Mapping[str, Value]) -> float:
-    """Combine the outputs' relative L2 errors. Of others than floats, the shares that are off."""
-    if ours is None:
-        return math.inf
-    parts = []
-    for name, value in ours.items():
-        found = blame.criteria.measure(name, value, theirs[name], Tolerance(0))
-        if found.nonfinite or (found.off and found.worst_index is None):
-            return math.inf
-        is_real = is_tensor(value) and is_float(value.dtype)
-        parts.append(found.relative_l2 if is_real else found.off / max(found.size, 1))
-    return math.hypot(*parts)
 
 
 def _share(part: float, whole: float) -> float:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from onnxscope.comparison.classify import Classification, Pair, Reason
-from onnxscope.comparison.outputs import WeightDifference
-from onnxscope.comparison.sensitivity import quantizes
-from onnxscope.comparison.track import Track
+from onnxscope.comparison.classify import Classification, Pair, Reason, rows_with_another_winner
+from onnxscope.comparison.local import LocalTest
+from onnxscope.comparison.outputs import Weights
+from onnxscope.comparison.rounding.bounds import quantizes
+from onnxscope.comparison.track import Lineage, Track
 from onnxscope.difference.metrics import Difference, Index, flat
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.random import is_training
@@ -20,34 +24,51 @@ from onnxscope.trace.steps import innermost
 from onnxscope.values import HostArray, Value, describe, is_float, is_tensor
 
 _SUSPECTS_LISTED = 6
+_FEWEST_FOR_A_GAIN, _SAMPLE = 4, 4096
 _FLOAT16_NORMAL = 2.0**-14
 _NOTICEABLE = 1e-5  # Less moves only the last of the digits that are quoted.
 
 
 def explain(
-    pair: Pair,
-    found: Classification,
-    journal: Journal,
-    weights: Callable[[Track], Sequence[WeightDifference]],
-) -> str:
-    """Return a finding's explanation.
+    pair: Pair, found: Classification, journal: Journal, weights: Weights
+) -> Callable[[], str]:
+    """Return what gives a finding's explanation. It holds none of the pair's tensors.
 
-    `journal` is ours, and `weights` gives those of a track's graph that differ.
+    `journal` is ours. Looking for a culprit's cause can take long, so that waits until it is asked.
     """
     reason, criteria = found.reason, pair.criteria
+    if reason is Reason.OTHER_WINNER:
+        changed, rows = rows_with_another_winner(pair)
+        where = f" in {changed:,} of {count(rows, 'row')}" if rows > 1 else ""
+        return partial(
+            str, f"The nodes are sound, but rounding changes which element is the largest{where}."
+        )
+    if reason.verdict not in ("culprit", "random"):
+        return reason.words if reason.sentence else partial(str, pair.divergence)
+    clues = _Clues(
+        pair.track, pair.node, pair.name, pair.lineage, found.total, journal, weights, pair.test
+    )
     if reason is Reason.DRAWN:
-        nodes = pair.track.region(pair.name).nodes
-        return " ".join([reason.sentence, *_in_training(pair.track, nodes)])
-    if reason.verdict != "culprit":
-        return reason.sentence or pair.divergence
+        return lambda: " ".join([*clues.training(), reason.sentence])
+    gain = ""
     if reason is Reason.OWN_ERROR:
-        local, side = found.local(), "actual" if criteria.ours_is_actual else "expected"
-        how = _evidence(*criteria.oriented(pair.again, pair.theirs), local)
-        aside = _own_element(pair.again, pair.ours, local.worst_index, side)
+        side, sides = (
+            "actual" if criteria.ours_is_actual else "expected",
+            criteria.oriented(pair.again, pair.theirs),
+        )
+        how, gain = _evidence(*sides, found.local), _gain(*sides, found.local)
+        aside = _own_element(pair.again, pair.ours, found.local.worst_index, side)
     else:
         how = _evidence(*criteria.oriented(pair.ours, pair.theirs), found.total)
         aside = reason.sentence
-    return " ".join(filter(None, (how, aside, pair.divergence, *_clues(pair, journal, weights))))
+    facts = how, aside, pair.divergence
+    return cache(
+        lambda: " ".join(
+            filter(
+                None, (*([*clues.causes()] or [gain or clues.economy()]), *facts, *clues.doubts())
+            )
+        )
+    )
 
 
 def differing_attributes(ours: Node, theirs: Node) -> list[str]:
@@ -107,82 +128,127 @@ def _element(values: HostArray, at: tuple[int, ...]) -> str:
     return f"{item:.6g}" if is_float(values.dtype) else repr(item)[:60]
 
 
-def _clues(
-    pair: Pair, journal: Journal, weights: Callable[[Track], Sequence[WeightDifference]]
-) -> Iterator[str]:
-    """Yield a sentence for each hint at the cause: in weights, attributes, ranges or the region."""
-    track, name = pair.track, pair.name
-    if journal.replacement(name, innermost(track.frames)) or track.other.was_replaced(name):
-        yield "This value was replaced by the user."
-        return
-    nodes = track.region(name).nodes
-    yield from _in_training(track, nodes)
-    reads = dict.fromkeys(read for node in nodes for read in node.reads)
-    owners = dict.fromkeys(map(track.owner, reads))
-    if names := [w.name for owner in owners for w in weights(owner) if w.name in reads]:
-        yield f"Its weight {listing(names, 3)} differs between the two sides."
-    twin = track.other.producer(name)
-    if twin and (differing := differing_attributes(pair.node, twin)):
-        yield f"Its attribute {listing(differing)} differs between the two models."
-    if twin and twin.op_type != pair.node.op_type and not pair.lineage.in_region:
-        yield f"The other model makes it with {twin}."
-    if pair.total.nonfinite and (flushed := _flushed(pair)):
-        yield f"Its input {listing(flushed, 3)} has underflowed to zero in places."
-    if pair.total.nonfinite and (overflowed := _overflowed_unseen(pair)):
-        yield (
-            f"Its input {listing(overflowed, 3)} overflows float16 on both sides, so the side "
-            "that stays finite has probably read it before it was rounded."
-        )
-    if pair.lineage.in_region:
-        yield _about_region(track, track.suspects(name), pair.total)
-        inner = (output for node in nodes for output in node.outputs)
-        if not track.frames and (edited := [n for n in inner if n in journal.edited]):
-            yield f"Among them, the user replaced {listing(edited, 3)}."
-    if (match := track.other.alignment.matches[name]).by == "content":
-        yield f"It was paired with {match.name!r} by its content alone."
+def _gain(actual: Value, expected: Value, difference: Difference) -> str:
+    """Say so if one factor explains nearly all of the difference."""
+    if not math.isfinite(difference.error) or difference.size < _FEWEST_FOR_A_GAIN:
+        return ""
+    a, e = (flat(side).flat[:: difference.size // _SAMPLE + 1] for side in (actual, expected))
+    if not (is_float(a.dtype) and is_float(e.dtype)):
+        return ""
+    a, e = a.astype(float), e.astype(float)
+    gain = a @ e / (e @ e)
+    if not (np.count_nonzero(e) > 1 and np.linalg.norm(a - gain * e) < np.linalg.norm(a - e) / 10):
+        return ""
+    return f"Its result is {gain:.6g} times the expected one."
 
 
-def _in_training(track: Track, nodes: Sequence[Node]) -> Iterator[str]:
-    for node in filter(is_training, nodes):
-        if is_training(node, {name: track.our(name) for name in node.reads}):
-            yield f"{node} is in training mode: export the model in evaluation mode."
+@dataclass(frozen=True)
+class _Clues:
+    """What else is known about a value that differs. Each method gives sentences."""
+
+    track: Track
+    node: Node
+    name: str
+    lineage: Lineage
+    total: Difference
+    journal: Journal
+    weights: Weights
+    test: LocalTest
+
+    @cached_property
+    def _nodes(self) -> list[Node]:
+        return self.track.region(self.name).nodes
+
+    def causes(self) -> Iterator[str]:
+        """Look in the user's edits, the weights, the attributes and the range of the inputs."""
+        track, node = self.track, self.node
+        if self._was_replaced():
+            yield "This value was replaced by the user."
             return
+        yield from self.training()
+        if self.lineage.in_region and not self.total.nonfinite and any(map(quantizes, self._nodes)):
+            others = count(len(track.suspects(self.name)) - 1, "other node")
+            yield f"With {others}, it makes up one quantized step."
+        reads = dict.fromkeys(read for each in self._nodes for read in each.reads)
+        owners = dict.fromkeys(map(track.owner, reads))
+        if names := [w.name for owner in owners for w in self.weights(owner) if w.name in reads]:
+            yield f"Its weight {listing(names, 3)} differs between the two sides."
+        twin = track.other.producer(self.name)
+        if twin and (differing := differing_attributes(node, twin)):
+            yield f"Its attribute {listing(differing)} differs between the two models."
+        if twin and twin.op_type != node.op_type and not self.lineage.in_region:
+            yield f"The other model makes it with {twin}."
+        if self.total.nonfinite and (flushed := self._flushed()):
+            yield f"Its input {listing(flushed, 3)} has underflowed to zero in places."
+        if self.total.nonfinite and (overflowed := self._overflowed_unseen()):
+            yield (
+                f"Its input {listing(overflowed, 3)} overflows float16 on both sides, so the side "
+                "that stays finite has probably read it before it was rounded."
+            )
 
+    @np.errstate(all="ignore")
+    def economy(self) -> str:
+        found = not self.total.nonfinite and self.test.economy_at(self.track, self.name)
+        return f"Here alone, one side {found}." if found else ""
 
-def _flushed(pair: Pair) -> list[str]:
-    """Return the operands that agree, yet are zero in places on the narrower side alone."""
-    track, found = pair.track, []
-    for name in pair.node.reads:
-        if name not in track.other or name in track.differing:
-            continue
-        sides = (ours := track.our(name)), track.other.value(name, ours)
-        if all(is_tensor(side) and is_float(side.dtype) for side in sides):
-            narrow, wide = sorted(sides, key=lambda side: side.itemsize)
-            if (
-                narrow.shape == wide.shape
-                and narrow.dtype != wide.dtype
-                and ((narrow == 0) & (wide != 0)).any()
-            ):
-                found.append(name)
-    return found
+    def doubts(self) -> Iterator[str]:
+        """Say what makes it less certain that this node is the one."""
+        track = self.track
+        if self._was_replaced():
+            return
+        if self.lineage.in_region:
+            yield _about_region(track, track.suspects(self.name), self.total)
+            inner = (output for node in self._nodes for output in node.outputs)
+            if not track.frames and (edited := [n for n in inner if n in self.journal.edited]):
+                yield f"Among them, the user replaced {listing(edited, 3)}."
+        if (match := track.other.alignment.matches[self.name]).by == "content":
+            yield f"It was paired with {match.name!r} by its content alone."
 
+    def training(self) -> Iterator[str]:
+        for node in filter(is_training, self._nodes):
+            if is_training(node, {name: self.track.our(name) for name in node.reads}):
+                yield f"{node} is in training mode: export the model in evaluation mode."
+                return
 
-def _overflowed_unseen(pair: Pair) -> list[str]:
-    """Return the operands whose infinities did not reach one side's result.
+    def _was_replaced(self) -> bool:
+        ours = self.journal.replacement(self.name, innermost(self.track.frames))
+        return bool(ours) or self.track.other.was_replaced(self.name)
 
-    Runtimes that compute float16 in float32 pass the wide values on, and round only what they show.
-    """
-    track, results = pair.track, (pair.ours, pair.theirs)
-    if not any(is_tensor(r) and is_float(r.dtype) and np.isfinite(r).all() for r in results):
-        return []
-    shared = (n for n in pair.node.reads if n in track.other and n not in track.differing)
-    sides = {name: (ours := track.our(name), track.other.value(name, ours)) for name in shared}
-    return [
-        name
-        for name, both in sides.items()
-        if name in track.graph.producers
-        and all(is_tensor(v) and v.dtype == np.float16 and np.isinf(v).any() for v in both)
-    ]
+    def _sides(self, name: str) -> tuple[Value, Value]:
+        return (ours := self.track.our(name)), self.track.other.value(name, ours)
+
+    def _agreeing_operands(self) -> list[str]:
+        track = self.track
+        return [n for n in self.node.reads if n in track.other and n not in track.differing]
+
+    def _flushed(self) -> list[str]:
+        """Return the operands that agree, yet are zero in places on the narrower side alone."""
+        found = []
+        for name in self._agreeing_operands():
+            if all(is_tensor(side) and is_float(side.dtype) for side in self._sides(name)):
+                narrow, wide = sorted(self._sides(name), key=lambda side: side.itemsize)
+                is_narrowed = narrow.shape == wide.shape and narrow.dtype != wide.dtype
+                if is_narrowed and ((narrow == 0) & (wide != 0)).any():
+                    found.append(name)
+        return found
+
+    def _overflowed_unseen(self) -> list[str]:
+        """Return the operands whose infinities did not reach one side's result.
+
+        Runtimes that compute float16 in float32 pass the wide values on, and round what they show.
+        """
+        results = self._sides(self.name)
+        if not any(is_tensor(r) and is_float(r.dtype) and np.isfinite(r).all() for r in results):
+            return []
+        return [
+            name
+            for name in self._agreeing_operands()
+            if name in self.track.graph.producers
+            and all(
+                is_tensor(v) and v.dtype == np.float16 and np.isinf(v).any()
+                for v in self._sides(name)
+            )
+        ]
 
 
 def _about_region(track: Track, nodes: list[Node], total: Difference) -> str:
@@ -193,9 +259,8 @@ def _about_region(track: Track, nodes: list[Node], total: Difference) -> str:
                 return (
                     f"Of the nodes since the last compared values, {node} is the first not finite."
                 )
-    others = count(len(nodes) - 1, "other node")
-    if any(quantizes(node) for node in nodes):
-        return f"With {others}, it makes up one quantized step."
+    elif any(map(quantizes, nodes)):
+        return ""
     suspects = ", ".join(map(str, nodes[:_SUSPECTS_LISTED]))
     if len(nodes) > _SUSPECTS_LISTED:
         suspects += f" and {len(nodes) - _SUSPECTS_LISTED:,} more"

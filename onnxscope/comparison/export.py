@@ -6,15 +6,18 @@ import os
 import re
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 
-from onnxscope.comparison.classify import Criteria
+import numpy as np
+
+from onnxscope.comparison.classify import Classification
+from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.recompute import fitted, recomputed
 from onnxscope.comparison.track import Track
-from onnxscope.difference.magnitude import typical_size
+from onnxscope.difference.magnitude import is_mask_or_nonfinite, typical_size
 from onnxscope.difference.metrics import flat
 from onnxscope.difference.tolerance import Tolerance
 from onnxscope.model.declared import Declared
@@ -87,7 +90,8 @@ def reproduction(
     track: Track,
     name: str,
     tolerance: Tolerance,
-    explanation: str,
+    found: Classification,
+    explain: Callable[[], str],
 ) -> Reproduction:
     """Gather one finding's region, with the inputs from which the other side got its result."""
     region = track.region(name)
@@ -103,8 +107,7 @@ def reproduction(
     )
     rtol, atol = tolerance.rtol, tolerance.atol
     if atol is None:
-        numbers = flat(expected)
-        atol = rtol * typical_size(numbers) if is_float(numbers.dtype) else 0
+        rtol, atol = _tight_enough(flat(actual), flat(expected), rtol, found)
     return Reproduction(
         nodes=region.nodes,
         weights=weights,
@@ -113,9 +116,26 @@ def reproduction(
         actual={name: actual},
         rtol=rtol,
         atol=atol,
-        explanation=explanation,
+        explanation=explain(),
         types=track.graph.types,
     )
+
+
+def _tight_enough(
+    actual: HostArray, expected: HostArray, rtol: float, found: Classification
+) -> tuple[float, float]:
+    """Return an `rtol` and an `atol` under which a culprit's worst element is clearly off."""
+    if not is_float(expected.dtype):
+        return rtol, 0.0
+    size, at = (
+        typical_size(np.where(is_mask_or_nonfinite(expected), np.nan, expected)),
+        found.local.worst_index,
+    )
+    if found.reason.verdict == "culprit" and at is not None and actual.shape == expected.shape:
+        ours, theirs = float(actual[at]), float(expected[at])
+        if (error := abs(ours - theirs) / (abs(theirs) + size or 1)) > 0:
+            rtol = min(rtol, error / 2)
+    return rtol, rtol * size
 
 
 def _typed_like(value: Value, ours: Value) -> Value:

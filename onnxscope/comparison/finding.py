@@ -12,7 +12,7 @@ from pathlib import Path
 from onnxscope.comparison.classify import Classification, Verdict
 from onnxscope.comparison.export import Reproduction, export
 from onnxscope.comparison.track import Track
-from onnxscope.difference.metrics import Difference, Index
+from onnxscope.difference.metrics import Index
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.text import printable
@@ -23,18 +23,20 @@ from onnxscope.trace.steps import Frames
 class Finding:
     """How one value differs between two runs, and whether its node is to blame.
 
-    `total_error` compares the two runs' values. `local_error` is what is left when the node is
-    given the same inputs on both sides; it is NaN where that could not be tried. Both are the
-    worst element's error relative to its own magnitude plus the tensor's RMS. `local_sqnr` weighs
-    the local difference as a whole, in decibels. The other metrics describe the total difference.
+    `total_error` compares the two runs' values: it is the worst element's error, relative to its
+    own magnitude plus the tensor's RMS. `local_error` is what is left when the node is given the
+    same inputs on both sides, relative to the element's magnitude plus that of the terms it is made
+    of; it is NaN where that could not be tried. `tolerance` is the limit for the local error of a
+    culprit, and for the total error of any other. `local_sqnr` weighs the local difference as a
+    whole, in decibels. The other metrics describe the total difference.
     """
 
     node: Node
     value: str
     verdict: Verdict
+    local_error: float
     total_error: float
     tolerance: float
-    explanation: str
     worst_index: Index
     max_abs_error: float
     max_abs_index: Index
@@ -43,6 +45,7 @@ class Finding:
     relative_l2: float
     cosine: float
     sqnr: float
+    local_sqnr: float
     share_off: float
     other_name: str | None
     """What the other side calls the value."""
@@ -51,27 +54,19 @@ class Finding:
     other_node: Node | None
     """The node of the other model that gives the value, if the other side has a model."""
     frames: Frames
+    _explain: Callable[[], str]
     _find_region: Callable[[], Sequence[Node]]
-    _measure_locally: Callable[[], Difference]
     _reproduce: Callable[[], Reproduction] | None
+
+    @cached_property
+    def explanation(self) -> str:
+        """Why it has its verdict, in a sentence or a few."""
+        return self._explain()
 
     @cached_property
     def region(self) -> Sequence[Node]:
         """The nodes that can be at fault, in order: those since the last compared values."""
         return self._find_region()
-
-    @property
-    def local_error(self) -> float:
-        """For a value that agrees, reading this recomputes its node."""
-        return self._local.error
-
-    @property
-    def local_sqnr(self) -> float:
-        return self._local.sqnr
-
-    @cached_property
-    def _local(self) -> Difference:
-        return self._measure_locally()
 
     def export(self, folder: str | os.PathLike[str]) -> Path:
         """Write the node as a standalone model, with its real inputs and expected outputs.
@@ -94,7 +89,7 @@ def finding_of(
     value: str,
     track: Track,
     found: Classification,
-    explanation: str,
+    explain: Callable[[], str],
     reproduce: Callable[[], Reproduction] | None = None,
 ) -> Finding:
     total, verdict = found.total, found.reason.verdict
@@ -103,10 +98,12 @@ def finding_of(
         node=node,
         value=value,
         verdict=verdict,
+        local_error=found.local.error,
         total_error=total.error,
-        tolerance=found.tolerance.rtol,
-        explanation=explanation,
-        worst_index=(found.local() if verdict == "culprit" else total).worst_index,
+        local_sqnr=found.local.sqnr,
+        tolerance=found.tolerance,
+        _explain=explain,
+        worst_index=(found.local if verdict == "culprit" else total).worst_index,
         max_abs_error=total.max_abs_error,
         max_abs_index=total.max_abs_index,
         max_rel_error=total.max_rel_error,
@@ -120,7 +117,6 @@ def finding_of(
         other_node=track.other.producer(value),
         frames=track.frames,
         _find_region=partial(track.suspects, value),
-        _measure_locally=found.local,
         _reproduce=reproduce,
     )
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from onnxscope.comparison.alignment import Alignment
+from onnxscope.comparison.alignment.pairs import WeightPair
 from onnxscope.comparison.alignment.samples import agree, fit
-from onnxscope.comparison.classify import Criteria
+from onnxscope.comparison.criteria import Criteria
+from onnxscope.comparison.local import LocalTest
+from onnxscope.comparison.rounding.arithmetic import Arithmetic, format_of
+from onnxscope.comparison.rounding.bounds import stored_error
 from onnxscope.comparison.track import Track
 from onnxscope.difference.metrics import measure
+from onnxscope.model.program import Graph
 from onnxscope.values import HostArray, is_float, is_tensor
 
 
@@ -25,17 +30,30 @@ class WeightDifference:
     sqnr: float
 
 
-def differing_weights(alignment: Alignment, criteria: Criteria) -> list[WeightDifference]:
-    """Return the weights that differ: any that is unfit, then the noisiest for their signal."""
-    found = []
-    for pair in alignment.weights:
+class Weights:
+    """Gives the weights of a track's graph that differ: any that is unfit, then the noisiest."""
+
+    def __init__(self, criteria: Criteria, test: LocalTest) -> None:
+        self._criteria, self._test = criteria, test
+        self._known: dict[tuple[Graph, Arithmetic], list[WeightDifference]] = {}
+
+    def __call__(self, track: Track) -> list[WeightDifference]:
+        if (key := (track.graph, self._test.arithmetic)) not in self._known:
+            found = filter(None, map(self._difference, track.other.alignment.weights))
+            self._known[key] = sorted(found, key=lambda w: (w.error < math.inf, -w.relative_l2))
+        return self._known[key]
+
+    def _difference(self, pair: WeightPair) -> WeightDifference | None:
         ours, theirs = pair.arrays()
-        tolerance = criteria.tolerances.at(0, (ours.dtype, theirs.dtype))
-        difference = measure(*criteria.oriented(ours, theirs), tolerance)
-        if difference.off:
-            figures = difference.error, difference.relative_l2, difference.sqnr
-            found.append(WeightDifference(pair.name, pair.their_name, *figures))
-    return sorted(found, key=lambda w: (w.error < float("inf"), -w.relative_l2))
+        arithmetic, tolerances = self._test.arithmetic, self._criteria.tolerances
+        tolerance = tolerances.at(arithmetic.precision, (ours.dtype, theirs.dtype))
+        if not tolerances.are_given:
+            formats = arithmetic.formats["values"], arithmetic.formats["weights"]
+            held = max(format_of(ours), format_of(theirs), *formats)
+            tolerance = replace(tolerance, rtol=stored_error(held))
+        found = measure(*self._criteria.oriented(ours, theirs), tolerance)
+        figures = found.error, found.relative_l2, found.sqnr
+        return WeightDifference(pair.name, pair.their_name, *figures) if found.off else None
 
 
 def differing_outputs(top: Track, weights: Sequence[WeightDifference]) -> list[str]:

@@ -34,6 +34,8 @@ def report(blame: Blame) -> str:
             lines += _explained(findings, titled=len(culprits) > 1)
     if not culprits:
         lines += _wrapped(" ".join(parting(blame)))
+    else:
+        lines += _wrapped(" ".join(about_the_arithmetic(blame)), "")
     return "\n".join(map(printable, [*lines, *_about_the_devices(blame), *remarks(blame)]))
 
 
@@ -46,6 +48,12 @@ def headline(blame: Blame) -> str:
         return f"{len(culprits):,} culprits, worst first:"
     if blame.unfinished():
         return "No culprit so far."
+    if blame.test.recognised:
+        outputs = "" if blame.outputs_match() else ", but the outputs do not match"
+        doubt = not outputs and _reservation(blame)
+        return " ".join(
+            [f"No faulty node{f', but {doubt}' if doubt else outputs}.", *_economies(blame)]
+        )
     if blame.outputs_match():
         doubt = _reservation(blame)
         return f"No culprit. The outputs match, but {doubt}." if doubt else AGREE
@@ -54,6 +62,31 @@ def headline(blame: Blame) -> str:
     if lookalikes(blame.top):
         return "No culprit in what was compared, but the outputs seem to differ."
     return "No culprit in what was compared, but no output could be compared."
+
+
+def about_the_arithmetic(blame: Blame) -> list[str]:
+    """Say which side computes more coarsely than its types say, and how to accept that."""
+    return [*_economies(blame), *_about_allowing(blame)]
+
+
+def _economies(blame: Blame) -> Iterator[str]:
+    ours, theirs = blame.criteria.oriented("The actual run", "The expected run")
+    for is_ours, subject in (
+        (False, theirs if blame.other.run else "The other side"),
+        (True, ours),
+    ):
+        if ways := [
+            str(found.economy) for found in blame.test.recognised if found.is_ours == is_ours
+        ]:
+            yield f"{subject} {', and '.join(ways)}."
+
+
+def _about_allowing(blame: Blame) -> Iterator[str]:
+    if unasked := [
+        found.economy.format for found in blame.test.recognised if not found.is_asked_for
+    ]:
+        name = max(unasked).name.lower()
+        yield f"That is coarser than the model asks for. To accept it, pass allow={name!r}."
 
 
 def _reservation(blame: Blame) -> str:
@@ -80,7 +113,7 @@ def _reservation(blame: Blame) -> str:
 
 
 def parting(blame: Blame) -> list[str]:
-    """Say where the sides part, if outputs differ although no node is to blame."""
+    """Say what stands in the way of `ok`, although no node is to blame."""
     graph, waiting = blame.journal.graph, blame.differing_outputs()
     upstream = set(waiting)
     while waiting:
@@ -91,8 +124,8 @@ def parting(blame: Blame) -> list[str]:
     for verdicts in (("random",), ("amplified", "discontinuous")):
         for cause in causes:
             if cause.verdict in verdicts and cause not in blame.divergences:
-                return [f"They part at {cause.node}.", cause.explanation]
-    return []
+                return [*_about_allowing(blame), f"They part at {cause.node}.", cause.explanation]
+    return [*_about_allowing(blame)]
 
 
 def remarks(blame: Blame) -> list[str]:
@@ -120,9 +153,9 @@ def _explained(findings: Sequence[Finding], *, titled: bool) -> Iterator[str]:
         yield f"  Source: {worst.node.source}"
 
 
-def _wrapped(text: str) -> list[str]:
+def _wrapped(text: str, indent: str = "  ") -> list[str]:
     lines = textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
-    return [f"  {line}" for line in lines]
+    return [indent + line for line in lines]
 
 
 def _ranking(culprits: Sequence[Finding]) -> Iterator[str]:
@@ -148,7 +181,7 @@ def _about_the_devices(blame: Blame) -> Iterator[str]:
         yield f"Actual ran on {actual.options.device}, and expected on {expected.options.device}."
     for side, run in zip(("Actual", "Expected"), runs, strict=True):
         for note in run.notes if run else ():
-            yield from (line.lstrip() for line in _wrapped(f"{side} run: {note}"))
+            yield from _wrapped(f"{side} run: {note}", "")
 
 
 def _about_the_runs(blame: Blame) -> Iterator[str]:
@@ -160,6 +193,9 @@ def _about_the_runs(blame: Blame) -> Iterator[str]:
             yield f"{place_of(finding.node, finding.frames)}: {finding.explanation}"
     if len(blame.divergences) > 2:
         yield f"Control flow differs in {count(len(blame.divergences) - 2, 'more place')}."
+    for finding in blame.nan_births[:1]:
+        side = "actual" if blame.criteria.ours_is_actual else "expected"
+        yield f"Only the {side} run has NaN or infinity, from {place_of(finding.node, finding.frames)} on."
     if differing := blame.differing_outputs():
         yield f"Outputs that differ: {listing(differing)}."
     if not blame.unfinished() and (absent := unpaired_outputs(blame.top)):

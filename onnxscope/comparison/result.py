@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from onnxscope.comparison import tables
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.classify import Criteria
 from onnxscope.comparison.confirmation import Confirmation, confirmed
+from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.mask import Mask, MaskOption
 from onnxscope.comparison.outputs import WeightDifference
+from onnxscope.comparison.ranking import ranked
 from onnxscope.comparison.reference import Side, reference_for
 from onnxscope.comparison.report import report
 from onnxscope.difference.tolerance import Tolerances
@@ -31,6 +32,7 @@ def compare(
     actual: Side,
     expected: Side,
     *,
+    allow: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     names: Mapping[str, str] | None = None,
@@ -42,9 +44,12 @@ def compare(
     about one more run. The other may be a `Trace` of the same model or of another, a mapping of
     names to arrays, or a path to saved values. A path to a trace file counts as a `Trace`.
 
-    Tolerances follow the dtype unless `rtol` or `atol` is given. Integers must be equal. `names`
-    maps the other side's names to the model's. `mask` leaves out padding: it is an array that is
-    1 where elements count, the name of such an input, or a mapping of those by value name.
+    Each element may be off by what rounding could have done to it, unless `rtol` or `atol` is
+    given. If a side computes more coarsely than its types say, no node is blamed for that, but the
+    result is `ok` only if `allow` names it: "tf32", "float16", "bfloat16" or "int8".
+
+    `names` maps the other side's names to the model's. `mask` leaves out padding: it is an array
+    that is 1 where elements count, the name of such an input, or a mapping of those by value name.
     """
     actual, expected = opened(actual), opened(expected)
     ours, theirs = max((actual, expected), (expected, actual), key=lambda pair: _detail(pair[0]))
@@ -53,7 +58,7 @@ def compare(
             "One side must be a Trace, since blame needs the model: "
             "compare(record(model, inputs), expected)."
         )
-    tolerances, run = Tolerances(rtol, atol), Run(journal_of(ours)).with_every_value()
+    tolerances, run = Tolerances(rtol, atol, allow), Run(journal_of(ours)).with_every_value()
     return Comparison(
         open_blame(run, theirs, tolerances, names, mask, ours_is_actual=ours is actual)
     )
@@ -92,11 +97,13 @@ class Comparison(Displayable):
     def __init__(self, blame: Blame) -> None:
         with progress("Comparing") as on_step:
             blame.catch_up(on_step)
+        blame.rank(ranked(blame))
         self._blame = blame
         # A debugger's blame goes on growing, and this must not.
         self._findings = list(blame.findings)
         self._culprits = blame.culprits()
         self._outputs_match = blame.outputs_match()
+        self._ok = blame.is_ok()
         self._text = report(blame)
 
     @property
@@ -106,7 +113,7 @@ class Comparison(Displayable):
 
     @property
     def culprits(self) -> Sequence[Finding]:
-        """The findings whose verdict is "culprit", worst first."""
+        """The findings whose verdict is "culprit", the most harmful to the outputs first."""
         return self._culprits
 
     @property
@@ -121,8 +128,8 @@ class Comparison(Displayable):
 
     @property
     def ok(self) -> bool:
-        """Whether there is no culprit and the outputs match."""
-        return self.outputs_match and not self.culprits
+        """Whether no node is at fault, the outputs match, and the arithmetic is as asked for."""
+        return self._ok
 
     def confirm(self, top: int = 3) -> list[Confirmation]:
         """Put each of the worst culprits right in turn, and see how much nearer the outputs come.

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from onnxscope.comparison.alignment import Alignment
 from onnxscope.comparison.recompute import Region, as_operand
 from onnxscope.comparison.reference import Reference
-from onnxscope.comparison.sensitivity import jumps
+from onnxscope.comparison.rounding.arithmetic import NO_FLOAT, Format, format_of
+from onnxscope.comparison.rounding.bounds import jumps, rounds
 from onnxscope.difference.magnitude import underflows
 from onnxscope.difference.metrics import Difference, flat
 from onnxscope.difference.tolerance import precision_of
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.random import draws
-from onnxscope.trace.steps import Frames
+from onnxscope.trace.steps import Frames, Values
 from onnxscope.values import Value, has_nan, is_numeric, is_tensor, to_host
 
 
@@ -29,7 +32,12 @@ class Lineage(NamedTuple):
     blamed: bool = False
     """A culprit or a random draw lies upstream."""
     # The rest look back only as far as the nearest values that both sides hold.
-    local_precision: float = 0.0
+    narrowed: Format = NO_FLOAT
+    """The coarsest format in which they hold a value that is wider on our side."""
+    rounds: bool = False
+    """A float was computed, or changed its type."""
+    jumps: bool = False
+    """A node is discontinuous."""
     error: float = 0.0
     off: bool = False
     in_region: bool = False
@@ -52,6 +60,23 @@ def merged(parents: Iterable[Lineage]) -> Lineage:
     if len(distinct) < 2:
         return next(iter(distinct), _PRISTINE)
     return Lineage._make(map(max, *distinct))
+
+
+class _Ourselves(Reference):
+    """A run's own inputs and computed values, in the place of the other side's."""
+
+    def __init__(self, graph: Graph, values: Mapping[str, Value]) -> None:
+        self.values, self._weights = Values(values), graph.weights
+        self.alignment = Alignment({}, [], [], same_graph=True)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.values and name not in self._weights
+
+    def stored(self, name: str) -> Value:
+        return self.values[name]
+
+    def value(self, name: str, ours: Value) -> Value:
+        return ours
 
 
 class Track:
@@ -86,6 +111,25 @@ class Track:
     def our(self, name: str) -> Value:
         return to_host(self.owner(name).ours[name])
 
+    def held(self, name: str) -> Value:
+        """Return our value wherever it lies, for its type and shape."""
+        return self.owner(name).ours.get(name)
+
+    def narrowed(self, name: str) -> Format:
+        """Return the format of their value, if that is coarser than ours."""
+        theirs = format_of(self.other.stored(name))
+        return theirs if NO_FLOAT < format_of(self.held(name)) < theirs else NO_FLOAT
+
+    @property
+    def is_mirror(self) -> bool:
+        return isinstance(self.other, _Ourselves)
+
+    @cached_property
+    def mirror(self) -> Track:
+        """Our run against its own values, to try its steps on other kernels."""
+        outer = self.outer and self.outer.mirror
+        return Track(self.graph, self.frames, self.ours, _Ourselves(self.graph, self.ours), outer)
+
     def lineage_of(self, node: Node) -> Lineage:
         """Return what all that a node reads went through."""
         return merged(self.owner(name).lineages.get(name, _PRISTINE) for name in node.reads)
@@ -114,10 +158,12 @@ class Track:
             precision=max(upstream.precision, own),
             faulty=upstream.faulty,
             blamed=upstream.blamed,
-            local_precision=own,
+            narrowed=self.narrowed(name),
+            rounds=format_of(ours) != format_of(theirs),
             error=total.error,
             off=total.off > 0,
-            nan_ours=disagree and bool((~np.isfinite(mine) & np.isfinite(other)).any()),
+            nan_ours=(disagree and bool((~np.isfinite(mine) & np.isfinite(other)).any()))
+            or (mine.shape != other.shape and has_nan(mine) and not has_nan(other)),
             nan_theirs=((total.may_hold_nan or not all_measured) and has_nan(other))
             or (disagree and bool((np.isinf(other) & (mine != other)).any())),
             underflowed=total.off > 0 and underflows(other, mine.dtype),
@@ -129,34 +175,39 @@ class Track:
     ) -> None:
         """Go on from the recomputed value, since they lack this one."""
         node, tipped = self.graph.producers[name], lineage.tipped
+        is_discontinuous = jumps(node, reads.values(), ours)
         if again is not None and again is not ours:
             self.shadow[name] = again
-            tipped = tipped or (jumps(node, reads, ours) and not np.array_equal(again, ours))
+            tipped = tipped or (is_discontinuous and not np.array_equal(again, ours))
         own = precision_of(ours.dtype) if is_tensor(ours) else 0.0
         self.lineages[name] = lineage._replace(
             precision=max(lineage.precision, own),
-            local_precision=max(lineage.local_precision, own),
+            rounds=lineage.rounds or rounds(node, (*map(self.held, node.reads), ours)),
+            jumps=lineage.jumps or is_discontinuous,
             in_region=bool(node.reads),
             tipped=tipped,
             lost=again is None and ours is not None,
         )
 
-    def region(self, name: str) -> Region:
+    def region(self, name: str, known: Container[str] = ()) -> Region:
+        """Return the nodes behind a value, back to those that they hold or that are `known`."""
         producers = self.graph.producers
         found, waiting = {producers[name]}, [producers[name]]
         while waiting:
             for read in waiting.pop().reads:
-                if read not in self.other and (node := producers.get(read)) and node not in found:
+                node = producers.get(read)
+                if node and node not in found and read not in known and read not in self.other:
                     found.add(node)
                     waiting.append(node)
-        return Region(name, sorted(found, key=self.graph.order.__getitem__), self._given)
+        return Region(name, sorted(found, key=self.graph.order.__getitem__), self.given)
 
     def suspects(self, name: str) -> list[Node]:
         """Return the nodes of a value's region, but for the constants that they read."""
         *others, last = self.region(name).nodes
         return [*(node for node in others if node.reads or draws(node)), last]
 
-    def _given(self, name: str) -> Value:
+    def given(self, name: str) -> Value:
+        """Return their value as an operand for our nodes, or what stands in for it."""
         track, ours = self.owner(name), self.our(name)
         if name in track.other:
             return as_operand(track.other.value(name, ours), ours)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from time import monotonic
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.classify import Criteria
+from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.mask import Mask
 from onnxscope.comparison.reference import reference_for
 from onnxscope.difference.tolerance import Tolerances

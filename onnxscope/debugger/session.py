@@ -42,6 +42,7 @@ def debug(
     keep_float32: Iterable[str] = (),
     expected: Side | None = None,
     against: Any = None,
+    allow: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     names: Mapping[str, str] | None = None,
@@ -54,9 +55,9 @@ def debug(
 ) -> Debugger:
     """Return a debugger, paused before the first node of a model or of a recorded run.
 
-    Each value is compared with `expected` as `compare` would, with `rtol`, `atol`, `names` and
-    `mask`. The other options are `record`'s. A test case brings its inputs, expected outputs and
-    tolerances.
+    Each value is compared with `expected` as `compare` would, with `allow`, `rtol`, `atol`, `names`
+    and `mask`. The other options are `record`'s. A test case brings its inputs, expected outputs
+    and tolerances.
 
     In place of `expected`, `against` runs the model a second time, in step with the first. It is
     a device, a precision, or a mapping of `record`'s options; the rest is as in the first run.
@@ -68,7 +69,7 @@ def debug(
         expected = outputs or None
         if rtol is None and atol is None:
             rtol, atol = rtol_for(model, outputs.values()), model.atol
-    tolerances = Tolerances(rtol, atol)
+    tolerances = Tolerances(rtol, atol, allow)
     theirs: Side | Run | None = expected
     if isinstance(model := opened(model), Trace):
         is_set = (inputs is not None, precision is not None, against is not None, device != "cpu")

@@ -41,14 +41,18 @@ class CudaDevice(Device):
     def details(self) -> Details:
         runtime = self.xp.cuda.runtime
         properties = runtime.getDeviceProperties(self._gpu.id)
-        return super().details() | {
-            "hardware": properties["name"].decode(),
-            "memory": properties["totalGlobalMem"],
-            "cupy": self.xp.__version__,
-            "cuda": _version(runtime.runtimeGetVersion()),
-            "driver": _version(runtime.driverGetVersion()),
-            "tf32": _uses_tf32(),
-        }
+        return (
+            super().details()
+            | {
+                "hardware": properties["name"].decode(),
+                "memory": properties["totalGlobalMem"],
+                "cupy": self.xp.__version__,
+                "cuda": _version(runtime.runtimeGetVersion()),
+                "driver": _version(runtime.driverGetVersion()),
+                "tf32": _uses_tf32(),
+            }
+            | ({"allow": "tf32"} if _uses_tf32() else {})
+        )  # Only the user's own setting turns it on.
 
     def caveats(self) -> list[str]:
         tf32 = "TF32 was on, so float32 products keep 3 digits. Unset CUPY_TF32 to turn it off."

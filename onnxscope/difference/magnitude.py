@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.difference.blockwise import blanked, blocks, dot
-from onnxscope.values import FLOAT32, MASK_SIZED, HostArray, is_float, limits_of
+from onnxscope.difference.blockwise import blocks, dot
+from onnxscope.values import FLOAT32, MASK_SIZED, HostArray, is_float, is_numeric, limits_of
 
 TINY = 64
 
-# Attention masks add -1e4, -1e9 or the type's lowest value. Counted, they would swamp the RMS.
+# Attention masks add -1e4, -1e9 or the type's lowest value.
 MASK_BELOW, MASK_ABOVE = -9e3, MASK_SIZED
 _LEAST_SQUARES, _MOST_SQUARES = 1e-12, 1e30  # Between these, float32 sums them well.
 _EXACT_IN_FLOAT32 = 2**23  # So is the difference of two such integers.
@@ -20,31 +20,27 @@ _EXACT_IN_FLOAT32 = 2**23  # So is the difference of two such integers.
 
 @np.errstate(all="ignore")
 def typical_size(values: HostArray) -> float:
-    """Return the RMS, leaving out mask values, NaN and infinities."""
-    return rms(values, working_type(values))
-
-
-def rms(values: HostArray, dtype: Any) -> float:
-    """Return the typical size, computed in `dtype`. NumPy's warnings must be off."""
-    squares, counted, are_whole = 0.0, 0, is_whole(values)
-    for block in blocks(values, dtype):
-        square, size = (dot(block, block), block.size) if are_whole else _ordinary_squares(block)
-        squares += square
-        counted += size
+    """Return the RMS of the finite elements."""
+    squares, counted = _finite_squares(values)
     return math.sqrt(squares / counted) if counted else 0.0
 
 
-def _ordinary_squares(block: HostArray) -> tuple[float, int]:
-    """Return the sum of the squares of the floats that count, and how many those are."""
-    squares, size = dot(block, block), block.size
-    if has_masks(block, squares):
-        kept = block > MASK_BELOW
-        ordinary = blanked(block, kept)
-        squares, size = dot(ordinary, ordinary), int(np.count_nonzero(kept))
-    if is_tame(squares):
-        return squares, size
-    block = block[~is_mask_or_nonfinite(block)].astype(np.float64)
-    return dot(block, block), block.size
+@np.errstate(all="ignore")
+def norm(values: HostArray) -> float:
+    """Return the L2 norm of the finite elements."""
+    return math.sqrt(_finite_squares(values)[0]) if is_numeric(values.dtype) else math.nan
+
+
+def _finite_squares(values: HostArray) -> tuple[float, int]:
+    """Return the sum of the squares of the finite elements, and how many those are."""
+    squares, counted = 0.0, 0
+    for block in blocks(values, working_type(values)):
+        if not is_tame(square := dot(block, block)):
+            block = block[np.isfinite(block)].astype(np.float64)  # noqa: PLW2901
+            square = dot(block, block)
+        squares += square
+        counted += block.size
+    return squares, counted
 
 
 def underflows(values: HostArray, dtype: Any) -> bool:
@@ -66,6 +62,13 @@ def is_tame(squares: float) -> bool:
 
 def has_masks(block: HostArray, squares: float) -> bool:
     return squares >= MASK_BELOW**2 and block.min() <= MASK_BELOW
+
+
+def are_masks(one: HostArray, other: HostArray) -> HostArray:
+    """Half precision spells a mask's -3e38 as -65504, -10000 or -inf, to the same effect."""
+    low, high = np.minimum(one, other), np.maximum(one, other)
+    is_lowest = (low < -MASK_ABOVE) & (np.isfinite(low) | (high < -MASK_ABOVE))
+    return np.asarray(is_lowest & (high < MASK_BELOW) & np.isfinite(high))
 
 
 def is_mask_or_nonfinite(values: HostArray) -> HostArray:

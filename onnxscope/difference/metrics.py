@@ -9,14 +9,13 @@ import numpy as np
 
 from onnxscope.difference.blockwise import BLOCK, Scratch, blanked, blocks, dot
 from onnxscope.difference.magnitude import (
-    MASK_ABOVE,
     MASK_BELOW,
     TINY,
+    are_masks,
     has_masks,
     is_mask_or_nonfinite,
     is_tame,
     is_whole,
-    rms,
     working_type,
 )
 from onnxscope.difference.tolerance import Tolerance
@@ -77,7 +76,7 @@ def measure(
     """
     if where is None and _are_alike(actual, expected):  # As nearly all are.
         return _measure_tensors(actual, expected, tolerance)
-    if _outline(actual) != _outline(expected):
+    if not is_comparable(actual, expected):
         return _incomparable(math.inf, 1, 1)
     actual, expected = flat(actual), flat(expected)
     if where is None:
@@ -85,7 +84,7 @@ def measure(
     places = np.flatnonzero(where := np.broadcast_to(where, actual.shape))
     found = _measure_tensors(actual[where], expected[where], tolerance)
     indices: dict[str, Any] = {
-        name: _index(int(places[index[0]]), actual.shape)
+        name: index_of(int(places[index[0]]), actual.shape)
         for name in ("worst_index", "max_abs_index", "max_rel_index")
         if (index := getattr(found, name))
     }
@@ -102,6 +101,11 @@ def flat(value: Value) -> HostArray:
             items = items.astype(FLOAT32 if items.dtype.kind == "f" else object)
         return items.ravel()
     return np.concatenate([flat(item).ravel() for item in value] if value else [np.empty(0, bool)])
+
+
+def is_comparable(one: Value, other: Value) -> bool:
+    """Whether two values have the same shapes and kinds, so that their elements can be paired."""
+    return _are_alike(one, other) or _outline(one) == _outline(other)
 
 
 def _outline(value: Value) -> object:
@@ -149,7 +153,7 @@ def _measure_unequal(actual: HostArray, expected: HostArray, tolerance: Toleranc
         unequal = np.asarray(unequal & ((actual == actual) | (expected == expected)))
     if not (off := int(np.count_nonzero(unequal))):
         return Difference(size=actual.size)
-    first = _index(int(unequal.argmax()), unequal.shape)
+    first = index_of(int(unequal.argmax()), unequal.shape)
     if not is_numeric(actual.dtype):
         return _incomparable(math.inf, off, actual.size, first)
     # Large integers can differ by less than float64 sees, so the count comes from above.
@@ -169,7 +173,7 @@ class _Largest:
         return top
 
     def index(self, shape: tuple[int, ...]) -> Index:
-        return None if self.at < 0 else _index(self.at, shape)
+        return None if self.at < 0 else index_of(self.at, shape)
 
 
 class _Sums:
@@ -213,7 +217,7 @@ def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Toleranc
     shape, scratch = actual.shape, Scratch(3, actual.size)
     if actual.flags.c_contiguous and expected.flags.c_contiguous:  # Cutting is then cheaper.
         actual, expected = actual.ravel(), expected.ravel()
-    scale = rms(expected, dtype) or rms(actual, dtype)
+    scale = _signal(expected, actual, dtype) or _signal(actual, expected, dtype)
     worst, largest, largest_share, sums = _Largest(), _Largest(), _Largest(), _Sums()
     off = nonfinite = end = 0
     are_whole, was_tamed = is_whole(actual) and is_whole(expected), False
@@ -261,6 +265,22 @@ def _measure_numbers(actual: HostArray, expected: HostArray, tolerance: Toleranc
     )
 
 
+def _signal(values: HostArray, other: HostArray, dtype: Any) -> float:
+    """Return the RMS of the finite elements, apart from a mask that both sides hold."""
+    squares, counted = 0.0, 0
+    for cut in cuts(np, values.shape, BLOCK):
+        block = values[cut].astype(dtype, copy=False).ravel()
+        square = dot(block, block)
+        if not is_whole(values) and (has_masks(block, square) or not is_tame(square)):
+            beside = other[cut].astype(dtype, copy=False).ravel()
+            is_shared = ((block == beside) & is_mask_or_nonfinite(block)) | are_masks(block, beside)
+            block = block[np.isfinite(block) & ~is_shared].astype(np.float64)
+            square = dot(block, block)
+        squares += square
+        counted += block.size
+    return math.sqrt(squares / counted) if counted else 0.0
+
+
 def _see_shares(largest: _Largest, shares: HostArray, e: HostArray, start: int) -> None:
     """Relative errors, of the elements that are not expected to be zero."""
     if not math.isfinite(shares.item(at := int(shares.argmax()))):
@@ -278,8 +298,7 @@ def _tamed(a: HostArray, e: HostArray, tolerance: Tolerance) -> tuple[HostArray,
     a, e = a.astype(np.float64), e.astype(np.float64)
     blank = (a == e) & is_mask_or_nonfinite(e)
     if tolerance.masks_alike:
-        for one, other in ((a, e), (e, a)):
-            blank |= np.isfinite(one) & (one < -MASK_ABOVE) & (other < MASK_BELOW)
+        blank |= are_masks(a, e)
     finite = np.isfinite(a) & np.isfinite(e)
     disagree = ~(finite | blank | (np.isnan(a) & np.isnan(e)))
     blank |= ~finite
@@ -287,7 +306,7 @@ def _tamed(a: HostArray, e: HostArray, tolerance: Tolerance) -> tuple[HostArray,
     return a, e, disagree
 
 
-def _index(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+def index_of(position: int, shape: tuple[int, ...]) -> tuple[int, ...]:
     """`np.unravel_index` takes longer than measuring a small tensor."""
     index = []
     for size in reversed(shape):

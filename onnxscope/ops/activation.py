@@ -45,7 +45,7 @@ def _in_blocks(kernel: Callable[..., Array], above: int = 16 * _BLOCK) -> Callab
     return blocked
 
 
-@op("Erf", traits=["saturates"])
+@op("Erf", traits=["absolute_error", "approximated", "saturates"])
 @functools.partial(_in_blocks, above=_BLOCK)  # It makes many more passes than the others.
 def erf(xp: ArrayModule, x: Array) -> Array:
     if x.dtype != xp.float32:
@@ -72,7 +72,7 @@ def _erf_by_series(xp: ArrayModule, x: Array) -> Array:
     return xp.where(xp.abs(x) >= 6, xp.sign(x), xp.clip(result, -1.0, 1.0))
 
 
-@op("Gelu")
+@op("Gelu", traits=["absolute_error", "approximated"])
 @_in_blocks
 def gelu(xp: ArrayModule, x: Array, *, approximate: str) -> Array:
     if approximate == "none":
@@ -82,7 +82,7 @@ def gelu(xp: ArrayModule, x: Array, *, approximate: str) -> Array:
     raise ValueError(f"approximate must be none or tanh, not {approximate!r}")
 
 
-@op("Swish")
+@op("Swish", traits=["absolute_error", "approximated"])
 @_in_blocks
 def swish(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return _gated(xp, x, sigmoid(xp, x if alpha == 1 else alpha * x))
@@ -94,7 +94,7 @@ def hard_swish(xp: ArrayModule, x: Array) -> Array:
     return _gated(xp, x, hard_sigmoid(xp, x, alpha=1 / 6, beta=0.5))
 
 
-@op("Mish")
+@op("Mish", traits=["absolute_error", "approximated"])
 @_in_blocks
 def mish(xp: ArrayModule, x: Array) -> Array:
     return _gated(xp, x, xp.tanh(softplus(xp, x)))
@@ -105,19 +105,19 @@ def _gated(xp: ArrayModule, x: Array, gate: Array) -> Array:
     return xp.where(gate == 0, gate, x * gate)
 
 
-@op("GeGLU")
+@op("GeGLU", traits=["absolute_error"])
 def geglu(xp: ArrayModule, a: Array, b: Array, *, approximate: str) -> Array:
     check_one_shape(a, b)
     return gelu(xp, a, approximate=approximate) * b
 
 
-@op("SwiGLU")
+@op("SwiGLU", traits=["absolute_error"])
 def swiglu(xp: ArrayModule, a: Array, b: Array, *, alpha: float) -> Array:
     check_one_shape(a, b)
     return swish(xp, a, alpha=alpha) * b
 
 
-@op("Relu", traits=["saturates"])
+@op("Relu", traits=["never_rounds", "saturates"])
 def relu(xp: ArrayModule, x: Array) -> Array:
     if xp is not np or x.size < _BLOCK // 16:
         return xp.maximum(x, 0)
@@ -125,19 +125,19 @@ def relu(xp: ArrayModule, x: Array) -> Array:
     return np.maximum(x, y, out=y)
 
 
-@op("LeakyRelu")
+@op("LeakyRelu", traits=["rounds_once"])
 def leaky_relu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     if 0 < alpha <= 1:  # `where` takes 20 times as long over mixed signs.
         return xp.maximum(x, x * alpha)
     return xp.where(x < 0, x * alpha, x)
 
 
-@op("ThresholdedRelu", traits=["discontinuous", "saturates"])
+@op("ThresholdedRelu", traits=["discontinuous", "never_rounds", "saturates"])
 def thresholded_relu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x > alpha, x, 0)
 
 
-@op("PRelu", since=7)
+@op("PRelu", since=7, traits=["rounds_once"])
 def prelu(xp: ArrayModule, x: Array, slope: Array) -> Array:
     check_broadcasts_to(slope, x.shape, "the slope")
     return xp.where(x < 0, x * slope, x)
@@ -153,22 +153,22 @@ def prelu_by_channel(xp: ArrayModule, x: Array, slope: Array) -> Array:
     return prelu(xp, x, slope)
 
 
-@op("Elu", traits=["saturates"])
+@op("Elu", traits=["absolute_error", "approximated", "saturates"])
 def elu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x), x)
 
 
-@op("Celu", traits=["saturates"])
+@op("Celu", traits=["absolute_error", "approximated", "saturates"])
 def celu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x / alpha), x)
 
 
-@op("Selu", traits=["saturates"])
+@op("Selu", traits=["absolute_error", "approximated", "saturates"])
 def selu(xp: ArrayModule, x: Array, *, alpha: float, gamma: float) -> Array:
     return gamma * elu(xp, x, alpha=alpha)
 
 
-@op("Shrink", traits=["discontinuous"])
+@op("Shrink", traits=["discontinuous", "rounds_once"])
 def shrink(xp: ArrayModule, x: Array, *, bias: float, lambd: float) -> Array:
     return xp.where(x < -lambd, _plus(xp, x, bias), xp.where(x > lambd, _plus(xp, x, -bias), 0))
 
@@ -181,7 +181,7 @@ def _plus(xp: ArrayModule, x: Array, offset: float) -> Array:
     return x.astype(xp.int64) + floor + ((x < -offset) & (floor != offset))
 
 
-@op("Sigmoid", traits=["saturates"])
+@op("Sigmoid", traits=["absolute_error", "approximated", "saturates"])
 @_in_blocks
 def sigmoid(xp: ArrayModule, x: Array) -> Array:
     return 1 / (1 + xp.exp(-x))
@@ -192,18 +192,18 @@ def hard_sigmoid(xp: ArrayModule, x: Array, *, alpha: float, beta: float) -> Arr
     return xp.clip(alpha * x + beta, 0.0, 1.0)
 
 
-@op("Softplus", traits=["saturates"])
+@op("Softplus", traits=["absolute_error", "approximated", "saturates"])
 @_in_blocks
 def softplus(xp: ArrayModule, x: Array) -> Array:
     return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
 
 
-@op("Softsign")
+@op("Softsign", traits=["approximated"])
 def softsign(xp: ArrayModule, x: Array) -> Array:
     return xp.where(xp.isinf(x), xp.sign(x), x / (1 + xp.abs(x)))
 
 
-@op("Softmax", since=13, exact=True)
+@op("Softmax", since=13, exact=True, traits=["approximated"])
 def softmax_as_typed(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     """In float16, the exponentials and their sum are rounded too, as the function body has it.
 
@@ -239,7 +239,7 @@ def _softmax_in_blocks(x: HostArray) -> HostArray:
     return y
 
 
-@op("LogSoftmax", since=13)
+@op("LogSoftmax", since=13, traits=["absolute_error"])
 def log_softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     shifted = _below_maximum(x, axis)
     # Leaving the maximum's 1 out of the sum keeps log-probabilities near 0 accurate.
@@ -248,7 +248,7 @@ def log_softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     return shifted - xp.log1p(others + (is_top.sum(axis=axis, keepdims=True) - 1).astype(x.dtype))
 
 
-@op("Hardmax", since=13, traits=["discontinuous"])
+@op("Hardmax", since=13, traits=["discontinuous", "never_rounds"])
 def hardmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     axis = checked_axis(axis, x.ndim)
     if not x.size:

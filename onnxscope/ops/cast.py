@@ -43,12 +43,12 @@ def _target_only_on_host(attributes: Mapping[str, Any]) -> bool:
     return only_on_host(element_type(attributes["to"]))
 
 
-@op("Cast", since=24, exact=True, host=_target_only_on_host)
+@op("Cast", since=24, exact=True, host=_target_only_on_host, traits=["never_rounds"])
 def cast(xp: ArrayModule, x: Array, *, to: int, saturate: int, round_mode: str) -> Array:
     return convert(xp, x, element_type(to), saturate=saturate, round_mode=round_mode)
 
 
-@op("CastLike", since=24, exact=True)
+@op("CastLike", since=24, exact=True, traits=["never_rounds"])
 def cast_like(xp: ArrayModule, x: Array, like: Array, *, saturate: int, round_mode: str) -> Array:
     return convert(xp, x, like.dtype, saturate=saturate, round_mode=round_mode)
 
@@ -71,7 +71,7 @@ def _convert_before_24(xp: ArrayModule, x: Array, dtype: DType, saturate: int) -
     return y
 
 
-@op("BitCast", exact=True, host=_target_only_on_host)
+@op("BitCast", exact=True, host=_target_only_on_host, traits=["never_rounds"])
 def bit_cast(xp: ArrayModule, x: Array, *, to: int) -> Array:
     dtype = element_type(to)
     if dtype.kind == "O":

@@ -24,7 +24,7 @@ from onnxscope.values import (
 )
 
 
-@op("Constant", exact=True, traits=["constant"])
+@op("Constant", exact=True, traits=["constant", "never_rounds"])
 def constant(
     xp: ArrayModule,
     *,
@@ -63,7 +63,7 @@ def _fills_with_rare_type(attributes: Mapping[str, Any]) -> bool:
     numbers=["shape"],
     exact=True,
     host=_fills_with_rare_type,
-    traits=["constant"],
+    traits=["constant", "never_rounds"],
 )
 def constant_of_shape(
     xp: ArrayModule, shape: Ints | int, *, value: HostArray | None = None
@@ -83,7 +83,7 @@ def filled(xp: ArrayModule, shape: Ints, dtype: DType, value: Any = None) -> Arr
     return xp.full(shape, "" if value is None else value, dtype)
 
 
-@op("EyeLike", exact=True, traits=["selects"])
+@op("EyeLike", exact=True, traits=["never_rounds", "selects"])
 def eye_like(xp: ArrayModule, x: Array, *, dtype: int | None = None, k: int) -> Array:
     if x.ndim != 2:
         raise ValueError(f"the input has rank {x.ndim}, not 2")
@@ -91,7 +91,7 @@ def eye_like(xp: ArrayModule, x: Array, *, dtype: int | None = None, k: int) -> 
     return ones.astype(x.dtype if dtype is None else _element_type(dtype, "dtype"))
 
 
-@op("Trilu", numbers=["k"], exact=True, traits=["selects"])
+@op("Trilu", numbers=["k"], exact=True, traits=["never_rounds", "selects"])
 def triangle(xp: ArrayModule, x: Array, k: Ints | int | None = None, *, upper: int) -> Array:
     if x.ndim < 2:
         raise ValueError(f"the input has rank {x.ndim}, not 2 or more")
@@ -105,7 +105,14 @@ def _nearest_diagonal(k: int, shape: Ints) -> int:
     return max(-shape[-2] - 1, min(k, shape[-1] + 1))
 
 
-@op("OneHot", since=11, numbers=["depth"], sizing=["depth"], exact=True, traits=["selects"])
+@op(
+    "OneHot",
+    since=11,
+    numbers=["depth"],
+    sizing=["depth"],
+    exact=True,
+    traits=["never_rounds", "selects"],
+)
 def one_hot(
     xp: ArrayModule, indices: Array, depth: Floats | float, values: Array, *, axis: int
 ) -> Array:

@@ -26,7 +26,7 @@ class _Factor(NamedTuple):
     labels: str
 
 
-@op("Einsum")
+@op("Einsum", traits=["bilinear", "product"])
 def einsum(xp: ArrayModule, *operands: Array, equation: str) -> Array:
     terms, output = _parse(equation, [operand.ndim for operand in operands])
     factors = [_diagonal(*pair) for pair in zip(operands, terms, strict=True)]

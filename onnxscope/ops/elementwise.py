@@ -12,72 +12,55 @@ from onnxscope.ops.checks import checked_scalar
 from onnxscope.ops.registry import Trait, op
 from onnxscope.values import Array, ArrayModule, compute_type, limits_of
 
-_UFUNCS = {
-    "Abs": "absolute",
-    "Acos": "arccos",
-    "Acosh": "arccosh",
-    "Add": "add",
-    "And": "logical_and",
-    "Asin": "arcsin",
-    "Asinh": "arcsinh",
-    "Atan": "arctan",
-    "Atanh": "arctanh",
-    "BitwiseAnd": "bitwise_and",
-    "BitwiseNot": "invert",
-    "BitwiseOr": "bitwise_or",
-    "BitwiseXor": "bitwise_xor",
-    "Ceil": "ceil",
-    "Cos": "cos",
-    "Cosh": "cosh",
-    "Equal": "equal",
-    "Exp": "exp",
-    "Expm1": "expm1",
-    "Floor": "floor",
-    "Greater": "greater",
-    "GreaterOrEqual": "greater_equal",
-    "IsNaN": "isnan",
-    "Less": "less",
-    "LessOrEqual": "less_equal",
-    "Log": "log",
-    "Log1p": "log1p",
-    "Max": "maximum",
-    "Min": "minimum",
-    "Mul": "multiply",
-    "Neg": "negative",
-    "Not": "logical_not",
-    "Or": "logical_or",
-    "Reciprocal": "reciprocal",
-    "Round": "rint",
-    "Sign": "sign",
-    "Sin": "sin",
-    "Sinh": "sinh",
-    "Sqrt": "sqrt",
-    "Sub": "subtract",
-    "Sum": "add",
-    "Tan": "tan",
-    "Tanh": "tanh",
-    "Xor": "logical_xor",
-}
-_TRAITS: dict[str, list[Trait]] = {
-    "Atan": ["saturates"],
-    "Ceil": ["discontinuous"],
-    "Equal": ["discontinuous", "selects"],
-    "Exp": ["saturates"],
-    "Floor": ["discontinuous"],
-    "Greater": ["discontinuous", "saturates"],
-    "GreaterOrEqual": ["discontinuous", "saturates"],
-    "IsNaN": ["selects"],
-    "Less": ["discontinuous", "saturates"],
-    "LessOrEqual": ["discontinuous", "saturates"],
-    "Max": ["saturates"],
-    "Min": ["saturates"],
-    "Round": ["discontinuous"],
-    "Sign": ["discontinuous", "saturates"],
-    "Tanh": ["saturates"],
+_UFUNCS: dict[str, tuple[str, list[Trait]]] = {
+    "Abs": ("absolute", ["never_rounds"]),
+    "Acos": ("arccos", ["absolute_error", "approximated"]),
+    "Acosh": ("arccosh", ["absolute_error", "approximated"]),
+    "Add": ("add", ["rounds_once"]),
+    "And": ("logical_and", []),
+    "Asin": ("arcsin", ["absolute_error", "approximated"]),
+    "Asinh": ("arcsinh", ["absolute_error", "approximated"]),
+    "Atan": ("arctan", ["approximated", "saturates"]),
+    "Atanh": ("arctanh", ["absolute_error", "approximated"]),
+    "BitwiseAnd": ("bitwise_and", []),
+    "BitwiseNot": ("invert", []),
+    "BitwiseOr": ("bitwise_or", []),
+    "BitwiseXor": ("bitwise_xor", []),
+    "Ceil": ("ceil", ["discontinuous", "never_rounds"]),
+    "Cos": ("cos", ["absolute_error", "approximated"]),
+    "Cosh": ("cosh", ["approximated"]),
+    "Equal": ("equal", ["discontinuous", "never_rounds", "selects"]),
+    "Exp": ("exp", ["approximated", "saturates"]),
+    "Expm1": ("expm1", ["absolute_error", "approximated"]),
+    "Floor": ("floor", ["discontinuous", "never_rounds"]),
+    "Greater": ("greater", ["discontinuous", "never_rounds", "saturates"]),
+    "GreaterOrEqual": ("greater_equal", ["discontinuous", "never_rounds", "saturates"]),
+    "IsNaN": ("isnan", ["never_rounds", "selects"]),
+    "Less": ("less", ["discontinuous", "never_rounds", "saturates"]),
+    "LessOrEqual": ("less_equal", ["discontinuous", "never_rounds", "saturates"]),
+    "Log": ("log", ["absolute_error", "approximated"]),
+    "Log1p": ("log1p", ["absolute_error", "approximated"]),
+    "Max": ("maximum", ["never_rounds", "saturates"]),
+    "Min": ("minimum", ["never_rounds", "saturates"]),
+    "Mul": ("multiply", ["rounds_once"]),
+    "Neg": ("negative", ["never_rounds"]),
+    "Not": ("logical_not", []),
+    "Or": ("logical_or", []),
+    "Reciprocal": ("reciprocal", ["rounds_once"]),
+    "Round": ("rint", ["discontinuous", "never_rounds"]),
+    "Sign": ("sign", ["discontinuous", "never_rounds", "saturates"]),
+    "Sin": ("sin", ["absolute_error", "approximated"]),
+    "Sinh": ("sinh", ["absolute_error", "approximated"]),
+    "Sqrt": ("sqrt", ["rounds_once"]),
+    "Sub": ("subtract", ["rounds_once"]),
+    "Sum": ("add", []),
+    "Tan": ("tan", ["approximated"]),
+    "Tanh": ("tanh", ["absolute_error", "approximated", "saturates"]),
+    "Xor": ("logical_xor", []),
 }
 
 
-def _register_ufunc(op_type: str, name: str) -> None:
+def _register_ufunc(op_type: str, name: str, traits: list[Trait]) -> None:
     def unary(xp: ArrayModule, x: Array) -> Array:
         return getattr(xp, name)(x)
 
@@ -86,11 +69,11 @@ def _register_ufunc(op_type: str, name: str) -> None:
 
     kernel = unary if getattr(np, name).nin == 1 else folded
     kernel.__name__ = name
-    broadcasting_op(op_type, _TRAITS.get(op_type, ()))(kernel)
+    broadcasting_op(op_type, traits)(kernel)
 
 
-for _op_type, _name in _UFUNCS.items():
-    _register_ufunc(_op_type, _name)
+for _op_type, _ufunc in _UFUNCS.items():
+    _register_ufunc(_op_type, *_ufunc)
 
 
 @broadcasting_op("Mean")
@@ -98,7 +81,7 @@ def mean(xp: ArrayModule, *operands: Array) -> Array:
     return functools.reduce(xp.add, operands) / len(operands)
 
 
-@broadcasting_op("Div")
+@broadcasting_op("Div", traits=["rounds_once"])
 def divide(xp: ArrayModule, a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         return a / b
@@ -107,7 +90,7 @@ def divide(xp: ArrayModule, a: Array, b: Array) -> Array:
     return floor + ((floor < 0) & (floor * b != a))  # ONNX rounds towards zero.
 
 
-@op("Mod", since=28, traits=["discontinuous"])
+@op("Mod", since=28, traits=["discontinuous", "rounds_once"])
 def mod(xp: ArrayModule, a: Array, b: Array, *, fmod: int) -> Array:
     """The remainder has the dividend's sign with `fmod`, and else the divisor's."""
     if fmod not in (0, 1):
@@ -135,7 +118,7 @@ def _check_divisor(divisor: Array) -> None:
         raise ZeroDivisionError("integer division by zero")
 
 
-@broadcasting_op("Pow")
+@broadcasting_op("Pow", traits=["approximated"])
 def power(xp: ArrayModule, base: Array, exponent: Array) -> Array:
     if base.dtype.kind != "f":
         return _power_of_integers(xp, base, exponent)
@@ -171,13 +154,13 @@ def bit_shift(xp: ArrayModule, x: Array, amount: Array, *, direction: str) -> Ar
     return xp.where(is_defined | (x < 0), x >> amount, 0)
 
 
-@op("IsInf", traits=["selects"])
+@op("IsInf", traits=["never_rounds", "selects"])
 def is_inf(xp: ArrayModule, x: Array, *, detect_negative: int, detect_positive: int) -> Array:
     wanted = ((x < 0) & bool(detect_negative)) | ((x > 0) & bool(detect_positive))
     return xp.isinf(x) & wanted
 
 
-@op("Clip", exact=True, traits=["saturates"])
+@op("Clip", exact=True, traits=["never_rounds", "saturates"])
 def clip(xp: ArrayModule, x: Array, min: Array = None, max: Array = None) -> Array:
     """An omitted bound is the type's extreme finite value, so infinity is clipped even then."""
     limits = limits_of(x.dtype)
@@ -191,6 +174,6 @@ def clip(xp: ArrayModule, x: Array, min: Array = None, max: Array = None) -> Arr
     return xp.minimum(raised, bound(max, limits.max, "max"))
 
 
-@op("Where", exact=True, traits=["selects"])
+@op("Where", exact=True, traits=["never_rounds", "selects"])
 def where(xp: ArrayModule, condition: Array, x: Array, y: Array) -> Array:
     return xp.where(condition, x, y)

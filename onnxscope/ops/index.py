@@ -8,7 +8,12 @@ from onnxscope.ops.registry import Ints, op
 from onnxscope.values import Array, ArrayModule
 
 
-@op("Slice", numbers=["starts", "ends", "axes", "steps"], exact=True, traits=["selects"])
+@op(
+    "Slice",
+    numbers=["starts", "ends", "axes", "steps"],
+    exact=True,
+    traits=["never_rounds", "selects"],
+)
 def slice_axes(
     xp: ArrayModule,
     x: Array,
@@ -31,7 +36,7 @@ def slice_axes(
     return x[*slices, ...]
 
 
-@op("Gather", exact=True, traits=["selects"])
+@op("Gather", exact=True, traits=["never_rounds", "selects"])
 def gather(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
     axis = checked_axis(axis, x.ndim)
     # Flat indices keep the result an array, also for one string.
@@ -39,7 +44,7 @@ def gather(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
     return taken.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
-@op("GatherElements", exact=True, traits=["selects"])
+@op("GatherElements", exact=True, traits=["never_rounds", "selects"])
 def gather_elements(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
     return x[*element_coordinates(xp, x.shape, indices, axis)]
 
@@ -60,7 +65,7 @@ def element_coordinates(
     return coordinates
 
 
-@op("GatherND", exact=True, traits=["selects"])
+@op("GatherND", exact=True, traits=["never_rounds", "selects"])
 def gather_nd(xp: ArrayModule, x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     coordinates = tuple_coordinates(x.shape, indices, batch_dims)
     if not coordinates:
@@ -85,7 +90,7 @@ def tuple_coordinates(shape: tuple[int, ...], indices: Array, batch_dims: int = 
     ]
 
 
-@op("Compress", exact=True, traits=["selects"])
+@op("Compress", exact=True, traits=["never_rounds", "selects"])
 def compress(xp: ArrayModule, x: Array, condition: Array, *, axis: int | None = None) -> Array:
     if condition.ndim != 1:
         raise ValueError(f"the condition has rank {condition.ndim}, not 1")
@@ -94,14 +99,14 @@ def compress(xp: ArrayModule, x: Array, condition: Array, *, axis: int | None = 
     return gather(xp, x, xp.flatnonzero(condition), axis=axis)
 
 
-@op("NonZero", traits=["discontinuous"])
+@op("NonZero", traits=["discontinuous", "never_rounds"])
 def non_zero(xp: ArrayModule, x: Array) -> Array:
     if x.ndim == 0:
         return xp.zeros((0, int(bool(x))), xp.int64)
     return xp.stack(xp.nonzero(x))
 
 
-@op("ReverseSequence", exact=True)
+@op("ReverseSequence", exact=True, traits=["never_rounds"])
 def reverse_sequence(
     xp: ArrayModule, x: Array, lengths: Array, *, batch_axis: int, time_axis: int
 ) -> Array:

@@ -10,7 +10,7 @@ from onnxscope.ops.registry import Floats, Ints, op
 from onnxscope.values import Array, ArrayModule
 
 
-@op("Concat", exact=True)
+@op("Concat", exact=True, traits=["never_rounds"])
 def concat(xp: ArrayModule, *parts: Array, axis: int = 1) -> Array:
     axis = checked_axis(axis, parts[0].ndim)
     if ranks := {part.ndim for part in parts} - {parts[0].ndim}:
@@ -23,7 +23,7 @@ def concat(xp: ArrayModule, *parts: Array, axis: int = 1) -> Array:
     return xp.concatenate([first, *others], axis=axis)
 
 
-@op("Tile", since=6, numbers=["repeats"], exact=True)
+@op("Tile", since=6, numbers=["repeats"], exact=True, traits=["never_rounds"])
 def tile(xp: ArrayModule, x: Array, repeats: Ints | int) -> Array:
     repeats = as_tuple(repeats)
     if len(repeats) != x.ndim:
@@ -42,7 +42,7 @@ def tile_one_axis(xp: ArrayModule, x: Array, tiles: Floats | float, axis: Floats
     return tile(xp, x, repeats)
 
 
-@op("Split", numbers=["split"], exact=True, traits=["selects"])
+@op("Split", numbers=["split"], exact=True, traits=["never_rounds", "selects"])
 def split(
     xp: ArrayModule,
     x: Array,

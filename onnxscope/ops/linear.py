@@ -15,7 +15,7 @@ _EXACT_INTEGERS = {np.float32: 2**24, np.float64: 2**53}
 """Up to where each type holds every integer."""
 
 
-@op("MatMul")
+@op("MatMul", traits=["bilinear", "product"])
 def matmul(xp: ArrayModule, a: Array, b: Array) -> Array:
     if a.ndim == 0 or b.ndim == 0:
         raise ValueError("a matrix product needs operands of rank 1 or more")
@@ -50,7 +50,7 @@ def repeats_one_row(matrix: Array) -> bool:
     return bool(first[0] == last[0] and (first == last).all() and (matrix == first).all())
 
 
-@op("Gemm", since=29)
+@op("Gemm", since=29, traits=["bilinear", "product"])
 def gemm(
     xp: ArrayModule,
     a: Array,
@@ -91,7 +91,7 @@ def gemm_of_matrices(
     return y
 
 
-@op("GroupedMatMul")
+@op("GroupedMatMul", traits=["product"])
 def grouped_matmul(
     xp: ArrayModule, x: Array, weights: Array, groups: Array, bias: Array = None, *, transB: int
 ) -> Array:

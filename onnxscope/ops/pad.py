@@ -27,7 +27,13 @@ _SOURCES: dict[str, Callable[[Array, int], Array]] = {
 }
 
 
-@op("Pad", since=2, numbers=["pads", "value", "axes"], exact=True, traits=["selects"])
+@op(
+    "Pad",
+    since=2,
+    numbers=["pads", "value", "axes"],
+    exact=True,
+    traits=["never_rounds", "selects"],
+)
 def pad(
     xp: ArrayModule,
     x: Array,

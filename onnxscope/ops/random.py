@@ -96,7 +96,14 @@ def multinomial(
     return samples
 
 
-@op("Dropout", since=7, numbers=["ratio", "training_mode"], exact=True, host=lambda _: False)
+@op(
+    "Dropout",
+    since=7,
+    numbers=["ratio", "training_mode"],
+    exact=True,
+    host=lambda _: False,
+    traits=["never_rounds"],
+)
 def dropout(
     xp: ArrayModule,
     x: Array,

@@ -132,14 +132,14 @@ def reduce_log_sum_exp(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     return reduce_log_sum(xp, xp.exp(x - shift), axes) + shift
 
 
-@_reduction("ReduceMax", traits=["saturates"])
+@_reduction("ReduceMax", traits=["never_rounds", "saturates"])
 def reduce_max(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     if x.size == 0:
         return xp.full_like(x.sum(axis=axes, keepdims=True), extremes(x.dtype)[0], x.dtype)
     return x.max(axis=axes, keepdims=True)
 
 
-@_reduction("ReduceMin", traits=["saturates"])
+@_reduction("ReduceMin", traits=["never_rounds", "saturates"])
 def reduce_min(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     if x.size == 0:
         return xp.full_like(x.sum(axis=axes, keepdims=True), extremes(x.dtype)[1], x.dtype)
@@ -153,14 +153,14 @@ def extremes(dtype: DType) -> tuple[float, float]:
     return (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
 
 
-@op("ArgMax", traits=["discontinuous"])
+@op("ArgMax", traits=["discontinuous", "never_rounds"])
 def arg_max(
     xp: ArrayModule, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Array:
     return _position(xp, xp.argmax, -math.inf, x, axis, keepdims, select_last_index)
 
 
-@op("ArgMin", traits=["discontinuous"])
+@op("ArgMin", traits=["discontinuous", "never_rounds"])
 def arg_min(
     xp: ArrayModule, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Array:

@@ -13,12 +13,21 @@ Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 HostRule: TypeAlias = bool | Callable[[Mapping[str, Any]], bool]
 Trait: TypeAlias = Literal[
+    "absolute_error",  # Runtimes get its result right to some decimals, however small that is.
+    "approximated",  # It is a function that each runtime approximates in its own way.
+    "bilinear",  # Each element of its result is a sum of products of its operands' elements.
     "constant",  # Its elements are written in its attributes.
     "discontinuous",  # The smallest change to an operand can change its result by a step.
+    "interpolates",  # It reads its operand between the elements, at rounded coordinates.
+    "never_rounds",  # It moves, picks or tests elements, so its result is exact.
+    "product",  # Its work is matrix products, which hardware may do in fewer bits.
     "random",
     "reads_shape",  # It reads the shape of its operand, and no element.
+    "rounds_once",  # IEEE 754 fixes its result, or all but the last bit.
     "saturates",  # It gives for an infinity what it gives for any number that is large enough.
     "selects",  # It chooses among elements, tests them or ignores them, so it may drop a NaN.
+    "sums_attributes",  # The terms that it adds up are in its attributes, as a forest's leaves are.
+    "transform",  # A fast transform spreads its rounding over all of its result.
 ]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -24,8 +24,8 @@ _UNDEFINED = {
 }
 
 
-@op("Scatter", exact=True, traits=["selects"])
-@op("ScatterElements", exact=True, traits=["selects"])
+@op("Scatter", exact=True, traits=["never_rounds", "selects"])
+@op("ScatterElements", exact=True, traits=["never_rounds", "selects"])
 def scatter_elements(
     xp: ArrayModule, x: Array, indices: Array, updates: Array, *, axis: int, reduction: str = "none"
 ) -> Array:
@@ -33,7 +33,7 @@ def scatter_elements(
     return _scatter(xp, x, coordinates, indices.shape, updates, reduction)
 
 
-@op("ScatterND", exact=True, traits=["selects"])
+@op("ScatterND", exact=True, traits=["never_rounds", "selects"])
 def scatter_nd(
     xp: ArrayModule, x: Array, indices: Array, updates: Array, *, reduction: str = "none"
 ) -> Array:
@@ -41,7 +41,7 @@ def scatter_nd(
     return _scatter(xp, x, coordinates, indices.shape[:-1], updates, reduction)
 
 
-@op("TensorScatter", exact=True, traits=["selects"])
+@op("TensorScatter", exact=True, traits=["never_rounds", "selects"])
 def tensor_scatter(
     xp: ArrayModule, cache: Array, update: Array, starts: Array = None, *, axis: int, mode: str
 ) -> Array:

@@ -17,22 +17,22 @@ def sequence_empty(xp: ArrayModule, *, dtype: int | None = None) -> list[Array]:
     return []
 
 
-@op("SequenceConstruct", exact=True)
+@op("SequenceConstruct", exact=True, traits=["never_rounds"])
 def sequence_construct(xp: ArrayModule, *tensors: Array) -> list[Array]:
     return list(tensors)
 
 
-@op("SequenceLength", traits=["selects"])
+@op("SequenceLength", traits=["never_rounds", "selects"])
 def sequence_length(xp: ArrayModule, sequence: list[Array]) -> HostArray:
     return np.array(len(sequence), np.int64)
 
 
-@op("SequenceAt", numbers=["position"], traits=["selects"])
+@op("SequenceAt", numbers=["position"], traits=["never_rounds", "selects"])
 def sequence_at(xp: ArrayModule, sequence: list[Array], position: Ints | int) -> Array:
     return sequence[_checked_position(position, len(sequence))]
 
 
-@op("SequenceErase", numbers=["position"], traits=["selects"])
+@op("SequenceErase", numbers=["position"], traits=["never_rounds", "selects"])
 def sequence_erase(
     xp: ArrayModule, sequence: list[Array], position: Ints | int | None = None
 ) -> list[Array]:
@@ -40,7 +40,7 @@ def sequence_erase(
     return sequence[:index] + sequence[index + 1 :]
 
 
-@op("SequenceInsert", numbers=["position"], exact=True)
+@op("SequenceInsert", numbers=["position"], exact=True, traits=["never_rounds"])
 def sequence_insert(
     xp: ArrayModule, sequence: list[Array], tensor: Array, position: Ints | int | None = None
 ) -> list[Array]:
@@ -61,7 +61,7 @@ def _checked_position(position: Ints | int, length: int) -> int:
     return index % length
 
 
-@op("SplitToSequence", numbers=["split"], exact=True)
+@op("SplitToSequence", numbers=["split"], exact=True, traits=["never_rounds"])
 def split_to_sequence(
     xp: ArrayModule, x: Array, split: Ints | int | None = None, *, axis: int, keepdims: int
 ) -> list[Array]:
@@ -77,7 +77,7 @@ def split_to_sequence(
     return cut(x, [min(split, size - start) for start in range(0, size, split)], axis)
 
 
-@op("ConcatFromSequence")
+@op("ConcatFromSequence", traits=["never_rounds"])
 def concat_from_sequence(
     xp: ArrayModule, sequence: list[Array], *, axis: int, new_axis: int
 ) -> Array:
@@ -91,17 +91,17 @@ def concat_from_sequence(
     return xp.stack(sequence, axis=checked_axis(axis, len(shape) + 1))
 
 
-@op("Optional", exact=True)
+@op("Optional", exact=True, traits=["never_rounds"])
 def optional(xp: ArrayModule, value: Value = None, *, type: onnx.TypeProto | None = None) -> Value:
     return value
 
 
-@op("OptionalHasElement", exact=True, traits=["selects"])
+@op("OptionalHasElement", exact=True, traits=["never_rounds", "selects"])
 def optional_has_element(xp: ArrayModule, value: Value = None) -> HostArray:
     return np.array(value is not None)
 
 
-@op("OptionalGetElement", exact=True)
+@op("OptionalGetElement", exact=True, traits=["never_rounds"])
 def optional_get_element(xp: ArrayModule, value: Value) -> Value:
     if value is None:
         raise ValueError("the optional is empty")

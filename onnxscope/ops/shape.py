@@ -12,22 +12,22 @@ from onnxscope.ops.registry import Ints, op
 from onnxscope.values import Array, ArrayModule, HostArray, Value
 
 
-@op("Identity", exact=True)
+@op("Identity", exact=True, traits=["never_rounds"])
 def identity(xp: ArrayModule, x: Value) -> Value:
     return x
 
 
-@op("Shape", exact=True, traits=["reads_shape"])
+@op("Shape", exact=True, traits=["never_rounds", "reads_shape"])
 def shape_of(xp: ArrayModule, x: Array, *, start: int = 0, end: int | None = None) -> HostArray:
     return np.array(x.shape[start:end], np.int64)
 
 
-@op("Size", exact=True, traits=["reads_shape"])
+@op("Size", exact=True, traits=["never_rounds", "reads_shape"])
 def size_of(xp: ArrayModule, x: Array) -> HostArray:
     return np.array(x.size, np.int64)
 
 
-@op("Reshape", numbers=["shape"], exact=True)
+@op("Reshape", numbers=["shape"], exact=True, traits=["never_rounds"])
 def reshape(xp: ArrayModule, x: Array, shape: Ints | int, *, allowzero: int = 0) -> Array:
     asked = as_tuple(shape)
     copies = () if allowzero else x.shape
@@ -40,13 +40,13 @@ def reshape(xp: ArrayModule, x: Array, shape: Ints | int, *, allowzero: int = 0)
     return x.reshape(sizes)
 
 
-@op("Flatten", exact=True)
+@op("Flatten", exact=True, traits=["never_rounds"])
 def flatten(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     axis = axis if axis == x.ndim else checked_axis(axis, x.ndim)
     return x.reshape((math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@op("Squeeze", numbers=["axes"], exact=True)
+@op("Squeeze", numbers=["axes"], exact=True, traits=["never_rounds"])
 def squeeze(xp: ArrayModule, x: Array, axes: Ints | int | None = None) -> Array:
     if axes is None or axes == []:
         return x.squeeze()
@@ -56,7 +56,7 @@ def squeeze(xp: ArrayModule, x: Array, axes: Ints | int | None = None) -> Array:
     return x.squeeze(tuple(chosen))
 
 
-@op("Unsqueeze", numbers=["axes"], exact=True)
+@op("Unsqueeze", numbers=["axes"], exact=True, traits=["never_rounds"])
 def unsqueeze(xp: ArrayModule, x: Array, axes: Ints | int) -> Array:
     sizes = list(x.shape)
     for axis in sorted(distinct_axes(axes, x.ndim + len(as_tuple(axes)))):
@@ -64,7 +64,7 @@ def unsqueeze(xp: ArrayModule, x: Array, axes: Ints | int) -> Array:
     return x.reshape(sizes)
 
 
-@op("Transpose", exact=True)
+@op("Transpose", exact=True, traits=["never_rounds"])
 def transpose(xp: ArrayModule, x: Array, *, perm: Ints | None = None) -> Array:
     if perm is None:
         return x.T
@@ -73,6 +73,6 @@ def transpose(xp: ArrayModule, x: Array, *, perm: Ints | None = None) -> Array:
     return x.transpose(tuple(perm))
 
 
-@op("Expand", numbers=["shape"], exact=True)
+@op("Expand", numbers=["shape"], exact=True, traits=["never_rounds"])
 def expand(xp: ArrayModule, x: Array, shape: Ints | int) -> Array:
     return xp.broadcast_to(x, np.broadcast_shapes(x.shape, as_tuple(shape)))

@@ -14,7 +14,7 @@ from onnxscope.values import Array, ArrayModule, HostArray
 _COMPLEX = np.dtype(np.complex128)
 
 
-@op("DFT", numbers=["dft_length", "axis"], host=True)
+@op("DFT", numbers=["dft_length", "axis"], host=True, traits=["transform"])
 def dft(
     xp: ArrayModule,
     x: HostArray,
@@ -45,7 +45,7 @@ def dft(
     return _split(transform(signal, length, axis))
 
 
-@op("STFT", numbers=["frame_step", "frame_length"], host=True)
+@op("STFT", numbers=["frame_step", "frame_length"], host=True, traits=["transform"])
 def stft(
     xp: ArrayModule,
     x: HostArray,
@@ -74,12 +74,12 @@ def stft(
     return _split(transform(frames)[..., : length // 2 + 1 if onesided else length])
 
 
-@op("HannWindow", numbers=["size"], host=True)
+@op("HannWindow", numbers=["size"], host=True, traits=["absolute_error"])
 def hann_window(xp: ArrayModule, size: int, *, periodic: int, output_datatype: int) -> Array:
     return _cosine_window(size, periodic, output_datatype, 0.5, 0.5)
 
 
-@op("HammingWindow", numbers=["size"], host=True)
+@op("HammingWindow", numbers=["size"], host=True, traits=["absolute_error"])
 def hamming_window(
     xp: ArrayModule,
     size: int,
@@ -92,7 +92,7 @@ def hamming_window(
     return _cosine_window(size, periodic, output_datatype, alpha, beta)
 
 
-@op("BlackmanWindow", numbers=["size"], host=True)
+@op("BlackmanWindow", numbers=["size"], host=True, traits=["absolute_error"])
 def blackman_window(xp: ArrayModule, size: int, *, periodic: int, output_datatype: int) -> Array:
     return _cosine_window(size, periodic, output_datatype, 0.42, 0.5, 0.08)
 

@@ -12,7 +12,7 @@ from onnxscope.ops.registry import Ints, op
 from onnxscope.values import Array, ArrayModule
 
 
-@op("TopK", numbers=["k"], traits=["discontinuous", "saturates"])
+@op("TopK", numbers=["k"], traits=["discontinuous", "never_rounds", "saturates"])
 def top_k(
     xp: ArrayModule, x: Array, k: Ints | int, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:
@@ -44,7 +44,7 @@ def _smallest(keys: Array, count: int) -> Array:
     return (np.flatnonzero(chosen) % keys.shape[-1]).reshape((*keys.shape[:-1], count))
 
 
-@op("Unique", traits=["discontinuous"])
+@op("Unique", traits=["discontinuous", "never_rounds"])
 def unique(
     xp: ArrayModule, x: Array, *, axis: int | None = None, sorted: int
 ) -> tuple[Array, Array, Array, Array]:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import partial
-from typing import TypeAlias
+from dataclasses import replace
+from functools import cached_property, partial
 
 import onnx
 
+from onnxscope.dataflow import Dataflow
 from onnxscope.device.base import CPU, Device
 from onnxscope.device.memory import reuse_freed_memory
 from onnxscope.errors import ModelError
 from onnxscope.model.program import Graph, Node, Program
+from onnxscope.ops.registry import KERNELS
 from onnxscope.runtime import control
 from onnxscope.runtime.arrays import ArrayBackend
 from onnxscope.runtime.backend import Backend
 from onnxscope.runtime.casts import Caster
-from onnxscope.runtime.interpreter import Interpreter, Scope, run_to_end
+from onnxscope.runtime.interpreter import Interpreter, Scope, Tamper, run_to_end
 from onnxscope.runtime.kernels import Kernels
 from onnxscope.runtime.precision import plan_precision
 from onnxscope.runtime.sessions.backend import SessionBackend
@@ -25,9 +27,6 @@ from onnxscope.runtime.sessions.whole import WholeModel
 from onnxscope.text import count
 from onnxscope.trace.journal import Options
 from onnxscope.values import Value, to_host
-
-Tamper: TypeAlias = Callable[[Node, Mapping[str, Value], Value], Value]
-"""From a node, what it read and one of its results, to the result that later nodes get."""
 
 _PROBLEMS_SHOWN = 10
 
@@ -72,6 +71,24 @@ class Engine:
         self.moved: set[tuple[str, str]] = set()
         """The operators that have moved to a later device, with that device. Each warns once."""
 
+    @property
+    def plain(self) -> Engine:
+        """The same program on our own kernels on the host, wherever we have one."""
+        return self._plain or self
+
+    @cached_property
+    def _plain(self) -> Engine | None:
+        options = self.options
+        devices = (CPU, *(device for device in options.devices if isinstance(device, Runtime)))
+        new_ops = {name: kernel for name, kernel in options.new_ops.items() if name not in KERNELS}
+        if (devices, len(new_ops)) == (options.devices, len(options.new_ops)):
+            return None
+        return Engine(self.program, replace(options, devices=devices, new_ops=new_ops))
+
+    @cached_property
+    def dataflow(self) -> Dataflow:
+        return Dataflow(self.program.graph)
+
     def evaluate(
         self,
         nodes: Sequence[Node],
@@ -84,20 +101,18 @@ class Engine:
         The values may come from any run, in any float type, and nothing is rounded. Only what is
         still needed is kept. A node that fails raises `NodeError`.
         """
-        interpreter = Interpreter(self, rounds=False)
+        interpreter = Interpreter(self, rounds=False, tamper=tamper)
         last_reader = {name: node for node in nodes for name in node.reads}
         live: dict[str, Value] = {}
         for node in nodes:
-            reads = {name: live[name] if name in live else given(name) for name in node.reads}
             scope = Scope()
-            scope.update(reads)
+            scope.update({name: live[name] if name in live else given(name) for name in node.reads})
             run_to_end(interpreter.run_nodes([node], scope))
             for name in node.reads:
                 if last_reader[name] is node and name not in wanted:
                     live.pop(name, None)
             for name in filter(None, node.outputs):
-                result = to_host(scope[name])
-                live[name] = tamper(node, reads, result) if tamper else result
+                live[name] = to_host(scope[name])
         return {name: live[name] if name in live else given(name) for name in wanted}
 
     def check(self) -> None:

@@ -6,6 +6,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -20,8 +21,12 @@ from onnxscope.runtime.casts import Caster
 from onnxscope.text import printable
 from onnxscope.trace.events import Change, EventLog
 from onnxscope.trace.steps import Frame, Frames, Step, by_name
-from onnxscope.values import Value, describe, is_tensor
+from onnxscope.values import Value, describe, is_tensor, to_host
 
+Tamper: TypeAlias = Callable[
+    [Node, Sequence[Value], Callable[[Sequence[Value]], Sequence[Value]]], Sequence[Value]
+]
+"""From a node, its operands and its kernel, to the results that later nodes get."""
 _Result = TypeVar("_Result")
 _OPERANDS_SHOWN = 8
 _ELEMENTS_SHOWN = 8
@@ -69,7 +74,8 @@ class Interpreter:
     """Runs graphs node by node. Drive it with NumPy's warnings off, as `run_to_end` does.
 
     With `release`, each intermediate leaves its scope after its last consumer, apart from the
-    top-level ones that are `held`. For `rounds`, see `Backend.bind`.
+    top-level ones that are `held`. For `rounds`, see `Backend.bind`. `tamper` stands between the
+    loop and every kernel, in a run that is not logged.
     """
 
     def __init__(
@@ -80,11 +86,12 @@ class Interpreter:
         release: bool = False,
         held: Collection[str] = (),
         rounds: bool = True,
+        tamper: Tamper | None = None,
     ) -> None:
         self.known: dict[Node, deque[Known]] = {}
         """For some nodes, the outcomes of their next runs."""
         self._engine, self._log, self._release, self._rounds = engine, log, release, rounds
-        self._held = held
+        self._held, self._tamper = held, tamper
         self._caster = engine.caster if rounds else None
 
     def expect(self, node: Node, known: Known) -> None:
@@ -127,6 +134,8 @@ class Interpreter:
                 results, execution = yield from self._recall(node, operands, scope)
             elif node in drivers:
                 results, execution = yield from self._run_bodies(node, operands, scope)
+            elif self._tamper:
+                results = self._tamper(node, operands, partial(self._on_host, node, frames))
             else:
                 try:
                     results, execution = bind(node, operands, rounds)(operands, frames, timed)
@@ -156,6 +165,14 @@ class Interpreter:
         scope[name] = value
         if self._log:
             self._log.changed(action, name, value, scope.frames)
+
+    def _on_host(self, node: Node, frames: Frames, operands: Sequence[Value]) -> list[Value]:
+        try:
+            call = self._engine.backends[0].bind(node, operands, self._rounds)
+            results, _ = call(operands, frames, False)
+        except Exception as error:
+            results, _ = self._retry(error, node, operands, frames)
+        return [*map(to_host, results)]
 
     def _retry(
         self, error: Exception, node: Node, operands: Sequence[Value], frames: Frames

@@ -38,6 +38,7 @@ def sweep(
     candidate: Any = None,
     baseline: Any = None,
     executor: Executor | None = None,
+    allow: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     names: Mapping[str, str] | None = None,
@@ -57,7 +58,7 @@ def sweep(
             f"executor is one of concurrent.futures, not {type(executor).__name__}. "
             "For Dask, pass client.get_executor()."
         )
-    job = Job(*contenders(model, candidate, baseline), Tolerances(rtol, atol), names, mask)
+    job = Job(*contenders(model, candidate, baseline), Tolerances(rtol, atol, allow), names, mask)
     return Sweep(job, Samples(samples), executor)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.report import about_the_arithmetic
 from onnxscope.comparison.result import open_blame
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.session import Debugger
@@ -61,7 +62,7 @@ class Worker:
                 summary = Summary(f"The baseline fails. {error}")
             else:
                 summary = _summary(self._blame(candidate, baseline))
-            return summary._replace(notes=notes)
+            return summary._replace(notes=(*notes, *summary.notes))
         except OnnxScopeError as error:
             return Summary(str(error))
         except Exception as error:  # Whatever it is, the other samples go on.
@@ -116,9 +117,10 @@ def _summary(blame: Blame) -> Summary:
     with np.errstate(over="ignore"):
         table = np.array([*largest.values()], np.float32).reshape(-1, 2)
     return Summary(
-        ok=blame.outputs_match() and not culprits,
+        ok=blame.is_ok(),
         error=float(np.fmax.reduce([0.0, *(f.total_error for f in at_outputs if f)])),
         culprits=culprits,
         nodes=np.array([*largest], np.int32),
         errors=table,
+        notes=tuple(about_the_arithmetic(blame)),
     )

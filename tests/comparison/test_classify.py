@@ -19,7 +19,7 @@ def test_a_sound_node_that_magnifies_rounding_is_amplified_and_its_readers_inher
     model = parse("""g (float[1] x) => (float[1] y) <float one = {1}> {
         a = Abs(x)  b = Sub(a, one)  y = Neg(b) }""")
     trace = ox.record(model, [[above(1, 8)]])
-    dump = ort_dump(model, {"x": floats(above(1, 9))})
+    dump = ort_dump(model, inputs := {"x": floats(above(1, 9))}) | inputs
     assert verdicts(trace, dump) == {"a": "match", "b": "amplified", "y": "inherited"}
     assert "No culprit, but the outputs differ.\n  They part at Sub#1" in str(
         ox.compare(trace, dump)
@@ -47,10 +47,10 @@ def test_a_step_that_rounding_tips_is_discontinuous(node):
     model = parse(f"""g (float[2] x) => (y) <float half = {{0.5}}, float one = {{1}}> {{
         a = Abs(x)  twice = Add(a, a)  s = {node}  y = Identity(s) }}""")
     x = floats(above(0.5), 0.5 - 2**-24)
-    trace, dump = ox.record(model, [x]), ort_dump(model, {"x": x[::-1].copy()})
+    trace, dump = ox.record(model, [x]), ort_dump(model, inputs := {"x": x[::-1].copy()}) | inputs
     found = verdicts(trace, dump)
     assert (found["a"], found["s"], found["y"]) == ("match", "discontinuous", "inherited")
-    assert verdicts(trace, {"a": dump["a"], "y": dump["y"]})["y"] == "discontinuous"
+    assert verdicts(trace, {name: dump[name] for name in "xay"})["y"] == "discontinuous"
 
 
 def test_a_quantizer_may_differ_on_an_edge_but_nowhere_else():

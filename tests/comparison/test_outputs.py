@@ -76,7 +76,8 @@ def test_outputs_that_match_are_not_always_called_agreement(x, theirs, reservati
 
 def test_an_inner_value_that_differs_is_not_called_agreement():
     model = parse("g (float[1] x) => (float[1] y) { a = Abs(x) b = Round(a) y = Sub(b, b) }")
-    theirs = {"a": np.nextafter(floats(0.5), 1, dtype=np.float32), "b": floats(1), "y": floats(0)}
+    above = np.nextafter(floats(0.5), 1, dtype=np.float32)
+    theirs = {"x": above, "a": above, "b": floats(1), "y": floats(0)}
     comparison = ox.compare(ox.record(model, [[0.5]]), theirs)
     assert (comparison.ok, headline(comparison).endswith("1 inner value differs.")) == (True, True)
 

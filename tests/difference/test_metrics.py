@@ -117,7 +117,8 @@ def test_a_nan_that_both_sides_hold_is_not_ruled_out():
 
 def test_values_as_low_as_masks_count_where_they_differ():
     difference = measure(floats(0, -6e4), floats(0, -8e4), DEFAULT)
-    assert (difference.error, difference.worst_index) == (0.25, (1,))
+    assert difference.error == pytest.approx(2 / (8 + 32**0.5))
+    assert difference.worst_index == (1,)
 
 
 @pytest.mark.parametrize("gaps", [(1e-5, 2e-5), (2e-5, 1e-5), (1e-2, 1e-3), (1e-5, 1e-2)])

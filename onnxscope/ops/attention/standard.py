@@ -23,7 +23,7 @@ _PRECISIONS: dict[int | None, DType | None] = {
 }
 
 
-@op("Attention", since=24, numbers=["nonpad_kv_seqlen"])
+@op("Attention", since=24, numbers=["nonpad_kv_seqlen"], traits=["product"])
 def attention(
     xp: ArrayModule,
     query: Array,

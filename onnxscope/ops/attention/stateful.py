@@ -19,7 +19,7 @@ _GATES_OF_RULE = {
 
 
 # It widens its own operands: with no past_state, the state takes the type that the query had.
-@op("LinearAttention", exact=True)
+@op("LinearAttention", exact=True, traits=["product"])
 def linear_attention(
     xp: ArrayModule,
     query: Array,

@@ -15,7 +15,7 @@ _MASK_FILTER_VALUE = -10000.0
 _ROTARY_BASE = 10000.0
 
 
-@op("Attention", domain=MICROSOFT, typed_like=(0, 0))
+@op("Attention", domain=MICROSOFT, typed_like=(0, 0), traits=["product"])
 def attention(
     xp: ArrayModule,
     x: Array,
@@ -62,7 +62,7 @@ def attention(
     return merge_heads(y), present
 
 
-@op("MultiHeadAttention", domain=MICROSOFT, typed_like=(0, 0, 0, 0))
+@op("MultiHeadAttention", domain=MICROSOFT, typed_like=(0, 0, 0, 0), traits=["product"])
 def multi_head_attention(
     xp: ArrayModule,
     query: Array,

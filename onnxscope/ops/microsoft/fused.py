@@ -27,7 +27,7 @@ _ACTIVATIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-@op("FusedMatMul", domain=MICROSOFT, typed_like=(0,))
+@op("FusedMatMul", domain=MICROSOFT, typed_like=(0,), traits=["bilinear", "product"])
 def fused_matmul(
     xp: ArrayModule,
     a: Array,
@@ -45,7 +45,7 @@ def fused_matmul(
     return y if alpha == 1 else y * alpha
 
 
-@op("FusedGemm", domain=MICROSOFT, typed_like=(0,))
+@op("FusedGemm", domain=MICROSOFT, typed_like=(0,), traits=["absolute_error", "product"])
 def fused_gemm(
     xp: ArrayModule,
     a: Array,
@@ -67,7 +67,7 @@ def fused_gemm(
     return _activate(xp, y, activation, [value for value in values if value is not None])
 
 
-@op("FusedConv", domain=MICROSOFT, typed_like=(0,))
+@op("FusedConv", domain=MICROSOFT, typed_like=(0,), traits=["absolute_error", "product"])
 def fused_conv(
     xp: ArrayModule,
     x: Array,

@@ -8,27 +8,27 @@ from onnxscope.ops.registry import MICROSOFT, op
 from onnxscope.values import Array, ArrayModule
 
 
-@op("Gelu", domain=MICROSOFT, typed_like=(0,))
+@op("Gelu", domain=MICROSOFT, typed_like=(0,), traits=["absolute_error", "approximated"])
 def plain_gelu(xp: ArrayModule, x: Array) -> Array:
     return gelu(xp, x, approximate="none")
 
 
-@op("FastGelu", domain=MICROSOFT, typed_like=(0,))
+@op("FastGelu", domain=MICROSOFT, typed_like=(0,), traits=["absolute_error", "approximated"])
 def fast_gelu(xp: ArrayModule, x: Array, bias: Array = None) -> Array:
     return gelu(xp, with_bias(x, bias), approximate="tanh")
 
 
-@op("BiasGelu", domain=MICROSOFT, typed_like=(0,))
+@op("BiasGelu", domain=MICROSOFT, typed_like=(0,), traits=["absolute_error"])
 def bias_gelu(xp: ArrayModule, x: Array, bias: Array) -> Array:
     return plain_gelu(xp, with_bias(x, bias))
 
 
-@op("QuickGelu", domain=MICROSOFT, typed_like=(0,))
+@op("QuickGelu", domain=MICROSOFT, typed_like=(0,), traits=["absolute_error", "approximated"])
 def quick_gelu(xp: ArrayModule, x: Array, *, alpha: float = 1.702) -> Array:
     return swish(xp, x, alpha=alpha)
 
 
-@op("BiasSplitGelu", domain=MICROSOFT, typed_like=(0,))
+@op("BiasSplitGelu", domain=MICROSOFT, typed_like=(0,), traits=["absolute_error"])
 def bias_split_gelu(xp: ArrayModule, x: Array, bias: Array) -> Array:
     x = with_bias(x, bias)
     half, odd = divmod(x.shape[-1], 2)

@@ -39,6 +39,7 @@ class _Step(NamedTuple):
     domain=MICROSOFT,
     numbers=["seqlens_k", "total_sequence_length", "query_seqlens"],
     typed_like=(0, 0, 0, 0),
+    traits=["product"],
 )
 def group_query_attention(
     xp: ArrayModule,

@@ -11,7 +11,7 @@ from onnxscope.values import Array, ArrayModule
 _WEIGHT_BUDGET = 1 << 20  # Weights held as floats at once. A vocabulary's would take gigabytes.
 
 
-@op("MatMulNBits", domain=MICROSOFT, typed_like=(0,))
+@op("MatMulNBits", domain=MICROSOFT, typed_like=(0,), traits=["product"])
 def matmul_nbits(
     xp: ArrayModule,
     a: Array,

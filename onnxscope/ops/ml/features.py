@@ -12,7 +12,7 @@ from onnxscope.ops.registry import ML, Floats, Ints, op
 from onnxscope.values import FLOAT32, Array, ArrayModule, DType
 
 
-@op("ArrayFeatureExtractor", domain=ML, exact=True, host=True)
+@op("ArrayFeatureExtractor", domain=ML, exact=True, host=True, traits=["never_rounds"])
 def array_feature_extractor(xp: ArrayModule, x: Array, indices: Array) -> Array:
     if x.ndim == 0:
         raise ValueError("its input must have rank 1 or more")
@@ -20,7 +20,7 @@ def array_feature_extractor(xp: ArrayModule, x: Array, indices: Array) -> Array:
     return np.atleast_2d(x)[..., indices.ravel()]
 
 
-@op("FeatureVectorizer", domain=ML, host=True)
+@op("FeatureVectorizer", domain=ML, host=True, traits=["never_rounds"])
 def feature_vectorizer(xp: ArrayModule, *parts: Array, inputdimensions: Ints = ()) -> Array:
     """Each part is cut, or padded with zeros, to its declared width."""
     tables = [np.atleast_2d(part) for part in parts]
@@ -35,12 +35,12 @@ def feature_vectorizer(xp: ArrayModule, *parts: Array, inputdimensions: Ints = (
     return np.hstack([np.pad(table, [(0, 0), (0, width - table.shape[1])]) for table, width in cut])
 
 
-@op("Binarizer", domain=ML, host=True, traits=["discontinuous"])
+@op("Binarizer", domain=ML, host=True, traits=["discontinuous", "never_rounds"])
 def binarizer(xp: ArrayModule, x: Array, *, threshold: float) -> Array:
     return x > threshold
 
 
-@op("Imputer", domain=ML, host=True)
+@op("Imputer", domain=ML, host=True, traits=["never_rounds"])
 def imputer(
     xp: ArrayModule,
     x: Array,

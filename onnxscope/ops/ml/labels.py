@@ -13,7 +13,7 @@ from onnxscope.ops.registry import ML, Floats, Ints, op
 from onnxscope.values import FLOAT32, Array, ArrayModule, describe, kind_of
 
 
-@op("CategoryMapper", domain=ML, exact=True, host=True)
+@op("CategoryMapper", domain=ML, exact=True, host=True, traits=["never_rounds"])
 def category_mapper(
     xp: ArrayModule,
     x: Array,
@@ -29,7 +29,7 @@ def category_mapper(
     return _translate(x, integers, strings, default_string)
 
 
-@op("LabelEncoder", domain=ML, exact=True, host=True)
+@op("LabelEncoder", domain=ML, exact=True, host=True, traits=["never_rounds"])
 def label_encoder_by_position(
     xp: ArrayModule,
     x: Array,
@@ -48,7 +48,7 @@ def label_encoder_by_position(
     )
 
 
-@op("LabelEncoder", domain=ML, since=2, exact=True, host=True)
+@op("LabelEncoder", domain=ML, since=2, exact=True, host=True, traits=["never_rounds"])
 def label_encoder_by_bits(
     xp: ArrayModule,
     x: Array,
@@ -74,7 +74,7 @@ def label_encoder_by_bits(
     return _translate(x, keys[::-1], values[::-1], default)
 
 
-@op("LabelEncoder", domain=ML, since=4, exact=True, host=True)
+@op("LabelEncoder", domain=ML, since=4, exact=True, host=True, traits=["never_rounds"])
 def label_encoder(
     xp: ArrayModule,
     x: Array,
@@ -114,7 +114,7 @@ def label_encoder(
     return _translate(x, keys, values, default)
 
 
-@op("OneHotEncoder", domain=ML, host=True)
+@op("OneHotEncoder", domain=ML, host=True, traits=["never_rounds"])
 def one_hot_encoder(
     xp: ArrayModule,
     x: Array,

@@ -17,7 +17,7 @@ from onnxscope.values import FLOAT32, Array, ArrayModule
 _INT64 = np.dtype(np.int64)
 
 
-@op("ZipMap", domain=ML, host=True)
+@op("ZipMap", domain=ML, host=True, traits=["never_rounds"])
 def zip_map(
     xp: ArrayModule,
     x: Array,
@@ -32,7 +32,7 @@ def zip_map(
     return [dict(zip(keys, row, strict=True)) for row in rows.tolist()]
 
 
-@op("DictVectorizer", domain=ML, host=True)
+@op("DictVectorizer", domain=ML, host=True, traits=["never_rounds"])
 def dict_vectorizer(
     xp: ArrayModule,
     x: Mapping[Any, Any],
@@ -47,7 +47,7 @@ def dict_vectorizer(
     return np.append(values, absent)[None, positions_in(keys, vocabulary)]
 
 
-@op("CastMap", domain=ML, host=True)
+@op("CastMap", domain=ML, host=True, traits=["never_rounds"])
 def cast_map(
     xp: ArrayModule, x: Mapping[int, Any], *, cast_to: str, map_form: str, max_map: int
 ) -> Array:

@@ -21,7 +21,7 @@ _COUPLING_ROUNDS = 100
 _COUPLING_TOLERANCE = 0.005
 
 
-@op("SVMRegressor", domain=ML, host=True)
+@op("SVMRegressor", domain=ML, host=True, traits=["sums_attributes"])
 def svm_regressor(
     xp: ArrayModule,
     x: Array,
@@ -46,7 +46,7 @@ def svm_regressor(
     return np.where(y > 0, 1, -1) if one_class else transformed(y, post_transform)
 
 
-@op("SVMClassifier", domain=ML, host=True)
+@op("SVMClassifier", domain=ML, host=True, traits=["sums_attributes"])
 def svm_classifier(
     xp: ArrayModule,
     x: Array,

@@ -15,7 +15,7 @@ from onnxscope.ops.registry import ML, Floats, Ints, op
 from onnxscope.values import FLOAT32, Array, ArrayModule
 
 
-@op("TreeEnsemble", domain=ML, since=5, host=True, traits=["discontinuous"])
+@op("TreeEnsemble", domain=ML, since=5, host=True, traits=["discontinuous", "sums_attributes"])
 def tree_ensemble(
     xp: ArrayModule,
     x: Array,
@@ -53,7 +53,7 @@ def tree_ensemble(
     return _regress(forest, x, n_targets, aggregate, (), transform)
 
 
-@op("TreeEnsembleRegressor", domain=ML, host=True, traits=["discontinuous"])
+@op("TreeEnsembleRegressor", domain=ML, host=True, traits=["discontinuous", "sums_attributes"])
 def tree_ensemble_regressor(
     xp: ArrayModule,
     x: Array,
@@ -98,7 +98,7 @@ def tree_ensemble_regressor(
     return _regress(forest, x, n_targets, aggregate_function, base, post_transform)
 
 
-@op("TreeEnsembleClassifier", domain=ML, host=True, traits=["discontinuous"])
+@op("TreeEnsembleClassifier", domain=ML, host=True, traits=["discontinuous", "sums_attributes"])
 def tree_ensemble_classifier(
     xp: ArrayModule,
     x: Array,

@@ -30,7 +30,7 @@ def _output_only_on_host(attributes: Mapping[str, Any]) -> bool:
     return bool(code and only_on_host(element_type(code)))
 
 
-@op("QuantizeLinear", since=23, exact=True, host=_output_only_on_host)
+@op("QuantizeLinear", since=23, exact=True, host=_output_only_on_host, traits=["rounds_once"])
 def quantize_linear(
     xp: ArrayModule,
     x: Array,
@@ -51,7 +51,7 @@ def quantize_linear(
 
 
 @op("QuantizeLinear", host=_output_only_on_host, exact=True)
-@op("QuantizeLinear", domain=MICROSOFT, typed_like=(None,), exact=True)
+@op("QuantizeLinear", domain=MICROSOFT, typed_like=(None,), exact=True, traits=["rounds_once"])
 def quantize_linear_before_23(
     xp: ArrayModule,
     x: Array,
@@ -110,8 +110,8 @@ def dynamic_quantize_linear(xp: ArrayModule, x: Array) -> tuple[Array, Array, Ar
     return quantized(xp, x / scale, zero_point, _UINT8), scale, zero_point
 
 
-@op("DequantizeLinear", exact=True)
-@op("DequantizeLinear", domain=MICROSOFT, typed_like=(1,), exact=True)
+@op("DequantizeLinear", exact=True, traits=["rounds_once"])
+@op("DequantizeLinear", domain=MICROSOFT, typed_like=(1,), exact=True, traits=["rounds_once"])
 def dequantize_linear(
     xp: ArrayModule,
     x: Array,

@@ -12,7 +12,7 @@ from onnxscope.ops.registry import Floats, Ints, op
 from onnxscope.values import Array, ArrayModule
 
 
-@op("RNN", numbers=["lengths"])
+@op("RNN", numbers=["lengths"], traits=["absolute_error", "product"])
 def rnn(
     xp: ArrayModule,
     x: Array,
@@ -43,7 +43,7 @@ def rnn(
     return layer.run(step, initial_h=initial_h)
 
 
-@op("GRU", numbers=["lengths"])
+@op("GRU", numbers=["lengths"], traits=["absolute_error", "product"])
 def gru(
     xp: ArrayModule,
     x: Array,
@@ -81,7 +81,7 @@ def gru(
     return layer.run(step, initial_h=initial_h)
 
 
-@op("LSTM", numbers=["lengths"])
+@op("LSTM", numbers=["lengths"], traits=["absolute_error", "product"])
 def lstm(
     xp: ArrayModule,
     x: Array,

@@ -27,7 +27,7 @@ _COLUMN_BUDGET = 1 << 18  # Elements of unfolded input held at once: few enough 
 _MIN_COLUMNS = 1024  # With fewer, BLAS spends its time repacking the weights.
 
 
-@op("Conv")
+@op("Conv", traits=["bilinear", "product"])
 def conv(
     xp: ArrayModule,
     x: Array,
@@ -51,7 +51,7 @@ def conv(
     return _biased(_apply_filters(xp, x, weights, group, axes, unfold), bias)
 
 
-@op("DeformConv")
+@op("DeformConv", traits=["product"])
 def deform_conv(
     xp: ArrayModule,
     x: Array,
@@ -97,7 +97,7 @@ def deform_conv(
     return _biased(_apply_filters(xp, x, weights, group, axes, unfold), bias)
 
 
-@op("ConvTranspose")
+@op("ConvTranspose", traits=["bilinear", "product"])
 def conv_transpose(
     xp: ArrayModule,
     x: Array,

@@ -18,7 +18,7 @@ _LONG_KERNEL = 32  # From here on, one reduction over each window beats one pass
 _pool_axes = functools.partial(window_axes, may_overhang=True)
 
 
-@op("MaxPool", traits=["saturates"])
+@op("MaxPool", traits=["never_rounds", "saturates"])
 def max_pool(
     xp: ArrayModule,
     x: Array,
@@ -96,7 +96,7 @@ def global_average_pool(xp: ArrayModule, x: Array) -> Array:
     return reduce_mean(xp, x, _spatial_axes(x))
 
 
-@op("GlobalMaxPool", traits=["saturates"])
+@op("GlobalMaxPool", traits=["never_rounds", "saturates"])
 def global_max_pool(xp: ArrayModule, x: Array) -> Array:
     return reduce_max(xp, x, _spatial_axes(x))
 
@@ -106,7 +106,7 @@ def global_lp_pool(xp: ArrayModule, x: Array, *, p: float) -> Array:
     return reduce_sum(xp, _powers(xp, x, p), _spatial_axes(x)) ** (1 / p)
 
 
-@op("MaxUnpool", numbers=["output_shape"])
+@op("MaxUnpool", numbers=["output_shape"], traits=["never_rounds"])
 def max_unpool(
     xp: ArrayModule,
     x: Array,

@@ -64,7 +64,7 @@ def roi_align(
     return y
 
 
-@op("MaxRoiPool")
+@op("MaxRoiPool", traits=["never_rounds"])
 def max_roi_pool(
     xp: ArrayModule, x: Array, rois: Array, *, pooled_shape: Ints, spatial_scale: float
 ) -> Array:

@@ -18,7 +18,7 @@ _RADII = {"linear": 1, "cubic": 2}
 _TIE = 1e-6  # This near to halfway is a tie that float32 has missed, also for ONNX Runtime.
 
 
-@op("Upsample")
+@op("Upsample", traits=["interpolates"])
 def upsample_2d(
     xp: ArrayModule, x: Array, *, height_scale: float, mode: str, width_scale: float
 ) -> Array:
@@ -33,7 +33,7 @@ def upsample(xp: ArrayModule, x: Array, scales: Floats, *, mode: str) -> Array:
     return resize_asymmetric(xp, x, scales, mode=mode)
 
 
-@op("Resize", since=10, numbers=["scales"], sizing=["scales"])
+@op("Resize", since=10, numbers=["scales"], sizing=["scales"], traits=["interpolates"])
 def resize_asymmetric(xp: ArrayModule, x: Array, scales: Floats, *, mode: str) -> Array:
     """These versions do not say where pixels come from. This is what ONNX Runtime does."""
     check_choice("mode", mode, ("nearest", "linear"))

@@ -23,7 +23,7 @@ _SAMPLE_BUDGET = 1 << 17  # Elements of the result computed at once.
 _TAPS = {"linear": linear_taps, "cubic": cubic_taps}
 
 
-@op("GridSample", since=16)
+@op("GridSample", since=16, traits=["interpolates"])
 def grid_sample_2d(
     xp: ArrayModule, x: Array, grid: Array, *, align_corners: int, mode: str, padding_mode: str
 ) -> Array:
@@ -69,7 +69,7 @@ def grid_sample(
     return y.reshape(shape)
 
 
-@op("AffineGrid", numbers=["size"])
+@op("AffineGrid", numbers=["size"], traits=["absolute_error"])
 def affine_grid(xp: ArrayModule, theta: Array, size: Ints, *, align_corners: int) -> Array:
     rank = len(size) - 2
     if rank not in (2, 3) or min(size) < 0 or theta.shape != (size[0], rank, rank + 1):

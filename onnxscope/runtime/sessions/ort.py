@@ -20,6 +20,15 @@ _LEVELS = {
     "layout": "ORT_ENABLE_LAYOUT",
     "all": "ORT_ENABLE_ALL",
 }
+_COARSER = {
+    ("use_tf32", "1"): "tf32",
+    ("precision", "fp16"): "float16",
+    ("trt_fp16_enable", "1"): "float16",
+    ("migraphx_fp16_enable", "1"): "float16",
+    ("enable_htp_fp16_precision", "1"): "float16",
+    ("trt_bf16_enable", "1"): "bfloat16",
+}
+"""The providers' options by which a user asks for coarser arithmetic, as `allow=` does."""
 _HOST = "ort:cpu"
 
 
@@ -80,6 +89,9 @@ class OrtRuntime(Runtime):
             "options": dict(self._effective),
             "tf32": self._uses_tf32(),
         }
+        for option, allow in _COARSER.items():
+            if option in ((key, value.lower()) for key, value in self._options.items()):
+                details["allow"] = allow
         if self.name != _HOST:
             details["hardware"] = self._hardware()
         return details

@@ -1,0 +1,192 @@
+"""Rank culprits by what each one's own error does to the outputs.
+
+A few are each tried alone. Many are first tried together: each run adds all their errors with random
+signs, and a culprit's share is what follows its sign from run to run.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.confirmation import Harm, own_result, place_to_try, run_on, with_own_error
+from onnxscope.comparison.finding import Finding
+from onnxscope.comparison.recompute import recomputed
+from onnxscope.comparison.rounding.bounds import quantizes
+from onnxscope.model.program import Node
+from onnxscope.progress import progress
+from onnxscope.runtime.run import Run
+from onnxscope.trace.steps import Values
+from onnxscope.values import HostArray, Value, is_float, is_tensor
+
+_TOGETHER, _ALONE = 22, 16  # Runs. Working out the errors to add takes one more.
+_DAMPING = 0.25  # Small errors add up, where large ones would disturb each other.
+_ELEMENTS = 1 << 17
+
+
+@np.errstate(all="ignore")
+def ranked(blame: Blame) -> list[Finding]:
+    """Return the culprits, the most harmful first. Local error settles a tie."""
+    culprits = blame.culprits()
+    first_of: dict[tuple[object, ...], Finding] = {}
+    places = {}
+    for finding in culprits:  # The iterations of a loop are all tried at its outputs.
+        track, names = place_to_try(blame, finding)
+        places[finding] = first_of.setdefault((track, *names), finding)
+    outputs = [name for name in blame.top.graph.outputs if name in blame.other]
+    if len(first_of) < 2 or blame.unfinished() or not outputs:
+        return culprits
+    with progress("Ranking the culprits", "run") as on_run:
+        harms = _Experiment(blame, outputs, on_run).harms([*first_of.values()])
+    return sorted(culprits, key=lambda finding: -harms[places[finding]])
+
+
+class _Experiment:
+    """Adds culprits' errors to one run: the other side's, unless it has none or is the coarse one."""
+
+    def __init__(
+        self, blame: Blame, outputs: Sequence[str], on_run: Callable[[int, int], None] | None
+    ) -> None:
+        self._blame, self._on_run, self._runs = blame, on_run, 0
+        other = blame.other
+        self._in_theirs = bool(other.run and _is_quantized(other.run) <= _is_quantized(blame.run))
+        self._run = other.run if other.run and self._in_theirs else blame.run
+        self._outputs = {
+            n: other.alignment.matches[n].name if self._in_theirs else n for n in outputs
+        }
+        right = {name: blame.top.our(name) for name in outputs}
+        if self._in_theirs:
+            right = {name: other.value(name, value) for name, value in right.items()}
+        self._harm = Harm(blame, right)
+
+    def harms(self, culprits: Sequence[Finding]) -> dict[Finding, float]:
+        if len(culprits) <= _TOGETHER + _ALONE:
+            return {each: _length(self._alone(each, len(culprits))) for each in culprits}
+        errors = {each: found for each in culprits if (found := self._error(each))}
+        # What cannot be added, such as a NaN or another index, is likely to do the most harm.
+        others = [each for each in culprits if each not in errors]
+        harms = dict.fromkeys(others, math.inf)
+        tried = others[: _ALONE // 2 if errors else _TOGETHER + _ALONE]
+        harms |= {each: _length(self._alone(each)) for each in tried}
+        return harms | (self._estimates(errors, _ALONE - len(tried)) if errors else {})
+
+    def _estimates(
+        self, errors: Mapping[Finding, tuple[Node, int, HostArray]], alone: int
+    ) -> dict[Finding, float]:
+        """Estimate each harm from runs with all errors, and then measure the likeliest ones."""
+        culprits, damping = [*errors], 1 if _is_quantized(self._run) else _DAMPING
+        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (_TOGETHER, len(culprits)))
+        runs = [self._together([*errors.values()], row * damping) for row in signs]
+        usable = [number for number, run in enumerate(runs) if run is not None]
+        size = max((len(run) for run in runs if run is not None), default=0)
+        step = size // _ELEMENTS + 1
+        effects = np.array([run[::step] for run in runs if run is not None]).reshape(
+            len(usable), -(-size // step)
+        )
+        effects, signs = effects * (math.sqrt(step) / damping), signs[usable]
+        measured: dict[Finding, float] = {}
+        while True:
+            # The squared length of each culprit's correlation with the runs, less what chance adds.
+            gram = effects @ effects.T
+            np.fill_diagonal(gram, 0)
+            squares = ((gram @ signs) * signs).sum(0) / max(len(usable) * (len(usable) - 1), 1)
+            left = {
+                each: float(square)
+                for each, square in zip(culprits, squares, strict=True)
+                if each not in measured
+            }
+            if len(measured) >= alone or not left:
+                break
+            likeliest = max(left, key=left.__getitem__)
+            measured[likeliest] = _length(effect := self._alone(likeliest))
+            if effect is not None and len(effect) == size:
+                effects -= np.outer(
+                    signs[:, culprits.index(likeliest)], effect[::step] * math.sqrt(step)
+                )
+        return {
+            each: math.copysign(abs(square) ** 0.5, square) for each, square in left.items()
+        } | measured
+
+    def _error(self, finding: Finding) -> tuple[Node, int, HostArray] | None:
+        """Return what to add to which result of which node, if that can be done."""
+        track, names = place_to_try(self._blame, finding)
+        if names != [name := finding.value]:
+            return None
+        ours, node = own_result(self._blame, track, name), finding.node
+        theirs = track.other.value(name, track.our(name))
+        if (
+            not all(is_tensor(side) and is_float(side.dtype) for side in (ours, theirs))
+            or ours.shape != theirs.shape
+        ):
+            return None
+        error = np.where(ours == theirs, 0, theirs.astype(np.float32) - ours)
+        if self._in_theirs:
+            node, name, error = finding.other_node or node, finding.other_name or name, -error
+        if node.bodies or name not in node.outputs or not np.isfinite(error).all():
+            return None
+        return node, node.outputs.index(name), error
+
+    def _alone(self, finding: Finding, of: int = _TOGETHER + _ALONE) -> HostArray | None:
+        self._count(of)
+        if self._in_theirs:
+            return self._harm.errors(with_own_error(self._blame, finding))
+        track, names = place_to_try(self._blame, finding)
+        wrong = {}
+        for name in names:
+            ours, again = track.our(name), own_result(self._blame, track, name)
+            wrong[name] = theirs = track.other.value(name, ours)
+            sides = ours, again, theirs
+            if all(is_tensor(v) and is_float(v.dtype) and v.shape == ours.shape for v in sides):
+                wrong[name] = np.where(
+                    again == theirs, ours, theirs + (ours.astype(np.float32) - again)
+                )
+        return self._harm.errors(run_on(self._run, track.frames, wrong, self._outputs))
+
+    def _together(
+        self, errors: Sequence[tuple[Node, int, HostArray]], factors: HostArray
+    ) -> HostArray | None:
+        self._count(_TOGETHER + _ALONE)
+        added: dict[Node, list[tuple[int, HostArray, float]]] = {}
+        for (node, position, error), factor in zip(errors, factors, strict=True):
+            added.setdefault(node, []).append((position, error, factor))
+
+        def tamper(
+            node: Node,
+            operands: Sequence[Value],
+            kernel: Callable[[Sequence[Value]], Sequence[Value]],
+        ) -> list[Value]:
+            results = [*kernel(operands)]
+            for position, error, factor in added.get(node, ()):
+                if results[position].size == error.size:
+                    results[position] = (
+                        results[position] + error.reshape(results[position].shape) * factor
+                    )
+            return results
+
+        journal, wanted = self._run.journal, [*self._outputs.values()]
+        made = recomputed(
+            self._run.engine.plain,
+            journal.graph.nodes,
+            Values(journal.values).__getitem__,
+            wanted,
+            tamper,
+        )
+        return self._harm.errors(
+            made and {ours: made[name] for ours, name in self._outputs.items()}
+        )
+
+    def _count(self, of: int) -> None:
+        self._runs += 1
+        if self._on_run:
+            self._on_run(self._runs, of)
+
+
+def _is_quantized(run: Run) -> bool:
+    return any(map(quantizes, run.journal.graph.walk()))
+
+
+def _length(errors: HostArray | None) -> float:
+    return math.inf if errors is None else float(np.linalg.norm(errors))

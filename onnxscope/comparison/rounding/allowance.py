@@ -1,0 +1,178 @@
+"""Judge each element of a result by what rounding could have done to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from onnxscope.comparison.recompute import outputs_of
+from onnxscope.comparison.rounding.arithmetic import NO_FLOAT, SINGLE, format_of
+from onnxscope.comparison.rounding.bounds import (
+    Bounds,
+    bounds_of,
+    is_unordered,
+    jumps,
+    rounds,
+    stored_error,
+)
+from onnxscope.comparison.rounding.trials import Trials, least_size, magnitudes
+from onnxscope.comparison.track import Lineage
+from onnxscope.difference.gaps import Gaps
+from onnxscope.difference.metrics import Difference, flat, is_comparable
+from onnxscope.ops.registry import has_trait
+from onnxscope.values import HostArray, Value
+
+Excuse: TypeAlias = Literal["", "chaos", "order"]
+
+_MOST_TRIALS = 24
+_DOUBT = 1e4  # Trials end when the odds that more of them would excuse a value are 1 in this.
+_FLIPS_MISSED, _FEW = 0.7, 16  # The share of elements on an edge that one trial leaves untipped.
+_CHAOTIC, _CHAOS_MARGIN = 0.1, 4
+_SIGMAS = 1.5  # The furthest of many trials lies about this many bounds off, in a sum.
+_LEAK = 1 / 16  # Winograd's and FFT convolutions spread their rounding over a tile.
+_FLUSHED = 16  # Least normal numbers. GPUs flush what is below one, and Exp gives up near there.
+
+
+class Local(NamedTuple):
+    """What is left of a difference when the node has the same inputs on both sides."""
+
+    difference: Difference
+    tolerance: float
+    excuse: Excuse = ""
+    """Why it is sound, if not because each element is within its allowance."""
+    is_exact: bool = False
+    """Whether the node had nothing to round."""
+    is_tipped: bool = False
+    """Whether a disturbed run crossed a threshold."""
+
+
+class Allowance:
+    """How far each element of one value may lie from what its region gives without rounding."""
+
+    def __init__(self, trials: Trials, name: str, lineage: Lineage) -> None:
+        self._trials, self._name, self._lineage = trials, name, lineage
+        track, formats = trials.track, trials.arithmetic.formats
+        self._node = node = track.graph.producers[name]
+        self._ours = ours = track.our(name)
+        self._theirs = max(lineage.narrowed, track.narrowed(name))
+        self._held = held = trials.format_at(node, self._theirs)
+        self._operands = [track.held(name) if name else None for name in node.inputs]
+        self._jumps = lineage.jumps or jumps(node, self._operands, ours)
+        is_uniform = held == format_of(ours) == format_of(track.other.stored(name))
+        self.is_exact = not (
+            lineage.rounds
+            or rounds(node, (*map(track.held, node.reads), ours))
+            or (format_of(ours) is not NO_FLOAT and not is_uniform)
+            or (self._jumps and held.is_half)
+            or (formats["weights"].unit and lineage.in_region)
+        )
+        """Whether nothing is rounded on the way from the values that both sides hold."""
+        self._bounds = Bounds()
+        self.tolerance = 0.0
+        """The allowance of an element that depends on nothing larger than itself, for its size."""
+        if not self.is_exact and format_of(ours) is not NO_FLOAT:
+            self._bounds = bounds_of(node, self._operands, ours, held, trials.arithmetic)
+            self.tolerance = stored_error(held) + self._bounds.result
+
+    def judge(self, again: Value, theirs: Value, where: HostArray | None) -> Local:
+        """Compare their value with ours from the same inputs, in the elements `where` picks."""
+        if not is_comparable(again, theirs):
+            misshapen = Difference(math.inf, 1, 1, relative_l2=math.nan)
+            if self._jumps and any(not is_comparable(t, again) for t in self._results(_FEW // 2)):
+                return Local(misshapen._replace(off=0), self.tolerance, "chaos", is_tipped=True)
+            return Local(misshapen, self.tolerance)
+        gaps = Gaps(again, theirs, where, self._ours, masks_alike=self._held.is_half)
+        if not gaps.largest or gaps.largest == math.inf or self.is_exact:
+            found = gaps.beyond(self.tolerance, self._floor(gaps) if gaps.largest else 0.0)
+        else:
+            found, excuse = self._with_spread(gaps)
+            if excuse or not found.off:
+                is_tipped = self._name in self._trials.tipped
+                return Local(found._replace(off=0), self.tolerance, excuse, is_tipped=is_tipped)
+        if found.off and is_unordered(self._node):
+            axis = self._node.attributes.get("axis", -1)
+            local = Gaps(np.sort(again, axis), np.sort(theirs, axis)).beyond(self.tolerance, 0.0)
+            if not local.off:
+                return Local(found._replace(off=0), self.tolerance, "order")
+        return Local(found, self.tolerance, is_exact=self.is_exact)
+
+    def _with_spread(self, gaps: Gaps) -> tuple[Difference, Excuse]:
+        """Add what the operands' and inner nodes' errors do, in more trials while that may help."""
+        floor, trials = self._floor(gaps), self._trials
+        spread = self._of_a_product(gaps)
+        found = gaps.beyond(self.tolerance, floor, spread)
+        if not found.off or (steady := trials.result(self._name, 0, self._theirs)) is None:
+            return found, ""
+        steady, is_known = flat(steady), spread is not None
+        for number, result in enumerate(self._results(_MOST_TRIALS), 1):
+            if not (is_comparable(flat(result), steady) and steady.shape == gaps.shape):
+                continue
+            moved = Gaps(result, steady)
+            spread = moved.finite() if spread is None else np.maximum(spread, moved.finite())
+            found = gaps.beyond(self.tolerance, floor, spread)
+            if not found.off:
+                break
+            # Where errors no longer add up but scatter, one trial is as far off as their run.
+            if (
+                self._name in trials.tipped
+                and self._lineage.in_region
+                or (self._node.bodies or self._lineage.in_region)
+                and moved.relative_l2 > _CHAOTIC
+            ):
+                if (
+                    gaps.norm < _CHAOS_MARGIN * moved.norm
+                    and gaps.largest < _CHAOS_MARGIN * spread.max()
+                ):
+                    return found, "chaos"
+            if self._is_hopeless(found, number, is_known):
+                break
+        return found, ""
+
+    def _results(self, most: int) -> Iterator[Value]:
+        for number in range(1, most + 1):
+            if (result := self._trials.result(self._name, number, self._theirs)) is not None:
+                yield result
+
+    def _is_hopeless(self, found: Difference, trials: int, is_known: bool) -> bool:
+        if self._jumps:
+            return trials > 3 and found.off > found.size * _FLIPS_MISSED**trials + _FEW
+        excess = math.log(found.error / self.tolerance) if self.tolerance else math.inf
+        return trials > 1 and (is_known or trials * excess > math.log(_DOUBT * found.size))
+
+    def _floor(self, gaps: Gaps) -> float:
+        """Return the error that any element may have, however small it is."""
+        held = self._held
+        if self.is_exact or not self.tolerance:
+            return 0.0 if held.is_half else held.least_normal
+        least = held.least_normal
+        is_stored_so = (
+            format_of(self._ours) == format_of(self._trials.track.other.stored(self._name)) == held
+        )
+        # An epsilon is lost in float16 without harm, or else shows later.
+        if least > SINGLE.least_normal and not (is_stored_so or has_trait(self._node, "constant")):
+            least = max(least_size(side, held) for side in gaps.sides)
+        flushed = _FLUSHED * min(held, SINGLE).least_normal
+        return self._bounds.floor + flushed + least * stored_error(held)
+
+    def _of_a_product(self, gaps: Gaps) -> HostArray | None:
+        """Return a product's spread without trials: it is the root of the squares' product."""
+        node, trials, held = self._node, self._trials, self._held
+        factors = (node.attributes.get(name, 1) for name in ("alpha", "beta"))
+        if self._lineage.in_region or not has_trait(node, "bilinear") or {*factors} != {1}:
+            return None
+        if trials.arithmetic.formats["activations"].unit or not self.tolerance:
+            return None
+        sizes = {name: magnitudes(trials.track.given(name), held) for name in node.reads}
+        squares = {name: np.square(size, out=size) for name, size in sizes.items()}
+        if not (made := outputs_of(trials.engine, node, squares)):
+            return None
+        spread: HostArray = np.asarray(np.sqrt(made[self._name]))
+        if not spread.max(initial=0) < math.inf:
+            return None
+        if "Conv" in node.op_type:
+            spread += _LEAK * spread.mean()
+        spread *= _SIGMAS * math.sqrt(2) * self._bounds.operands
+        return spread

@@ -1,0 +1,152 @@
+"""How far a sound kernel can stray, for one node in one arithmetic.
+
+A sound result is the exact one for operands that are slightly off, and is then slightly off itself.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxscope.comparison.rounding.arithmetic import (
+    NO_FLOAT,
+    SINGLE,
+    Arithmetic,
+    Format,
+    format_of,
+)
+from onnxscope.difference.magnitude import typical_size
+from onnxscope.model.program import Node
+from onnxscope.ops.registry import has_trait
+from onnxscope.values import HostArray, Value, is_float, is_tensor, to_host
+
+# In units of the format that a kernel computes in. docs/measurements.md has the evidence.
+_ONCE, _APPROXIMATED, _SUMMED = 8, 64, 128
+_LONGEST_SUM = 1000  # A long sum may lose a unit for every few terms, but no more than this.
+_OF_ATTRIBUTES = 16
+# In units of a half format: one rounding by each side, and some inside a kernel of several steps.
+_STORED, _INSIDE = 2.5, 2.0
+_DECIMALS = 16  # In units of 1: the absolute error of a function's flat tail.
+
+
+class Bounds(NamedTuple):
+    """The errors that one node may make. The first two are relative."""
+
+    operands: float = 0.0
+    result: float = 0.0
+    """Before the result is stored."""
+    floor: float = 0.0
+    """The absolute error of the result."""
+
+
+def bounds_of(
+    node: Node, operands: Sequence[Value], result: Value, held: Format, arithmetic: Arithmetic
+) -> Bounds:
+    """Return a node's bounds, if its values are held in the format `held`."""
+    if never_rounds(node) or held is NO_FLOAT:
+        return Bounds(stored_error(held))
+    unit, is_half = min(held, SINGLE).unit, held.is_half
+    if has_trait(node, "rounds_once"):
+        return Bounds(stored_error(held))
+    floor = _DECIMALS * unit if has_trait(node, "absolute_error") else 0.0
+    if has_trait(node, "approximated"):
+        inside = _INSIDE * held.unit if is_half else _APPROXIMATED * unit
+        return Bounds(stored_error(held), inside, floor)
+
+    # Anything else may add up terms in any order, and so lose what they have in common.
+    terms, formats = _terms(node, operands, result), arithmetic.formats
+    if has_trait(node, "sums_attributes"):
+        floor = _OF_ATTRIBUTES * unit * _size_of_attributes(node)
+    if has_trait(node, "transform") and is_tensor(result):
+        floor = _SUMMED * unit * typical_size(to_host(result))
+    if has_trait(node, "product"):
+        held, length = max(held, formats["products"]), math.sqrt(terms)  # They sum in blocks.
+    else:
+        length = min(terms / 4, _LONGEST_SUM)
+    if not held.is_half:
+        return Bounds(_SUMMED * unit, (_SUMMED + length) * unit, floor)
+    summed = formats["sums"].unit * math.sqrt(terms)
+    return Bounds(stored_error(held) + summed / 2, _INSIDE * held.unit + summed * 2, floor)
+
+
+def stored_error(held: Format) -> float:
+    """Return how far off a value in this format may be, for its size."""
+    return held.unit * (_STORED if held.is_half else _ONCE)
+
+
+def never_rounds(node: Node) -> bool:
+    is_reducing = node.attributes.get("reduction", "none") in ("add", "mul")  # A scatter can.
+    return has_trait(node, "never_rounds") and not is_reducing
+
+
+def sums(node: Node) -> bool:
+    """Whether it may add up terms. That is assumed of any operator that does not say otherwise."""
+    return not (
+        never_rounds(node) or has_trait(node, "rounds_once") or has_trait(node, "approximated")
+    )
+
+
+def rounds(node: Node, values: Iterable[Value]) -> bool:
+    """Whether a node with these operands and results rounds: it computes or converts floats."""
+    formats = {*map(format_of, values)} - {NO_FLOAT}
+    return bool(node.bodies) or len(formats) > (1 if never_rounds(node) else 0)
+
+
+def jumps(node: Node, operands: Iterable[Value], result: Value) -> bool:
+    """Whether the smallest change to a float that it reads can change this result by a step."""
+    if not any(is_tensor(value) and is_float(value.dtype) for value in operands):
+        return False
+    if has_trait(node, "discontinuous") or is_unordered(node):
+        return True
+    # An index, a code or a label that is chosen by floats, as by MaxPool, Cast or a classifier.
+    is_code = is_tensor(result) and format_of(result) is NO_FLOAT and result.dtype.kind != "c"
+    return is_code and not has_trait(node, "reads_shape") and not node.bodies
+
+
+def is_unordered(node: Node) -> bool:
+    """Whether the specification leaves the order of its results open."""
+    return node.operator == "TopK" and not node.attributes.get("sorted", 1)
+
+
+def quantizes(node: Node) -> bool:
+    return node.op_type.endswith("QuantizeLinear") or node.op_type.startswith(("QLinear", "QGemm"))
+
+
+def int8_steps(
+    node: Node, operands: Sequence[Value], arithmetic: Arithmetic
+) -> Mapping[int, HostArray]:
+    """Return the largest error of each element, for the operands that may be rounded to int8."""
+    unit = arithmetic.formats["activations"].unit
+    if not (unit and has_trait(node, "product") and operands[0].size):
+        return {}
+    if node.op_type == "MatMulNBits":  # Each block of a row has a scale of its own.
+        sizes, block = np.abs(operands[0].astype(np.float32)), node.attributes["block_size"]
+        largest = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[-1], block), axis=-1)
+        return {0: np.repeat(largest * unit, block, axis=-1)[..., : sizes.shape[-1]]}
+    if not arithmetic.quantizes_all_products:
+        return {}
+    floats = ((i, v) for i, v in enumerate(operands[:2]) if format_of(v) is not NO_FLOAT)
+    return {i: np.abs(v).max(initial=0).astype(np.float32) * unit for i, v in floats}
+
+
+def _terms(node: Node, operands: Sequence[Value], result: Value) -> float:
+    """Return about how many terms each element of the result adds up."""
+    first = operands[0] if operands else None
+    if not (is_tensor(first) and is_tensor(result) and result.size):
+        return 1
+    if "Conv" in node.op_type and len(operands) > 1 and is_tensor(operands[1]):
+        return float(math.prod(operands[1].shape[1:]))
+    if has_trait(node, "product"):
+        return float(first.shape[-1] if first.ndim else 1)
+    return float(
+        first.size / result.size if first.size > result.size else max(result.shape, default=1)
+    )
+
+
+def _size_of_attributes(node: Node) -> float:
+    words = ("weights", "coefficients", "base_values")
+    terms = (v for name, v in node.attributes.items() if any(word in name for word in words))
+    return max((float(np.linalg.norm(np.asarray(each, float))) for each in terms), default=0.0)

@@ -1,0 +1,208 @@
+"""Recognise the arithmetic that a run really used, from the marks that it leaves on its values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from onnxscope.comparison.rounding.arithmetic import (
+    BRAIN,
+    HALF,
+    SINGLE,
+    Arithmetic,
+    Economy,
+    Format,
+    format_of,
+)
+from onnxscope.comparison.rounding.bounds import never_rounds
+from onnxscope.comparison.rounding.trials import Trials
+from onnxscope.comparison.track import Track
+from onnxscope.difference.magnitude import MASK_BELOW
+from onnxscope.model.program import Node
+from onnxscope.ops.registry import has_trait
+from onnxscope.runtime.engine import Engine
+from onnxscope.values import BFLOAT16, FLOAT32, HostArray, Value, is_tensor
+
+_SAMPLED = 12  # Products, and as many other values.
+_QUORUM = 1 / 3  # Devices keep their full precision for some nodes, such as small products.
+_ELEMENTS = 1 << 16
+_NOISE = 32 * SINGLE.unit  # A smaller relative difference is float32's own.
+_LIKE, _ALIKE = 0.4, 0.95  # Correlations. In a long region, only the weights' share of it is left.
+_CHANCE = 4  # Standard deviations of a correlation that chance gives.
+_QUIETEST = 1 / 20  # Of a trial's noise, which is made larger than real rounding.
+
+
+class Specimen:
+    """One value of a run, beside what its region gives on our own kernels."""
+
+    def __init__(self, engine: Engine, track: Track, name: str) -> None:
+        self._engine, self._track, self._name = engine, track, name
+        self._region = track.region(name)
+        self._nodes = [inner for node in self._region.nodes for inner in node.walk()]
+        self._theirs = track.other.value(name, track.our(name))
+
+    def nodes_for(self, economy: Economy, arithmetic: Arithmetic) -> set[Node]:
+        """Return the nodes that would show an economy, beyond the arithmetic known so far."""
+        if self._exact is None:
+            return set()
+        held, nodes = max(self._held, arithmetic.formats["values"]), self._nodes
+        products = {node for node in nodes if has_trait(node, "product")}
+        match economy.scope:
+            case "sums":  # In a longer region, any fault looks like noise.
+                return products if held is economy.format and len(products) == 1 else set()
+            case "activations":
+                blocked = {node for node in products if node.op_type == "MatMulNBits"}
+                return products if arithmetic.quantizes_all_products else blocked
+            case _ if max(held, arithmetic.formats[economy.scope]).unit >= economy.format.unit:
+                return set()
+            case "products":
+                return products
+            case "weights":
+                return {node for node in nodes if self._weights(node)}
+        if _fits(self._exact, economy.format):
+            return set()
+        return {node for node in nodes if not never_rounds(node)} or {nodes[-1]}
+
+    def nodes_that_show(self, economy: Economy, arithmetic: Arithmetic) -> set[Node]:
+        """Return those nodes if the value bears the economy's mark, and is no further off."""
+        nodes = self.nodes_for(economy, arithmetic)
+        if not nodes or self._exact is None or self._gap <= _NOISE * _norm(self._exact):
+            return set()
+        if economy.scope == "values":
+            if not _fits(self._picked(self._theirs), economy.format):
+                return set()
+            if self._correlation(economy.format.rounded(self._exact)) > _ALIKE:
+                nodes = {self._region.nodes[-1]}  # Only the last result was rounded.
+        elif economy.scope in ("weights", "products"):
+            least = _ALIKE if economy.scope == "weights" else _LIKE
+            least = min(max(least, _CHANCE / self._exact.size**0.5), _ALIKE)
+            if not any(self._correlation(each) > least for each in self._emulated(economy)):
+                return set()
+        elif self._correlation(self._exact * 2) > _ALIKE or self._gap <= self._noise(arithmetic):
+            return set()  # It is scaled, or else no economy is needed.
+        noise = self._noise(arithmetic.with_economy(economy))
+        is_marked = economy.scope in ("values", "weights", "products")
+        return nodes if (0 if is_marked else _QUIETEST * noise) < self._gap < noise else set()
+
+    @cached_property
+    def _held(self) -> Format:
+        names = (self._name, *self._region.nodes[-1].reads)
+        return max(format_of(self._theirs), *(format_of(self._track.held(n)) for n in names))
+
+    @cached_property
+    def _steady(self) -> Value:
+        return self._region.result(self._engine)
+
+    @cached_property
+    def _places(self) -> HostArray:
+        """Some elements that are finite on both sides, and no masks."""
+        size = self._theirs.size
+        places = np.random.default_rng(0).permutation(
+            np.arange(0, size, max(size // _ELEMENTS, 1) | 1)
+        )
+        sides = [side.flat[places].astype(FLOAT32) for side in (self._steady, self._theirs)]
+        return np.asarray(places[np.isfinite(sum(sides)) & (np.maximum(*sides) > MASK_BELOW)])
+
+    def _picked(self, value: HostArray) -> HostArray:
+        return np.asarray(value.flat[self._places].astype(FLOAT32))
+
+    @cached_property
+    def _exact(self) -> HostArray | None:
+        if not (
+            self._is_shaped(self._steady) and format_of(self._theirs).unit and self._theirs.size
+        ):
+            return None
+        return self._picked(self._steady)
+
+    @cached_property
+    def _residual(self) -> HostArray:
+        return np.asarray(self._picked(self._theirs) - self._exact, float)
+
+    @cached_property
+    def _gap(self) -> float:
+        return _norm(self._residual)
+
+    def _is_shaped(self, value: Value) -> bool:
+        return is_tensor(value) and is_tensor(self._theirs) and value.shape == self._theirs.shape
+
+    def _correlation(self, picked: HostArray) -> float:
+        """Return how nearly these elements are off in the same direction as theirs."""
+        offset = np.asarray(picked - self._exact, float)
+        return abs(float(offset @ self._residual)) / (_norm(offset) * self._gap or 1)
+
+    def _noise(self, arithmetic: Arithmetic) -> float:
+        """Return how far a disturbed run is off in an arithmetic."""
+        trials, theirs = (
+            Trials(self._engine, self._track, arithmetic),
+            self._track.narrowed(self._name),
+        )
+        if not self._is_shaped(result := trials.result(self._name, 1, theirs)):
+            return 0.0
+        last = trials.format_at(self._region.nodes[-1], theirs).unit * _norm(self._picked(result))
+        return _norm(self._picked(result) - self._exact) + last
+
+    def _emulated(self, economy: Economy) -> Iterator[HostArray]:
+        """Yield the value as computed with that economy: rounding to the nearest, then down."""
+        for truncate in (False, True):
+            rounded = partial(economy.format.rounded, truncate=truncate)
+            result = self._region.result(self._engine, partial(self._rounding, economy, rounded))
+            if self._is_shaped(result):
+                yield self._picked(result)
+
+    def _rounding(
+        self,
+        economy: Economy,
+        rounded: Callable[[HostArray], HostArray],
+        node: Node,
+        operands: Sequence[Value],
+        kernel: Callable[[Sequence[Value]], Sequence[Value]],
+    ) -> Sequence[Value]:
+        positions = self._weights(node)
+        if economy.scope == "products":
+            positions = [0, 1] if has_trait(node, "product") else []
+        is_single = [getattr(value, "dtype", None) == FLOAT32 for value in operands]
+        return kernel(
+            [rounded(v) if i in positions and is_single[i] else v for i, v in enumerate(operands)]
+        )
+
+    def _weights(self, node: Node) -> list[int]:
+        """Return the positions of a node's constant operands, unless they are known to be exact."""
+        wires = self._engine.dataflow.operands.get(node, ())
+        named = (
+            (i, self._track.held(node.inputs[i])) for i, w in enumerate(wires) if w.is_constant
+        )
+        return [
+            position
+            for position, weight in named
+            if weight is None
+            or (format_of(weight) is SINGLE and not _fits(weight.flat[:64], BRAIN))
+        ]
+
+
+def sample(engine: Engine, track: Track) -> list[Specimen]:
+    """Return some computed floats from all over a run, half of them products where it has any."""
+    kinds: dict[bool, list[str]] = {True: [], False: []}
+    for name, node in track.graph.producers.items():
+        if name in track.other and is_tensor(ours := track.held(name)) and format_of(ours).unit:
+            is_moved = never_rounds(node) and all(read in track.other for read in node.reads)
+            if not is_moved:
+                kinds[has_trait(node, "product")].append(name)
+    chosen = (n for names in kinds.values() for n in names[:: -(-len(names) // _SAMPLED) or 1])
+    return [Specimen(engine, track, name) for name in chosen]
+
+
+def is_general(economy: Economy, arithmetic: Arithmetic, specimens: Sequence[Specimen]) -> bool:
+    """Whether enough nodes show an economy. One node alone that does so has a fault."""
+    could = {node for each in specimens for node in each.nodes_for(economy, arithmetic)}
+    do = {node for each in specimens for node in each.nodes_that_show(economy, arithmetic)}
+    return len(do) >= max(2, _QUORUM * len(could))
+
+
+def _fits(values: HostArray, held: Format) -> bool:
+    return bool((values.astype(np.float16 if held is HALF else BFLOAT16) == values).all())
+
+
+def _norm(values: HostArray) -> float:
+    return float(np.linalg.norm(values.astype(float)))

@@ -1,0 +1,140 @@
+"""The distance between two values in each element, to be set against an allowance for each."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from onnxscope.difference.blockwise import blocks
+from onnxscope.difference.magnitude import are_masks, norm, working_type
+from onnxscope.difference.metrics import Difference, flat, index_of
+from onnxscope.values import FLOAT32, HostArray, Value, is_float, is_numeric
+
+
+class Gaps:
+    """How far each element of `theirs` lies from that of `ours`, which has the same shape.
+
+    A gap is infinite where only one side is NaN or infinite, or strings differ. It is 0 outside
+    `where`, and where `theirs` equals `accepted`. With `masks_alike`, so it is between two masks.
+    """
+
+    def __init__(
+        self,
+        ours: Value,
+        theirs: Value,
+        where: HostArray | None = None,
+        accepted: Value = None,
+        *,
+        masks_alike: bool = False,
+    ) -> None:
+        self.sides = mine, other = _in_one_type(flat(ours), flat(theirs))
+        self.shape: tuple[int, ...] = mine.shape
+        self._size = mine.size if where is None else int(np.broadcast_to(where, mine.shape).sum())
+        self.each = gaps = _distances(mine, other)
+        self.largest = float(gaps.max(initial=0))
+        if self.largest != 0 and (where is not None or masks_alike or not self.largest < math.inf):
+            counted = _differ(mine, other, masks_alike) & (True if where is None else where)
+            self.each = np.where(counted, np.where(np.isnan(gaps), math.inf, gaps), 0)
+            self.largest = float(self.each.max(initial=0))
+        self._accepted, self._masks_alike = accepted, masks_alike
+
+    def finite(self) -> HostArray:
+        gaps = self.each
+        return gaps if self.largest < math.inf else np.where(np.isinf(gaps), 0, gaps)
+
+    @cached_property
+    def norm(self) -> float:
+        return norm(self.finite())
+
+    @cached_property
+    def relative_l2(self) -> float:
+        whole = self.norm and norm(self.sides[1])
+        return self.norm / whole if whole else self.norm and math.inf
+
+    def beyond(self, tolerance: float, floor: float, spread: HostArray | None = None) -> Difference:
+        """Count the gaps over `tolerance * |ours| + floor + spread`.
+
+        The error is the worst gap as a share of that allowance, times the tolerance. With no
+        tolerance, it is relative to the larger of the two elements.
+        """
+        if not self.largest:
+            return Difference(size=self._size)
+        found = self._beyond(tolerance, floor, spread)
+        if found.off and self._accepted is not None:
+            accepted, self._accepted = flat(self._accepted), None
+            if accepted.shape == self.shape:
+                sides = _in_one_type(accepted, self.sides[1])
+                self.each = np.where(_differ(*sides, self._masks_alike), self.each, 0)
+                self.largest = float(self.each.max(initial=0))
+                return self.beyond(tolerance, floor, spread)
+        return found
+
+    def _beyond(self, tolerance: float, floor: float, spread: HostArray | None) -> Difference:
+        gaps, (mine, other) = self.each, self.sides
+        if not tolerance:
+            is_off = gaps > (floor if spread is None else spread + floor)
+            sizes = np.maximum(np.abs(mine), np.abs(other)) if is_numeric(mine.dtype) else 1
+            errors = np.where(is_off, np.where(np.isinf(gaps), gaps, gaps / sizes), 0)
+            off, at = int(np.count_nonzero(is_off)), int(errors.argmax())
+            return self._difference(float(errors.flat[at]), off, at)
+        worst, worst_at, off, start, typical = 0.0, 0, 0, 0, 0.0
+        lifts = blocks(gaps if spread is None else spread, gaps.dtype)
+        for gap, size, lift in zip(
+            blocks(gaps, gaps.dtype), blocks(mine, gaps.dtype), lifts, strict=True
+        ):
+            allowed = np.abs(size)
+            if self.largest == math.inf or not allowed.max() < math.inf:
+                allowed[~np.isfinite(allowed)] = 0
+            allowed *= tolerance
+            allowed += floor
+            if spread is not None:
+                allowed += lift
+            shares = gap / allowed
+            if (share := float(shares[at := int(shares.argmax())])) > worst:
+                worst, worst_at = share, start + at
+            if share > 1:
+                off += int(np.count_nonzero(shares > 1))
+            elif spread is not None:
+                # A few trials leave some elements' spread far too small, though large enough.
+                allowed += lift.mean()
+                share = float(np.divide(gap, allowed, out=shares).max())
+            typical, start = max(typical, share), start + gap.size
+        return self._difference((worst if off else typical) * tolerance, off, worst_at)
+
+    def _difference(self, error: float, off: int, at: int) -> Difference:
+        is_numbers = is_numeric(self.sides[0].dtype)
+        infinite = int(np.isinf(self.each).sum()) if self.largest == math.inf and is_numbers else 0
+        index = index_of(at, self.shape)
+        return Difference(error, off, self._size, index, infinite, relative_l2=self.relative_l2)
+
+
+def _in_one_type(ours: HostArray, theirs: HostArray) -> tuple[HostArray, HostArray]:
+    floats = [side.dtype for side in (ours, theirs) if is_float(side.dtype)]
+    if len(floats) == 1:  # Integers that were saved as floats are as exact as that type.
+        ours, theirs = ours.astype(floats[0], copy=False), theirs.astype(floats[0], copy=False)
+    if not floats:
+        return ours, theirs
+    dtype = FLOAT32 if working_type(ours) is working_type(theirs) is FLOAT32 else np.float64
+    return ours.astype(dtype, copy=False), theirs.astype(dtype, copy=False)
+
+
+def _distances(ours: HostArray, theirs: HostArray) -> HostArray:
+    if ours.dtype.kind == "f":
+        gaps = np.asarray(np.subtract(ours, theirs, order="C"))
+        return np.abs(gaps, out=gaps)
+    if ours.dtype.kind == "c":
+        return np.asarray(np.abs(ours - theirs))
+    unequal = np.asarray(ours != theirs)
+    if not (is_numeric(ours.dtype) and unequal.any()):
+        return np.where(unequal, np.float32(math.inf), np.float32(0))
+    # Large integers can differ by less than float64 sees.
+    return np.asarray(np.maximum(np.abs(ours.astype(float) - theirs.astype(float)), unequal))
+
+
+def _differ(ours: HostArray, theirs: HostArray, masks_alike: bool) -> HostArray:
+    differ = (ours != theirs) & ((ours == ours) | (theirs == theirs))
+    if masks_alike and ours.dtype.kind == "f":
+        differ &= ~are_masks(ours, theirs)
+    return np.asarray(differ)
