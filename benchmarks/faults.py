@@ -11,32 +11,42 @@ import ml_dtypes
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper, numpy_helper
+from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
-from benchmarks.ort_dumps import Fault, Values, faulty_dump, one_element
+from benchmarks.arithmetics import (
+    ARITHMETICS,
+    Arithmetic,
+    Emulator,
+    Miscalculation,
+    Operands,
+    widened,
+)
+from benchmarks.ort_dumps import MASK, Values, one_element
 
-_MASK = 1e30
-_ATTEMPTS = 40
-
-
-def _overwritten_tail(value: NDArray[Any]) -> Fault:
-    gains = np.ones(value.size)
-    gains[-8:] = 0
-    return gains.reshape(value.shape), (1 - gains).reshape(value.shape) * _rms(value)
-
-
-def _rounded(value: NDArray[Any]) -> Fault:
-    error = value.astype(ml_dtypes.bfloat16).astype(np.float32) - value
-    return 1, np.where(np.isfinite(error), error, 0)
+_ATTEMPTS = 400
+# By the roundoff of the node's arithmetic.
+_GAINS = {2**-24: 1.0002, 2**-11: 1.01, 2**-8: 1.06}
 
 
-_IN_VALUES: dict[str, Callable[[NDArray[Any]], Fault]] = {
-    "one element off by 5%": one_element,
-    "scaled by 1.002": lambda value: (1.002, 0),
-    "overwritten tail": _overwritten_tail,
-    "rounded to bfloat16": _rounded,
-    "one NaN": lambda value: one_element(value, np.nan),
+def _overwritten_tail(value: NDArray[Any]) -> NDArray[Any]:
+    result = value.copy()
+    result.flat[-8:] = _rms(value)
+    return result
+
+
+def _rounded(value: NDArray[Any]) -> NDArray[Any]:
+    result = value.astype(ml_dtypes.bfloat16).astype(np.float32)
+    return np.where(np.isfinite(result), result, value)
+
+
+# Each gets a node's result and its roundoff.
+_IN_VALUES: dict[str, Callable[[NDArray[Any], float], NDArray[Any]]] = {
+    "one element off by 5%": lambda value, _: value * one_element(value)[0],
+    "scaled": lambda value, roundoff: value * _GAINS[roundoff],
+    "overwritten tail": lambda value, _: _overwritten_tail(value),
+    "rounded to bfloat16": lambda value, _: _rounded(value),
+    "one NaN": lambda value, _: value * one_element(value, np.nan)[0],
 }
 KINDS = (*_IN_VALUES, "wrong attribute", "corrupt weight")
 
@@ -51,74 +61,114 @@ _WRONG_ATTRIBUTES = {
 
 class Planted(NamedTuple):
     values: list[str]
-    """The first output of each faulty node."""
+    """The faulty value of each kind."""
     dump: Values
 
 
 class Saboteur:
-    """Plants faults that count: each moves some element by over 0.1% of its tensor's RMS."""
+    """Plants faults that count: those that stand clear of the arithmetic's own rounding.
 
-    def __init__(self, path: Path, inputs: Values, seed: int = 0) -> None:
-        self._model, self._inputs = onnx.load(path, load_external_data=False), inputs
-        self._folder = path.parent
+    A fault counts if it moves some element of its node's result by over six roundoffs, and by over
+    1e-4, of that element's size, or of the tensor's RMS if that is larger.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        inputs: Values,
+        seed: int = 0,
+        arithmetic: Arithmetic = ARITHMETICS["float32"],
+    ) -> None:
+        self.device = device = Emulator(path, inputs, arithmetic)
+        is_coarsest = arithmetic.results == "bfloat16"
+        self.kinds = [k for k in KINDS if not (is_coarsest and k == "rounded to bfloat16")]
         self._random = np.random.default_rng(seed)
-        self.clean = faulty_dump(self._model, inputs, {}, self._folder)
+        # Whatever a random node gives is right, so no fault can be planted there.
         self._floats = [
             name
-            for name, value in self.clean.items()
-            if getattr(value, "dtype", None) == np.float32 and _rms(value) > 0
+            for name, value in device.sound.items()
+            if value.dtype.kind not in "biu"
+            and not device.producers[name].op_type.startswith("Random")
         ]
-        # Whatever a random node gives is right, so no fault can be planted there.
-        drawn = {n.output[0] for n in self._model.graph.node if n.op_type.startswith("Random")}
-        self._floats = [name for name in self._floats if name not in drawn]
 
+    @np.errstate(all="ignore")
     def plant(self, *kinds: str) -> Planted:
         """Plant one fault of each kind, at different nodes of one run."""
         for _ in range(_ATTEMPTS):
-            model, faults, names = self._model, {}, []
-            for kind in kinds:
-                if kind in _IN_VALUES:
-                    name, faults[name] = self._in_a_value(_IN_VALUES[kind])
-                else:
-                    model = copy.deepcopy(model)
-                    name = (self._miswire if kind == "wrong attribute" else self._corrupt)(model)
-                names.append(name)
+            faults = dict(map(self._draw, kinds))
             try:
-                dump = faulty_dump(model, self._inputs, faults, self._folder)
+                dump = self.device.run(faults)
             except (runtime.Fail, runtime.InvalidArgument, runtime.RuntimeException):
                 continue  # It upset a shape, and so that run has no values to compare.
-            if len({*names}) == len(kinds) and all(_counts(self.clean[n], dump[n]) for n in names):
-                return Planted(names, dump)
+            nodes = {self.device.producers[name].output[0] for name in faults}
+            # One fault changes the operands of the other, which may then count no more.
+            if len(nodes) == len(kinds) and all(self._counts(n, dump[n], dump) for n in faults):
+                return Planted([*faults], dump)
         raise RuntimeError(f"no place for {kinds} in {_ATTEMPTS} attempts")
+
+    def _draw(self, kind: str) -> tuple[str, Miscalculation]:
+        """Choose a value, and a fault of this kind that counts there in the sound run."""
+        device, places = self.device, self._places(kind)
+        for _ in range(_ATTEMPTS):
+            name = self._pick(places)
+            if not _rms(widened(device.sound[name])) or device.overflows(name, device.sound):
+                continue
+            fault = self._fault(kind, name)
+            result = fault(device.operands(device.producers[name], device.sound))
+            if self._counts(name, device.stored(result), device.sound):
+                return name, fault
+        raise RuntimeError(f"no place for {kind!r} in {_ATTEMPTS} attempts")
+
+    def _places(self, kind: str) -> list[str]:
+        if kind in _IN_VALUES:
+            return self._floats
+        suits = _mistake if kind == "wrong attribute" else self._weights_of
+        return [name for name in self._floats if suits(self.device.producers[name])]
+
+    def _fault(self, kind: str, name: str) -> Miscalculation:
+        node, compute = self.device.producers[name], self.device.compute
+        if kind == "wrong attribute":
+            return lambda operands: compute(_miswired(node), operands)[name]
+        if kind == "corrupt weight":
+            where = self._pick(self._weights_of(node)), self._random.random()
+            return lambda operands: compute(node, _corrupt(operands, *where))[name]
+        roundoff = self.device.arithmetic.roundoff(node)
+        return lambda operands: np.asarray(
+            _IN_VALUES[kind](compute(node, operands)[name], roundoff)
+        )
+
+    def _weights_of(self, node: onnx.NodeProto) -> list[int]:
+        """Return the positions of the float weights among a node's operands."""
+        weights = map(self.device.weights.get, filter(None, node.input))
+        return [i for i, w in enumerate(weights) if w is not None and w.dtype == np.float32]
 
     def _pick(self, items: list[Any]) -> Any:
         return items[self._random.integers(len(items))]
 
-    def _in_a_value(self, kind: Callable[[NDArray[Any]], Fault]) -> tuple[str, Fault]:
-        while True:
-            value = self.clean[name := self._pick(self._floats)]
-            gain, offset = fault = kind(value)
-            if _counts(value, value.astype(np.float64) * gain + offset):
-                return name, fault
+    def _counts(self, name: str, faulty: NDArray[Any], dump: Values) -> bool:
+        device, node = self.device, self.device.producers[name]
+        sound = widened(device.stored(device.compute(node, device.operands(node, dump))[name]))
+        if sound.shape != faulty.shape:
+            return False
+        # Subnormals are rounded as coarsely as the smallest normal number.
+        least = max(_rms(sound), float(ml_dtypes.finfo(device.arithmetic.results).tiny))
+        bound = max(6 * device.arithmetic.roundoff(node), 1e-4) * np.maximum(np.abs(sound), least)
+        return bool((np.isfinite(sound) & ~(np.abs(widened(faulty) - sound) <= bound)).any())
 
-    def _miswire(self, model: onnx.ModelProto) -> str:
-        node = self._pick([node for node in model.graph.node if _mistake(node)])
-        wrong = _mistake(node)
-        kept = [attribute for attribute in node.attribute if attribute.name not in wrong]
-        del node.attribute[:]
-        node.attribute.extend([*kept, *(helper.make_attribute(*item) for item in wrong.items())])
-        return node.output[0]
 
-    def _corrupt(self, model: onnx.ModelProto) -> str:
-        """Move one element of one node's own copy of a weight by ten times the weight's RMS."""
-        weights = {w.name: w for w in model.graph.initializer if w.data_type == w.FLOAT}
-        uses = [(n, i) for n in model.graph.node for i, x in enumerate(n.input) if x in weights]
-        node, position = self._pick(uses)
-        weight = numpy_helper.to_array(weights[node.input[position]], str(self._folder)).copy()
-        weight.flat[self._random.integers(weight.size)] += 10 * _rms(weight)
-        node.input[position] = f"corrupt:{node.output[0]}"
-        model.graph.initializer.append(numpy_helper.from_array(weight, node.input[position]))
-        return node.output[0]
+def _corrupt(operands: Operands, position: int, share: float) -> Operands:
+    """Move the element at a share of the way through one operand by ten times its RMS."""
+    weight = operands[position].copy()
+    weight.flat[int(share * weight.size)] += 10 * _rms(weight)
+    return [*operands[:position], weight, *operands[position + 1 :]]
+
+
+def _miswired(node: onnx.NodeProto) -> onnx.NodeProto:
+    node, wrong = copy.deepcopy(node), _mistake(node)
+    kept = [attribute for attribute in node.attribute if attribute.name not in wrong]
+    del node.attribute[:]
+    node.attribute.extend([*kept, *(helper.make_attribute(*item) for item in wrong.items())])
+    return node
 
 
 def _mistake(node: onnx.NodeProto) -> dict[str, Any]:
@@ -130,9 +180,5 @@ def _mistake(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def _rms(value: NDArray[Any]) -> float:
-    ordinary = value[np.abs(value) < _MASK].astype(np.float64)
+    ordinary = value[np.abs(value) < MASK].astype(np.float64)
     return float(np.sqrt(np.mean(ordinary**2))) if ordinary.size else 0.0
-
-
-def _counts(clean: NDArray[Any], faulty: NDArray[Any]) -> bool:
-    return clean.shape == faulty.shape and not np.abs(faulty - clean).max() <= 1e-3 * _rms(clean)

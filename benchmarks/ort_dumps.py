@@ -17,6 +17,9 @@ Values = dict[str, NDArray[Any]]
 Fault = tuple[ArrayLike, ArrayLike]
 """A gain and an offset."""
 
+MASK = 1e4
+"""The size from which an element is taken for an attention mask."""
+
 
 def exposed(model: Path | onnx.ModelProto) -> onnx.ModelProto:
     """Return a copy of the model in which every top-level value is an output."""
@@ -32,15 +35,11 @@ def ort_dump(model: Path | onnx.ModelProto, inputs: Values) -> Values:
 
 
 def faulty_dump(
-    model: Path | onnx.ModelProto,
-    inputs: Values,
-    faults: Mapping[str, Fault],
-    folder: Path | None = None,
+    model: Path | onnx.ModelProto, inputs: Values, faults: Mapping[str, Fault]
 ) -> Values:
     """Return a dump in which each named float32 value is `value * gain + offset`.
 
-    The later nodes compute from the faulty value, as they would after a real fault. `folder` has
-    the weights of a model that was loaded without them.
+    The later nodes compute from the faulty value, as they would after a real fault.
     """
     faulty = exposed(model)
     graph = faulty.graph
@@ -55,28 +54,31 @@ def faulty_dump(
         shift = helper.make_node("Add", [f"scaled:{name}", f"offset:{name}"], [name])
         graph.node.insert(index + 1, shift)
         graph.node.insert(index + 1, scale)
-    return _run(faulty, inputs, folder)
+    return _run(faulty, inputs)
 
 
 def one_element(value: NDArray[Any], gain: float = 1.05) -> Fault:
     """Scale one element: the one at the upper quartile by size, leaving out zeros and masks."""
     sizes = np.abs(value).ravel()
-    candidates = np.flatnonzero((sizes > 0) & (sizes < 1e30))
+    candidates = np.flatnonzero((sizes > 0) & (sizes < MASK))
     gains = np.ones(value.size, np.float32)
     gains[candidates[np.argsort(sizes[candidates])[len(candidates) * 3 // 4]]] = gain
     return gains.reshape(value.shape), 0
 
 
-def _run(model: onnx.ModelProto, inputs: Values, folder: Path | None = None) -> Values:
-    onnxruntime.set_seed(0)  # Then two runs of a model with random nodes differ only by a fault.
+def plain_session(model: onnx.ModelProto, **settings: Any) -> onnxruntime.InferenceSession:
+    """Open a session on the CPU with optimisation off. `settings` are of `SessionOptions`."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    if folder:
-        entry = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(entry, str(folder))
-    session = onnxruntime.InferenceSession(
+    for name, setting in settings.items():
+        setattr(options, name, setting)
+    return onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
+
+
+def _run(model: onnx.ModelProto, inputs: Values) -> Values:
+    onnxruntime.set_seed(0)  # Then two runs of a model with random nodes differ only by a fault.
     names = [output.name for output in model.graph.output]
-    return dict(zip(names, session.run(names, inputs), strict=True))
+    return dict(zip(names, plain_session(model).run(names, inputs), strict=True))
