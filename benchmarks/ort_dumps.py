@@ -62,7 +62,8 @@ def one_element(value: NDArray[Any], gain: float = 1.05) -> Fault:
     sizes = np.abs(value).ravel()
     candidates = np.flatnonzero((sizes > 0) & (sizes < MASK))
     gains = np.ones(value.size, np.float32)
-    gains[candidates[np.argsort(sizes[candidates])[len(candidates) * 3 // 4]]] = gain
+    start = len(candidates) * 3 // 4
+    gains[candidates[np.argsort(sizes[candidates])[start : start + 1]]] = gain
     return gains.reshape(value.shape), 0
 
 

@@ -43,7 +43,7 @@ def _running(
     return xp.moveaxis(accumulate(rows, axis=0)[::direction], 0, axis)
 
 
-@op("LogCumSumExp")
+@op("LogCumSumExp", traits=["absolute_error"])
 def log_cumulative_sum_exp(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     axis = checked_axis(axis, x.ndim)
     return xp.moveaxis(_log_prefix_sums(xp, xp.moveaxis(x, axis, 0)), 0, axis)

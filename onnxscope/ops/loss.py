@@ -43,7 +43,7 @@ def negative_log_likelihood_loss(
     return spread
 
 
-@op("SoftmaxCrossEntropyLoss")
+@op("SoftmaxCrossEntropyLoss", traits=["absolute_error"])
 def softmax_cross_entropy_loss(
     xp: ArrayModule,
     scores: Array,

@@ -120,12 +120,12 @@ def reduce_l2(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     return xp.sqrt(reduce_sum_square(xp, x, axes))
 
 
-@_reduction("ReduceLogSum", _truncating)
+@_reduction("ReduceLogSum", _truncating, traits=["absolute_error"])
 def reduce_log_sum(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     return xp.log(reduce_sum(xp, x, axes))
 
 
-@_reduction("ReduceLogSumExp", _truncating, traits=["saturates"])
+@_reduction("ReduceLogSumExp", _truncating, traits=["absolute_error", "saturates"])
 def reduce_log_sum_exp(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     largest = reduce_max(xp, x, axes)
     shift = xp.where(xp.isfinite(largest), largest, 0)  # Else inf - inf would make NaN.

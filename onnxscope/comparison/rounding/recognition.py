@@ -27,7 +27,7 @@ from onnxscope.values import BFLOAT16, FLOAT32, HostArray, Value, is_tensor
 
 _SAMPLED = 12  # Products, and as many other values.
 _QUORUM = 1 / 3  # Devices keep their full precision for some nodes, such as small products.
-_ELEMENTS = 1 << 16
+_ELEMENTS, _GLANCE = 1 << 16, 64
 _NOISE = 32 * SINGLE.unit  # A smaller relative difference is float32's own.
 _LIKE, _ALIKE = 0.4, 0.95  # Correlations. In a long region, only the weights' share of it is left.
 _CHANCE = 4  # Standard deviations of a correlation that chance gives.
@@ -114,7 +114,7 @@ class Specimen:
             self._is_shaped(self._steady) and format_of(self._theirs).unit and self._theirs.size
         ):
             return None
-        return self._picked(self._steady)
+        return self._picked(self._steady) if self._places.size else None
 
     @cached_property
     def _residual(self) -> HostArray:
@@ -177,7 +177,7 @@ class Specimen:
             position
             for position, weight in named
             if weight is None
-            or (format_of(weight) is SINGLE and not _fits(weight.flat[:64], BRAIN))
+            or (format_of(weight) is SINGLE and not _fits(weight.flat[:_GLANCE], BRAIN))
         ]
 
 
@@ -187,7 +187,7 @@ def sample(engine: Engine, track: Track) -> list[Specimen]:
     for name, node in track.graph.producers.items():
         if name in track.other and is_tensor(ours := track.held(name)) and format_of(ours).unit:
             is_moved = never_rounds(node) and all(read in track.other for read in node.reads)
-            if not is_moved:
+            if not is_moved and _has_numbers(track.other.stored(name)):
                 kinds[has_trait(node, "product")].append(name)
     chosen = (n for names in kinds.values() for n in names[:: -(-len(names) // _SAMPLED) or 1])
     return [Specimen(engine, track, name) for name in chosen]
@@ -198,6 +198,13 @@ def is_general(economy: Economy, arithmetic: Arithmetic, specimens: Sequence[Spe
     could = {node for each in specimens for node in each.nodes_for(economy, arithmetic)}
     do = {node for each in specimens for node in each.nodes_that_show(economy, arithmetic)}
     return len(do) >= max(2, _QUORUM * len(could))
+
+
+def _has_numbers(value: Value) -> bool:
+    """Whether a glance finds a finite float. Behind a NaN, most values have none."""
+    if not (is_tensor(value) and format_of(value).unit):
+        return False
+    return bool(np.isfinite(value.flat[:: value.size // _GLANCE + 1]).any())
 
 
 def _fits(values: HostArray, held: Format) -> bool:

@@ -173,7 +173,12 @@ class _Noise:
     ) -> Sequence[Value]:
         arithmetic = self._trials.arithmetic
         is_whole = partial(_is_whole, held=held)
-        if all(map(is_whole, operands)) and all(map(is_whole, results := kernel(operands))):
+        is_inner = node is not self._last
+        if (
+            is_inner
+            and all(map(is_whole, operands))
+            and all(map(is_whole, results := kernel(operands)))
+        ):
             return results  # Counts and masks are exact, in any order.
         result = self._trials.track.ours.get(node.outputs[0], operands[0] if operands else None)
         bounds = bounds_of(node, operands, result, held, arithmetic)
@@ -183,7 +188,7 @@ class _Noise:
         if has_trait(node, "interpolates") and format_of(image := moved[0]) is not NO_FLOAT:
             moved[0] = image + self._draw(image) * _slopes(image) * stored_error(SINGLE)
         results = kernel(moved)
-        if node is self._last or not (bounds.result or bounds.floor):
+        if not is_inner or not (bounds.result or bounds.floor):
             return results
         return [self._result(each, bounds.result, held, bounds.floor) for each in results]
 
@@ -195,7 +200,13 @@ class _Noise:
         for position, value in enumerate(operands):
             if position in sizes or not is_tensor(value) or format_of(value) is NO_FLOAT:
                 continue
-            if sums(node) or not _is_whole(value, held):
+            # What the other side shows as whole, it may have passed on unrounded.
+            is_shown = (
+                node is self._last
+                and node.inputs[position] in self._trials.track.other
+                and value.size > 1
+            )
+            if sums(node) or (is_shown and held.is_half) or not _is_whole(value, held):
                 moved[position] = self._moved(value, error, held)
             if has_trait(node, "discontinuous") or quantizes(node):  # A true tie stays one.
                 moved[position] = np.where(
