@@ -52,7 +52,7 @@ KINDS = (*_IN_VALUES, "wrong attribute", "corrupt weight")
 
 # Mistakes that leave shapes as they are.
 _WRONG_ATTRIBUTES = {
-    "Gemm": {"alpha": 1.01},
+    "Gemm": {"alpha": 1.06},  # Any less is within the rounding of bfloat16.
     "LayerNormalization": {"epsilon": 1e-2},
     "LeakyRelu": {"alpha": 0.2},
     "Softmax": {"axis": -2},

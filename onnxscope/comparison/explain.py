@@ -6,11 +6,13 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from onnxscope.comparison.classify import Classification, Pair, Reason, rows_with_another_winner
+from onnxscope.comparison.known import known_difference
 from onnxscope.comparison.local import LocalTest
 from onnxscope.comparison.outputs import Weights
 from onnxscope.comparison.rounding.bounds import quantizes
@@ -178,6 +180,10 @@ class _Clues:
             yield f"Its attribute {listing(differing)} differs between the two models."
         if twin and twin.op_type != node.op_type and not self.lineage.in_region:
             yield f"The other model makes it with {twin}."
+        if self._may_be_on_onnxruntime():
+            reads = ({name: track.our(name) for name in each.reads} for each in self._nodes)
+            known = map(known_difference, self._nodes, reads)
+            yield from islice(filter(None, known), 1)
         if self.total.nonfinite and (flushed := self._flushed()):
             yield f"Its input {listing(flushed, 3)} has underflowed to zero in places."
         if self.total.nonfinite and (overflowed := self._overflowed_unseen()):
@@ -213,6 +219,13 @@ class _Clues:
     def _was_replaced(self) -> bool:
         ours = self.journal.replacement(self.name, innermost(self.track.frames))
         return bool(ours) or self.track.other.was_replaced(self.name)
+
+    def _may_be_on_onnxruntime(self) -> bool:
+        """Saved values do not say where they are from."""
+        theirs = self.track.other.journal
+        return not theirs or any(
+            run.options.device.startswith("ort") for run in (self.journal, theirs)
+        )
 
     def _sides(self, name: str) -> tuple[Value, Value]:
         return (ours := self.track.our(name)), self.track.other.value(name, ours)

@@ -21,17 +21,19 @@ from onnxscope.comparison.rounding.bounds import (
 from onnxscope.comparison.rounding.trials import Trials, least_size, magnitudes
 from onnxscope.comparison.track import Lineage
 from onnxscope.difference.gaps import Gaps
+from onnxscope.difference.magnitude import norm
 from onnxscope.difference.metrics import Difference, flat, is_comparable
 from onnxscope.ops.registry import has_trait
 from onnxscope.values import HostArray, Value
 
 Excuse: TypeAlias = Literal["", "chaos", "order"]
 
-_MOST_TRIALS = 24
-_DOUBT = 1e4  # Trials end when the odds that more of them would excuse a value are 1 in this.
-_FLIPS_MISSED, _FEW = 0.7, 16  # The share of elements on an edge that one trial leaves untipped.
+_FEWEST_TRIALS, _MOST_TRIALS = 3, 24
+_LEFT, _FEW = 0.65, 16  # At most this share of a sound value's elements is left by each trial.
+_BEYOND_DOUBT, _GROSS = 2, 30  # Times the allowance: where it is known, and where it is sampled.
 _CHAOTIC, _CHAOS_MARGIN = 0.1, 4
-_SIGMAS = 1.5  # The furthest of many trials lies about this many bounds off, in a sum.
+_CUT_OFF = 2
+_SIGMAS = 1.7  # Times its operands' bound: over six deviations of the rounding in a long sum.
 _LEAK = 1 / 16  # Winograd's and FFT convolutions spread their rounding over a tile.
 _FLUSHED = 16  # Least normal numbers. GPUs flush what is below one, and Exp gives up near there.
 
@@ -61,6 +63,9 @@ class Allowance:
         self._held = held = trials.format_at(node, self._theirs)
         self._operands = [track.held(name) if name else None for name in node.inputs]
         self._jumps = lineage.jumps or jumps(node, self._operands, ours)
+        self._is_compound = (
+            lineage.in_region or bool(node.bodies) or "activation" in node.attributes
+        )
         is_uniform = held == format_of(ours) == format_of(track.other.stored(name))
         self.is_exact = not (
             lineage.rounds
@@ -101,46 +106,48 @@ class Allowance:
 
     def _with_spread(self, gaps: Gaps) -> tuple[Difference, Excuse]:
         """Add what the operands' and inner nodes' errors do, in more trials while that may help."""
-        floor, trials = self._floor(gaps), self._trials
-        spread = self._of_a_product(gaps)
-        found = gaps.beyond(self.tolerance, floor, spread)
-        if not found.off or (steady := trials.result(self._name, 0, self._theirs)) is None:
+        floor, known = self._floor(gaps), self._of_a_product()
+        found = gaps.beyond(self.tolerance, floor, known)
+        if not found.off or (known is not None and found.error > _BEYOND_DOUBT * self.tolerance):
             return found, ""
-        steady, is_known = flat(steady), spread is not None
+        steady = self._trials.result(self._name, 0, self._theirs)
+        if steady is None or flat(steady).shape != gaps.shape:
+            return found, ""
+        spread, is_flat = 0 if known is None else known, False
         for number, result in enumerate(self._results(_MOST_TRIALS), 1):
-            if not (is_comparable(flat(result), steady) and steady.shape == gaps.shape):
+            if not is_comparable(result, steady):
                 continue
             moved = Gaps(result, steady)
-            spread = moved.finite() if spread is None else np.maximum(spread, moved.finite())
-            found = gaps.beyond(self.tolerance, floor, spread)
-            if not found.off:
+            spread = lifted = np.maximum(spread, moved.finite())
+            if self._is_compound and self.tolerance and not self._jumps:
+                # An element that Relu has cut off tells nothing of how near it is to coming back.
+                is_flat = is_flat | (moved.each == 0)
+                typical = norm(spread) / math.sqrt(np.count_nonzero(spread) or 1)
+                lifted = spread + is_flat * spread.dtype.type(_CUT_OFF * typical)
+            if not (found := gaps.beyond(self.tolerance, floor, lifted)).off:
                 break
-            # Where errors no longer add up but scatter, one trial is as far off as their run.
-            if (
-                self._name in trials.tipped
-                and self._lineage.in_region
-                or (self._node.bodies or self._lineage.in_region)
-                and moved.relative_l2 > _CHAOTIC
-            ):
-                if (
-                    gaps.norm < _CHAOS_MARGIN * moved.norm
-                    and gaps.largest < _CHAOS_MARGIN * spread.max()
-                ):
-                    return found, "chaos"
-            if self._is_hopeless(found, number, is_known):
+            if self._scatters(moved) and _is_as_far(gaps, moved):
+                return found, "chaos"
+            if self._is_hopeless(found, number):
                 break
         return found, ""
+
+    def _scatters(self, moved: Gaps) -> bool:
+        """Whether errors no longer add up, so that no two runs are off in the same elements."""
+        is_tipped = self._name in self._trials.tipped
+        return self._is_compound and (is_tipped or moved.relative_l2 > _CHAOTIC)
 
     def _results(self, most: int) -> Iterator[Value]:
         for number in range(1, most + 1):
             if (result := self._trials.result(self._name, number, self._theirs)) is not None:
                 yield result
 
-    def _is_hopeless(self, found: Difference, trials: int, is_known: bool) -> bool:
-        if self._jumps:
-            return trials > 3 and found.off > found.size * _FLIPS_MISSED**trials + _FEW
-        excess = math.log(found.error / self.tolerance) if self.tolerance else math.inf
-        return trials > 1 and (is_known or trials * excess > math.log(_DOUBT * found.size))
+    def _is_hopeless(self, found: Difference, trials: int) -> bool:
+        """Each trial excuses a good share of a sound value's elements, and soon most of them."""
+        if trials < _FEWEST_TRIALS:
+            return False
+        is_gross = found.off > found.size / 2 and found.error > _GROSS * self.tolerance
+        return found.off > found.size * _LEFT**trials + _FEW or (is_gross and not self._jumps)
 
     def _floor(self, gaps: Gaps) -> float:
         """Return the error that any element may have, however small it is."""
@@ -157,7 +164,7 @@ class Allowance:
         flushed = _FLUSHED * min(held, SINGLE).least_normal
         return self._bounds.floor + flushed + least * stored_error(held)
 
-    def _of_a_product(self, gaps: Gaps) -> HostArray | None:
+    def _of_a_product(self) -> HostArray | None:
         """Return a product's spread without trials: it is the root of the squares' product."""
         node, trials, held = self._node, self._trials, self._held
         factors = (node.attributes.get(name, 1) for name in ("alpha", "beta"))
@@ -174,5 +181,10 @@ class Allowance:
             return None
         if "Conv" in node.op_type:
             spread += _LEAK * spread.mean()
-        spread *= _SIGMAS * math.sqrt(2) * self._bounds.operands
+        spread *= _SIGMAS * self._bounds.operands
         return spread
+
+
+def _is_as_far(gaps: Gaps, moved: Gaps) -> bool:
+    """Whether a disturbed run lies about as far off as theirs, as a whole."""
+    return gaps.norm < _CHAOS_MARGIN * moved.norm and gaps.largest < _CHAOS_MARGIN * moved.largest

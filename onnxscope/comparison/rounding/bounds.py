@@ -69,7 +69,8 @@ def bounds_of(
     if not held.is_half:
         return Bounds(_SUMMED * unit, (_SUMMED + length) * unit, floor)
     summed = formats["sums"].unit * math.sqrt(terms)
-    return Bounds(stored_error(held) + summed / 2, _INSIDE * held.unit + summed * 2, floor)
+    inside = 0 if has_trait(node, "bilinear") else _INSIDE * held.unit
+    return Bounds(stored_error(held) + summed / 2, inside + summed * 2, floor)
 
 
 def stored_error(held: Format) -> float:
