@@ -257,6 +257,7 @@ def _differs(pair: Pair) -> bool:
         return pair.total.off > 0
     # To put elements beside larger or smaller ones does not change how wrong they are.
     moves_all = never_rounds(node) and not any(has_trait(node, trait) for trait in _DROPPING)
+    moves_all = moves_all and not node.domain and is_float(flat(pair.ours).dtype)
     if moves_all and local.is_exact and not local.difference.off and pair.where is None:
         return lineage.off or (pair.total.off > 0 and lineage.in_region) or pair.total.nonfinite > 0
     return pair.total.off > 0 or bool(local.excuse)

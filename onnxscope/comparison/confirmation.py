@@ -13,6 +13,8 @@ from onnxscope.comparison.alignment.samples import is_rebatched
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.recompute import fitted, recomputed
+from onnxscope.comparison.rounding.arithmetic import NO_FLOAT, Arithmetic
+from onnxscope.comparison.rounding.trials import Trials
 from onnxscope.comparison.track import Track
 from onnxscope.difference.gaps import Gaps
 from onnxscope.difference.magnitude import norm
@@ -154,9 +156,13 @@ def _runs_once(frame: Frame) -> bool:
     return passes_values(frame.node) and not frame.node.is_loop
 
 
-def own_result(blame: Blame, track: Track, name: str) -> Value:
-    """Return what our nodes make of their inputs, in our type."""
-    again, ours = track.region(name).result(blame.run.engine), track.our(name)
+def own_result(blame: Blame, track: Track, name: str, shared: Trials | None = None) -> Value:
+    """Return what our nodes make of their inputs, in our type.
+
+    Values in execution order can pass `shared`, so that the nodes that they share run once.
+    """
+    trials = shared or Trials(blame.run.engine, track, Arithmetic())
+    again, ours = trials.result(name, 0, NO_FLOAT), track.our(name)
     is_replaced = blame.journal.replacement(name, innermost(track.frames))
     if again is None or is_replaced or not is_tensor(ours):
         return ours

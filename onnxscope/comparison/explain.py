@@ -194,7 +194,8 @@ class _Clues:
 
     @np.errstate(all="ignore")
     def economy(self) -> str:
-        found = not self.total.nonfinite and self.test.economy_at(self.track, self.name)
+        is_plain = not (self.total.nonfinite or self.lineage.in_region)
+        found = is_plain and self.test.economy_at(self.track, self.name)
         return f"Here alone, one side {found}." if found else ""
 
     def doubts(self) -> Iterator[str]:

@@ -15,7 +15,9 @@ from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.confirmation import Harm, own_result, place_to_try, run_on, with_own_error
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.recompute import recomputed
+from onnxscope.comparison.rounding.arithmetic import Arithmetic
 from onnxscope.comparison.rounding.bounds import quantizes
+from onnxscope.comparison.rounding.trials import Trials
 from onnxscope.model.program import Node
 from onnxscope.progress import progress
 from onnxscope.runtime.run import Run
@@ -65,7 +67,9 @@ class _Experiment:
     def harms(self, culprits: Sequence[Finding]) -> dict[Finding, float]:
         if len(culprits) <= _TOGETHER + _ALONE:
             return {each: _length(self._alone(each, len(culprits))) for each in culprits}
-        errors = {each: found for each in culprits if (found := self._error(each))}
+        shared, chosen = Trials(self._blame.run.engine, self._blame.top, Arithmetic()), {*culprits}
+        in_order = filter(chosen.__contains__, self._blame.findings)
+        errors = {each: found for each in in_order if (found := self._error(each, shared))}
         # What cannot be added, such as a NaN or another index, is likely to do the most harm.
         others = [each for each in culprits if each not in errors]
         harms = dict.fromkeys(others, math.inf)
@@ -110,12 +114,13 @@ class _Experiment:
             each: math.copysign(abs(square) ** 0.5, square) for each, square in left.items()
         } | measured
 
-    def _error(self, finding: Finding) -> tuple[Node, int, HostArray] | None:
+    def _error(self, finding: Finding, shared: Trials) -> tuple[Node, int, HostArray] | None:
         """Return what to add to which result of which node, if that can be done."""
         track, names = place_to_try(self._blame, finding)
         if names != [name := finding.value]:
             return None
-        ours, node = own_result(self._blame, track, name), finding.node
+        ours = own_result(self._blame, track, name, None if track.frames else shared)
+        node = finding.node
         theirs = track.other.value(name, track.our(name))
         if (
             not all(is_tensor(side) and is_float(side.dtype) for side in (ours, theirs))

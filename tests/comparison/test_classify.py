@@ -151,3 +151,26 @@ def test_half_precision_is_blamed_for_an_underflow_but_not_for_a_mask_or_an_epsi
     for sides in ((half, full), (full, half)):
         assert culprits(*sides) == ["y"]
     assert "underflows float16" in str(ox.compare(half, full))
+
+
+def test_a_test_for_nan_that_never_fires_is_a_culprit():
+    model = parse("g (float[3] x) => (y) { l = Log(x) z = IsNaN(l) y = Where(z, x, l) }")
+    trace = ox.record(model, [floats(-1, 2, 3)])
+    assert culprits(trace, {"l": trace["l"], "z": np.zeros(3, bool), "y": trace["l"]}) == ["z"]
+
+
+def test_a_reader_of_nan_is_not_blamed_for_it_and_its_birth_is_told():
+    """A tipped Round changes a length, and only our run then meets 0/0."""
+    model = parse("""g (float x) => (q, s, z) <float k = {0.5}, float end = {3}, float one = {1}> {
+        a = Mul(x, k) d = Round(a) t = Range(d, end, one) [birth] r = Div(t, t)
+        q, s, z = DynamicQuantizeLinear(r) }""")
+    dump = ort_dump(model, {"x": np.asarray(above(1))})
+    comparison = ox.compare(ox.record(model, [np.float32(1)]), dump)
+    assert comparison.culprits == []
+    assert "Only the actual run has NaN or infinity, from birth (Div) on." in str(comparison)
+
+
+def test_an_input_differs_even_in_elements_that_are_small_beside_the_rest():
+    model = parse("g (float[2] x) => (y) { y = ReduceMax(x) }")
+    comparison = ox.compare(ox.record(model, [[1e9, 1]]), ox.record(model, [[1e9, 2]]))
+    assert str(comparison).startswith("No culprit. The outputs match, but the inputs differ.")

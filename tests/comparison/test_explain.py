@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from onnx import helper
 
 import onnxscope as ox
-from tests.support.models import floats, parse
+from tests.support.models import floats, normal, parse, single
 
 
 def explanations(kind, x, dump, *, swapped=False):
@@ -35,3 +36,17 @@ def test_the_run_is_named_as_the_user_passed_it():
 def test_inputs_that_differ_elsewhere_or_by_rounding_go_unmentioned(a):
     found = explanations("float", floats(1, 2), {"a": a, "y": floats(2 * a[0], -7)})
     assert found["y"].endswith("where -7 is expected.")
+
+
+def test_an_explanation_leads_with_the_cause():
+    trace = ox.record(*single("Tanh", [normal(50)]))
+    (culprit,) = ox.compare(trace, {"y0": np.tanh(normal(50)) * 2}).culprits
+    assert culprit.explanation.startswith("Its result is 0.5 times the expected one. From the same")
+
+
+def test_a_known_difference_of_onnxruntime_is_named():
+    model, feeds = single("Cast", [floats(0.5, 2.5)], to=22, opset=21)
+    model.graph.node.append(helper.make_node("Cast", ["y0"], ["y1"], to=1))
+    model.graph.output[0].name = "y1"
+    sides = ox.record(model, feeds), ox.record(model, feeds, device="ort")
+    assert "ONNX Runtime is known to differ" in str(ox.compare(*sides))

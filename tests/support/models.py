@@ -2,11 +2,19 @@
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 
 def parse(text, opset=20, domains=""):
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}{domains}]>{text}')
+
+
+def weighted(text, **weights):
+    """Parse a graph, which may use ONNX Runtime's own operators, and give it these weights."""
+    model = parse(text, 21, ', "com.microsoft": 1')
+    tensors = (numpy_helper.from_array(np.asarray(value), name) for name, value in weights.items())
+    model.graph.initializer.extend(tensors)
+    return model
 
 
 def single(op_type, inputs, *, opset=20, domain="", outputs=1, **attributes):

@@ -67,18 +67,19 @@ class Allowance:
             lineage.in_region or bool(node.bodies) or "activation" in node.attributes
         )
         is_uniform = held == format_of(ours) == format_of(track.other.stored(name))
-        self.is_exact = not (
+        is_rounded = (
             lineage.rounds
             or rounds(node, (*map(track.held, node.reads), ours))
             or (format_of(ours) is not NO_FLOAT and not is_uniform)
-            or (self._jumps and held.is_half)
-            or (formats["weights"].unit and lineage.in_region)
+            or (formats["weights"].unit > 0 and lineage.in_region)
         )
+        # A runtime can show an operand in half precision, and compare it unrounded.
+        self.is_exact = not (is_rounded or (self._jumps and held.is_half))
         """Whether nothing is rounded on the way from the values that both sides hold."""
         self._bounds = Bounds()
         self.tolerance = 0.0
         """The allowance of an element that depends on nothing larger than itself, for its size."""
-        if not self.is_exact and format_of(ours) is not NO_FLOAT:
+        if is_rounded and format_of(ours) is not NO_FLOAT:
             self._bounds = bounds_of(node, self._operands, ours, held, trials.arithmetic)
             self.tolerance = stored_error(held) + self._bounds.result
 
@@ -114,6 +115,7 @@ class Allowance:
         if steady is None or flat(steady).shape != gaps.shape:
             return found, ""
         spread, is_flat = 0 if known is None else known, False
+        excuse: Excuse = ""
         for number, result in enumerate(self._results(_MOST_TRIALS), 1):
             if not is_comparable(result, steady):
                 continue
@@ -127,15 +129,20 @@ class Allowance:
             if not (found := gaps.beyond(self.tolerance, floor, lifted)).off:
                 break
             if self._scatters(moved) and _is_as_far(gaps, moved):
-                return found, "chaos"
+                excuse = "chaos"
+                if moved.norm < _CHAOS_MARGIN**2 * gaps.norm:  # Their run has scattered too.
+                    break
             if self._is_hopeless(found, number):
                 break
-        return found, ""
+        return found, excuse if found.off else ""
 
     def _scatters(self, moved: Gaps) -> bool:
         """Whether errors no longer add up, so that no two runs are off in the same elements."""
-        is_tipped = self._name in self._trials.tipped
-        return self._is_compound and (is_tipped or moved.relative_l2 > _CHAOTIC)
+        if not self._is_compound or self._name in self._trials.tipped:
+            return self._is_compound
+        return bool(
+            self.tolerance and (moved.each > _CHAOTIC * np.abs(moved.sides[1])).mean() > 0.5
+        )
 
     def _results(self, most: int) -> Iterator[Value]:
         for number in range(1, most + 1):

@@ -28,10 +28,12 @@ from onnxscope.values import BFLOAT16, FLOAT32, HostArray, Value, is_tensor
 _SAMPLED = 12  # Products, and as many other values.
 _QUORUM = 1 / 3  # Devices keep their full precision for some nodes, such as small products.
 _ELEMENTS, _GLANCE = 1 << 16, 64
-_NOISE = 32 * SINGLE.unit  # A smaller relative difference is float32's own.
+_NOISE, _GROSS = 32 * SINGLE.unit, 0.5  # Relative differences: float32's own, and no rounding's.
 _LIKE, _ALIKE = 0.4, 0.95  # Correlations. In a long region, only the weights' share of it is left.
 _CHANCE = 4  # Standard deviations of a correlation that chance gives.
-_QUIETEST = 1 / 20  # Of a trial's noise, which is made larger than real rounding.
+_UNSCALED = 0.3
+# Shares of a trial's noise, which is four to five times that of real rounding.
+_QUIETEST, _EXPLAINED = 1 / 100, 0.3
 
 
 class Specimen:
@@ -66,25 +68,34 @@ class Specimen:
         return {node for node in nodes if not never_rounds(node)} or {nodes[-1]}
 
     def nodes_that_show(self, economy: Economy, arithmetic: Arithmetic) -> set[Node]:
-        """Return those nodes if the value bears the economy's mark, and is no further off."""
+        """Return those nodes if the value bears the economy's mark, and is as far off as it makes."""
         nodes = self.nodes_for(economy, arithmetic)
-        if not nodes or self._exact is None or self._gap <= _NOISE * _norm(self._exact):
+        if not nodes or self._exact is None:
             return set()
+        if not _NOISE < self._gap / (_norm(self._exact) or 1) < _GROSS or not self._is_marked(
+            economy
+        ):
+            return set()
+        most = self._noise(arithmetic.with_economy(economy))
+        if not max(_EXPLAINED * self._noise(arithmetic), _QUIETEST * most) < self._gap < most:
+            return set()
+        if (
+            economy.scope == "values"
+            and self._likeness(economy.format.rounded(self._exact)) > _ALIKE
+        ):
+            return {self._region.nodes[-1]}  # Only the last result was rounded.
+        return nodes
+
+    def _is_marked(self, economy: Economy) -> bool:
+        """Whether the value is off in the very way of an economy, as far as that can be told."""
         if economy.scope == "values":
-            if not _fits(self._picked(self._theirs), economy.format):
-                return set()
-            if self._correlation(economy.format.rounded(self._exact)) > _ALIKE:
-                nodes = {self._region.nodes[-1]}  # Only the last result was rounded.
-        elif economy.scope in ("weights", "products"):
-            least = _ALIKE if economy.scope == "weights" else _LIKE
-            least = min(max(least, _CHANCE / self._exact.size**0.5), _ALIKE)
-            if not any(self._correlation(each) > least for each in self._emulated(economy)):
-                return set()
-        elif self._correlation(self._exact * 2) > _ALIKE or self._gap <= self._noise(arithmetic):
-            return set()  # It is scaled, or else no economy is needed.
-        noise = self._noise(arithmetic.with_economy(economy))
-        is_marked = economy.scope in ("values", "weights", "products")
-        return nodes if (0 if is_marked else _QUIETEST * noise) < self._gap < noise else set()
+            return _fits(self._picked(self._theirs), economy.format)
+        if economy.scope in ("sums", "activations"):  # Their order and their blocks are not known.
+            return _norm(self._without_gain(self._residual)) > _UNSCALED * self._gap
+        least = (
+            _ALIKE if economy.scope == "weights" else max(_LIKE, _CHANCE / self._places.size**0.5)
+        )
+        return any(self._likeness(each) > min(least, _ALIKE) for each in self._emulated(economy))
 
     @cached_property
     def _held(self) -> Format:
@@ -127,10 +138,15 @@ class Specimen:
     def _is_shaped(self, value: Value) -> bool:
         return is_tensor(value) and is_tensor(self._theirs) and value.shape == self._theirs.shape
 
-    def _correlation(self, picked: HostArray) -> float:
-        """Return how nearly these elements are off in the same direction as theirs."""
-        offset = np.asarray(picked - self._exact, float)
-        return abs(float(offset @ self._residual)) / (_norm(offset) * self._gap or 1)
+    def _likeness(self, picked: HostArray) -> float:
+        """Return the correlation between the errors of these elements and of theirs."""
+        ours, theirs = map(self._without_gain, (picked - self._exact, self._residual))
+        return abs(float(ours @ theirs)) / (_norm(ours) * _norm(theirs) or 1)
+
+    def _without_gain(self, errors: HostArray) -> HostArray:
+        """Leave out what one factor explains. Rounding down has one, but so has many a fault."""
+        exact = np.asarray(self._exact, float)
+        return np.asarray(errors - exact * (errors @ exact / (exact @ exact or 1)))
 
     def _noise(self, arithmetic: Arithmetic) -> float:
         """Return how far a disturbed run is off in an arithmetic."""
@@ -145,7 +161,7 @@ class Specimen:
 
     def _emulated(self, economy: Economy) -> Iterator[HostArray]:
         """Yield the value as computed with that economy: rounding to the nearest, then down."""
-        for truncate in (False, True):
+        for truncate in (False, True) if economy.scope == "products" else (False,):
             rounded = partial(economy.format.rounded, truncate=truncate)
             result = self._region.result(self._engine, partial(self._rounding, economy, rounded))
             if self._is_shaped(result):
