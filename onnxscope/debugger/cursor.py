@@ -21,7 +21,8 @@ from onnxscope.runtime.run import Run
 from onnxscope.text import suggestion
 from onnxscope.trace.births import BIRTHS, births_at
 from onnxscope.trace.journal import Edit, Journal, Stop
-from onnxscope.trace.steps import Frames, Step, Values
+from onnxscope.trace.names import ByName, RunValues
+from onnxscope.trace.steps import Frames, Step
 from onnxscope.values import Value
 
 CONDITIONS = {"nan": "when NaN appears", "overflow": "at an overflow", "mismatch": "at a culprit"}
@@ -120,8 +121,12 @@ class Cursor:
         stop = self.stop if self.error else None
         return origins(self.journal, stop.node, stop.frames) if stop else []
 
+    def by_name(self) -> ByName:
+        """Return the values in scope, with those of the branches that have ended."""
+        return ByName(self.journal, self.values(), self.position)
+
     def watched(self) -> dict[str, Value]:
-        values = self.values()
+        values = self.by_name()
         return {name: values[name] for name in self.watches if name in values}
 
     def watch(self, name: str) -> None:
@@ -206,7 +211,9 @@ class Cursor:
         position = self._standing_position()
         if position is None:
             raise InputError("The run has ended, so no node would read the value. Go back first.")
-        Values(self.journal.values_at(position, self.frames))[name]  # Raises if it is unknown.
+        if name not in (in_scope := self.journal.values_at(position, self.frames)):
+            RunValues(ByName(self.journal, in_scope, position))[name]  # Raises if it is unknown.
+            raise InputError(f"The branch that has {name!r} has ended. Go back into it first.")
         self.history.branch(position, Edit(name, copy.deepcopy(value), position))
         self._stand_at(position)
         self.looks_ahead = True

@@ -28,6 +28,7 @@ from onnxscope.runtime.options import options_from, prepare
 from onnxscope.runtime.recorder import model_and_inputs, opened
 from onnxscope.runtime.run import Run
 from onnxscope.trace.journal import MAX_EVENTS, Journal
+from onnxscope.trace.names import RunValues
 from onnxscope.trace.steps import Frame, Step, Values
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import Value
@@ -40,6 +41,7 @@ def debug(
     device: DeviceChoice = "cpu",
     precision: DTypeLike | None = None,
     keep_float32: Iterable[str] = (),
+    overrides: Mapping[str, Any] | None = None,
     expected: Side | None = None,
     against: Any = None,
     allow: str | None = None,
@@ -60,7 +62,8 @@ def debug(
     and tolerances.
 
     In place of `expected`, `against` runs the model a second time, in step with the first. It is
-    a device, a precision, or a mapping of `record`'s options; the rest is as in the first run.
+    a device, a precision, or a mapping of `record`'s options; the rest is as in the first run,
+    but for `overrides`.
     """
     if against is not None and (expected is not None or names is not None):
         raise InputError("against makes the values to compare with, so it takes no expected=.")
@@ -73,7 +76,7 @@ def debug(
     theirs: Side | Run | None = expected
     if isinstance(model := opened(model), Trace):
         is_set = (inputs is not None, precision is not None, against is not None, device != "cpu")
-        if any((*is_set, keep_float32, new_ops, seed, node_by_node)):
+        if any((*is_set, keep_float32, overrides, new_ops, seed, node_by_node)):
             raise InputError(
                 "A Trace has its own inputs, device and other settings. For others, pass the model."
             )
@@ -85,7 +88,7 @@ def debug(
         options: dict[str, Any] = {"device": device, "node_by_node": node_by_node, "seed": seed}
         options |= {"precision": precision, "keep_float32": kept, "new_ops": new_ops}
         options |= {"memory_limit": memory_limit, "max_events": max_events}
-        run = Run.start(prepare(model, **options), inputs, enters_bodies=True)
+        run = Run.start(prepare(model, **options), inputs, overrides=overrides, enters_bodies=True)
         if against is not None:
             theirs = _second_run(run.engine.program, inputs, options, against)
     cursor = Cursor(run)
@@ -129,13 +132,13 @@ class Debugger(Displayable):
 
     @property
     def values(self) -> Mapping[str, Value]:
-        """The values in scope at this position."""
+        """The values in scope at this position, and those of the branches that have ended."""
         with self._cursor.lock:
-            return Values(self._cursor.values())
+            return RunValues(self._cursor.by_name())
 
     @property
     def watches(self) -> Mapping[str, Value]:
-        """The watched values that are in scope at this position."""
+        """The watched values that `values` has at this position."""
         with self._cursor.lock:
             return Values(self._cursor.watched())
 

@@ -58,6 +58,10 @@ class Node:
         return {name: body for name, body in self.attributes.items() if isinstance(body, Graph)}
 
     @property
+    def is_if(self) -> bool:
+        return self.op_type == "If" and not self.domain
+
+    @property
     def is_loop(self) -> bool:
         """Whether it runs its body once for each iteration."""
         return not self.domain and self.op_type in ("Loop", "Scan", "SequenceMap")

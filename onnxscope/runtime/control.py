@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from onnxscope.device.base import CPU, Device
 from onnxscope.model.lowering import GRADIENT
-from onnxscope.model.program import Node
+from onnxscope.model.program import Graph, Node
 from onnxscope.ops.activation import softmax
 from onnxscope.ops.registry import PREVIEW
 from onnxscope.runtime import gradient, loops
@@ -55,8 +55,11 @@ def call_function(
 
 
 def branch(node: Node, operands: Sequence[Value], visible: Visible, device: Device) -> Control:
-    taken = "then_branch" if scalar(operands[0], "condition") else "else_branch"
-    return (yield BodyRun(node.attributes[taken], ()))
+    return (yield BodyRun(branch_taken(node, operands[0]), ()))
+
+
+def branch_taken(node: Node, condition: Value) -> Graph:
+    return node.bodies["then_branch" if scalar(condition, "condition") else "else_branch"]
 
 
 def sequence_map(

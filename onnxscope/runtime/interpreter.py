@@ -44,6 +44,10 @@ class Scope(dict[str, Value]):
             raise KeyError(name)
         return self.outer[name]
 
+    def owner(self, name: str) -> Scope:
+        """Return the scope that has a name of its own: this one, or one around it."""
+        return self if name in self or self.outer is None else self.outer.owner(name)
+
     def relocate(self, move: Callable[[Value], Value]) -> None:
         self.update({name: move(value) for name, value in self.items()})
 
@@ -90,6 +94,8 @@ class Interpreter:
     ) -> None:
         self.known: dict[Node, deque[Known]] = {}
         """For some nodes, the outcomes of their next runs."""
+        self.leaving: Callable[[Scope], None] | None = None
+        """Called after a graph's last node, while its outputs can still be replaced."""
         self._engine, self._log, self._release, self._rounds = engine, log, release, rounds
         self._held, self._tamper = held, tamper
         self._caster = engine.caster if rounds else None
@@ -111,6 +117,8 @@ class Interpreter:
         if expiring and not scope.frames and (held := {*self._held} - {*graph.outputs}):
             expiring = {node: [n for n in ns if n not in held] for node, ns in expiring.items()}
         yield from self.run_nodes(graph.nodes, scope, expiring)
+        if self.leaving:
+            self.leaving(scope)
         return [scope[name] for name in graph.outputs]
 
     def run_nodes(

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from numpy.typing import DTypeLike
 
 from onnxscope.cases.case import Case
-from onnxscope.errors import NodeError, warn
+from onnxscope.errors import InputError, NodeError, warn
 from onnxscope.model.loading import Model
 from onnxscope.model.tensors import MayRead
 from onnxscope.progress import progress
@@ -19,6 +19,7 @@ from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.options import prepare
+from onnxscope.runtime.overrides import missed_overrides
 from onnxscope.runtime.run import Run
 from onnxscope.trace.events import Hook
 from onnxscope.trace.file.archive import is_trace_file, read_journal
@@ -46,8 +47,8 @@ def record(
     """Run a model and keep every value, step and event.
 
     Inputs that are left out are generated from the declared types with a fixed seed. `overrides`
-    replaces top-level values by name, as soon as they exist. `new_ops` supplies kernels, as for
-    `Evaluator`, and `seed` decides what random operators draw.
+    replaces values by name, as soon as they exist, also in an If's branch that runs. `new_ops`
+    supplies kernels, as for `Evaluator`, and `seed` decides what random operators draw.
 
     `device` is "cpu", "cuda", "cuda:N", "ort", "ort:<provider>", an `OrtDevice`, a registered name,
     or a list of those in order of preference. Another runtime gets the whole model in one session,
@@ -91,6 +92,8 @@ def record(
         node = journal.stops[-1].node
         journal.error = NodeError(f"The run was interrupted at node {node}.", node)
         journal.ended = True
+    if missed := next(missed_overrides(journal), None):
+        raise InputError(missed)
     if trouble := journal.error or run.refusal:
         warn(str(trouble))
     return Trace(journal)

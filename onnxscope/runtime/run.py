@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -13,22 +12,24 @@ import numpy as np
 
 from onnxscope.difference.metrics import measure
 from onnxscope.difference.tolerance import Tolerance
-from onnxscope.errors import InputError, NodeError, UnknownNameError, checked_items
+from onnxscope.errors import InputError, NodeError, checked_items
 from onnxscope.model.declared import type_of
 from onnxscope.model.program import Graph, Node
 from onnxscope.model.selection import matching, with_bodies
 from onnxscope.ops.random import draws
-from onnxscope.runtime.backend import Execution
+from onnxscope.runtime.backend import Execution, Outcome
+from onnxscope.runtime.control import branch_taken
 from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_feeds
 from onnxscope.runtime.interpreter import Interpreter, Known, Scope
-from onnxscope.runtime.sessions.whole import RefusedError
+from onnxscope.runtime.overrides import checked_overrides, ifs_around, is_for, missed_overrides
+from onnxscope.runtime.sessions.whole import RefusedError, WholeModel
 from onnxscope.text import suggestion
 from onnxscope.trace.events import Hook, checked_hooks
 from onnxscope.trace.journal import Edit, Journal, Stop
-from onnxscope.trace.steps import Frames, Step, innermost, results_of
+from onnxscope.trace.steps import Frames, Step, in_branches, innermost, results_of
 from onnxscope.trace.store import Limits
-from onnxscope.values import to_host
+from onnxscope.values import Value, to_host
 
 _LEAD_LIMIT = 100_000  # Steps. One of two runs may be in a loop that never ends.
 _SOME_KEPT = "Only some values were kept. A NaN may be older than the first that has it."
@@ -53,7 +54,7 @@ class Run:
             self.engine = engine
         self.refusal = ""
         """Why a runtime could not run the model in one session, if it could not."""
-        self._enters_bodies = bool(journal.calls)
+        self._enters_bodies = any(node in journal.in_session for _, node in journal.calls)
         self._writer: _Writer | None = None
 
     @classmethod
@@ -75,12 +76,8 @@ class Run:
         """
         if engine.options.seed is None:
             raise InputError("seed must be an integer of at least 0, not None.")
-        graph, edits = engine.program.graph, []
-        for name, value in (overrides or {}).items():
-            if name not in graph.value_names:
-                hint = suggestion(name, graph.value_names)
-                raise UnknownNameError(f"The model has no value {name!r} to override.{hint}")
-            edits.append(Edit(name, copy.deepcopy(value)))
+        graph = engine.program.graph
+        edits = checked_overrides(graph, overrides or {})
         journal = Journal(
             engine.program,
             engine.options,
@@ -220,103 +217,168 @@ class _Writer:
         self.refusal = ""
         self._timed = timed
         self._pending = list(journal.edits)
-        self._changed: set[str] = set()  # The top-level values that edits have had a part in.
-        self._ahead: list[Node] = []  # The nodes of the latest session.
+        self._changed: set[str] = set()  # The values that edits have had a part in.
+        self._ahead: set[Node] = set()  # The nodes that sessions have run since the latest edit.
+        self._overridden = ifs_around(journal.graph, journal.edits)
         self._top = Scope()
         self._scopes = [self._top]  # Those that are running, outermost first.
         self._limits = Limits(journal, self._scopes)
         self._running = self.interpreter.run_graph(journal.graph, journal.feeds, self._top)
+        self.interpreter.leaving = self._apply_overrides if self._pending else None
 
     def advance(self) -> None:
         journal = self.journal
         if self.engine.whole and journal.stops and not self.refusal:
-            node, frames, _ = journal.stops[-1]
-            if not frames and node not in self.interpreter.known:
-                self._run_session(journal.graph.order[node])
+            self._ask_runtime(journal.stops[-1].node, self._scopes[-1])
         try:
             self._limits.enforce()
             node, scope = next(self._running)
         except StopIteration:
-            self._apply_edits(self._top)
             journal.ended = True
+            self._note(missed_overrides(journal))
         except NodeError as error:
             journal.error, journal.ended = error, True
         else:
             self._scopes[len(scope.frames) :] = [scope]
             if self._pending:
-                self._apply_edits(scope)
+                self._apply_overrides(scope)
+                self._apply(scope, lambda edit: edit.position == len(journal.stops))
             journal.stops.append(Stop(node, scope.frames, len(journal.steps)))
         if journal.ended:
+            self.interpreter.leaving = None  # A cycle would keep the values until it is collected.
             self._limits.settle()
 
-    def _run_session(self, first: int) -> None:
-        """Have the runtime compute the nodes from the `first` on, as far as the next override."""
-        journal, model, feeds = self.journal, self.engine.whole, dict(self.journal.feeds)
+    def _ask_runtime(self, node: Node, scope: Scope) -> None:
+        """Open the sessions that a node needs. In a loop or a function, it runs alone."""
+        if not (in_branches(scope.frames) and self.journal.counts(scope.frames)):
+            return
+        if node not in self.interpreter.known and node not in self._overridden:
+            self._run_session(node, scope)
+        if node.is_if and node in self._ahead:
+            self._run_branch(node, scope)
+
+    def _run_session(self, first: Node, scope: Scope) -> None:
+        """Have the runtime compute a graph from one node on, as far as the next override."""
+        journal, graph = self.journal, self._graph_of(scope)
+        model, feeds = self.engine.whole, dict(journal.feeds)
         assert model
-        overrides = {edit.name for edit in self._pending if edit.position is None}
-        if self._changed or overrides:
-            nodes = self._nodes_to_run(first, overrides)
-            made = {name for node in nodes for name in node.outputs}
-            reads = {name for node in nodes for name in node.reads} - made
-            feeds = {name: to_host(value) for name, value in self._top.items() if name in reads}
-            stored = (feeds.keys() & journal.graph.weights.keys()) - journal.feeds.keys()
-            model = model.part(nodes, {name: feeds.pop(name) for name in sorted(stored)})
+        overrides = {edit.name for edit in self._pending if is_for(edit, graph, journal.graph)}
+        if scope.frames or self._changed or overrides or self._overridden:
+            model, feeds = self._part(graph, self._nodes_to_run(graph, first, overrides), scope)
         try:
             outcomes, notes = model.outcomes(feeds, timed=self._timed)
         except RefusedError as error:
             self.refusal, outcomes, notes = str(error), {}, [str(error)]
-        journal.notes += [note for note in notes if note not in journal.notes]
-        self._ahead = [node for node in journal.graph.nodes[first:] if node in outcomes]
-        for node in self._ahead:
-            is_entered = self.enters_bodies and node in self.engine.drivers
-            self.interpreter.expect(node, Known(outcomes[node], is_entered))
-        journal.in_session.update(self._ahead)
+        self._note(notes)
+        self._expect(graph.nodes[graph.order[first] :], outcomes)
 
-    def _nodes_to_run(self, first: int, overrides: set[str]) -> list[Node]:
+    def _run_branch(self, node: Node, scope: Scope) -> None:
+        """Have the runtime show the values inside an If whose results a session has given."""
+        known = self.interpreter.known[node]
+        try:
+            branch = branch_taken(node, scope[node.inputs[0]])
+        except (KeyError, ValueError):  # The runtime takes an If that the specification does not.
+            return
+        model, feeds = self._part(branch, branch.nodes, scope)
+        results = dict(zip(branch.outputs, known[0].outcome[0], strict=False))
+        try:
+            outcomes, notes = model.outcomes_behind(results, feeds, timed=self._timed)
+        except RefusedError as error:
+            self._note([f"{node} is one step, without the values inside it: {error.reason}."])
+            return
+        self._note(notes)
+        self._expect(branch.nodes, outcomes)
+        known[0] = known[0]._replace(is_entered=True)
+        self.journal.in_session.discard(node)
+
+    def _part(
+        self, graph: Graph, nodes: Sequence[Node], scope: Scope
+    ) -> tuple[WholeModel, dict[str, Value]]:
+        """Return the model of some nodes of a graph that runs in a scope, or is about to.
+
+        What is constant stays so, since a runtime has other kernels for that. The rest is fed.
+        """
+        made = {name for node in nodes for name in node.outputs}
+        is_running = graph is self._graph_of(scope)
+        passed = () if is_running else graph.outputs
+        reads = {*passed, *(name for node in nodes for name in node.reads)} - made
+        weights, feeds, constants = {}, {}, []
+        for name in sorted(reads):
+            owner = scope.owner(name)
+            around = self._graph_of(owner)
+            producer = None if name in self._changed else around.producers.get(name)
+            if not is_running and name in graph.weights:
+                weights[name] = graph.weights[name]
+            elif producer and producer.operator == "Constant":
+                constants.append(producer)
+            elif name in around.weights and (owner.frames or name not in self.journal.feeds):
+                weights[name] = to_host(owner[name])
+            else:
+                feeds[name] = to_host(owner[name])
+        assert self.engine.whole
+        is_kept = not (self._timed or self._changed)
+        return self.engine.whole.part(graph, [*constants, *nodes], weights, keeps=is_kept), feeds
+
+    def _nodes_to_run(self, graph: Graph, first: Node, overrides: set[str]) -> list[Node]:
         """Return the nodes for a session of an edited run.
 
         Finished nodes run again where that gives the same values, since a runtime may pass their
         results on in a wider type than it shows.
         """
         nodes, changed, waiting = [], set(self._changed), set(overrides)
-        for place, node in enumerate(self.journal.graph.nodes):
+        for place, node in enumerate(graph.nodes):
             is_repeatable = not draws(node) and changed.isdisjoint((*node.reads, *node.outputs))
-            if place < first and not is_repeatable:
+            is_finished, is_overridden = place < graph.order[first], node in self._overridden
+            if is_finished and (is_overridden or not is_repeatable):
                 changed.update(filter(None, node.outputs))
-            elif not waiting.isdisjoint(node.reads):
+            elif is_overridden or not waiting.isdisjoint(node.reads):
                 waiting.update(filter(None, node.outputs))
             else:
                 nodes.append(node)
         return nodes
 
-    def _apply_edits(self, scope: Scope) -> None:
-        waiting = []
-        for edit in self._pending:
-            if edit.position is None and edit.name in self._top:
-                self._replace(self._top, edit)
-            elif edit.position == len(self.journal.stops):
+    def _expect(self, nodes: Iterable[Node], outcomes: Mapping[Node, Outcome]) -> None:
+        for node in nodes:
+            # A fork replays its finished steps, and those of a branch come after its session.
+            if node in outcomes and node not in self.interpreter.known:
+                is_entered = self.enters_bodies and node in self.engine.drivers
+                self.interpreter.expect(node, Known(outcomes[node], is_entered))
+                self._ahead.add(node)
+                self.journal.in_session.add(node)
+
+    def _apply_overrides(self, scope: Scope) -> None:
+        if self._pending and in_branches(scope.frames):
+            graph, main = self._graph_of(scope), self.journal.graph
+            self._apply(scope, lambda edit: edit.name in scope and is_for(edit, graph, main))
+
+    def _apply(self, scope: Scope, is_due: Callable[[Edit], bool]) -> None:
+        pending, self._pending = self._pending, []
+        for edit in pending:
+            if is_due(edit):
                 self._replace(scope, edit)
             else:
-                waiting.append(edit)
-        self._pending = waiting
+                self._pending.append(edit)
 
     def _replace(self, scope: Scope, edit: Edit) -> None:
-        self._changed.update(scope.frames[0].node.outputs if scope.frames else ())
-        while edit.name not in scope and scope.outer is not None:
-            scope = scope.outer
+        self._changed.update((edit.name, *(n for f in scope.frames for n in f.node.outputs)))
+        scope = scope.owner(edit.name)
         given, old = edit.value, scope[edit.name]
         if caster := self.engine.caster:
-            graph = scope.frames[-1].graph if scope.frames else self.journal.graph
-            given = caster.replacement(graph, edit.name, given, old)
+            given = caster.replacement(self._graph_of(scope), edit.name, given, old)
         value = as_value(given, type_of(old), f"The new value of {edit.name!r}")
         self.interpreter.assign(scope, edit.name, value)
         if scope is self._top:
             self.journal.edited.add(edit.name)
-            self._changed.add(edit.name)
         for node in self._ahead:  # The session computed them from the old value.
             if self.interpreter.known.pop(node, None):
                 self.journal.in_session.discard(node)
-        self._ahead = []
+        self._ahead = set()
+
+    def _graph_of(self, scope: Scope) -> Graph:
+        return scope.frames[-1].graph if scope.frames else self.journal.graph
+
+    def _note(self, notes: Iterable[str]) -> None:
+        self.journal.notes += [note for note in notes if note not in self.journal.notes]
 
 
 def _kept_values(graph: Graph, patterns: Iterable[str]) -> frozenset[str]:

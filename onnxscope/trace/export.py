@@ -23,6 +23,7 @@ from onnxscope.model.program import Graph
 from onnxscope.model.standalone import Standalone, TensorWriter
 from onnxscope.text import listing
 from onnxscope.trace.journal import Journal
+from onnxscope.trace.names import ByName
 from onnxscope.trace.steps import Step, by_name, operands_of, results_of
 from onnxscope.values import (
     FLOAT32,
@@ -42,12 +43,14 @@ _FIELDS = {TensorType: "tensor", SequenceType: "sequence", MapType: "map", Optio
 
 
 def export_npz(journal: Journal, path: Path) -> None:
-    """Write the top-level values, as `numpy.load` reads them without a pickle."""
-    weights, left_out = journal.graph.weights.keys() - journal.feeds.keys(), []
+    """Write the named values, as `numpy.load` reads them without a pickle."""
+    values, left_out = ByName(journal, journal.values), []
+    computed = {name for graph in journal.graph.graphs() for name in graph.producers}
+    exported = {*journal.feeds, *computed, *journal.graph.outputs}
     # numpy.savez would want them all in memory, and takes "file" for its own argument.
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, value in journal.values.items():
-            if name in weights and name not in journal.graph.outputs:
+        for name, value in values.items():
+            if name not in exported:
                 continue
             if not is_tensor(value) or "\0" in name:
                 left_out.append(name)

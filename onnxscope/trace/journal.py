@@ -20,6 +20,7 @@ from onnxscope.trace.steps import (
     Frame,
     Frames,
     Step,
+    in_branches,
     innermost,
     keeping_only,
     operands_of,
@@ -49,7 +50,7 @@ class Binding(NamedTuple):
 
 
 class Edit(NamedTuple):
-    """Replace a value at a position or, with None, as soon as the main graph has it."""
+    """Replace a value at a position or, with None, as soon as it exists."""
 
     name: str
     value: Value
@@ -115,10 +116,13 @@ class Journal(EventLog):
         """The top-level names whose value the user replaced."""
         self.calls: dict[tuple[Frame | None, Node], list[Frame]] = {}
         """The runs of each node's bodies, by the frame that the node itself ran in."""
+        self.branches_with: dict[str, list[Frames]] = {}
+        """For each name that the main graph lacks, the branches that define it and were entered."""
         self.in_session: set[Node] = set()
-        """The top-level nodes whose results come from a runtime's session of many nodes.
+        """The nodes whose results come from a runtime's session of many nodes.
 
-        Only a debugger enters their bodies, and what it computes there does not count.
+        Only a debugger enters their bodies, and what it computes there does not count. An If whose
+        branch has had a session of its own is not among them, but the nodes of that branch are.
         """
         self.notes = list(options.notes)
         """What the user should know about how the device ran the model."""
@@ -155,6 +159,10 @@ class Journal(EventLog):
 
     def entered(self, frames: Frames) -> None:
         self.calls[innermost(frames[:-1]), frames[-1].node].append(frames[-1])
+        if in_branches(frames):
+            for name in (*frames[-1].graph.weights, *frames[-1].graph.producers):
+                if name not in self.graph.value_names:
+                    self.branches_with.setdefault(name, []).append(frames)
 
     def ran(self, step: Step) -> None:
         if not (step.note or self.counts(step.frames)):
@@ -218,15 +226,15 @@ class Journal(EventLog):
 
     def counts(self, frames: Frames) -> bool:
         """Whether what is computed in these frames goes into the run's results."""
-        return not frames or frames[0].node not in self.in_session
+        return not self.in_session or self.in_session.isdisjoint(frame.node for frame in frames)
 
     def calls_of(self, node: Node, frame: Frame | None) -> list[Frame] | None:
         """Return the runs of a node's bodies, or None unless its results came from those."""
         return None if node in self.in_session else self.calls.get((frame, node))
 
-    def values_in(self, frame: Frame) -> Mapping[str, Value]:
+    def values_in(self, frame: Frame, position: int = sys.maxsize) -> Mapping[str, Value]:
         """Return the latest value of each name that one run of a body has of its own."""
-        return ValuesAt([self._history[frame]], sys.maxsize)
+        return ValuesAt([self._history[frame]], position)
 
     def replacement(self, name: str, frame: Frame | None) -> list[Value]:
         """Return what the user put in place of a value of one run of a graph, or an empty list."""

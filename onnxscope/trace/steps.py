@@ -29,6 +29,11 @@ def innermost(frames: Frames) -> Frame | None:
     return frames[-1] if frames else None
 
 
+def in_branches(frames: Frames) -> bool:
+    """Whether only Ifs, if anything, lie around a graph, which then runs once at most."""
+    return all(frame.node.is_if for frame in frames)
+
+
 class Values(Mapping[str, Value]):
     """Values by name, read-only. One that lies on a GPU is copied to the host when it is read."""
 

@@ -14,7 +14,8 @@ from onnxscope.trace.export import export_npz, export_test_data, export_timeline
 from onnxscope.trace.file.archive import SUFFIX, write_journal
 from onnxscope.trace.health import Health
 from onnxscope.trace.journal import Journal, Options
-from onnxscope.trace.steps import Step, Values
+from onnxscope.trace.names import ByName, RunValues
+from onnxscope.trace.steps import Step
 from onnxscope.values import Value, describe
 from onnxscope.writing import PathLike, checked_path
 
@@ -22,14 +23,15 @@ _OUTPUTS_SHOWN = 5
 _EXPORTS = {".npz": export_npz, ".json": export_timeline}
 
 
-class Trace(Values, Displayable):
-    """Every value of one run: a read-only mapping from top-level name to NumPy value.
+class Trace(RunValues, Displayable):
+    """Every value of one run: a read-only mapping from name to NumPy value.
 
-    It holds inputs, weights and intermediates. Get one from `record` or `Debugger.trace`.
+    It holds inputs, weights and intermediates, also those of each If's branch that ran. Get one
+    from `record` or `Debugger.trace`.
     """
 
     def __init__(self, journal: Journal) -> None:
-        super().__init__(journal.values)
+        super().__init__(ByName(journal, journal.values))
         self._journal = journal
         # Callers get copies, so that sorting the steps cannot reorder the run.
         self._steps: list[Step] = []
@@ -109,7 +111,7 @@ class Trace(Values, Displayable):
     def export(self, path: PathLike) -> None:
         """Write a part of the run for other tools, in the format that the path's end names.
 
-        ".npz" gets the top-level values but for the weights, and ".json" the timeline, for
+        ".npz" gets the named values but for the weights, and ".json" the timeline, for
         Perfetto. A new or empty folder gets the model, inputs and outputs in ONNX's test layout.
         """
         target = checked_path(path, "The place to export to")
@@ -142,13 +144,6 @@ class Trace(Values, Displayable):
             if len(outputs) > _OUTPUTS_SHOWN:
                 lines.append(f"  and {count(len(outputs) - _OUTPUTS_SHOWN, 'more output')}")
         return "\n".join(lines)
-
-    def _why_missing(self, name: str) -> str:
-        if name in self._journal.graph.producers and not self._journal.keeps(name):
-            return f"{name!r} was not kept. Add it to keep=."
-        if node := self._journal.graph.producers.get(name):
-            return f"The run did not get as far as {name!r}, the output of {node}."
-        return super()._why_missing(name)
 
 
 def _precision_text(options: Options) -> str:

@@ -71,6 +71,26 @@ def looping():
         }""")
 
 
+def branching(p=2):
+    """y = -(|x| * p + 3) if c and d, -(|x| * p - 3) if only c, and else -sqrt(|x|)."""
+    return parse(f"""
+        branching (float[N] x, bool c, bool d) => (float[N] y) <float three = {{3}}> {{
+            [before] start = Abs(x)
+            [outer] chosen = If(c) <
+                then_branch = yes () => (float[N] o) <float p = {{{p}}}> {{
+                    [scale] a = Mul(start, p)
+                    [inner] o = If(d) <
+                        then_branch = up () => (float[N] more) {{
+                            [add] shifted = Add(a, three)
+                            more = Identity(shifted) }},
+                        else_branch = down () => (float[N] less) {{
+                            [subtract] shifted = Sub(a, three)
+                            less = Identity(shifted) }}> }},
+                else_branch = no () => (float[N] root) {{ [root] root = Sqrt(start) }}>
+            [after] y = Neg(chosen)
+        }}""")
+
+
 def counting_up(length):
     nodes = " ".join(f"v{i + 1} = Add(v{i}, one)" for i in range(length))
     return parse(f"g (float[N] v0) => (float[N] v{length}) <float one = {{1}}> {{ {nodes} }}")

@@ -28,6 +28,14 @@ def rewriting(rewrite):
     return open_session
 
 
+def every_node(graph):
+    """Yield the nodes of a `GraphProto`, with those of its bodies."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from every_node(attribute.g)
+
+
 def session_for(model):
     return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
 

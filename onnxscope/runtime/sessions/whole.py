@@ -14,20 +14,26 @@ import numpy as np
 from onnxscope.difference.metrics import flat, measure
 from onnxscope.difference.tolerance import Tolerances, precision_of
 from onnxscope.errors import DeviceError
-from onnxscope.model.declared import Declared, TensorType, type_of
+from onnxscope.model.declared import Declared, OptionalType, TensorType, type_of
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.ops.random import draws
 from onnxscope.runtime.backend import Execution, Outcome
 from onnxscope.runtime.sessions.runtime import ModelFile, Runtime, Session
 from onnxscope.text import listing, printable
+from onnxscope.trace.steps import by_name
 from onnxscope.values import Value, is_tensor
 
 _SESSIONS_KEPT = 6  # The exposed one, and a plain one for each optimisation level.
+_PARTS_KEPT = 16  # Each has a session with threads of its own.
 _REWRITTEN = "The runtime folded or rewrote it, so it does not say where or how long it ran."
 
 
 class RefusedError(Exception):
     """The runtime cannot run the model whole. Its nodes can still run one by one, to show where."""
+
+    def __init__(self, device: str, reason: str) -> None:
+        super().__init__(f"{device} cannot run the model whole, so each node ran alone: {reason}.")
+        self.reason = reason
 
 
 class WholeModel:
@@ -41,16 +47,35 @@ class WholeModel:
     ) -> None:
         self._runtime, self._program, self._seed = runtime, program, seed
         self._has_fallback = has_fallback
+        self._is_branch = False
         self._draws = any(map(draws, program.graph.nodes))
         self._file: tuple[dict[str, Declared | None], ModelFile] | None = None
         self._sessions: OrderedDict[Hashable, Session] = OrderedDict()
+        self._parts: dict[Hashable, WholeModel] = {}
         self._lock = threading.Lock()
 
-    def part(self, nodes: Sequence[Node], weights: Mapping[str, Value]) -> WholeModel:
-        """Return the model of only these nodes and weights. All else that they read must be fed."""
-        graph = replace(self._program.graph, nodes=tuple(nodes), outputs=(), weights=weights)
-        program = replace(self._program, graph=graph)
-        return WholeModel(self._runtime, program, self._seed, self._has_fallback)
+    def part(
+        self, graph: Graph, nodes: Sequence[Node], weights: Mapping[str, Value], *, keeps: bool
+    ) -> WholeModel:
+        """Return the model of only these nodes and weights. All else that they read must be fed.
+
+        They are of the main graph or of a branch. With `keeps`, the weights must be the model's.
+        """
+        key = (*nodes, *weights, graph)
+        if keeps and key in self._parts:
+            return self._parts[key]
+        main = self._program.graph
+        # A captured value does not show that it is optional, nor what an empty sequence would hold.
+        captured = ((name, main.types.get(name)) for name in graph.captures)
+        hidden = {n: kind for n, kind in captured if kind and not isinstance(kind, TensorType)}
+        types = {**hidden, **graph.types}
+        alone = replace(graph, nodes=tuple(nodes), outputs=(), weights=weights, types=types)
+        program = replace(self._program, graph=alone)
+        part = WholeModel(self._runtime, program, self._seed, self._has_fallback)
+        part._is_branch = graph is not main
+        if keeps and len(self._parts) < _PARTS_KEPT:
+            self._parts[key] = part
+        return part
 
     def outputs(self, names: Sequence[str], feeds: Mapping[str, Value]) -> dict[str, Value]:
         """Run as in production: optimised, and with only these values as outputs."""
@@ -92,6 +117,22 @@ class WholeModel:
             )
         return outcomes, [*notes, *self._exposure_notes(feeds, values, keeps=not timed)]
 
+    def outcomes_behind(
+        self, results: Mapping[str, Value], feeds: Mapping[str, Value], *, timed: bool
+    ) -> tuple[dict[Node, Outcome], list[str]]:
+        """Return the `outcomes` of a branch, or refuse unless they lead to its If's `results`.
+
+        A session gives no value from inside a body, so the branch runs as a model of its own.
+        """
+        graph = self._program.graph
+        outcomes, notes = self.outcomes(feeds, timed=timed) if graph.producers else ({}, [])
+        values = {**graph.weights, **feeds}
+        for node, (made, _) in outcomes.items():
+            values |= by_name(node.outputs, made)
+        if change := _difference({n: values[n] for n in results}, results, _coarsest(values)):
+            raise RefusedError(self._runtime.name, f"when its branch runs as a model, {change}")
+        return outcomes, notes
+
     def _exposure_notes(
         self, feeds: Mapping[str, Value], values: Mapping[str, Value], *, keeps: bool
     ) -> list[str]:
@@ -101,7 +142,7 @@ class WholeModel:
         """
         runtime, graph = self._runtime, self._program.graph
         traced = {name: values[name] for name in graph.outputs if name in values}
-        coarsest = precision_of(*{value.dtype for value in values.values() if is_tensor(value)})
+        coarsest = _coarsest(values)
 
         @cache
         def change_at(level: str | None) -> str:
@@ -145,7 +186,7 @@ class WholeModel:
         runtime, key = self._runtime, (outputs, level, profiles)
         # A session draws on from its seed, so only a new one repeats a run.
         keeps = keeps and not (self._draws and self._seed is not None)
-        inputs = _input_types(self._program.graph, feeds)
+        inputs = _input_types(self._program.graph, feeds, self._is_branch)
         with self._lock:
             if self._file is None or self._file[0] != inputs:
                 self._sessions.clear()
@@ -160,7 +201,8 @@ class WholeModel:
             if self._seed is not None:
                 runtime.seed(self._seed)
             session = runtime.open(file, outputs, level, timed=profiles)
-            if (placement := session.placement()) and runtime.name not in placement.values():
+            placement = None if self._is_branch else session.placement()  # It may be all shapes.
+            if placement and runtime.name not in placement.values():
                 raise DeviceError(
                     f"{runtime.name} took none of the model's nodes, and all would run on the "
                     f"CPU. Check that it supports their operators and types, or use "
@@ -180,16 +222,29 @@ class WholeModel:
             if isinstance(error, DeviceError) and not self._has_fallback:
                 raise
             reason = printable(" ".join(str(error).split()).rstrip(".")) or type(error).__name__
-            refusal = "cannot run the model whole, so each node ran alone"
-            raise RefusedError(f"{self._runtime.name} {refusal}: {reason}.") from error
+            raise RefusedError(self._runtime.name, reason) from error
 
 
-def _input_types(graph: Graph, feeds: Mapping[str, Value]) -> dict[str, Declared | None]:
-    """Return the declared types of the feeds, completed from the values."""
+def _coarsest(values: Mapping[str, Value]) -> float:
+    return precision_of(*{value.dtype for value in values.values() if is_tensor(value)})
+
+
+def _input_types(
+    graph: Graph, feeds: Mapping[str, Value], is_branch: bool
+) -> dict[str, Declared | None]:
+    """Return the declared types of the feeds, completed from the values.
+
+    A branch leaves sizes open, so that its session serves other inputs. If it has bodies it leaves
+    ranks open too, or shape inference could fail in one that does not run.
+    """
     types = {name: graph.types.get(name) for name in feeds}
+    has_bodies = is_branch and any(node.bodies for node in graph.nodes)
     for name, declared in types.items():
-        if declared is None or (isinstance(declared, TensorType) and declared.dtype is None):
-            types[name] = type_of(feeds[name])
+        value = feeds[name]
+        if is_branch and is_tensor(value) and not isinstance(declared, OptionalType):
+            types[name] = TensorType(value.dtype, None if has_bodies else (None,) * value.ndim)
+        elif declared is None or (isinstance(declared, TensorType) and declared.dtype is None):
+            types[name] = type_of(value)
     return types
 
 

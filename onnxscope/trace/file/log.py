@@ -69,8 +69,8 @@ class LogReader:
         for entry in typed(found.get("log"), list):
             self._entry(entry)
         journal.edited.update(items(found.get("edited"), str))
-        in_session = items(found.get("in_session", []), int)
-        journal.in_session.update(self._node(node_id, ()) for node_id in in_session)
+        in_session = set(items(found.get("in_session", []), int))
+        journal.in_session.update(node for _, node in journal.calls if node.id in in_session)
         journal.ended = typed(found.get("ended"), bool)
         journal.error = self._error(found.get("error"))
         needed = journal.graph.outputs if journal.ended and not journal.error else ()
