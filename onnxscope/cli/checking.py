@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from onnxscope.cli.running import node_json, recorded
 from onnxscope.errors import InputError, ModelError
 from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import load
-from onnxscope.model.program import Node, Program
+from onnxscope.model.program import Graph, Node, Program
 from onnxscope.model.validation import Validation
 from onnxscope.ops.random import is_training
 from onnxscope.runtime.engine import Engine
@@ -21,8 +21,10 @@ from onnxscope.runtime.options import prepare
 from onnxscope.text import count, printable
 from onnxscope.trace.health import birth_lines
 from onnxscope.trace.trace import Trace
+from onnxscope.values import Value
 
 _SHOWN = 20  # For each check.
+_TRAINING_SHOWN = 3  # For each operator.
 
 
 class Problem(NamedTuple):
@@ -36,15 +38,20 @@ class Checks:
     def __init__(self, model: Path, **options: Any) -> None:
         self.found: dict[str, list[Problem] | str] = {}
         self.notes: list[str] = []
+        self._training: list[Node] = []
         proto = read_skeleton_or_file(model)  # What is no model at all is bad input.
         program = self._loaded(model)
         validation = Validation(proto, program)
         self.found["checker"] = [Problem(*each) for each in validation.checker_problems()]
         self.found["shapes"] = [Problem(*each) for each in validation.inference_problems()]
         self.found |= dict.fromkeys(("operators", "run", "numerics"), "the model cannot be run")
+        if program:
+            self._training += _set_to_train(program.graph, {})
         if program and (engine := self._engine(program)):
             self.found["operators"] = [Problem(*each) for each in engine.problems(program.graph)]
             self._run(model, options)
+        if self._training:
+            self.notes.insert(0, _training_note(self._training))
 
     @property
     def problems(self) -> dict[str, list[Problem]]:
@@ -82,12 +89,7 @@ class Checks:
             else:
                 self.found["run"] = [Problem(trace.error.node, str(trace.error))]
         self.notes += trace.notes
-        steps = (step for step in trace.steps if is_training(step.node, step.inputs))
-        if training := list(dict.fromkeys(step.node for step in steps)):
-            others = f" and {count(len(training) - 1, 'other node')}" if training[1:] else ""
-            self.notes.append(
-                f"In training mode: {training[0]}{others}. Export in evaluation mode."
-            )
+        self._training += [s.node for s in trace.steps if is_training(s.node, s.inputs)]
         if options["inputs"] is None:
             self.notes.append("It ran on generated inputs. Pass real ones as --inputs.")
 
@@ -102,6 +104,31 @@ def check_file(model: Path, as_json: bool, **options: Any) -> int:
     else:
         say("\n".join([*_lines(checks), *checks.notes]))
     return FINDING if problems else FINE
+
+
+def _set_to_train(graph: Graph, around: Mapping[str, Value]) -> Iterator[Node]:
+    """Yield the nodes whose attributes or constants ask for training mode, even if none runs."""
+    constants: dict[str, Value] = defaultdict(bool, graph.weights)  # What is unknown counts as off.
+    constants |= {name: around[name] for name in graph.captures}
+    for node in graph.nodes:
+        if node.operator == "Constant":
+            constants |= dict.fromkeys(node.outputs, node.attributes.get("value", False))
+        elif is_training(node, constants):
+            yield node
+        for body in node.bodies.values():
+            yield from _set_to_train(body, constants)
+
+
+def _training_note(nodes: Iterable[Node]) -> str:
+    by_operator: dict[str, dict[int, str]] = defaultdict(dict)
+    for node in nodes:  # The run has loaded the model anew, so only ids tell nodes apart.
+        by_operator[node.op_type][node.id] = str(node)
+    named: list[str] = []
+    for found in by_operator.values():
+        named += islice(found.values(), _TRAINING_SHOWN)
+    more = sum(map(len, by_operator.values())) - len(named)
+    others = f" and {count(more, 'other node')}" if more else ""
+    return f"In training mode: {', '.join(named)}{others}. Export in evaluation mode."
 
 
 def _harmful_births(trace: Trace) -> Iterator[Problem]:

@@ -81,3 +81,36 @@ def test_a_node_in_training_mode_is_named(command):
     onnx.save(parse(text), "model.onnx")
     status, printed, _ = command("check model.onnx")
     assert (status, "In training mode: drop (Dropout)." in printed) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("opset", "attributes", "outputs"), [(15, "<training_mode = 1>", "m, v"), (9, "", "m, v, a, c")]
+)
+@pytest.mark.parametrize("device", ["cpu", "ort"])
+def test_training_mode_is_named_in_either_branch(opset, attributes, outputs, device, command):
+    model = parse(
+        f"""g (float[4, 2] x, bool go) => (float[4, 2] y) <float[2] s = {{1, 1}}> {{
+        y = If(go) <
+            then_branch = yes () => (float[4, 2] o) {{
+                [first] o, {outputs} = BatchNormalization{attributes}(x, s, s, s, s) }},
+            else_branch = no () => (float[4, 2] z) {{
+                [sound] n = BatchNormalization(x, s, s, s, s)
+                [second] z, {outputs} = BatchNormalization{attributes}(n, s, s, s, s) }}> }}""",
+        opset,
+    )
+    onnx.save(model, "model.onnx")
+    named = "In training mode: first (BatchNormalization), second (BatchNormalization). Export"
+    assert named in command(f"check model.onnx --device {device}")[1]
+
+
+def test_each_operator_in_training_mode_is_named_though_the_run_ends_before_it(command):
+    drops = " ".join(f"[drop{i}] d{i + 1} = Dropout(d{i}, , on)" for i in range(5))
+    text = f"""g (float[4, 2] x, bool maybe) => (float[4, 2] y) <float[2] s = {{1, 1}}> {{
+        on = Constant<value = bool {{1}}>()
+        unknown = mine.Warp(x)
+        d0 = Dropout(unknown, , maybe)
+        {drops}
+        [norm] y, m, v = BatchNormalization<training_mode = 1>(d5, s, s, s, s) }}"""
+    onnx.save(parse(text, domains=', "mine": 1'), "model.onnx")
+    named = "drop1 (Dropout), drop2 (Dropout), norm (BatchNormalization) and 2 other nodes."
+    assert f"In training mode: drop0 (Dropout), {named}" in command("check model.onnx")[1]
