@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import ml_dtypes
 import numpy as np
@@ -47,6 +48,85 @@ class MappedArray(np.ndarray[Any, Any]):
     def __array_wrap__(self, result: Any, context: Any = None, scalar: bool = False) -> Any:
         self.__array_finalize__(self)
         return result[()] if scalar else result
+
+
+class Splice(NamedTuple):
+    """How one sequence was made of another: `added` took the place of `base[start:stop]`."""
+
+    base: Items
+    start: int
+    stop: int
+    added: Sequence[Value]
+
+
+class Items(list[Value]):
+    """A sequence in a run: a list that never changes, and can be passed on without being read.
+
+    A Loop that grows one makes a list for each iteration. Going through each would take quadratic
+    time, so whatever has seen a list's predecessor needs only its `splice`.
+    """
+
+    __slots__ = ("__weakref__", "_copy", "_is_on_host", "_origin", "_original", "dtypes")
+
+    def __init__(self, items: Iterable[Value] = ()) -> None:
+        super().__init__(items)
+        self.dtypes: frozenset[DType] = frozenset(dtypes_in(self))
+        """Those of its tensors, and of any that have been erased."""
+        self._is_on_host = all(type(item) in (np.ndarray, dict) for item in self)
+        self._copy: Items | None = None
+        # Weak, or an evaluator would keep every list that the loop has left behind.
+        self._origin: tuple[weakref.ref[Items], int, int, int] | None = None
+        self._original: weakref.ref[Items] | None = None  # If this is a copy, which no step has.
+
+    @staticmethod
+    def spliced(base: list[Value], start: int, stop: int, added: Sequence[Value]) -> Items:
+        """Return a new sequence, with `added` in the place of `base[start:stop]`."""
+        base, made = base if isinstance(base, Items) else Items(base), Items(added)
+        made.clear()  # It has taken note of them.
+        made += base
+        made[start:stop] = added
+        made.dtypes |= base.dtypes
+        made._is_on_host &= base._is_on_host
+        made._origin = base._original or weakref.ref(base), start, stop, len(added)
+        return made
+
+    @property
+    def splice(self) -> Splice | None:
+        """How it was made, if that was from a sequence which still exists."""
+        if self._origin is None or (base := self._origin[0]()) is None:
+            return None
+        _, start, stop, length = self._origin
+        return Splice(base, start, stop, self[start : start + length])
+
+    def on_host(self) -> Items:
+        """Return it or a lasting copy, in which an item is the same object as in its base's."""
+        if not self._is_on_host and self._copy is None:
+            if (splice := self.splice) and (earlier := splice.base._copy) is not None:
+                added = [*map(to_host, splice.added)]
+                self._copy = Items.spliced(earlier, splice.start, splice.stop, added)
+            else:
+                self._copy = Items(map(to_host, self))
+            self._copy._original = weakref.ref(self)
+        return self if self._copy is None else self._copy
+
+    def __reduce__(self) -> tuple[type, tuple[list[Value]]]:
+        return list, (self[:],)
+
+
+def relocate_items(sequence: list[Value], move: Callable[[Value], Value]) -> None:
+    """Put an equal value in the place of each item. That is in place, since steps share lists."""
+    sequence[:] = map(move, sequence)
+    if isinstance(sequence, Items):
+        sequence._is_on_host, sequence._copy = False, None
+
+
+def dtypes_in(values: Iterable[Value]) -> Iterator[DType]:
+    """Yield the types of the tensors among values, those in sequences included."""
+    for value in values:
+        if isinstance(value, list):
+            yield from value.dtypes if isinstance(value, Items) else dtypes_in(value)
+        elif is_tensor(value):
+            yield value.dtype
 
 
 def numpy_type(element_type: int) -> DType | None:
@@ -130,7 +210,7 @@ def to_host(value: Value) -> Value:
     if type(value) is np.ndarray:
         return value
     if isinstance(value, list):
-        return [to_host(item) for item in value]
+        return value.on_host() if isinstance(value, Items) else [*map(to_host, value)]
     if type(value) is MappedArray:
         return value.fetch() if value.fetch else np.asarray(value)
     if not is_on_gpu(value):
@@ -139,6 +219,12 @@ def to_host(value: Value) -> Value:
         return freeze(value.get())
     except MemoryError:  # `get` packs a strided view on the GPU first.
         return view_like(value, memory_of(value))
+
+
+def for_user(value: Value) -> Value:
+    """Return the value on the host, and a sequence as a list that the receiver may change."""
+    value = to_host(value)
+    return value[:] if isinstance(value, list) else value
 
 
 def memory_of(array: Array) -> HostArray:

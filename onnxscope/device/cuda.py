@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
+from operator import is_
 
 import numpy as np
 
@@ -70,7 +71,8 @@ class CudaDevice(Device):
 
     def adopt(self, value: Value) -> Value:
         if isinstance(value, list):
-            return [self.adopt(item) for item in value]
+            items = [*map(self.adopt, value)]
+            return value if all(map(is_, items, value)) else items
         if not is_tensor(value) or getattr(value, "device", None) == self._gpu:
             return value
         if not isinstance(value, np.ndarray):  # From another GPU.

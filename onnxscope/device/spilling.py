@@ -6,7 +6,15 @@ from collections import defaultdict
 from weakref import WeakSet
 
 from onnxscope.device.base import Holder
-from onnxscope.values import Array, HostArray, Value, is_on_gpu, memory_of, view_like
+from onnxscope.values import (
+    Array,
+    HostArray,
+    Value,
+    is_on_gpu,
+    memory_of,
+    relocate_items,
+    view_like,
+)
 
 _HOLDERS: defaultdict[int, WeakSet[Holder]] = defaultdict(WeakSet)
 
@@ -22,7 +30,7 @@ def spill(gpu: int) -> None:
 
     def move(value: Value) -> Value:
         if isinstance(value, list):
-            value[:] = map(move, value)  # In place, since many steps share one sequence.
+            relocate_items(value, move)
         if not is_on_gpu(value) or value.device.id != gpu:
             return value
         if id(value) not in moved:

@@ -9,7 +9,7 @@ from onnxscope.ops.axes import along, only_number
 from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.join import concat, cut
 from onnxscope.ops.registry import Ints, op
-from onnxscope.values import Array, ArrayModule, HostArray, Value, compute_type, type_text
+from onnxscope.values import Array, ArrayModule, HostArray, Items, Value, compute_type, type_text
 
 
 @op("SequenceEmpty")
@@ -22,22 +22,22 @@ def sequence_construct(xp: ArrayModule, *tensors: Array) -> list[Array]:
     return list(tensors)
 
 
-@op("SequenceLength", traits=["never_rounds", "selects"])
+@op("SequenceLength", exact=True, traits=["never_rounds", "selects"])
 def sequence_length(xp: ArrayModule, sequence: list[Array]) -> HostArray:
     return np.array(len(sequence), np.int64)
 
 
-@op("SequenceAt", numbers=["position"], traits=["never_rounds", "selects"])
+@op("SequenceAt", numbers=["position"], exact=True, traits=["never_rounds", "selects"])
 def sequence_at(xp: ArrayModule, sequence: list[Array], position: Ints | int) -> Array:
     return sequence[_checked_position(position, len(sequence))]
 
 
-@op("SequenceErase", numbers=["position"], traits=["never_rounds", "selects"])
+@op("SequenceErase", numbers=["position"], exact=True, traits=["never_rounds", "selects"])
 def sequence_erase(
     xp: ArrayModule, sequence: list[Array], position: Ints | int | None = None
 ) -> list[Array]:
     index = _checked_position(-1 if position is None else position, len(sequence))
-    return sequence[:index] + sequence[index + 1 :]
+    return Items.spliced(sequence, index, index + 1, [])
 
 
 @op("SequenceInsert", numbers=["position"], exact=True, traits=["never_rounds"])
@@ -51,7 +51,7 @@ def sequence_insert(
     index = len(sequence) if position is None else only_number(position, "position")
     if index != len(sequence):
         index = _checked_position(index, len(sequence))
-    return [*sequence[:index], tensor, *sequence[index:]]
+    return Items.spliced(sequence, index, index, [tensor])
 
 
 def _checked_position(position: Ints | int, length: int) -> int:

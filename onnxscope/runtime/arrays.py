@@ -33,6 +33,7 @@ from onnxscope.values import (
     FLOAT32,
     NARROW_FLOATS,
     DType,
+    Items,
     Value,
     freeze,
     is_tensor,
@@ -244,7 +245,7 @@ def _result(value: Value, dtype: DType | None) -> Value:
     """Make what a kernel returned a read-only value of the type that the schema gives."""
     if not hasattr(value, "dtype"):
         if isinstance(value, list):
-            return [_result(item, None) for item in value]
+            return value if isinstance(value, Items) else Items(_result(v, None) for v in value)
         if not isinstance(value, str):  # What indexing a tensor of strings down to one gives.
             return value
         value = np.array(value, object)

@@ -65,5 +65,5 @@ def _tree() -> defaultdict[Hashable, Any]:
 
 def _type_of(value: Value) -> Hashable:
     if isinstance(value, list):
-        return frozenset(widths_in(value))
+        return frozenset(widths_in([value]))
     return value.dtype if is_tensor(value) else type(value).__name__

@@ -16,7 +16,9 @@ from onnxscope.values import (
     FLOAT32,
     MASK_SIZED,
     DType,
+    Items,
     Value,
+    dtypes_in,
     freeze,
     from_foreign,
     is_tensor,
@@ -108,13 +110,7 @@ class Caster:
 
 def widths_in(values: Iterable[Value]) -> set[DType]:
     """Return the float types among values, those in sequences included."""
-    found = set()
-    for value in values:
-        if isinstance(value, list):
-            found |= widths_in(value)
-        elif is_tensor(value) and value.dtype in WIDTHS:
-            found.add(value.dtype)
-    return found
+    return {*dtypes_in(values)} & WIDTHS
 
 
 def widest(dtypes: Iterable[DType]) -> DType:
@@ -125,7 +121,8 @@ def widest(dtypes: Iterable[DType]) -> DType:
 def in_width(value: Value, dtype: DType) -> Value:
     """Round or widen a float tensor, or those of a sequence. Return anything else as it is."""
     if isinstance(value, list):
-        return [in_width(item, dtype) for item in value]
+        is_right = widths_in([value]) <= {dtype}
+        return value if is_right else Items(in_width(item, dtype) for item in value)
     if not is_tensor(value) or value.dtype == dtype or value.dtype not in WIDTHS:
         return value
     if not isinstance(value, np.ndarray | np.generic):

@@ -18,7 +18,7 @@ from onnxscope.ops.registry import PREVIEW
 from onnxscope.runtime import gradient, loops
 from onnxscope.runtime.bodies import BodyRun, Control, Visible, scalar
 from onnxscope.runtime.signature import checked_signature
-from onnxscope.values import Value, compute_type, describe, freeze, numpy_type
+from onnxscope.values import Items, Value, compute_type, describe, freeze, numpy_type
 
 Driver: TypeAlias = Callable[[Node, Sequence[Value], Visible, Device], Control]
 
@@ -75,7 +75,7 @@ def sequence_map(
         items = [value[i] if isinstance(value, list) else value for value in operands]
         for sequence, result in zip(sequences, (yield BodyRun(body, items, i)), strict=True):
             sequence.append(result)
-    return sequences
+    return [*map(Items, sequences)]
 
 
 def flex_attention(

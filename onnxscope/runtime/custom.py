@@ -16,7 +16,7 @@ from onnxscope.model.protos import node_proto
 from onnxscope.ops.registry import Kernel
 from onnxscope.runtime.feeds import as_value
 from onnxscope.runtime.signature import signature_of
-from onnxscope.values import Value
+from onnxscope.values import Value, for_user
 
 Supplied: TypeAlias = Callable[..., Any]
 NewOps: TypeAlias = Iterable[Supplied] | Mapping[str, Supplied]
@@ -72,7 +72,7 @@ def as_kernel(node: Node, supplied: Supplied, opsets: Mapping[str, int]) -> Kern
         raise ValueError(f"{name} does not fit it: {error}") from error
 
     def run(xp: object, *operands: Value) -> tuple[Value, ...]:
-        returned = call(*operands)
+        returned = call(*map(for_user, operands))
         if returned is None:
             raise ValueError(f"{name} returned nothing")
         made = returned if isinstance(returned, tuple) else (returned,)

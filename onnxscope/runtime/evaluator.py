@@ -24,7 +24,7 @@ from onnxscope.runtime.options import prepare
 from onnxscope.runtime.sessions.whole import RefusedError
 from onnxscope.text import listing, suggestion
 from onnxscope.trace.events import Event, EventLog, Hook, checked_hooks, events_from
-from onnxscope.values import Value, to_host, type_text
+from onnxscope.values import Value, for_user, to_host, type_text
 
 
 class Evaluator:
@@ -163,7 +163,7 @@ class Evaluator:
             hooks.append(_AnnotationCheck(graph))
         values = self._values(wanted, feeds, hooks, intermediate)
         if intermediate:
-            return {name: to_host(value) for name, value in values.items()}
+            return {name: for_user(value) for name, value in values.items()}
         return [_owned(to_host(values[name])) for name in wanted]
 
     def events(self) -> list[Event]:

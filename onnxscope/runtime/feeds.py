@@ -22,7 +22,16 @@ from onnxscope.model.program import Graph
 from onnxscope.ops.checks import check_fits
 from onnxscope.text import count, listing, suggestion
 from onnxscope.trace.saved import read_saved
-from onnxscope.values import DType, HostArray, Value, freeze, from_foreign, is_float, plain_array
+from onnxscope.values import (
+    DType,
+    HostArray,
+    Items,
+    Value,
+    freeze,
+    from_foreign,
+    is_float,
+    plain_array,
+)
 
 Inputs: TypeAlias = Mapping[str, Any] | Sequence[Any] | str | os.PathLike[str]
 
@@ -65,7 +74,7 @@ def as_value(given: Any, declared: Declared | None, subject: str) -> Value:
         case OptionalType(item):
             return None if given is None else as_value(given, item, subject)
         case SequenceType(item) if isinstance(given, list | tuple):
-            return [as_value(v, item, f"{subject}, item {i},") for i, v in enumerate(given)]
+            return Items(as_value(v, item, f"{subject}, item {i},") for i, v in enumerate(given))
         case MapType() if isinstance(given, Mapping):
             return _as_map(given, declared, subject)
         case SequenceType() | MapType():
@@ -76,7 +85,7 @@ def as_value(given: Any, declared: Declared | None, subject: str) -> Value:
     if given is None or isinstance(given, dict):
         return given and dict(given)
     if isinstance(given, list) and all(hasattr(v, "ndim") or type(v) is dict for v in given):
-        return [as_value(item, None, subject) for item in given]
+        return Items(as_value(item, None, subject) for item in given)
     return _as_tensor(given, None, subject)
 
 

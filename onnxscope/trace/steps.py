@@ -9,7 +9,7 @@ from typing import TypeAlias
 from onnxscope.errors import UnknownNameError
 from onnxscope.model.program import Graph, Node
 from onnxscope.text import listing, printable, suggestion
-from onnxscope.values import Value, describe, to_host
+from onnxscope.values import Value, describe, for_user, to_host
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,13 +43,13 @@ class Values(Mapping[str, Value]):
     def __getitem__(self, name: str) -> Value:
         if name not in self._values:
             raise UnknownNameError(self._why_missing(name))
-        return to_host(self._values[name])
+        return for_user(self._values[name])
 
     def __contains__(self, name: object) -> bool:
         return name in self._values
 
     def get(self, name: str, default: Value = None, /) -> Value:
-        return to_host(self._values.get(name, default))  # A miss needs no suggestions.
+        return for_user(self._values.get(name, default))  # A miss needs no suggestions.
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)

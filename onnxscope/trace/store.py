@@ -18,7 +18,7 @@ from onnxscope.device.memory import available_memory
 from onnxscope.errors import NodeError
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import operands_of, results_of
-from onnxscope.values import HostArray, MappedArray, Value
+from onnxscope.values import HostArray, Items, MappedArray, Value, relocate_items
 from onnxscope.writing import write_failure
 
 RESIDENT_BYTES = 2**28
@@ -42,6 +42,7 @@ class Store:
         self._free = {id(_block_of(value)) for value in given if isinstance(value, np.ndarray)}
         self._blocks: dict[int, HostArray] = {}
         self._bytes = 0
+        self._sequences: set[int] = set()  # Those counted. Their steps keep the ids unique.
         self._file: _SpillFile | None = None
 
     @property
@@ -50,13 +51,17 @@ class Store:
 
     def count(self, values: Iterable[Value]) -> None:
         for value in values:
-            if type(value) is list:
-                self.count(value)
+            if isinstance(value, list):
+                self.count(self._new_items(value))
             elif type(value) is np.ndarray and (value.nbytes >= _SMALL or value.base is not None):
                 block = _block_of(value)
                 if id(block) not in self._blocks and self._is_ours_to_move(block):
                     self._blocks[id(block)] = block
                     self._bytes += block.nbytes
+
+    def count_anew(self) -> None:
+        """Expect values that were counted before, whose items have moved since."""
+        self._sequences = set()
 
     def spill(self, relocate: Callable[[Callable[[Value], Value]], None]) -> None:
         """Write every block, and have `relocate` swap the values. `OSError` changes nothing."""
@@ -74,6 +79,13 @@ class Store:
 
         relocate(partial(_moved_throughout, move))
         self._blocks, self._bytes, self.has_spilled = {}, 0, True
+
+    def _new_items(self, sequence: list[Value]) -> Sequence[Value]:
+        if id(sequence) in self._sequences:
+            return ()
+        self._sequences.add(id(sequence))
+        splice = sequence.splice if isinstance(sequence, Items) else None
+        return splice.added if splice and id(splice.base) in self._sequences else sequence
 
     def _on_disk(
         self, value: HostArray, places: dict[int, tuple[mmap.mmap, int]]
@@ -124,8 +136,8 @@ class _SpillFile:
 
 def _moved_throughout(move: Callable[[Value], Value], value: Value) -> Value:
     """A closure that called itself would be a cycle, and keep the files until it is collected."""
-    if type(value) is list:  # In place, since many steps share one sequence.
-        value[:] = [_moved_throughout(move, item) for item in value]
+    if isinstance(value, list):
+        relocate_items(value, partial(_moved_throughout, move))
     return move(value)
 
 
@@ -189,6 +201,7 @@ class Limits:
     def relocate(self, move: Callable[[Value], Value]) -> None:
         """A GPU is moving its values to the host, where they count against the limit."""
         self._steps_counted, self._spilled = 0, (0, 0)
+        self._store.count_anew()
         for scope in self._scopes:
             scope.relocate(move)
 

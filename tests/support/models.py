@@ -91,6 +91,20 @@ def branching(p=2):
         }}""")
 
 
+def growing(change="t = SequenceInsert(s, v)"):
+    """A loop that changes a sequence with v = x + i. y has its items end to end."""
+    return parse(f"""
+        growing (float[K] x, int64 trips) => (float[N] y) <int64 zero = {{0}}> {{
+            first = SequenceConstruct(x)
+            items = Loop(trips, , first) <
+                body = body (int64 i, bool go, seq(float[K]) s) => (bool go, seq(float[K]) t) {{
+                    f = Cast<to = 1>(i)
+                    v = Add(x, f)
+                    {change} }}>
+            y = ConcatFromSequence<axis = 0>(items)
+        }}""")
+
+
 def counting_up(length):
     nodes = " ".join(f"v{i + 1} = Add(v{i}, one)" for i in range(length))
     return parse(f"g (float[N] v0) => (float[N] v{length}) <float one = {{1}}> {{ {nodes} }}")

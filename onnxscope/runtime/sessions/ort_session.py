@@ -18,7 +18,7 @@ from onnx import TensorProto, numpy_helper
 
 from onnxscope.runtime.sessions.ort_providers import onnxruntime, short_name
 from onnxscope.runtime.sessions.runtime import Session
-from onnxscope.values import Value, freeze, is_added, is_tensor, numpy_type
+from onnxscope.values import Items, Value, freeze, is_added, is_tensor, numpy_type
 
 _Fact = TypeVar("_Fact")
 
@@ -151,4 +151,4 @@ def _from_ort_value(result: Any) -> Value:
 
 
 def _frozen(result: Value) -> Value:
-    return [*map(_frozen, result)] if isinstance(result, list) else freeze(result)
+    return Items(map(_frozen, result)) if isinstance(result, list) else freeze(result)

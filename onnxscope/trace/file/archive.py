@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import mmap
 import os
 import re
 import struct
 import zipfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -36,7 +37,7 @@ from onnxscope.trace.saved.damage import DAMAGE, SAVE_AGAIN, open_archive, open_
 from onnxscope.values import Value, is_float
 from onnxscope.writing import replacing
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".onnxtrace"
 
 _MANIFEST, _TENSORS = "manifest.json", "tensors.bin"
@@ -54,6 +55,19 @@ def is_trace_file(path: Path) -> bool:
     return path.suffix.lower() == SUFFIX
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The JSON has many objects and no cycle, and each collection would read every sequence."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collecting()
 def write_journal(journal: Journal, path: Path, *, embed_weights: bool) -> None:
     program, options = journal.program, journal.options
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -75,6 +89,7 @@ def write_journal(journal: Journal, path: Path, *, embed_weights: bool) -> None:
             _write_json(archive, f"{name}.json", content)
 
 
+@_without_collecting()
 def read_journal(path: Path, model: Path | None = None, may_read: MayRead | None = None) -> Journal:
     """`model` is where referenced weights are now."""
     try:
@@ -114,7 +129,7 @@ def _manifest(archive: zipfile.ZipFile) -> dict[str, Any]:
                 f"it has version {version} of the format, and this onnxscope reads up to "
                 f"{VERSION}. Upgrade onnxscope"
             )
-        case {"format": "onnxtrace", "version": 1} as manifest:
+        case {"format": "onnxtrace", "version": 1 | 2} as manifest:
             return typed(manifest, dict)
     raise ValueError(
         "it is a ZIP archive without a trace's manifest. If it holds saved values, such as an "

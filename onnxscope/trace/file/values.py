@@ -14,12 +14,14 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import AttributeProto, helper
 
+from onnxscope.device.memory import total_memory
 from onnxscope.errors import InputError
 from onnxscope.model.protos import attribute_proto
 from onnxscope.trace.file.fields import dtype_name, items, malformed, read_dtype, row, typed
 from onnxscope.trace.store import Pager
 from onnxscope.values import (
     HostArray,
+    Items,
     MappedArray,
     Value,
     as_text,
@@ -30,6 +32,7 @@ from onnxscope.values import (
 )
 
 ALIGNMENT = 64
+_POINTER = 8  # Bytes.
 _CHUNK = 2**22  # Elements. A view is packed so many at a time.
 
 
@@ -62,6 +65,10 @@ class ValueWriter:
     def _row(self, value: Value) -> Any:
         if isinstance(value, dict):
             return {"map": [[_plain(key), self.number(item)] for key, item in value.items()]}
+        splice = value.splice if isinstance(value, Items) else None
+        if splice and id(splice.base) in self._numbers:
+            base, added = self.number(splice.base), [*map(self.number, splice.added)]
+            return {"splice": [base, splice.start, splice.stop], "added": added}
         is_list = isinstance(value, list | tuple)
         if all(map(_is_plain, value if is_list else [value])):
             return [*map(_plain, value)] if is_list else _plain(value)
@@ -101,6 +108,7 @@ class ValueReader:
     ) -> None:
         self.values: list[Value] = []
         self._name, self._file, self._span, self._weights = name, file, span, weights
+        self._room = total_memory()
         self._pager = Pager()
         self._pager.files.add(file)
 
@@ -112,7 +120,10 @@ class ValueReader:
             case {"dtype": name, "shape": sizes}:
                 return self._tensor(read_dtype(name), items(sizes, int), found)
             case {"sequence": [*numbers]}:
-                return [row(self.values, number) for number in numbers]
+                return Items(row(self.values, number) for number in numbers)
+            case {"splice": [base, int(start), int(stop)], "added": [*numbers]}:
+                added = [row(self.values, number) for number in numbers]
+                return self._spliced(row(self.values, base), start, stop, added)
             case {"map": [*pairs]}:
                 return dict(map(self._entry, pairs))
             case {"attribute": str(encoded)}:
@@ -121,6 +132,14 @@ class ValueReader:
             case [*plain]:
                 return [*map(_read_plain, plain)]
         return _read_plain(found)
+
+    def _spliced(self, base: Value, start: int, stop: int, added: list[Value]) -> Items:
+        if not isinstance(base, list) or not 0 <= start <= stop <= len(base):
+            raise malformed("splice", [start, stop])
+        self._room -= _POINTER * len(base)  # A short row can stand for a long list.
+        if self._room < 0:
+            raise MemoryError("its sequences do not fit in memory")
+        return Items.spliced(base, start, stop, added)
 
     def _entry(self, pair: Any) -> tuple[Any, Value]:
         match pair:

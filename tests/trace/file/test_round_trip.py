@@ -89,7 +89,7 @@ def test_it_is_a_stored_zip_whose_tensors_are_aligned(tmp_path):
     with zipfile.ZipFile(tmp_path / "run.onnxtrace") as archive:
         assert archive.testzip() is None
         assert {member.compress_type for member in archive.infolist()} == {zipfile.ZIP_STORED}
-    assert members_of(tmp_path / "run.onnxtrace")["manifest.json"]["version"] == 1
+    assert members_of(tmp_path / "run.onnxtrace")["manifest.json"]["version"] == VERSION
 
 
 def test_opening_reads_no_tensor_and_reading_one_reads_no_other(tmp_path, monkeypatch):
