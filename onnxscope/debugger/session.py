@@ -132,7 +132,7 @@ class Debugger(Displayable):
 
     @property
     def values(self) -> Mapping[str, Value]:
-        """The values in scope at this position, and those of the branches that have ended."""
+        """The values in scope at this position. Those of an ended branch can be read too."""
         with self._cursor.lock:
             return RunValues(self._cursor.by_name())
 

@@ -49,10 +49,8 @@ def export_npz(journal: Journal, path: Path) -> None:
     exported = {*journal.feeds, *computed, *journal.graph.outputs}
     # numpy.savez would want them all in memory, and takes "file" for its own argument.
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, value in values.items():
-            if name not in exported:
-                continue
-            if not is_tensor(value) or "\0" in name:
+        for name in filter(exported.__contains__, values.all_names()):
+            if not is_tensor(value := values[name]) or "\0" in name:
                 left_out.append(name)
                 continue
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

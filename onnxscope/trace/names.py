@@ -15,7 +15,7 @@ from onnxscope.values import Value
 class ByName(Mapping[str, Value]):
     """The values `in_scope`, and those that only one of the branches has made by a position.
 
-    A name of the main graph always means the main graph's value.
+    A name of the main graph always means the main graph's value. It iterates over the scope alone.
     """
 
     def __init__(
@@ -29,13 +29,14 @@ class ByName(Mapping[str, Value]):
         return self._in_scope[name]
 
     def __iter__(self) -> Iterator[str]:
-        yield from self._in_scope
-        for name in list(self._journal.branches_with):
-            if name not in self._in_scope and len(self._in_branches(name)) == 1:
-                yield name
+        return iter(self._in_scope)
 
     def __len__(self) -> int:
-        return sum(1 for _ in self) if self._journal.branches_with else len(self._in_scope)
+        return len(self._in_scope)
+
+    def all_names(self) -> list[str]:
+        inner = (name for name in list(self._journal.branches_with) if name in self)
+        return list(dict.fromkeys((*self, *inner)))
 
     def why_missing(self, name: str) -> str:
         journal, graph = self._journal, self._journal.graph
@@ -48,7 +49,7 @@ class ByName(Mapping[str, Value]):
                 "value of that name. Each is in the outputs of its step."
             )
         if name in graph.value_names or not (places := [*places_of(graph, name)]):
-            return f"There is no value {name!r} here.{suggestion(name, self)}"
+            return f"There is no value {name!r} here.{suggestion(name, self.all_names())}"
         if not (in_branches := [*filter(is_in_branches, places)]):
             return f"{why_unreachable(name, places[0])} Each is in the outputs of a step."
         # Of several places, the one that the run came nearest to tells most.

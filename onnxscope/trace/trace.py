@@ -24,10 +24,10 @@ _EXPORTS = {".npz": export_npz, ".json": export_timeline}
 
 
 class Trace(RunValues, Displayable):
-    """Every value of one run: a read-only mapping from name to NumPy value.
+    """Every value of one run: a read-only mapping from top-level name to NumPy value.
 
-    It holds inputs, weights and intermediates, also those of each If's branch that ran. Get one
-    from `record` or `Debugger.trace`.
+    It holds inputs, weights and intermediates. A value inside an If's branch that ran is not
+    listed, but can be read by its name too. Get one from `record` or `Debugger.trace`.
     """
 
     def __init__(self, journal: Journal) -> None:

@@ -30,8 +30,7 @@ def test_a_trace_has_the_values_of_the_branches_that_ran(device, tmp_path):
     for trace in (recorded, reopened(recorded, tmp_path)):
         assert (trace["a"].tolist(), trace["shifted"].tolist(), trace["p"]) == ([2, 8], [-1, 5], 2)
         assert ("less" in trace, "more" in trace, trace.get("root")) == (True, False, None)
-        assert list(trace)[-5:] == ["p", "a", "o", "shifted", "less"]
-        assert len(trace) == len(dict(trace))
+        assert list(trace) == ["three", "x", "c", "d", "start", "chosen", "y"]
     recorded.export(tmp_path / "values.npz")
     with np.load(tmp_path / "values.npz") as exported:
         assert ("shifted" in exported, "p" in exported) == (True, False)

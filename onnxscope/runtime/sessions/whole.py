@@ -234,15 +234,16 @@ def _input_types(
 ) -> dict[str, Declared | None]:
     """Return the declared types of the feeds, completed from the values.
 
-    A branch leaves sizes open, so that its session serves other inputs. If it has bodies it leaves
-    ranks open too, or shape inference could fail in one that does not run.
+    A branch leaves sizes open, so that its session serves other inputs, unless a Scan needs them.
+    With an If it leaves ranks open too, or inference could fail in a branch for another rank.
     """
     types = {name: graph.types.get(name) for name in feeds}
-    has_bodies = is_branch and any(node.bodies for node in graph.nodes)
+    operators = {node.op_type for node in graph.walk()} if is_branch else ()
     for name, declared in types.items():
         value = feeds[name]
         if is_branch and is_tensor(value) and not isinstance(declared, OptionalType):
-            types[name] = TensorType(value.dtype, None if has_bodies else (None,) * value.ndim)
+            unsized = None if "If" in operators else (None,) * value.ndim
+            types[name] = TensorType(value.dtype, value.shape if "Scan" in operators else unsized)
         elif declared is None or (isinstance(declared, TensorType) and declared.dtype is None):
             types[name] = type_of(value)
     return types

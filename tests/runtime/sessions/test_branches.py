@@ -12,6 +12,10 @@ from tests.trace.file.support import contents, plain, reopened
 BOTH = [[-1, 4], True, True]
 
 
+def computed(trace):
+    return {name: trace[name] for step in trace.steps for name in step.outputs}
+
+
 def finished(debugger):
     debugger.resume()
     return debugger.trace
@@ -22,7 +26,7 @@ def finished(debugger):
 def test_the_steps_are_those_of_our_own_run(conditions, run):
     inputs = [[-1, 4], *conditions]
     theirs, ours = run(branching(), inputs, device="ort"), ox.record(branching(), inputs)
-    assert plain(dict(theirs)) == plain(dict(ours))
+    assert plain(computed(theirs)) == plain(computed(ours))
     assert [(s.node.id, len(s.frames)) for s in theirs.steps] == [
         (s.node.id, len(s.frames)) for s in ours.steps
     ]
@@ -65,7 +69,12 @@ def test_a_fault_of_the_runtime_is_blamed_on_the_inner_node(register, tmp_path):
     theirs, ours = ox.record(branching(), BOTH, device="npu"), ox.record(branching(), BOTH)
     saved = reopened(theirs, tmp_path)
     assert (contents(saved), saved["shifted"].tolist()) == (contents(theirs), [6, 24])
-    for sides in ((theirs, ours), (saved, ours), (theirs, dict(ours)), (dict(theirs), ours)):
+    for sides in (
+        (theirs, ours),
+        (saved, ours),
+        (theirs, computed(ours)),
+        (computed(theirs), ours),
+    ):
         assert culprits(*sides) == culprits(*reversed(sides)) == ["shifted"]
     for options in ({"expected": theirs}, {"device": "npu", "expected": ours}, {"against": "npu"}):
         debugger = ox.debug(branching(), BOTH, **options)
@@ -124,6 +133,14 @@ def test_a_loop_in_a_branch_is_one_step_that_a_debugger_enters(tmp_path):
     assert [*verdicts(stepped, ox.record(model, inputs))] == ["o", "y"]
 
 
+def test_a_scan_in_a_branch_is_told_the_shapes_that_it_needs():
+    model = parse("""g (float[3, 2] x, float[2] h, bool c) => (float[2] y) { y = If(c) <
+        then_branch = yes () => (o) {
+            o = Scan<num_scan_inputs = 1, body = b (s, row) => (t) { t = Add(s, row) }>(h, x) },
+        else_branch = no () => (float[2] z) { z = Neg(h) }> }""")
+    assert ox.record(model, [[[1, 2]] * 3, [0, 1], True], device="ort")["o"].tolist() == [3, 7]
+
+
 def test_a_branch_can_capture_sequences_and_optionals():
     model = parse("""g (seq(float[2]) s, optional(float[2]) m, bool c) => (int64 y) { y = If(c) <
         then_branch = yes () => (int64 o) { has = OptionalHasElement(m) o = SequenceLength(s) },
@@ -153,5 +170,5 @@ def test_after_an_edit_a_runtime_gives_what_our_kernels_do(position, name, value
         debugger.goto(position)
         debugger.set_value(name, value)
         traces.append(finished(debugger))
-    assert plain(dict(traces[0])) == plain(dict(traces[1]))
+    assert plain(computed(traces[0])) == plain(computed(traces[1]))
     assert traces[0].notes == []
