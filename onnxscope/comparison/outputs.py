@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from dataclasses import dataclass, replace
 
 from onnxscope.comparison.alignment.pairs import WeightPair
-from onnxscope.comparison.alignment.samples import agree, fit
+from onnxscope.comparison.alignment.content import Catalogue
+from onnxscope.comparison.alignment.layouts import fit_somehow
 from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.local import LocalTest
 from onnxscope.comparison.rounding.arithmetic import Arithmetic, format_of
@@ -15,7 +17,7 @@ from onnxscope.comparison.rounding.bounds import stored_error
 from onnxscope.comparison.track import Track
 from onnxscope.difference.metrics import measure
 from onnxscope.model.program import Graph
-from onnxscope.values import HostArray, is_float, is_tensor
+from onnxscope.values import HostArray, Value, is_float, is_tensor
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,25 +74,30 @@ def unpaired_outputs(top: Track) -> list[str]:
 
 
 def lookalikes(top: Track) -> dict[str, str]:
-    """Return a saved value, by unpaired output, that has its shape and is none of our values.
+    """Return a saved value, by unpaired output, that fits its shape and is none of our values.
 
     Content cannot pair an output that a fault has changed much, and that must not pass as `ok`.
     """
-    found = {}
-    for name in () if top.other.graph else unpaired_outputs(top):
-        if (output := _tensor(top, name)) is None:
-            continue
-        for other in reversed(top.other.alignment.unmatched):  # Hooks save an output last.
-            saved = top.other.values[other]
-            fitting = is_tensor(saved) and is_float(saved.dtype) == is_float(output.dtype)
-            if not (fitting and fit(output, saved)):
-                continue
-            if not any(agree(_tensor(top, n), saved) for n in top.ours):
-                found[name] = other
-                break
+    unmatched = top.other.alignment.unmatched
+    if top.other.graph or not unmatched or not (outputs := _tensors(top, unpaired_outputs(top))):
+        return {}
+    ours = cache(lambda: Catalogue(_tensors(top, top.ours)))
+
+    def is_like(output: HostArray, saved: Value) -> bool:
+        fitting = is_tensor(saved) and is_float(saved.dtype) == is_float(output.dtype)
+        return fitting and fit_somehow(output, saved) and not ours().holds(saved)
+
+    found, by_form = {}, dict[tuple[tuple[int, ...], bool], str | None]()
+    for name, output in outputs.items():
+        if (form := (output.shape, is_float(output.dtype))) not in by_form:
+            # Hooks save an output last.
+            alike = (n for n in reversed(unmatched) if is_like(output, top.other.values[n]))
+            by_form[form] = next(alike, None)
+        if (other := by_form[form]) is not None:
+            found[name] = other
     return found
 
 
-def _tensor(top: Track, name: str) -> HostArray | None:
-    value = top.our(name) if name in top.ours else None
-    return value if is_tensor(value) else None
+def _tensors(top: Track, names: Iterable[str]) -> dict[str, HostArray]:
+    values = ((name, top.our(name)) for name in names if name in top.ours)
+    return {name: value for name, value in values if is_tensor(value)}

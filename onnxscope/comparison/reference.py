@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from onnxscope.comparison.alignment import Alignment, Match, align
-from onnxscope.comparison.alignment.layouts import AS_OURS, Layouts
-from onnxscope.comparison.alignment.samples import is_rebatched
-from onnxscope.errors import InputError
+from onnxscope.comparison.alignment import Alignment, Evaluate, Match, align
+from onnxscope.errors import InputError, NodeError
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.run import Run
 from onnxscope.text import listing
@@ -23,7 +20,7 @@ from onnxscope.trace.journal import Journal
 from onnxscope.trace.saved import read_saved
 from onnxscope.trace.steps import Frame, Frames, Step, Values, innermost
 from onnxscope.trace.trace import Trace, journal_of
-from onnxscope.values import Value, from_foreign, is_tensor, plain_array, to_host
+from onnxscope.values import HostArray, Value, from_foreign, is_tensor, plain_array, to_host
 
 Side: TypeAlias = Trace | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -51,9 +48,13 @@ class Reference(Protocol):
         return self.values[self.alignment.matches[name].name]
 
     def value(self, name: str, ours: Value) -> Value:
-        """Return their value, in our shape if only a batch dimension of 1 sets them apart."""
+        """Return their value, in our shape if only its layout sets them apart."""
+        return self.alignment.layouts.arranged(name, ours, self.stored(name))
+
+    def laid_out(self, name: str, ours: HostArray) -> HostArray:
+        """Return a tensor of our shape in the layout of their value, for their nodes to read."""
         theirs = self.stored(name)
-        return theirs.reshape(ours.shape) if is_rebatched(ours, theirs) else theirs
+        return self.alignment.layouts.restored(name, ours, theirs) if is_tensor(theirs) else ours
 
     def compared_outputs(self, graph: Graph) -> list[str]:
         """Return the outputs of our graph that they hold too, as values or as weights."""
@@ -71,7 +72,7 @@ class Reference(Protocol):
 
     def remarks(self) -> Iterator[str]:
         """Yield sentences on how their values were read."""
-        return iter(())
+        return self.alignment.layouts.remarks()
 
     def step_of(self, twin: Node) -> Step | None:
         """Return the step in which a node of theirs ran."""
@@ -105,7 +106,6 @@ class SavedValues(Reference):
     alignment: Alignment
     in_branches: Mapping[str, Value]
     """Those that are named as values inside an If. It runs a branch once, so a name is enough."""
-    _layouts: Layouts = field(default_factory=Layouts)
 
     def calls_of(self, node: Node, ours: Sequence[Frame]) -> Sequence[Frame] | None:
         names = (name for call in ours for name in _names_in_branches(node, call.graph))
@@ -113,23 +113,8 @@ class SavedValues(Reference):
 
     def inside(self, graph: Graph, ours: Mapping[str, Value], call: Frame) -> Reference:
         matches = {n: Match(n, "name") for n in graph.producers if n in self.in_branches}
-        alignment = Alignment(matches, [], [], same_graph=False)
+        alignment = replace(self.alignment, matches=matches, weights=[], unmatched=[])
         return replace(self, values=self.in_branches, alignment=alignment)
-
-    def value(self, name: str, ours: Value) -> Value:
-        theirs = super().value(name, ours)
-        if not (is_tensor(ours) and is_tensor(theirs)):
-            return theirs
-        return self._layouts.arranged(name, ours, theirs)
-
-    def remarks(self) -> Iterator[str]:
-        by_layout = defaultdict(list)
-        for name, layout in self._layouts.chosen.items():
-            by_layout[layout].append(name)
-        for layout in sorted(by_layout.keys() - {AS_OURS}):
-            yield f"Compared as {layout} on the other side: {listing(by_layout[layout], 3)}."
-        for name, layouts in list(self._layouts.doubts.items())[:1]:
-            yield f"The content of {name!r} does not show if it is {' or '.join(layouts)} there."
 
 
 @dataclass(eq=False)
@@ -142,6 +127,7 @@ class RecordedRun(Reference):
     journal: Journal = field()
     graph: Graph = field()
     frames: Frames = ()
+    evaluate: Evaluate | None = None
     _alignments: dict[tuple[Graph, Graph], Alignment] = field(default_factory=dict)
 
     def step_of(self, twin: Node) -> Step | None:
@@ -160,7 +146,9 @@ class RecordedRun(Reference):
     def inside(self, graph: Graph, ours: Mapping[str, Value], call: Frame) -> Reference:
         values, pair = Values(self.journal.values_in(call)), (graph, call.graph)
         if pair not in self._alignments:
-            self._alignments[pair] = align(graph, lambda: Values(ours), values, call.graph, None)
+            self._alignments[pair] = align(
+                graph, lambda: Values(ours), values, call.graph, None, self.evaluate
+            )
         frames, alignment = (*self.frames, call), self._alignments[pair]
         return replace(self, values=values, alignment=alignment, graph=call.graph, frames=frames)
 
@@ -179,14 +167,19 @@ class RecordedRun(Reference):
 def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None = None) -> Reference:
     """Read the other side, without copying its values. Some must line up with ours."""
     graph, foreseen = ours.journal.graph, _Foreseen(ours)
+    evaluate = partial(_evaluated, ours)
     if isinstance(side, Trace):
         side = Run(journal_of(side), sealed=True)
     reference: Reference
     if isinstance(side, Run):
         theirs = side.journal
-        alignment = align(graph, lambda: foreseen, Values(theirs.values), theirs.graph, names)
+        alignment = align(
+            graph, lambda: foreseen, Values(theirs.values), theirs.graph, names, evaluate
+        )
         alignment = _with_inputs(alignment, {*ours.journal.feeds, *theirs.feeds} & {*graph.weights})
-        reference = RecordedRun(Values(theirs.values), alignment, side, theirs, theirs.graph)
+        reference = RecordedRun(
+            Values(theirs.values), alignment, side, theirs, theirs.graph, evaluate=evaluate
+        )
         if theirs.error or not theirs.ended:
             return reference
     else:
@@ -194,7 +187,7 @@ def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None =
         inner = {n for node in graph.nodes for n in _names_in_branches(node, *node.bodies.values())}
         inner -= {*graph.value_names, *(names if isinstance(names, Mapping) else ())}
         in_branches = {name: values.pop(name) for name in inner & values.keys()}
-        alignment = align(graph, lambda: foreseen, values, None, names)
+        alignment = align(graph, lambda: foreseen, values, None, names, evaluate)
         for match in alignment.matches.values():
             if isinstance(value := values[match.name], dict):
                 _check_map(match.name, value)
@@ -210,6 +203,14 @@ def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None =
             f"{listing(held)}. To map its names to the model's, pass names={{'theirs': 'ours'}}."
         )
     return reference
+
+
+def _evaluated(run: Run, node: Node, given: Callable[[str], Value]) -> dict[str, Value]:
+    """Return a node's results from these values, or nothing if it cannot run on them."""
+    try:
+        return run.engine.evaluate([node], given, [*filter(None, node.outputs)])
+    except NodeError:
+        return {}
 
 
 def _names_in_branches(node: Node, *branches: Graph) -> Iterator[str]:

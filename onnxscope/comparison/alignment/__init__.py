@@ -5,6 +5,7 @@ doubt stays unpaired, but a fault never unpairs one that its name or its place v
 """
 
 from onnxscope.comparison.alignment.aligning import align
+from onnxscope.comparison.alignment.folds import Evaluate
 from onnxscope.comparison.alignment.pairs import Alignment, Match, WeightPair
 
-__all__ = ["Alignment", "Match", "WeightPair", "align"]
+__all__ = ["Alignment", "Evaluate", "Match", "WeightPair", "align"]

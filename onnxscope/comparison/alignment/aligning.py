@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-
-import numpy as np
+from dataclasses import replace
 
 from onnxscope.comparison.alignment.dump import align_dump
+from onnxscope.comparison.alignment.folds import Evaluate, without_folds
 from onnxscope.comparison.alignment.given import given_matches
+from onnxscope.comparison.alignment.layouts import LAYOUTS, Layouts
 from onnxscope.comparison.alignment.pairs import Alignment, Match, WeightPair
-from onnxscope.comparison.alignment.samples import is_sampled, sample
-from onnxscope.comparison.alignment.side import Side
+from onnxscope.comparison.alignment.side import Side, digest
 from onnxscope.comparison.alignment.structure import align_graphs
 from onnxscope.comparison.alignment.weights import Weights, weight_pair
 from onnxscope.model.program import Graph, Node
-from onnxscope.values import HostArray, Value
+from onnxscope.values import Value
 
 
 def align(
@@ -23,16 +23,18 @@ def align(
     theirs: Mapping[str, Value],
     their_graph: Graph | None,
     names: Mapping[str, str] | None,
+    evaluate: Evaluate | None = None,
 ) -> Alignment:
     """Pair the top-level values of `graph` with `theirs`. The result is empty if none lines up.
 
     `our_values` is called at most once, and not if names or equal wiring settle everything.
+    `evaluate` runs one of our nodes. Without it, what a fold has changed may stay paired.
     """
     ours = Side(graph, our_values)
     given = given_matches(names, ours, theirs)
-    renamed = None
+    renamed, other, layouts = None, None, Layouts(() if their_graph else LAYOUTS)
     if their_graph is None:
-        matches, weights = align_dump(ours, theirs, given)
+        matches, weights = align_dump(ours, theirs, given, layouts)
         used = {pair.their_name for pair in weights}
     else:
         other = Side(their_graph, lambda: theirs)
@@ -40,7 +42,7 @@ def align(
             {n: n for n in graph.value_names} if graph is their_graph else renaming(ours, other)
         )
         if renamed is None:
-            matches, weights = align_graphs(ours, other, given)
+            matches, weights = align_graphs(ours, other, given, layouts)
             used = {*other.constants, *other.converted}
         else:
             matches, weights = _align_twins(ours, other, renamed)
@@ -49,8 +51,12 @@ def align(
     order = (*graph.required_inputs, *graph.producers)
     known = graph.value_names if graph is their_graph else theirs  # Such a run may still grow.
     matches = {n: matches[n] for n in order if n in matches and matches[n].name in known}
+    alignment = Alignment(matches, weights, [], renamed is not None, layouts)
     used.update(match.name for match in matches.values())
-    return Alignment(matches, weights, [n for n in theirs if n not in used], renamed is not None)
+    if evaluate and graph is not their_graph:
+        alignment = without_folds(alignment, ours, theirs, other, evaluate)
+        used.update(match.name for match in alignment.matches.values())
+    return replace(alignment, unmatched=[n for n in theirs if n not in used])
 
 
 def _align_twins(
@@ -164,14 +170,4 @@ def _origin(graph: Graph, name: str) -> Hashable:
 
 def _settings(side: Side, node: Node) -> Hashable:
     """Return what tells a node from others of its type: its attributes and constant operands."""
-    attributes = sorted(
-        (key, _digest(value) if isinstance(value, np.ndarray) else repr(value))
-        for key, value in node.attributes.items()
-        if not isinstance(value, Graph)
-    )
-    constants = (side.constants[name] for name in node.inputs if name in side.constants)
-    return node.op_type, *attributes, *map(_digest, constants)
-
-
-def _digest(tensor: HostArray) -> Hashable:
-    return tensor.shape, is_sampled(tensor) and sample(tensor).tobytes()
+    return digest(node, (side.constants[name] for name in node.inputs if name in side.constants))

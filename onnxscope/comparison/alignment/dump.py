@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxscope.comparison.alignment.layouts import Layouts
 from onnxscope.comparison.alignment.pairs import Match, WeightPair
 from onnxscope.comparison.alignment.samples import agree, fit, sample
 from onnxscope.comparison.alignment.search import Search
@@ -30,7 +31,7 @@ _OFF_GRID = 0.01  # In quantization steps.
 
 
 def align_dump(
-    ours: Side, theirs: Mapping[str, Value], given: Mapping[str, Match]
+    ours: Side, theirs: Mapping[str, Value], given: Mapping[str, Match], layouts: Layouts
 ) -> tuple[dict[str, Match], list[WeightPair]]:
     """Pair by name, and look at our values only if that leaves something unexplained."""
     tensors = {name: np.asarray(value) for name, value in theirs.items() if is_tensor(value)}
@@ -52,13 +53,14 @@ def align_dump(
     if not foreign and all(fit(ours.constants.get(n), tensors.get(n)) for n in usable):
         return matches, weights
 
-    search = Search(ours, tensors)
+    search = Search(ours, tensors, layouts)
     if search.finds_renumbering(matches):
         matches, weights = by_name([name for name in usable if search.bears_out(name)])
     foreign = _unused(tensors, matches, weights)
     search.by_content(foreign, matches)
     if quantizers.inputs:  # These are too like their rounded copies, and will share a partner.
         search.by_content(foreign, matches, leaving_out=quantizers.inputs)
+    search.in_layouts(foreign, matches)
     search.by_scope(foreign, matches)
     quantizers.share(matches)
     return matches, weights
@@ -112,7 +114,7 @@ def through_their_quantizers(
             # The activation was dropped, and its input took over the name of its output.
             matches.setdefault(source, Match(name, "quantization"))
             del matches[name]
-        if rounded in theirs and not (name in graph.outputs and name in matches):
+        if rounded in theirs and not (name in ours.outputs and name in matches):
             matches[name] = Match(rounded, "quantization")
 
 

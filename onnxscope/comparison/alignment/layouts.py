@@ -1,77 +1,156 @@
-"""Bring a saved tensor into the layout of ours, where another framework keeps it in its own."""
+"""Bring their tensor into the layout of ours, where the other side keeps it in its own."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from operator import mul
+from typing import TypeAlias
 
 import numpy as np
 
-from onnxscope.comparison.alignment.samples import RELATED, agree, distance
-from onnxscope.values import HostArray
+from onnxscope.comparison.alignment.samples import RELATED, agree, distance, fit
+from onnxscope.text import listing
+from onnxscope.values import HostArray, Value, is_tensor
+
+Shape: TypeAlias = tuple[int, ...]
 
 AS_OURS = ""
-_RESHAPED, _BROADCAST = "flattened or squeezed", "broadcast"
-_CHANNELS = {"channels-last": (1, -1), "channels-first": (-1, 1)}  # Where our axis is in theirs.
+"""Our shape, with or without a batch dimension of 1. Also a shape that no layout explains."""
+RESHAPED, BROADCAST = "flattened or squeezed", "broadcast"
+CHANNELS = {"channels-last": (1, -1), "channels-first": (-1, 1)}  # Where our axis is in theirs.
+LAYOUTS = (RESHAPED, BROADCAST, *CHANNELS)
 
 
 class Layouts:
-    """Decides the layout of each value of one dump, once."""
+    """The layout of each of their values, decided once.
 
-    def __init__(self) -> None:
+    A value that the alignment has left open takes one of `allowed` when it is first read.
+    """
+
+    def __init__(self, allowed: Container[str] = ()) -> None:
         self.chosen: dict[str, str] = {}
-        """By our name. `AS_OURS` also stands for a shape that no layout explains."""
-        self.doubts: dict[str, list[str]] = {}
-        """The layouts that fit, for each value whose content could not decide between them."""
-        self._seen: set[str] = set()
+        """By our name."""
+        self.seen: set[str] = set()
+        """The layouts that some value has beyond doubt."""
+        self._allowed = allowed
+        self._doubts: dict[str, list[str]] = {}
 
-    def arranged(self, name: str, ours: HostArray, theirs: HostArray) -> HostArray:
-        """Return their tensor in our shape, or as it is if no layout gives that."""
-        if name not in self.chosen:
-            self.chosen[name] = self._choose(name, ours, theirs)
-        if (layout := self.chosen[name]) == AS_OURS:
+    def arranged(self, name: str, ours: Value, theirs: Value) -> Value:
+        """Return their value in our shape, or as it is if no layout gives that."""
+        if not (is_tensor(ours) and is_tensor(theirs)):
             return theirs
-        return dict(_readings(ours.shape, theirs)).get(layout, theirs)
+        self.choose(name, ours, theirs, self._allowed)
+        if (layout := self.chosen[name]) != AS_OURS:
+            return readings(ours.shape, theirs).get(layout, theirs)
+        is_rebatched = ours.shape != theirs.shape and fit(ours, theirs)
+        return theirs.reshape(ours.shape) if is_rebatched else theirs
 
-    def _choose(self, name: str, ours: HostArray, theirs: HostArray) -> str:
-        if ours.shape == theirs.shape and self._seen.isdisjoint(_CHANNELS):
-            return AS_OURS  # Or a Transpose that does nothing would pass for a layout.
-        readings = dict(_readings(ours.shape, theirs))
-        if ours.shape == theirs.shape:
-            readings = {k: v for k, v in readings.items() if k == AS_OURS or k in self._seen}
-        layout = next(iter(readings), AS_OURS)
-        if len(readings) > 1 and not all(agree(v, readings[layout]) for v in readings.values()):
-            gaps = {each: distance(ours, reading) for each, reading in readings.items()}
+    def restored(self, name: str, ours: HostArray, theirs: HostArray) -> HostArray:
+        """Return a tensor of our shape in the layout of theirs: the reverse of `arranged`."""
+        layout = self.chosen.get(name, AS_OURS)
+        if not (fit(ours, theirs) or layout in fitting_layouts(ours.shape, theirs.shape)):
+            return ours
+        if layout == BROADCAST:
+            return np.broadcast_to(ours, theirs.shape)
+        moved = np.moveaxis(ours, *CHANNELS[layout]) if layout in CHANNELS else ours
+        return moved.reshape(theirs.shape)
+
+    def settle(self, name: str, layout: str) -> None:
+        self.chosen[name] = layout
+        self.seen.add(layout)
+
+    def choose(
+        self, name: str, ours: HostArray, theirs: HostArray, allowed: Container[str]
+    ) -> None:
+        """Decide a value's layout by the shapes, and by the content if several fit them."""
+        if name in self.chosen:
+            return
+        if fit(ours, theirs):  # Unless others have it, a Transpose that does nothing is no layout.
+            allowed = [each for each in CHANNELS if each in allowed and each in self.seen]
+        found = readings(ours.shape, theirs) if allowed else {}
+        found = {each: v for each, v in found.items() if each == AS_OURS or each in allowed}
+        layout = next(iter(found), AS_OURS)
+        if len(found) > 1 and not all(agree(v, found[layout]) for v in found.values()):
+            gaps = {each: distance(ours, reading) for each, reading in found.items()}
             if not (related := [each for each, gap in gaps.items() if gap < RELATED]):
-                # Behind a gross fault, the dump's other values are the best guide.
-                self.doubts[name] = [each or "laid out as ours" for each in readings]
-                return max(readings, key=lambda each: bool(each) and each in self._seen)
+                # Behind a gross fault, their other values are the best guide.
+                self._doubts[name] = [each or "laid out as ours" for each in found]
+                self.chosen[name] = max(found, key=lambda each: bool(each) and each in self.seen)
+                return
             layout = min(related, key=gaps.__getitem__)
-        self._seen.add(layout)
-        return layout
+        self.settle(name, layout)
+
+    def remarks(self) -> Iterator[str]:
+        """Yield sentences on the layouts that are not ours."""
+        by_layout = defaultdict(list)
+        for name, layout in self.chosen.items():
+            by_layout[layout].append(name)
+        for layout in sorted(by_layout.keys() - {AS_OURS}):
+            yield f"Compared as {layout} on the other side: {listing(by_layout[layout], 3)}."
+        for name, layouts in list(self._doubts.items())[:1]:
+            yield f"The content of {name!r} does not show if it is {' or '.join(layouts)} there."
 
 
-def first_copy(shape: tuple[int, ...], theirs: HostArray) -> HostArray | None:
+def readings(shape: Shape, theirs: HostArray) -> dict[str, HostArray]:
+    """Return their tensor in our shape, by each layout that it may have."""
+    found = {}
+    for layout, in_between in fitting_layouts(shape, theirs.shape).items():
+        if layout in CHANNELS:
+            found[layout] = np.moveaxis(theirs.reshape(in_between), *CHANNELS[layout][::-1])
+        elif layout != BROADCAST:
+            found[layout] = theirs.reshape(shape)
+        elif (first := first_copy(shape, theirs)) is not None and _repeats(first, theirs):
+            found[layout] = first
+    return found
+
+
+def agree_somehow(ours: HostArray | None, theirs: HostArray | None) -> bool:
+    """Whether two tensors agree in some layout."""
+    if ours is None or theirs is None:
+        return False
+    return any(agree(ours, reading) for reading in readings(ours.shape, theirs).values())
+
+
+def fit_somehow(ours: HostArray | None, theirs: HostArray | None) -> bool:
+    """Whether some layout gives their tensor our shape. A missing tensor fits any."""
+    return ours is None or theirs is None or bool(readings(ours.shape, theirs))
+
+
+@lru_cache(maxsize=4096)
+def fitting_layouts(ours: Shape, theirs: Shape) -> dict[str, Shape]:
+    """Return the layouts that two shapes allow, each with our shape as that layout orders it."""
+    found = {}
+    if _merges(ours, theirs):
+        found[AS_OURS if ours in (theirs, (1, *theirs)) or theirs == (1, *ours) else RESHAPED] = (
+            ours
+        )
+    elif _broadcasts(ours, theirs):
+        found[BROADCAST] = ours
+    for layout, axes in CHANNELS.items() if len(ours) > 2 else ():
+        if _merges(moved := np.moveaxis(np.broadcast_to(0, ours), *axes).shape, theirs):
+            found[layout] = moved
+    return found
+
+
+def first_copy(shape: Shape, theirs: HostArray) -> HostArray | None:
     """Return the first part of `shape` in their tensor, if broadcasting that gives their shape."""
+    if not _broadcasts(shape, theirs.shape):
+        return None
     sizes = (1,) * (theirs.ndim - len(shape)) + shape
-    if not theirs.size or len(sizes) != theirs.ndim:
-        return None
-    if any(size not in (1, full) for size, full in zip(sizes, theirs.shape, strict=True)):
-        return None
     return np.reshape(theirs[tuple(map(slice, sizes))], shape)
 
 
-def _readings(shape: tuple[int, ...], theirs: HostArray) -> Iterator[tuple[str, HostArray]]:
-    """Yield each layout that fits the two shapes, with their tensor as it then is in ours."""
-    if _merges(shape, theirs.shape):
-        yield AS_OURS if shape == theirs.shape else _RESHAPED, theirs.reshape(shape)
-    elif (first := first_copy(shape, theirs)) is not None and (first == theirs).all():
-        yield _BROADCAST, first
-    for layout, (source, target) in _CHANNELS.items() if len(shape) > 2 else ():
-        moved = np.moveaxis(np.broadcast_to(0, shape), source, target).shape
-        if _merges(moved, theirs.shape):
-            yield layout, np.moveaxis(theirs.reshape(moved), target, source)
+def _repeats(first: HostArray, theirs: HostArray) -> bool:
+    # The last element settles most cases, without a pass over the tensor.
+    return bool(first.flat[-1] == theirs.flat[-1] and (first == theirs).all())
+
+
+def _broadcasts(small: Shape, large: Shape) -> bool:
+    pairs = zip(reversed(small), reversed(large), strict=False)
+    return len(small) <= len(large) and 0 not in large and all(a in (1, b) for a, b in pairs)
 
 
 def _merges(a: Sequence[int], b: Sequence[int]) -> bool:

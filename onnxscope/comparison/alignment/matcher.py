@@ -6,28 +6,31 @@ The names that the graphs share are among the starting points, where they can be
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
 from onnxscope.comparison.alignment.content import MARGIN
 from onnxscope.comparison.alignment.outline import Operation, Outline
 from onnxscope.comparison.alignment.pairs import Means
-from onnxscope.comparison.alignment.samples import RELATED, agree, distance, fit
+from onnxscope.comparison.alignment.samples import QUANTIZATION_ERROR, RELATED, agree, distance, fit
+from onnxscope.comparison.alignment.side import digest
 from onnxscope.comparison.alignment.weights import Weights
 from onnxscope.model.program import Graph
 from onnxscope.ops.registry import has_trait
 from onnxscope.values import HostArray
 
-_QUANTIZATION_ERROR = 0.2  # What a weight may be off by in four bits.
 _FEWEST_CONFIRMED = 3
+_MOST_RIVALS = 32  # To try each with each among more parallel nodes would take quadratic time.
 _COMMUTATIVE = ("Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean")
 # Going upstream, values that lie this much further apart than their results are not the same.
 _WIDENING, _SLACK = 5, 0.01
 
 Links = list[tuple[str, str]]
+_Place = tuple[str, tuple[str, ...]]
+"""A kind of operation, and the families of theirs that it reads."""
 
 
 class Matcher:
@@ -39,12 +42,16 @@ class Matcher:
         self.partners: dict[str, str] = {}
         self.means: dict[str, Means] = {}
         self.taken: set[str] = set()
-        self._downstream, self._upstream, self._changed = deque[str](), deque[str](), deque[str]()
+        self._downstream, self._changed = deque[Operation](), deque[Operation]()
+        self._upstream = deque[str]()
+        self._unpaired_data = {mine: set(ours.data(mine)) for mine in ours.producers.values()}
         self._settings_agree = cache(self._compare_settings)
-        self._their_operations = defaultdict[tuple[str, tuple[str, ...]], list[Operation]](list)
+        self._by_settings = cache(self._group_by_settings)
+        self._their_operations = defaultdict[_Place, list[Operation]](list)
         for other in dict.fromkeys(theirs.producers.values()):
             key = other.kind, _in_order(other.kind, theirs.data(other))
             self._their_operations[key].append(other)
+        self._free = {place: dict.fromkeys(ops) for place, ops in self._their_operations.items()}
 
     def offer(self, family: str, other: str, means: Means = "structure") -> None:
         """Pair two families, unless either has a partner."""
@@ -59,11 +66,11 @@ class Matcher:
         """Add all that follows from the pairs so far, the surest first."""
         while True:
             if self._downstream:
-                self._follow_readers(self._downstream.popleft())
+                self._follow_reader(self._downstream.popleft())
             elif self._upstream:
                 self._follow_producer(self._upstream.popleft())
             elif self._changed and past_changes:
-                self._follow_changed_readers(self._changed.popleft())
+                self._follow_changed_reader(self._changed.popleft())
             else:
                 return
 
@@ -91,33 +98,52 @@ class Matcher:
     def _pair(self, family: str, other: str, means: Means) -> None:
         self.partners[family], self.means[family] = other, means
         self.taken.add(other)
-        for queue in (self._downstream, self._upstream, self._changed):
-            queue.append(family)
+        self._upstream.append(family)
+        if (twin := self.theirs.producers.get(other)) and twin.result == other:
+            self._free[twin.kind, _in_order(twin.kind, self.theirs.data(twin))].pop(twin, None)
+        for mine in self.ours.readers[family]:
+            if family in (waiting := self._unpaired_data[mine]):
+                waiting.remove(family)
+                if not waiting:
+                    self._downstream.append(mine)
+                    self._changed.append(mine)
 
     def _their_data(self, mine: Operation) -> tuple[str, ...]:
         return _in_order(mine.kind, (self.partners.get(f, "") for f in self.ours.data(mine)))
 
-    def _open_readers(self, family: str) -> Iterator[tuple[Operation, list[Operation]]]:
-        """Yield our unpaired readers of a family, each with theirs that read the same."""
-        for mine in self.ours.readers[family]:
-            if mine.result not in self.partners and family in self.ours.data(mine):
-                yield mine, self._their_operations.get((mine.kind, self._their_data(mine)), [])
-
-    def _follow_readers(self, family: str) -> None:
+    def _follow_reader(self, mine: Operation) -> None:
         """The same function of the same values gives the same, however a fault has changed it."""
-        for mine, others in self._open_readers(family):
-            same_named = (other for other in others if other.result == mine.result)
-            free = (other for other in others if other.result not in self.taken)
-            # An optimiser merges repeated work, so theirs may already have a partner.
-            twins = (other for other in chain(same_named, free, others) if self.alike(mine, other))
-            if twin := next(twins, None):
-                for result, other in _results(mine, twin):
-                    if result not in self.partners:
-                        self._pair(result, other, "structure")
+        if mine.result in self.partners:
+            return
+        place = mine.kind, self._their_data(mine)
+        others: Iterable[Operation] = self._their_operations.get(place, [])
+        namesake = self.theirs.producers.get(mine.result)
+        same_named = [namesake] if namesake and self.read_the_same(mine, namesake) else []
+        if len(self._their_operations.get(place, [])) > _MOST_RIVALS:
+            others = self._by_settings(place)[_settings(self.ours, self.our_weights, mine)]
+            while len(others) > 1 and others[0].result in self.taken:
+                others.popleft()
+        few = [*islice(others, _MOST_RIVALS)]
+        free = (other for other in few if other.result not in self.taken)
+        # An optimiser merges repeated work, so theirs may already have a partner.
+        twins = (other for other in chain(same_named, free, few) if self.alike(mine, other))
+        if twin := next(twins, None):
+            for result, other in _results(mine, twin):
+                if result not in self.partners:
+                    self._pair(result, other, "structure")
 
-    def _follow_changed_readers(self, family: str) -> None:
+    def _group_by_settings(self, place: _Place) -> dict[Hashable, deque[Operation]]:
+        groups = defaultdict[Hashable, deque[Operation]](deque)
+        for other in self._their_operations[place]:
+            groups[_settings(self.theirs, self.their_weights, other)].append(other)
+        return groups
+
+    def _follow_changed_reader(self, mine: Operation) -> None:
         """Another weight or attribute is a fault if the surroundings match, and else a fusion."""
-        for mine, others in self._open_readers(family):
+        if mine.result in self.partners:
+            return
+        others = self._free.get((mine.kind, self._their_data(mine)), {})
+        if len(others) <= _MOST_RIVALS:
             links = [link for other in others for link in _results(mine, other)[:1]]
             fitting = [[(a, b)] for a, b in links if b not in self.taken and self.look_alike(a, b)]
             for _, result in self._nearest(fitting):
@@ -163,7 +189,7 @@ class Matcher:
     def _compare_settings(self, name: str, other: str) -> bool:
         a, a_coarse = _setting(self.ours, self.our_weights, name)
         b, b_coarse = _setting(self.theirs, self.their_weights, other)
-        return agree(a, b, _QUANTIZATION_ERROR if a_coarse or b_coarse else 0)
+        return agree(a, b, QUANTIZATION_ERROR if a_coarse or b_coarse else 0)
 
 
 def linkings(mine: Operation, other: Operation) -> Iterator[Links]:
@@ -191,6 +217,12 @@ def _setting(outline: Outline, weights: Weights, name: str) -> tuple[HostArray |
     if tensor is not None and stored and weights[stored].transposed:
         tensor = tensor.T
     return tensor, bool(member and member.roundings)
+
+
+def _settings(outline: Outline, weights: Weights, operation: Operation) -> Hashable:
+    """Return a key that is equal for operations with the same attributes and fixed operands."""
+    fixed = (name for name in operation.operands if name in outline.side.fixed)
+    return digest(operation.node, (_setting(outline, weights, name)[0] for name in fixed))
 
 
 def _attributes_agree(mine: Operation, other: Operation) -> bool:

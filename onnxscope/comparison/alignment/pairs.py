@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from onnxscope.comparison.alignment.layouts import Layouts
 from onnxscope.values import HostArray
 
 Means: TypeAlias = Literal["name", "names", "structure", "quantization", "content"]
@@ -25,6 +26,7 @@ class WeightPair(NamedTuple):
     their_name: str
     arrays: Callable[[], tuple[HostArray, HostArray]]
     """Gives ours and theirs in one shape, dequantized. It keeps nothing, to save memory."""
+    quantized: bool
 
 
 @dataclass(frozen=True)
@@ -38,3 +40,4 @@ class Alignment:
     """Their names that went unused, apart from their model's weights."""
     same_graph: bool
     """Whether both graphs have the same nodes and wiring. Weights and attributes may differ."""
+    layouts: Layouts

@@ -7,15 +7,25 @@ from functools import lru_cache
 
 import numpy as np
 
-from onnxscope.difference.magnitude import typical_size
-from onnxscope.values import NARROW_FLOATS, HostArray, Value, is_float, is_numeric, is_tensor
+from onnxscope.values import (
+    MASK_SIZED,
+    NARROW_FLOATS,
+    HostArray,
+    Value,
+    is_float,
+    is_numeric,
+    is_tensor,
+)
 
 RELATED = 0.7
 """Half the distance between unrelated tensors."""
 
+QUANTIZATION_ERROR = 0.2
+"""What a weight may be off by in four bits."""
+
 SAMPLE_SIZE = 256
-# No element of a sample can be this many times its RMS, unless the RMS left it out as a mask.
-_MASK_FACTOR = 100
+# Attention masks add -1e4, -1e9 or the type's lowest value, which would swamp any distance.
+_MASK_BELOW, _MASK_FACTOR = -9e3, 100
 _ROUNDING, _NARROW_ROUNDING = 1e-5, 1e-2
 
 
@@ -35,7 +45,11 @@ def is_rebatched(ours: Value, theirs: Value) -> bool:
 def sample(tensor: HostArray) -> HostArray:
     """Return the same few elements of any tensor of this size, with zero for masks and NaN."""
     picked = tensor.flat[_positions(tensor.size)].astype(np.float64)
-    return np.where(np.abs(picked) <= _MASK_FACTOR * typical_size(picked), picked, 0)
+    ordinary = picked[(picked > _MASK_BELOW) & (picked < MASK_SIZED)]
+    if ordinary.size == picked.size:
+        return picked
+    typical = math.sqrt(ordinary @ ordinary / max(ordinary.size, 1))
+    return np.where(np.abs(picked) <= _MASK_FACTOR * typical, picked, 0)
 
 
 def is_sampled(tensor: HostArray | None) -> bool:
@@ -62,10 +76,23 @@ def agree(ours: HostArray | None, theirs: HostArray | None, tolerance: float = 0
         return False
     if not (is_float(ours.dtype) and is_float(theirs.dtype) and ours.size):
         return bool(np.array_equal(ours.reshape(-1), theirs.reshape(-1)))
-    narrow = ours.dtype in NARROW_FLOATS or theirs.dtype in NARROW_FLOATS
-    tolerance = max(tolerance, _NARROW_ROUNDING if narrow else _ROUNDING)
+    return deviation(ours, theirs) <= max(tolerance, rounding_of(ours, theirs))
+
+
+def deviation(ours: Value, theirs: Value) -> float:
+    """Return the gap relative to the size of theirs, or infinity if they cannot be compared."""
+    if not (
+        all(is_tensor(side) and is_sampled(side) for side in (ours, theirs)) and fit(ours, theirs)
+    ):
+        return math.inf
     a, b = sample(ours), sample(theirs)
-    return bool(np.abs(a - b).sum() <= tolerance * np.abs(b).sum())
+    gap, size = float(np.abs(a - b).sum()), float(np.abs(b).sum())
+    return gap / size if size else math.inf if gap else 0.0
+
+
+def rounding_of(*tensors: HostArray) -> float:
+    """Return the deviation that rounding in the types of these tensors accounts for."""
+    return _NARROW_ROUNDING if any(t.dtype in NARROW_FLOATS for t in tensors) else _ROUNDING
 
 
 @lru_cache(maxsize=1024)

@@ -41,7 +41,7 @@ class Scopes:
             name
             for node in self.nodes[path]
             for name in node.outputs
-            if name in side.graph.outputs or not inside.issuperset(side.readers[name])
+            if name in side.outputs or not inside.issuperset(side.readers[name])
         ]
         varying = [name for name in leaving if name not in side.fixed] or leaving
         if len(varying) == 1:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from functools import cached_property
 
 import numpy as np
 
+from onnxscope.comparison.alignment.samples import is_sampled, sample
 from onnxscope.dataflow import Dataflow, Wire
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.create import constant
+from onnxscope.ops.registry import has_trait
 from onnxscope.values import HostArray, Value, is_float, is_tensor
 
 CASTS = ("Cast", "CastLike")
@@ -24,6 +26,7 @@ class Side:
 
     def __init__(self, graph: Graph, fetch: Callable[[], Mapping[str, Value]]) -> None:
         self.graph = graph
+        self.outputs = frozenset(graph.outputs)
         self._fetch = fetch
 
     @cached_property
@@ -39,6 +42,13 @@ class Side:
         tensor = self.tensor(name)
         return None if tensor is None else is_float(tensor.dtype)
 
+    @property
+    def reuses_names(self) -> bool:
+        """Whether a name stands for one value and later for another."""
+        graph = self.graph
+        results = sum(bool(name) for node in graph.nodes for name in node.outputs)
+        return len({*graph.inputs, *graph.weights}) + results != len(graph.value_names)
+
     @cached_property
     def readers(self) -> Mapping[str, list[Node]]:
         readers = defaultdict(list)
@@ -46,6 +56,10 @@ class Side:
             for name in node.reads:
                 readers[name].append(node)
         return readers
+
+    def data_readers(self, name: str) -> list[Node]:
+        """Return the nodes that read a value's elements, and not just its shape."""
+        return [node for node in self.readers[name] if not has_trait(node, "reads_shape")]
 
     def reader(self, name: str, *op_types: str) -> Node | None:
         """Return the first node of one of these types that reads the value."""
@@ -85,6 +99,20 @@ class Side:
     @cached_property
     def _wires(self) -> Mapping[str, Wire]:
         return Dataflow(self.graph).wires[self.graph]
+
+
+def digest(node: Node, constants: Iterable[HostArray | None]) -> Hashable:
+    """Return a key for a node's type, its attributes and these operands of it."""
+    attributes = sorted(
+        (key, _digest(value) if isinstance(value, np.ndarray) else repr(value))
+        for key, value in node.attributes.items()
+        if not isinstance(value, Graph)
+    )
+    return node.op_type, *attributes, *map(_digest, constants)
+
+
+def _digest(tensor: HostArray | None) -> Hashable:
+    return tensor is not None and (tensor.shape, is_sampled(tensor) and sample(tensor).tobytes())
 
 
 def may_be_codes(tensor: HostArray) -> bool:

@@ -5,18 +5,32 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
-from onnxscope.comparison.alignment.content import clear_pairs, form_of, sketches
+from onnxscope.comparison.alignment.content import (
+    clear_pairs,
+    clear_pairs_in_layouts,
+    form_of,
+    sketches,
+)
+from onnxscope.comparison.alignment.layouts import (
+    AS_OURS,
+    CHANNELS,
+    LAYOUTS,
+    Layouts,
+    agree_somehow,
+    fit_somehow,
+    readings,
+)
 from onnxscope.comparison.alignment.matcher import Matcher, SharedNames
 from onnxscope.comparison.alignment.outline import Member, Outline
 from onnxscope.comparison.alignment.pairs import Match, Means, WeightPair
-from onnxscope.comparison.alignment.samples import agree, fit
+from onnxscope.comparison.alignment.samples import agree
 from onnxscope.comparison.alignment.side import QUANTIZE, Side, may_be_codes
 from onnxscope.comparison.alignment.weight_pairs import equal_weights, paired_weights
 from onnxscope.values import HostArray, is_float
 
 
 def align_graphs(
-    ours: Side, theirs: Side, given: Mapping[str, Match]
+    ours: Side, theirs: Side, given: Mapping[str, Match], layouts: Layouts
 ) -> tuple[dict[str, Match], list[WeightPair]]:
     """Anchor pairs by each kind of evidence in turn, the surest first, and grow from them."""
     quantized = any(n.op_type == QUANTIZE for side in (ours, theirs) for n in side.graph.nodes)
@@ -32,10 +46,12 @@ def align_graphs(
     renumbered = names.anchor_trusted()
     _anchor_content(matcher)
     matcher.grow(past_changes=True)
+    _anchor_other_layouts(matcher)
     if not quantized:
         _pair_detours(matcher)
 
     matches = _static_by_name(ours, theirs) | _member_matches(matcher) | ends
+    _lay_out(ours, theirs, matches, given, layouts)
     return matches, paired_weights(matcher, equal, trust_names=not renumbered)
 
 
@@ -52,11 +68,11 @@ def _interface(ours: Side, theirs: Side) -> dict[str, Match]:
     a, b = ours.graph, theirs.graph
     shared = [name for name in a.required_inputs if name in b.required_inputs]
     shared += [name for name in a.captures if name in b.captures]
-    shared += [name for name in a.outputs if name in b.outputs and name not in a.weights]
+    shared += [name for name in a.outputs if name in theirs.outputs and name not in a.weights]
     matches = {n: Match(n, "name") for n in shared if not _code_and_float(ours, theirs, n, n)}
     left = [name for name in b.required_inputs if name not in shared]
     for name in a.required_inputs:
-        equal = [other for other in left if agree(ours.tensor(name), theirs.tensor(other))]
+        equal = [other for other in left if agree_somehow(ours.tensor(name), theirs.tensor(other))]
         if name not in shared and len(equal) == 1:
             matches[name] = Match(equal[0], "structure")
             left.remove(equal[0])
@@ -73,7 +89,7 @@ def _by_position(
     return {
         name: Match(other, "structure")
         for name, other in zip(mine, others, strict=True)
-        if fit(ours.tensor(name), theirs.tensor(other))
+        if fit_somehow(ours.tensor(name), theirs.tensor(other))
         and {ours.holds_floats(name), theirs.holds_floats(other)} != {True, False}
     }
 
@@ -100,10 +116,7 @@ def _anchor_readers(matcher: Matcher, equal: Mapping[str, str]) -> None:
 
 
 def _anchor_content(matcher: Matcher) -> None:
-    def tensors(outline: Outline) -> dict[str, HostArray]:
-        return {f: tensor for f in outline.families if (tensor := outline.tensor(f)) is not None}
-
-    ours, theirs = tensors(matcher.ours), tensors(matcher.theirs)
+    ours, theirs = _tensors(matcher.ours), _tensors(matcher.theirs)
     forms = {form_of(tensor) for family, tensor in theirs.items() if family not in matcher.taken}
     forms &= {form_of(tensor) for family, tensor in ours.items() if family not in matcher.partners}
     for found in clear_pairs(sketches(ours, forms), sketches(theirs, forms)):
@@ -114,6 +127,54 @@ def _anchor_content(matcher: Matcher) -> None:
             if link := next(links, None):
                 matcher.offer(*link, "content")
     matcher.grow()
+
+
+def _anchor_other_layouts(matcher: Matcher) -> None:
+    ours = _tensors(matcher.ours)
+    theirs = {f: tensor for f, tensor in _tensors(matcher.theirs).items() if f not in matcher.taken}
+    for found, layout in clear_pairs_in_layouts(ours, theirs):
+        # A mere Reshape of a value is a step that one model takes, and the other does not need.
+        if layout in CHANNELS and matcher.partners.keys().isdisjoint(found.ours):
+            matcher.offer(found.ours[0], found.theirs[0], "content")
+    matcher.grow(past_changes=True)
+
+
+def _tensors(outline: Outline) -> dict[str, HostArray]:
+    return {f: tensor for f in outline.families if (tensor := outline.tensor(f)) is not None}
+
+
+def _lay_out(
+    ours: Side,
+    theirs: Side,
+    matches: Mapping[str, Match],
+    given: Mapping[str, Match],
+    layouts: Layouts,
+) -> None:
+    """Choose layouts. Between two models another shape is often the fault, so they need a cause."""
+    graph, matches = ours.graph, {**matches, **given}
+    found = ((n, ours.tensor(n), theirs.tensor(match.name)) for n, match in matches.items())
+    pairs = {name: (a, b) for name, a, b in found if a is not None and b is not None}
+    for name in filter(pairs.__contains__, graph.required_inputs):
+        layouts.choose(name, *pairs[name], LAYOUTS)
+    # Callers see the outputs, so those may only follow the inputs.
+    of_inputs, outputs = {AS_OURS, *layouts.seen}, pairs.keys() & graph.outputs
+    if any(of_inputs.isdisjoint(readings(pairs[n][0].shape, pairs[n][1])) for n in outputs):
+        return
+    for name, node in graph.producers.items():
+        if name in pairs:
+            twin = theirs.graph.producers.get(matches[name].name)
+            data = [read for read in node.reads if read not in ours.fixed]
+            # The same operator on the same operands has to give the same shape.
+            is_bound = (
+                twin
+                and twin.operator == node.operator
+                and all(
+                    layouts.chosen.get(read) == AS_OURS and matches[read].name in twin.reads
+                    for read in data
+                )
+            )
+            allowed = of_inputs if name in outputs else () if is_bound else LAYOUTS
+            layouts.choose(name, *pairs[name], allowed)
 
 
 def _member_matches(matcher: Matcher) -> dict[str, Match]:
@@ -147,7 +208,7 @@ def _counterparts(
         a, b = ours.side.graph, theirs.side.graph
         return (
             member.name in a.inputs and candidate.name in b.inputs,
-            member.name in a.outputs and candidate.name in b.outputs,
+            member.name in ours.side.outputs and candidate.name in theirs.side.outputs,
             # A float value pairs with what their later nodes really read: the rounded one.
             -abs(member.roundings - candidate.roundings) if rounds else candidate.roundings,
             member.name == candidate.name,
@@ -184,7 +245,7 @@ def _pair_detours(matcher: Matcher) -> None:
         # Any other reader of theirs still needs the pair as it is.
         if len(theirs.readers[other]) == 1 and family in ours.producers:
             for longer in _one_node_on(theirs, other):
-                if longer not in matcher.taken and family not in ours.side.graph.outputs:
+                if longer not in matcher.taken and family not in ours.side.outputs:
                     _try(matcher, family, longer)
 
 

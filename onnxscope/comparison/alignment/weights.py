@@ -118,7 +118,7 @@ def weight_pair(ours: Weight, theirs: Weight) -> WeightPair | None:
     def arrays() -> tuple[HostArray, HostArray]:
         return ours.load(), theirs.load().T if turn else theirs.load().reshape(ours.shape)
 
-    return WeightPair(ours.name, theirs.name, arrays)
+    return WeightPair(ours.name, theirs.name, arrays, ours.quantized or theirs.quantized)
 
 
 @dataclass(frozen=True)

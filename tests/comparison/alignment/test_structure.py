@@ -149,3 +149,16 @@ def test_bodies_may_read_values_from_outside():
     ours, theirs = branch("a = Sin(x) r = Exp(a)"), branch("b = Sin(x) c = Identity(b) r = Exp(c)")
     values = {"b": np.sin(X), "c": np.sin(X), "r": np.exp(np.sin(X))}
     assert pairs(align(ours, dict, values, theirs, None)) == {"a": "b", "r": "r"}
+
+
+@pytest.mark.parametrize("operand", [vector, np.float32], ids=["weights", "scalars"])
+def test_many_parallel_branches_pair_in_any_order_on_other_inputs(operand):
+    def branching(order):
+        body = " ".join(f"b{i} = Mul(x, w{i})" for i in order)
+        weights = {f"w{i}": operand(i + 1) for i in order}
+        ends = ", ".join(f"b{i}" for i in order)
+        return model(f"{body} y = Sum({ends})", **weights)
+
+    ours, theirs = branching(range(50)), branching(range(50)[::-1])
+    found = pairs(aligned(run(ours), run(renamed(theirs), [X[::-1]])))
+    assert found == identical(["x", *graph_of(run(ours)).producers], "their_")
