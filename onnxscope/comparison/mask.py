@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from onnxscope.comparison.sequence_axes import SequenceAxes
 from onnxscope.errors import InputError, UnknownNameError
+from onnxscope.model.declared import TensorType
 from onnxscope.text import suggestion
 from onnxscope.trace.journal import Journal
 from onnxscope.values import HostArray, Value, from_foreign, is_numeric, is_tensor, plain_array
@@ -20,8 +23,9 @@ class Mask:
     """The elements that count in a comparison. The others, such as padding, are left out."""
 
     def __init__(self, mask: MaskOption, journal: Journal) -> None:
-        self._by_name: dict[str, HostArray] = {}
-        self._shared: HostArray | None = None
+        self._option = mask
+        self._by_name: dict[str, _Cover] = {}
+        self._shared: _Cover | None = None
         self.is_idle = mask is not None
         """Whether there is a mask, and it has fitted no value so far."""
         if isinstance(mask, Mapping):
@@ -30,9 +34,13 @@ class Mask:
                 if name not in known:
                     hint = suggestion(name, known)
                     raise UnknownNameError(f"mask names {name!r}, which the model lacks.{hint}")
-                self._by_name[name] = _booleans(each, journal)
+                self._by_name[name] = _Cover(each, journal)
         elif mask is not None:
-            self._shared = _booleans(mask, journal)
+            self._shared = _Cover(mask, journal)
+
+    def renewed(self, journal: Journal) -> Mask:
+        """Return the same mask for the journal that an edit or Ctrl-C has given the run."""
+        return Mask(self._option, journal)
 
     def kept(self, name: str, value: Value) -> HostArray | None:
         """Return what broadcasts to the value's shape, or None if the whole value counts."""
@@ -42,12 +50,57 @@ class Mask:
 
     def _kept(self, name: str, value: HostArray) -> HostArray | None:
         if (own := self._by_name.get(name)) is None:
-            return None if self._shared is None else _fitted(self._shared, value.shape)
-        if _broadcasts(own.shape, value.shape) and own.ndim == value.ndim:
-            return own
-        if (fitted := _fitted(own, value.shape)) is None:
-            raise InputError(f"A mask of shape {own.shape} does not fit {name!r}, {value.shape}.")
+            return self._shared.over(name, value.shape) if self._shared else None
+        if (fitted := own.over(name, value.shape, is_meant=True)) is None:
+            shapes = f"{own.mask.shape} does not fit {name!r}, {value.shape}"
+            raise InputError(f"A mask of shape {shapes}.")
         return fitted
+
+
+class _Cover:
+    """One mask, which can be laid over the axes of a value that it describes."""
+
+    def __init__(self, mask: MaskOption, journal: Journal) -> None:
+        self.mask = _booleans(mask, journal)
+        self._tokens = np.atleast_2d(self.mask)
+        batch, length = self._tokens.shape[-2:]
+        self._sequence = SequenceAxes(journal, batch, length, _symbol(self.mask, journal))
+
+    def over(self, name: str, shape: tuple[int, ...], is_meant: bool = False) -> HostArray | None:
+        """With `is_meant`, the user has named this value, so its shape is evidence enough."""
+        mask = self.mask
+        if is_meant or mask.ndim > 2:
+            if shape[: mask.ndim] == mask.shape:
+                return mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim))
+            if mask.ndim == len(shape) and _broadcasts(mask.shape, shape):
+                return mask
+        if mask.ndim > 2:
+            return None
+        axes = self._sequence.of(name, shape) or (
+            self._sequence.likeliest(shape) if is_meant else ()
+        )
+        along = [kept for axis in axes if (kept := self._along(axis, shape)) is not None]
+        return reduce(np.logical_and, along) if along else None
+
+    def _along(self, axis: int, shape: tuple[int, ...]) -> HostArray | None:
+        tokens, sizes = self._tokens, [1] * len(shape)
+        sizes[axis] = shape[axis]
+        if shape[axis] == tokens.size:  # One row, or the batch and the sequence as one axis.
+            return tokens.reshape(sizes)
+        batch = int(axis == 0)
+        if shape[batch : batch + 1] != tokens.shape[:1]:
+            return None
+        sizes[batch] = shape[batch]
+        return (tokens.T if batch else tokens).reshape(sizes)
+
+
+def _symbol(mask: HostArray, journal: Journal) -> str | None:
+    """Return the model's name for the mask's length, if the mask is one of its inputs."""
+    for name, value in journal.feeds.items():
+        declared = journal.graph.types.get(name)
+        if isinstance(declared, TensorType) and declared.shape and np.array_equal(value, mask):
+            return declared.shape[-1] if isinstance(declared.shape[-1], str) else None
+    return None
 
 
 def _booleans(mask: MaskOption, journal: Journal) -> HostArray:
@@ -62,32 +115,6 @@ def _booleans(mask: MaskOption, journal: Journal) -> HostArray:
     if not array.any():
         raise InputError("The mask leaves out every element. It is 1 or True where elements count.")
     return array.astype(bool)
-
-
-def _fitted(mask: HostArray, shape: tuple[int, ...]) -> HostArray | None:
-    """Lay a mask over the axes of a tensor that it evidently describes."""
-    if shape[: mask.ndim] == mask.shape:
-        return mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim))
-    if mask.ndim == len(shape) > 2 and _broadcasts(mask.shape, shape):
-        return mask
-    if mask.ndim > 2:
-        return None
-    tokens = np.atleast_2d(mask)
-    batch, length = tokens.shape
-    if len(shape) > 1 and shape[0] == tokens.size:  # The batch and the sequence as one axis.
-        return _fitted(tokens.ravel(), shape)
-    if shape[:2] == tokens.shape:
-        return _fitted(tokens, shape)
-    # Attention puts heads before the sequence, and its scores have that axis twice.
-    axes = [axis for axis, size in enumerate(shape) if axis and size == length]
-    if not axes or batch not in (1, shape[0]):
-        return None
-    kept = np.ones((), bool)
-    for axis in axes:
-        kept = kept & tokens.reshape(
-            [batch, *(length if a == axis else 1 for a in range(1, len(shape)))]
-        )
-    return kept
 
 
 def _broadcasts(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
