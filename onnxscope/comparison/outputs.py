@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from dataclasses import dataclass, replace
 
 from onnxscope.comparison.alignment.pairs import WeightPair
 from onnxscope.comparison.alignment.content import Catalogue
-from onnxscope.comparison.alignment.layouts import fit_somehow
+from onnxscope.comparison.alignment.layouts import Shape, ShapeIndex, readings
 from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.local import LocalTest
 from onnxscope.comparison.rounding.arithmetic import Arithmetic, format_of
@@ -82,18 +83,26 @@ def lookalikes(top: Track) -> dict[str, str]:
     if top.other.graph or not unmatched or not (outputs := _tensors(top, unpaired_outputs(top))):
         return {}
     ours = cache(lambda: Catalogue(_tensors(top, top.ours)))
+    by_shape = defaultdict[Shape, list[tuple[int, HostArray]]](list)
+    for position, name in enumerate(unmatched):
+        if is_tensor(saved := top.other.values[name]):
+            by_shape[saved.shape].append((position, saved))
+    index, found = ShapeIndex(by_shape), {}
 
-    def is_like(output: HostArray, saved: Value) -> bool:
-        fitting = is_tensor(saved) and is_float(saved.dtype) == is_float(output.dtype)
-        return fitting and fit_somehow(output, saved) and not ours().holds(saved)
+    @cache
+    def lookalike(shape: Shape, floats: bool) -> str | None:
+        fitting = (each for theirs in index.theirs_for(shape) for each in by_shape[theirs])
+        for position, saved in sorted(fitting, key=lambda each: -each[0]):  # Outputs come last.
+            if (
+                is_float(saved.dtype) == floats
+                and readings(shape, saved)
+                and not ours().holds(saved)
+            ):
+                return unmatched[position]
+        return None
 
-    found, by_form = {}, dict[tuple[tuple[int, ...], bool], str | None]()
     for name, output in outputs.items():
-        if (form := (output.shape, is_float(output.dtype))) not in by_form:
-            # Hooks save an output last.
-            alike = (n for n in reversed(unmatched) if is_like(output, top.other.values[n]))
-            by_form[form] = next(alike, None)
-        if (other := by_form[form]) is not None:
+        if (other := lookalike(output.shape, is_float(output.dtype))) is not None:
             found[name] = other
     return found
 

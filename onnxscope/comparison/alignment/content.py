@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from onnxscope.comparison.alignment.layouts import AS_OURS, Shape, fitting_layouts, readings
+from onnxscope.comparison.alignment.layouts import AS_OURS, Shape, ShapeIndex, readings
 from onnxscope.comparison.alignment.samples import (
     SAMPLE_SIZE,
     agree,
@@ -92,10 +92,11 @@ def clear_pairs_in_layouts(
 ) -> Iterator[tuple[Likeness, str]]:
     """Yield the clear pairs whose tensor of theirs has another layout, with it, nearest first."""
     mine, others, found = _by_shape(ours), _by_shape(theirs), []
+    index = ShapeIndex(others)
     for shape, group in mine.items():
         laid_out = defaultdict[str, dict[str, HostArray]](dict)
-        for fitting in (others[each] for each in others if fitting_layouts(shape, each)):
-            for name, tensor in fitting.items():
+        for fitting in index.theirs_for(shape):
+            for name, tensor in others[fitting].items():
                 for layout, reading in readings(shape, tensor).items():
                     laid_out[layout][name] = reading
         laid_out.pop(AS_OURS, None)
@@ -113,13 +114,14 @@ class Catalogue:
 
     def __init__(self, tensors: Mapping[str, HostArray]) -> None:
         self._by_shape = _by_shape(tensors)
+        self._index = ShapeIndex(self._by_shape)
         self._sorted = cache(self._sort)
 
     def holds(self, tensor: HostArray) -> bool:
         """Whether any of them agrees with the tensor, in any layout."""
         return any(
             self._holds(shape, reading)
-            for shape in self._by_shape
+            for shape in self._index.ours_for(tensor.shape)
             for reading in readings(shape, tensor).values()
         )
 
@@ -152,11 +154,18 @@ def _by_shape(tensors: Mapping[str, HostArray]) -> dict[Shape, dict[str, HostArr
 def least_distances(ours: Mapping[str, Sketch], theirs: Mapping[str, Sketch]) -> dict[str, float]:
     """Return how far each of theirs is from the nearest of ours, if any has its form."""
     least: dict[str, float] = {}
-    for form in {s.form for s in theirs.values()} & {s.form for s in ours.values()}:
-        group = {name: found for name, found in theirs.items() if found.form == form}
-        mine = _stacked(found for found in ours.values() if found.form == form)
-        least.update(zip(group, _distances(mine, _stacked(group.values())).min(0), strict=True))
+    mine, others = _by_form(ours), _by_form(theirs)
+    for form in mine.keys() & others.keys():
+        distances = _distances(_stacked(mine[form].values()), _stacked(others[form].values()))
+        least.update(zip(others[form], distances.min(0), strict=True))
     return least
+
+
+def _by_form(sketched: Mapping[str, Sketch]) -> dict[Form, dict[str, Sketch]]:
+    groups = defaultdict[Form, dict[str, Sketch]](dict)
+    for name, found in sketched.items():
+        groups[found.form][name] = found
+    return groups
 
 
 def _copies_by_form(sketched: Mapping[str, Sketch]) -> dict[Form, list[Copies]]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from operator import mul
@@ -105,6 +106,24 @@ def readings(shape: Shape, theirs: HostArray) -> dict[str, HostArray]:
         elif (first := first_copy(shape, theirs)) is not None and _repeats(first, theirs):
             found[layout] = first
     return found
+
+
+class ShapeIndex:
+    """Shapes, looked up by the layouts that can lead to them or from them."""
+
+    def __init__(self, shapes: Iterable[Shape]) -> None:
+        self._shapes = [*shapes]
+        self._sizes = np.array([math.prod(shape) or 1 for shape in self._shapes], np.int64)
+
+    def theirs_for(self, ours: Shape) -> list[Shape]:
+        """Return those that a tensor of theirs can have, if it is one of ours with this shape."""
+        places = np.flatnonzero(self._sizes % (math.prod(ours) or 1) == 0)
+        return [self._shapes[at] for at in places if fitting_layouts(ours, self._shapes[at])]
+
+    def ours_for(self, theirs: Shape) -> list[Shape]:
+        """Return those that one of our tensors can have, if theirs has this shape."""
+        places = np.flatnonzero((math.prod(theirs) or 1) % self._sizes == 0)
+        return [self._shapes[at] for at in places if fitting_layouts(self._shapes[at], theirs)]
 
 
 def agree_somehow(ours: HostArray | None, theirs: HostArray | None) -> bool:
