@@ -10,6 +10,7 @@ blames its last node.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -29,9 +30,11 @@ from onnxscope.comparison.outputs import (
 )
 from onnxscope.comparison.reference import Reference
 from onnxscope.comparison.rounding.allowance import Local
+from onnxscope.comparison.sequences import Abridged, Abridger
 from onnxscope.comparison.track import Lineage, Track
 from onnxscope.difference.metrics import flat
 from onnxscope.difference.tolerance import precision_of
+from onnxscope.model.passing import passed_out
 from onnxscope.model.program import Node
 from onnxscope.ops.random import draws
 from onnxscope.runtime.run import Run
@@ -61,6 +64,7 @@ class Blame:
         self._latest_calls: dict[Node, tuple[Track, int]] = {}
         # Findings refer to their track. If it held them, both traces would outlive their last use.
         self._by_frame: dict[Frame | None, dict[str, Finding]] = {}
+        self._abridger = Abridger()
         self._ranked: list[Finding] = []
         self.test = LocalTest(run, self.top, criteria)
         self.weights = Weights(criteria, self.test)
@@ -70,7 +74,10 @@ class Blame:
         """Return this, or a new one if an edit or Ctrl-C has given either side a new journal."""
         other = self.other.renewed()
         is_current = run.journal is self.journal and other is self.other
-        return self if is_current else Blame(run, other, self.criteria)
+        if is_current:
+            return self
+        mask = self.criteria.mask.renewed(run.journal)
+        return Blame(run, other, replace(self.criteria, mask=mask))
 
     @np.errstate(all="ignore")
     def catch_up(self, on_step: Callable[[int, int], None] | None = None) -> None:
@@ -190,8 +197,7 @@ class Blame:
             if name not in track.other:
                 track.lineages[name] = Lineage(precision_of(ours.dtype) if is_tensor(ours) else 0)
                 continue
-            ours = track.our(name)
-            theirs = track.other.value(name, ours)
+            ours, theirs, _ = self._both(track, name, track.our(name))
             dtypes = flat(ours).dtype, flat(theirs).dtype
             if not track.frames and self.test.input_differs(name, ours, theirs):
                 track.differing.add(name)
@@ -222,12 +228,15 @@ class Blame:
                 return None if lineage.lost else outputs, {}
             return self.test.recompute(step, track, own, reads, lineage)
 
-        def again(name: str) -> tuple[Value, Local | None]:
+        def again(name: str, both: Abridged | None = None) -> tuple[Value, Local | None]:
             """Return what the node makes of their values. It runs once, and only if asked."""
             if self._was_replaced(track, node, name):
-                return track.our(name), None
+                return both.ours if both else track.our(name), None
+            if (passed := self._passed_out(track, node, name)) is not None:
+                return both.like_theirs(passed) if both else passed, None
             results, borne_out = recomputed()
-            return results and results[name], borne_out.get(name)
+            result = results and results[name]
+            return both.like_theirs(result) if both else result, borne_out.get(name)
 
         for name, ours in outputs.items():
             is_final = track.graph.producers[name] is node  # A dump has a reused name's last value.
@@ -235,21 +244,20 @@ class Blame:
                 ours = track.our(name)
             track.shadow.pop(name, None)
             if is_final and name in track.other:
-                theirs = track.other.value(name, ours)
+                both = self._both(track, name, ours)
                 pair = Pair(
                     self.test,
                     self.criteria,
                     track,
                     node,
                     name,
-                    ours,
-                    theirs,
+                    both.ours,
+                    both.theirs,
                     reads,
                     lineage,
-                    recompute=partial(again, name),
+                    recompute=partial(again, name, both),
                     divergence=self._divergence(node, track),
                     has_one_kernel=self._has_one_kernel(step, track, name),
-                    compares_precisions=self._compares_precisions(track),
                 )
                 self._judge_value(pair)
                 continue
@@ -258,6 +266,25 @@ class Blame:
                 self._add(finding_of(node, name, track, UNOBSERVED, UNOBSERVED.reason.words))
         for name in track.graph.expiring[node]:
             track.shadow.pop(name, None)
+
+    def _both(self, track: Track, name: str, ours: Value) -> Abridged:
+        theirs = track.other.value(name, ours)
+        return self._abridger.abridged(ours, theirs) if track.frames else Abridged(ours, theirs)
+
+    def _passed_out(self, track: Track, node: Node, name: str) -> Value:
+        """Return what a node makes of their values, if its bodies have shown that step by step."""
+        if node not in track.followed or self._divergence(node, track):
+            return None
+        calls = self.journal.calls_of(node, innermost(track.frames))
+        inside = self._tracks.get(calls[-1]) if calls else None
+        if not inside or (inner := passed_out(node, inside.graph).get(name)) is None:
+            return None
+        if not node.is_loop:
+            is_lost = inside.lineages.get(inner, Lineage()).lost
+            return None if is_lost else inside.given(inner)
+        twin, is_shown = track.other.twin(node), inner in inside.other and name in track.other
+        gathers_alike = twin and not differing_attributes(node, twin)
+        return track.given(name) if is_shown and gathers_alike else None
 
     def _drew(self, node: Node, frames: Frames, reads: Mapping[str, Value]) -> bool:
         """Whether a node drew random numbers in this run. A branch that was not taken drew none."""
@@ -315,12 +342,6 @@ class Blame:
         # A node that we hand to ONNX Runtime runs on "cpu", with the very kernel of "ort:cpu".
         kernels = {(each.kernel, each.device.removeprefix("ort:")) for each in (step, theirs)}
         return len(kernels) == 1 and self._compares_kernels
-
-    def _compares_precisions(self, track: Track) -> bool:
-        ours, theirs = self.journal, self.other.journal
-        if not theirs or ours.edits or theirs.edits:
-            return False
-        return track.other.alignment.same_graph and self._precisions_differ
 
     @cached_property
     def _precisions_differ(self) -> bool:

@@ -106,8 +106,6 @@ class Pair:
     """How the node's branch or trip count differs from theirs, if it does."""
     has_one_kernel: bool
     """Whether the kernels are what is being compared, and one of them computed both values."""
-    compares_precisions: bool
-    """Whether both sides are unedited runs of one graph, at different precisions."""
 
     def __post_init__(self) -> None:
         self.where = self.criteria.mask.kept(self.name, self.ours)
@@ -237,9 +235,6 @@ def _fault(pair: Pair) -> Reason | None:
         or node in pair.track.blamed_inside
     ):
         return None
-    # Recomputing a body would repeat only our own rounding.
-    if pair.compares_precisions and node in pair.track.followed and not total.nonfinite:
-        return None
     if pair.criteria.tolerances.are_given and not total.off:
         return None
     if not lineage.off:
@@ -284,7 +279,7 @@ def _why_it_differs(pair: Pair) -> Reason:
         return Reason.DRAWN
     if node in pair.track.blamed_inside:
         return Reason.CULPRIT_INSIDE
-    if pair.compares_precisions and node in pair.track.followed and not total.nonfinite:
+    if node in pair.track.followed and not total.nonfinite:
         return Reason.INPUTS_DIFFER if lineage.off or lineage.blamed else Reason.BUILDS_UP
     if local is None:
         return Reason.NAN_INPUTS if lineage.nan_theirs else Reason.CANNOT_RUN

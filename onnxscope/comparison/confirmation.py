@@ -9,7 +9,6 @@ from itertools import takewhile
 
 import numpy as np
 
-from onnxscope.comparison.alignment.samples import is_rebatched
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.recompute import fitted, recomputed
@@ -79,12 +78,24 @@ def with_own_error(blame: Blame, finding: Finding) -> dict[str, Value] | None:
     assert other.run
     wrong = {}
     for name in names:
-        result, stored = own_result(blame, track, name), track.other.stored(name)
+        result = own_result(blame, track, name)
         theirs = track.other.alignment.matches[name].name
-        wrong[theirs] = result.reshape(stored.shape) if is_rebatched(result, stored) else result
+        wrong[theirs] = track.other.laid_out(name, result) if is_tensor(result) else result
     outputs = {n: other.alignment.matches[n].name for n in blame.top.graph.outputs if n in other}
     spoiled = run_on(other.run, track.other.frames, wrong, [*outputs.values()])
-    return spoiled and {ours: spoiled[theirs] for ours, theirs in outputs.items()}
+    return spoiled and in_our_terms(blame, spoiled)
+
+
+def in_our_terms(blame: Blame, theirs: Mapping[str, Value]) -> dict[str, Value]:
+    """Return outputs of the other model by our names, and in our layout."""
+    top, alignment = blame.top, blame.other.alignment
+    names = (
+        (name, alignment.matches[name].name) for name in top.graph.outputs if name in top.other
+    )
+    return {
+        name: alignment.layouts.arranged(name, top.our(name), theirs[other])
+        for name, other in names
+    }
 
 
 class Harm:
@@ -108,11 +119,7 @@ class Harm:
             return None
         parts = [np.empty(0, np.float32)]
         for name, right in self._right.items():
-            value = (
-                outputs[name].reshape(right.shape)
-                if is_rebatched(outputs[name], right)
-                else outputs[name]
-            )
+            value = outputs[name]
             if not is_comparable(value, right):
                 return None
             gaps = Gaps(value, right, self._kept(name), masks_alike=True)

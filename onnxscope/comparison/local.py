@@ -31,7 +31,7 @@ from onnxscope.model.program import Graph
 from onnxscope.runtime.run import Run
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step, Values
-from onnxscope.values import HostArray, Value, numpy_type
+from onnxscope.values import HostArray, Value, numpy_type, to_host
 
 _ACCURACY_LEVELS = {
     2: Economy("products", TF32),
@@ -175,7 +175,7 @@ class LocalTest:
         """Return a sample of one side's whole run, and of the body that the track is in."""
         top, other = self._top, self._top.other
         if isinstance(other, RecordedRun) and not is_ours:
-            other = replace(other, values=Values(_finished(other.run).values))
+            other = replace(other, values=Values(_finished(other.run).values, to_host))
         whole = Track(top.graph, (), _finished(self._run).values, other)
         tracks = [whole.mirror if is_ours else whole, *([track] if track.frames else [])]
         return [each for side in tracks for each in sample(self._run.engine.plain, side)]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
 from dataclasses import dataclass, replace
+from functools import cache
 
-from onnxscope.comparison.alignment.pairs import WeightPair
 from onnxscope.comparison.alignment.content import Catalogue
 from onnxscope.comparison.alignment.layouts import Shape, ShapeIndex, readings
+from onnxscope.comparison.alignment.pairs import WeightPair
 from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.local import LocalTest
 from onnxscope.comparison.rounding.arithmetic import Arithmetic, format_of
@@ -18,7 +18,7 @@ from onnxscope.comparison.rounding.bounds import stored_error
 from onnxscope.comparison.track import Track
 from onnxscope.difference.metrics import measure
 from onnxscope.model.program import Graph
-from onnxscope.values import HostArray, Value, is_float, is_tensor
+from onnxscope.values import HostArray, is_float, is_tensor
 
 
 @dataclass(frozen=True, slots=True)

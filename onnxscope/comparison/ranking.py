@@ -12,7 +12,14 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.confirmation import Harm, own_result, place_to_try, run_on, with_own_error
+from onnxscope.comparison.confirmation import (
+    Harm,
+    in_our_terms,
+    own_result,
+    place_to_try,
+    run_on,
+    with_own_error,
+)
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.recompute import recomputed
 from onnxscope.comparison.rounding.arithmetic import Arithmetic
@@ -129,7 +136,8 @@ class _Experiment:
             return None
         error = np.where(ours == theirs, 0, theirs.astype(np.float32) - ours)
         if self._in_theirs:
-            node, name, error = finding.other_node or node, finding.other_name or name, -error
+            error = track.other.laid_out(name, -error)
+            node, name = finding.other_node or node, finding.other_name or name
         if node.bodies or name not in node.outputs or not np.isfinite(error).all():
             return None
         return node, node.outputs.index(name), error
@@ -180,7 +188,7 @@ class _Experiment:
             tamper,
         )
         return self._harm.errors(
-            made and {ours: made[name] for ours, name in self._outputs.items()}
+            in_our_terms(self._blame, made) if made and self._in_theirs else made
         )
 
     def _count(self, of: int) -> None:

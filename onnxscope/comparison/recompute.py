@@ -12,7 +12,7 @@ from onnxscope.errors import NodeError
 from onnxscope.model.program import Node
 from onnxscope.runtime.engine import Engine, Tamper
 from onnxscope.trace.steps import Step
-from onnxscope.values import Value, compute_type, is_float, is_numeric, is_tensor
+from onnxscope.values import Value, compute_type, dtypes_in, is_float, is_numeric, is_tensor
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,8 @@ def as_operand(theirs: Value, ours: Value) -> Value:
     It is not rounded to half precision, or each later node would be blamed for that rounding.
     """
     if isinstance(theirs, list) and isinstance(ours, list) and ours:
+        if {*dtypes_in([theirs])} == {*dtypes_in([ours])}:
+            return theirs
         return [as_operand(item, ours[0]) for item in theirs]
     if not is_tensor(theirs) or not is_tensor(ours) or theirs.dtype == ours.dtype:
         return theirs

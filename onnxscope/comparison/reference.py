@@ -144,7 +144,7 @@ class RecordedRun(Reference):
         return self.journal.calls_of(twin, innermost(self.frames))
 
     def inside(self, graph: Graph, ours: Mapping[str, Value], call: Frame) -> Reference:
-        values, pair = Values(self.journal.values_in(call)), (graph, call.graph)
+        values, pair = Values(self.journal.values_in(call), to_host), (graph, call.graph)
         if pair not in self._alignments:
             self._alignments[pair] = align(
                 graph, lambda: Values(ours), values, call.graph, None, self.evaluate
@@ -161,7 +161,7 @@ class RecordedRun(Reference):
         journal = self.run.journal
         if journal is self.journal:
             return self
-        return replace(self, values=Values(journal.values), journal=journal)
+        return replace(self, values=Values(journal.values, to_host), journal=journal)
 
 
 def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None = None) -> Reference:
@@ -174,11 +174,11 @@ def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None =
     if isinstance(side, Run):
         theirs = side.journal
         alignment = align(
-            graph, lambda: foreseen, Values(theirs.values), theirs.graph, names, evaluate
+            graph, lambda: foreseen, Values(theirs.values, to_host), theirs.graph, names, evaluate
         )
         alignment = _with_inputs(alignment, {*ours.journal.feeds, *theirs.feeds} & {*graph.weights})
         reference = RecordedRun(
-            Values(theirs.values), alignment, side, theirs, theirs.graph, evaluate=evaluate
+            Values(theirs.values, to_host), alignment, side, theirs, theirs.graph, evaluate=evaluate
         )
         if theirs.error or not theirs.ended:
             return reference

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxscope.comparison.alignment import Alignment
+from onnxscope.comparison.alignment.layouts import Layouts
 from onnxscope.comparison.recompute import Region, as_operand
 from onnxscope.comparison.reference import Reference
 from onnxscope.comparison.rounding.arithmetic import NO_FLOAT, Format, format_of
@@ -66,8 +67,8 @@ class _Ourselves(Reference):
     """A run's own inputs and computed values, in the place of the other side's."""
 
     def __init__(self, graph: Graph, values: Mapping[str, Value]) -> None:
-        self.values, self._weights = Values(values), graph.weights
-        self.alignment = Alignment({}, [], [], same_graph=True)
+        self.values, self._weights = Values(values, to_host), graph.weights
+        self.alignment = Alignment({}, [], [], same_graph=True, layouts=Layouts(()))
 
     def __contains__(self, name: str) -> bool:
         return name in self.values and name not in self._weights
@@ -142,7 +143,7 @@ class Track:
     def adopt(
         self, name: str, ours: Value, theirs: Value, total: Difference, upstream: Lineage
     ) -> None:
-        """Go on from their value, which both sides hold."""
+        """Go on from their value, which both sides hold. The two may be abridged."""
         mine, other = flat(ours), flat(theirs)
         own = precision_of(mine.dtype, other.dtype)
         usable = is_tensor(ours) == is_tensor(theirs) and is_numeric(mine.dtype) == is_numeric(
@@ -150,7 +151,7 @@ class Track:
         )
         all_measured = total.size == mine.size and mine.dtype == other.dtype
         if usable and (total.off or total.max_abs_error or not all_measured):
-            self.shadow[name] = as_operand(theirs, ours)
+            self.shadow[name] = self.given(name)
         if total.off:
             self.differing.add(name)
         disagree = total.nonfinite > 0

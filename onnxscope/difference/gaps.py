@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
@@ -56,8 +57,8 @@ class Gaps:
     def beyond(self, tolerance: float, floor: float, spread: HostArray | None = None) -> Difference:
         """Count the gaps over `tolerance * |ours| + floor + spread`.
 
-        The error is the worst gap as a share of that allowance, times the tolerance. With no
-        tolerance, it is relative to the larger of the two elements.
+        The error is the worst gap relative to the larger of its two elements, plus the floor and
+        the spread over the tolerance.
         """
         if not self.largest:
             return Difference(size=self._size)
@@ -79,29 +80,24 @@ class Gaps:
             errors = np.where(is_off, np.where(np.isinf(gaps), gaps, gaps / sizes), 0)
             off, at = int(np.count_nonzero(is_off)), int(errors.argmax())
             return self._difference(float(errors.flat[at]), off, at)
-        worst, worst_at, off, start, typical = 0.0, 0, 0, 0, 0.0
-        lifts = blocks(gaps if spread is None else spread, gaps.dtype)
-        for gap, size, lift in zip(
-            blocks(gaps, gaps.dtype), blocks(mine, gaps.dtype), lifts, strict=True
-        ):
-            allowed = np.abs(size)
-            if self.largest == math.inf or not allowed.max() < math.inf:
+        worst, worst_at, off, start = 0.0, 0, 0, 0
+        lifts = repeat(0) if spread is None else blocks(spread, gaps.dtype)
+        sides = (blocks(side, gaps.dtype) for side in (gaps, mine, other))
+        for gap, one, two, lift in zip(*sides, lifts, strict=False):
+            allowed = np.abs(one)
+            if not allowed.max() < math.inf:
                 allowed[~np.isfinite(allowed)] = 0
             allowed *= tolerance
-            allowed += floor
-            if spread is not None:
-                allowed += lift
-            shares = gap / allowed
+            allowed += lift + floor
+            if beyond := int(np.count_nonzero(gap > allowed)):
+                allowed += tolerance * np.nan_to_num(np.abs(two) - np.abs(one), posinf=0).clip(0)
+            elif spread is not None:  # A few trials leave some spreads far too small, if enough.
+                allowed += lift.mean()
+            shares = np.divide(gap, allowed, out=allowed)
             if (share := float(shares[at := int(shares.argmax())])) > worst:
                 worst, worst_at = share, start + at
-            if share > 1:
-                off += int(np.count_nonzero(shares > 1))
-            elif spread is not None:
-                # A few trials leave some elements' spread far too small, though large enough.
-                allowed += lift.mean()
-                share = float(np.divide(gap, allowed, out=shares).max())
-            typical, start = max(typical, share), start + gap.size
-        return self._difference((worst if off else typical) * tolerance, off, worst_at)
+            off, start = off + beyond, start + gap.size
+        return self._difference(worst * tolerance, off, worst_at)
 
     def _difference(self, error: float, off: int, at: int) -> Difference:
         is_numbers = is_numeric(self.sides[0].dtype)

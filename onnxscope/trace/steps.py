@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -37,19 +37,21 @@ def in_branches(frames: Frames) -> bool:
 class Values(Mapping[str, Value]):
     """Values by name, read-only. One that lies on a GPU is copied to the host when it is read."""
 
-    def __init__(self, values: Mapping[str, Value]) -> None:
-        self._values = values
+    def __init__(
+        self, values: Mapping[str, Value], read: Callable[[Value], Value] = for_user
+    ) -> None:
+        self._values, self._read = values, read
 
     def __getitem__(self, name: str) -> Value:
         if name not in self._values:
             raise UnknownNameError(self._why_missing(name))
-        return for_user(self._values[name])
+        return self._read(self._values[name])
 
     def __contains__(self, name: object) -> bool:
         return name in self._values
 
     def get(self, name: str, default: Value = None, /) -> Value:
-        return for_user(self._values.get(name, default))  # A miss needs no suggestions.
+        return self._read(self._values.get(name, default))  # A miss needs no suggestions.
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._values)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,21 +18,19 @@ from onnxscope.comparison.rounding.bounds import (
     rounds,
     stored_error,
 )
-from onnxscope.comparison.rounding.trials import Trials, least_size, magnitudes
+from onnxscope.comparison.rounding.trials import LOUD, Trials, least_size, magnitudes
 from onnxscope.comparison.track import Lineage
 from onnxscope.difference.gaps import Gaps
-from onnxscope.difference.magnitude import norm
 from onnxscope.difference.metrics import Difference, flat, is_comparable
 from onnxscope.ops.registry import has_trait
 from onnxscope.values import HostArray, Value
 
 Excuse: TypeAlias = Literal["", "chaos", "order"]
 
-_FEWEST_TRIALS, _MOST_TRIALS = 3, 24
+_FEWEST_TRIALS, _QUIET_TRIALS, _MOST_TRIALS = 3, 10, 24
 _LEFT, _FEW = 0.65, 16  # At most this share of a sound value's elements is left by each trial.
 _BEYOND_DOUBT, _GROSS = 2, 30  # Times the allowance: where it is known, and where it is sampled.
 _CHAOTIC, _CHAOS_MARGIN = 0.1, 4
-_CUT_OFF = 2
 _SIGMAS = 1.7  # Times its operands' bound: over six deviations of the rounding in a long sum.
 _LEAK = 1 / 16  # Winograd's and FFT convolutions spread their rounding over a tile.
 _FLUSHED = 16  # Least normal numbers. GPUs flush what is below one, and Exp gives up near there.
@@ -114,34 +112,43 @@ class Allowance:
         steady = self._trials.result(self._name, 0, self._theirs)
         if steady is None or flat(steady).shape != gaps.shape:
             return found, ""
-        spread, is_flat = 0 if known is None else known, False
+        spread: Any = 0 if known is None else known
         excuse: Excuse = ""
-        for number, result in enumerate(self._results(_MOST_TRIALS), 1):
+        cut_off = self._cut_off(flat(steady))
+        for count in range(1, _MOST_TRIALS + 1):
+            is_loud = cut_off is not None and count > _QUIET_TRIALS
+            result = self._trials.result(self._name, -count if is_loud else count, self._theirs)
             if not is_comparable(result, steady):
                 continue
             moved = Gaps(result, steady)
-            spread = lifted = np.maximum(spread, moved.finite())
-            if self._is_compound and self.tolerance and not self._jumps:
-                # An element that Relu has cut off tells nothing of how near it is to coming back.
-                is_flat = is_flat | (moved.each == 0)
-                typical = norm(spread) / math.sqrt(np.count_nonzero(spread) or 1)
-                lifted = spread + is_flat * spread.dtype.type(_CUT_OFF * typical)
-            if not (found := gaps.beyond(self.tolerance, floor, lifted)).off:
+            reach = moved.finite()
+            spread = np.maximum(
+                spread, np.where(cut_off, reach, reach / LOUD) if is_loud else reach
+            )
+            if not (found := gaps.beyond(self.tolerance, floor, spread)).off:
                 break
-            if self._scatters(moved) and _is_as_far(gaps, moved):
+            if not is_loud and self._scatters(moved) and _is_as_far(gaps, moved):
                 excuse = "chaos"
                 if moved.norm < _CHAOS_MARGIN**2 * gaps.norm:  # Their run has scattered too.
                     break
-            if self._is_hopeless(found, number):
+            if self._is_hopeless(found, count):
                 break
         return found, excuse if found.off else ""
+
+    def _cut_off(self, steady: HostArray) -> HostArray | None:
+        """Return the elements that Relu or Clip may have cut off, which few trials bring back."""
+        if not (self._is_compound and self.tolerance and steady.size) or self._jumps:
+            return None
+        return np.asarray((steady == 0) | (steady == steady.min()) | (steady == steady.max()))
 
     def _scatters(self, moved: Gaps) -> bool:
         """Whether errors no longer add up, so that no two runs are off in the same elements."""
         if not self._is_compound or self._name in self._trials.tipped:
             return self._is_compound
         return bool(
-            self.tolerance and (moved.each > _CHAOTIC * np.abs(moved.sides[1])).mean() > 0.5
+            self.tolerance
+            and moved.relative_l2 > _CHAOTIC
+            and (moved.each > _CHAOTIC * np.abs(moved.sides[1])).mean() > 0.5
         )
 
     def _results(self, most: int) -> Iterator[Value]:

@@ -26,7 +26,7 @@ from onnxscope.values import HostArray, Value, is_float, is_tensor, to_host
 # In units of the format that a kernel computes in. docs/measurements.md has the evidence.
 _ONCE, _APPROXIMATED, _SUMMED = 8, 64, 128
 _LONGEST_SUM = 1000  # A long sum may lose a unit for every few terms, but no more than this.
-_OF_ATTRIBUTES = 16
+_OF_ATTRIBUTES, _CHIRP = 16, 48
 # In units of a half format: one rounding by each side, and some inside a kernel of several steps.
 _STORED, _INSIDE = 2.5, 2.0
 _DECIMALS = 16  # In units of 1: the absolute error of a function's flat tail.
@@ -61,15 +61,19 @@ def bounds_of(
     if has_trait(node, "sums_attributes"):
         floor = _OF_ATTRIBUTES * unit * _size_of_attributes(node)
     if has_trait(node, "transform") and is_tensor(result):
-        floor = _SUMMED * unit * typical_size(to_host(result))
+        length = result.shape[-2] if node.op_type == "STFT" else max(result.shape[:-1])
+        # Other lengths than powers of 2 go through a chirp, whose phases grow with the length.
+        chirp = 0 if 1 in (length.bit_count(), (length - 1).bit_count()) else _CHIRP * length
+        floor = (_SUMMED + chirp) * unit * typical_size(to_host(result))
     if has_trait(node, "product"):
-        held, length = max(held, formats["products"]), math.sqrt(terms)  # They sum in blocks.
+        held, growth = max(held, formats["products"]), math.sqrt(terms)  # They sum in blocks.
     else:
-        length = min(terms / 4, _LONGEST_SUM)
+        growth = min(terms / 4, _LONGEST_SUM)
     if not held.is_half:
-        return Bounds(_SUMMED * unit, (_SUMMED + length) * unit, floor)
+        return Bounds(_SUMMED * unit, (_SUMMED + growth) * unit, floor)
     summed = formats["sums"].unit * math.sqrt(terms)
-    inside = 0 if has_trait(node, "bilinear") else _INSIDE * held.unit
+    # A plain product rounds once, and the format that its result is stored in allows for that.
+    inside = 0 if has_trait(node, "bilinear") and is_half else _INSIDE * held.unit
     return Bounds(stored_error(held) + summed / 2, inside + summed * 2, floor)
 
 
@@ -91,9 +95,14 @@ def sums(node: Node) -> bool:
 
 
 def rounds(node: Node, values: Iterable[Value]) -> bool:
-    """Whether a node with these operands and results rounds: it computes or converts floats."""
+    """Whether a node with these operands and results rounds: it computes or converts floats.
+
+    An order that is left open counts too.
+    """
     formats = {*map(format_of, values)} - {NO_FLOAT}
-    return bool(node.bodies) or len(formats) > (1 if never_rounds(node) else 0)
+    return (
+        bool(node.bodies) or is_unordered(node) or len(formats) > (1 if never_rounds(node) else 0)
+    )
 
 
 def jumps(node: Node, operands: Iterable[Value], result: Value) -> bool:

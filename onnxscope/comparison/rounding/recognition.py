@@ -31,6 +31,7 @@ _ELEMENTS, _GLANCE = 1 << 16, 64
 _NOISE, _GROSS = 32 * SINGLE.unit, 0.5  # Relative differences: float32's own, and no rounding's.
 _LIKE, _ALIKE = 0.4, 0.95  # Correlations. In a long region, only the weights' share of it is left.
 _CHANCE = 4  # Standard deviations of a correlation that chance gives.
+_FEWEST = 4  # Elements. Fewer correlate with anything.
 _UNSCALED = 0.3
 # Shares of a trial's noise, which is four to five times that of real rounding.
 _QUIETEST, _EXPLAINED = 1 / 100, 0.3
@@ -95,7 +96,11 @@ class Specimen:
         least = (
             _ALIKE if economy.scope == "weights" else max(_LIKE, _CHANCE / self._places.size**0.5)
         )
-        return any(self._likeness(each) > min(least, _ALIKE) for each in self._emulated(economy))
+        return self._places.size > _FEWEST and any(
+            self._likeness(each) > min(least, _ALIKE)
+            and 1 / 2 < _norm(each - self._exact) / self._gap < 2
+            for each in self._emulated(economy)
+        )
 
     @cached_property
     def _held(self) -> Format:
@@ -212,8 +217,13 @@ def sample(engine: Engine, track: Track) -> list[Specimen]:
 def is_general(economy: Economy, arithmetic: Arithmetic, specimens: Sequence[Specimen]) -> bool:
     """Whether enough nodes show an economy. One node alone that does so has a fault."""
     could = {node for each in specimens for node in each.nodes_for(economy, arithmetic)}
-    do = {node for each in specimens for node in each.nodes_that_show(economy, arithmetic)}
-    return len(do) >= max(2, _QUORUM * len(could))
+    witnesses = [
+        nodes for each in specimens if (nodes := each.nodes_that_show(economy, arithmetic))
+    ]
+    do = set().union(*witnesses)
+    return len(do) > 1 and len(do) / len(could) >= (
+        _QUORUM if len({*map(frozenset, witnesses)}) > 1 else 1 - _QUORUM
+    )
 
 
 def _has_numbers(value: Value) -> bool:

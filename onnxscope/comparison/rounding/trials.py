@@ -37,6 +37,7 @@ from onnxscope.runtime.engine import Engine
 from onnxscope.values import MASK_SIZED, NARROW_FLOATS, HostArray, Value, is_tensor
 
 _POOL = 65_521  # Few enough for the cache, and a prime, so that no stride falls in step with it.
+LOUD = 4
 _GLANCE = 16
 _BY_CHANCE, _ALL_BY_CHANCE = 2.0**-14, 2.0**-4  # A step this fine seldom lands on a whole number.
 _UNDERFLOW = 20  # Times a tensor's RMS: if its format's normal range starts above, that is a fault.
@@ -44,7 +45,7 @@ _STEP = 2.5  # Times the largest error of rounding to a grid.
 
 
 class Trials:
-    """The disturbed runs of one track's regions. Number 0 is undisturbed.
+    """The disturbed runs of one track's regions. Number 0 is undisturbed, and one below it `LOUD`.
 
     A value that several regions share is kept, so each trial runs each node once.
     """
@@ -115,7 +116,7 @@ class _Noise:
         self._formats: dict[Node, Format] = {}
         for node in nodes:  # The types inside a body are not known, but follow those around it.
             self._formats |= dict.fromkeys(node.walk(), trials.format_at(node, theirs))
-        self._random = np.random.default_rng([number, nodes[-1].id])
+        self._random = np.random.default_rng([abs(number), nodes[-1].id])
         self.steps: dict[Node, int] = {}
 
     def __call__(
@@ -183,6 +184,14 @@ class _Noise:
         result = self._trials.track.ours.get(node.outputs[0], operands[0] if operands else None)
         bounds = bounds_of(node, operands, result, held, arithmetic)
         moved = self._operands(node, operands, bounds.operands, held)
+        if (
+            has_trait(node, "product")
+            and self._number % 2
+            and (unit := arithmetic.formats["products"].unit)
+        ):
+            moved[0] = moved[0] * (
+                1 - _STEP * unit
+            )  # Some hardware always rounds down, which adds up.
         for position, step in int8_steps(node, operands, arithmetic).items():
             moved[position] = moved[position] + self._draw(moved[position]) * (step * _STEP)
         if has_trait(node, "interpolates") and format_of(image := moved[0]) is not NO_FLOAT:
@@ -238,7 +247,7 @@ class _Noise:
 
     def _draw(self, like: HostArray) -> HostArray:
         start = self._random.integers(_POOL)
-        factors = _pool()[start : start + min(like.size, _POOL)]
+        factors = _pool()[start : start + min(like.size, _POOL)] * (LOUD if self._number < 0 else 1)
         return factors.reshape(like.shape) if like.size <= _POOL else np.resize(factors, like.shape)
 
 
