@@ -65,7 +65,8 @@ class Blame:
         # Findings refer to their track. If it held them, both traces would outlive their last use.
         self._by_frame: dict[Frame | None, dict[str, Finding]] = {}
         self._abridger = Abridger()
-        self._ranked: list[Finding] = []
+        self.harms: Mapping[Finding, float] = {}
+        """What each culprit does to the outputs. It takes runs, so a `Comparison` fills it in."""
         self.test = LocalTest(run, self.top, criteria)
         self.weights = Weights(criteria, self.test)
         self._take_givens(self.top, Lineage())
@@ -94,14 +95,14 @@ class Blame:
                 on_step(self.steps_judged, len(steps))
 
     def culprits(self) -> list[Finding]:
-        """Worst first: in the order last given to `rank`, or else by their local error."""
-        found = [finding for finding in self.findings if finding.verdict == "culprit"]
-        if len(found) == len(self._ranked):
-            return [*self._ranked]
-        return sorted(found, key=lambda finding: -finding.local_error)
+        """Worst first."""
+        return sorted(
+            (f for f in self.findings if f.verdict == "culprit"), key=self.severity, reverse=True
+        )
 
-    def rank(self, culprits: Sequence[Finding]) -> None:
-        self._ranked = [*culprits]
+    def severity(self, culprit: Finding) -> tuple[float, float]:
+        """What orders the culprits: their harm once that is known, and then their local error."""
+        return self.harms.get(culprit, 0.0), culprit.local_error
 
     def is_ok(self) -> bool:
         """Whether no node is at fault, the outputs match, and no arithmetic is too coarse."""

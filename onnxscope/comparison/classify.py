@@ -7,15 +7,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.local import LocalTest
 from onnxscope.comparison.rounding.allowance import Local
-from onnxscope.comparison.rounding.bounds import jumps, never_rounds
 from onnxscope.comparison.track import Lineage, Track
+from onnxscope.difference.bounds import jumps, never_rounds
 from onnxscope.difference.magnitude import underflows
 from onnxscope.difference.metrics import UNKNOWN, Difference, flat
 from onnxscope.difference.tolerance import Tolerance
@@ -160,7 +160,7 @@ class Pair:
         return is_test and not self.lineage.in_region and never_rounds(node)
 
     def _where_finite(self) -> HostArray | None:
-        """Runtimes differ in what they make of NaN, but not in the elements that it leaves alone."""
+        """Runtimes differ in what they make of NaN, but not in the elements that it spares."""
         again, theirs = self.again, self.theirs
         if (
             self.lineage.in_region
@@ -209,7 +209,7 @@ def classify(pair: Pair) -> Classification:
 def rows_with_another_winner(pair: Pair) -> tuple[int, int]:
     """Return in how many rows another element is clearly the largest, and how many there are."""
     ours, theirs = (side.reshape(-1, side.shape[-1]) for side in (pair.ours, pair.theirs))
-    rows = np.ones(len(ours), bool)
+    rows: Any = np.ones(len(ours), bool)
     if pair.where is not None:
         rows = np.broadcast_to(pair.where, pair.ours.shape).reshape(ours.shape).all(-1)
     changed = rows & (ours.argmax(-1) != theirs.argmax(-1))

@@ -12,9 +12,9 @@ import numpy as np
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.recompute import fitted, recomputed
-from onnxscope.comparison.rounding.arithmetic import NO_FLOAT, Arithmetic
 from onnxscope.comparison.rounding.trials import Trials
 from onnxscope.comparison.track import Track
+from onnxscope.difference.arithmetic import NO_FLOAT, Arithmetic
 from onnxscope.difference.gaps import Gaps
 from onnxscope.difference.magnitude import norm
 from onnxscope.difference.metrics import flat, is_comparable

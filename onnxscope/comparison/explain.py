@@ -15,8 +15,8 @@ from onnxscope.comparison.classify import Classification, Pair, Reason, rows_wit
 from onnxscope.comparison.known import known_difference
 from onnxscope.comparison.local import LocalTest
 from onnxscope.comparison.outputs import Weights
-from onnxscope.comparison.rounding.bounds import quantizes
 from onnxscope.comparison.track import Lineage, Track
+from onnxscope.difference.bounds import quantizes
 from onnxscope.difference.metrics import Difference, Index, flat
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.random import is_training
@@ -181,8 +181,7 @@ class _Clues:
         if twin and twin.op_type != node.op_type and not self.lineage.in_region:
             yield f"The other model makes it with {twin}."
         if self._may_be_on_onnxruntime():
-            reads = ({name: track.our(name) for name in each.reads} for each in self._nodes)
-            known = map(known_difference, self._nodes, reads)
+            known = (known_difference(n, {r: track.our(r) for r in n.reads}) for n in self._nodes)
             yield from islice(filter(None, known), 1)
         if self.total.nonfinite and (flushed := self._flushed()):
             yield f"Its input {listing(flushed, 3)} has underflowed to zero in places."

@@ -10,7 +10,10 @@ from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.recompute import as_recorded, outputs_of
 from onnxscope.comparison.reference import RecordedRun
 from onnxscope.comparison.rounding.allowance import Allowance, Local
-from onnxscope.comparison.rounding.arithmetic import (
+from onnxscope.comparison.rounding.recognition import Specimen, is_general, sample
+from onnxscope.comparison.rounding.trials import Trials
+from onnxscope.comparison.track import Lineage, Track
+from onnxscope.difference.arithmetic import (
     ALLOWED,
     BRAIN,
     ECONOMIES,
@@ -21,10 +24,7 @@ from onnxscope.comparison.rounding.arithmetic import (
     format_named,
     format_of,
 )
-from onnxscope.comparison.rounding.bounds import stored_error
-from onnxscope.comparison.rounding.recognition import Specimen, is_general, sample
-from onnxscope.comparison.rounding.trials import Trials
-from onnxscope.comparison.track import Lineage, Track
+from onnxscope.difference.bounds import stored_error
 from onnxscope.difference.gaps import Gaps
 from onnxscope.difference.metrics import flat, is_comparable, measure
 from onnxscope.model.program import Graph
@@ -113,7 +113,7 @@ class LocalTest:
         mirror, borne_out = track.mirror, {}
         for name, made in (outputs_of(engine.plain, node, own) or {}).items():
             where = self._criteria.mask.kept(name, ours := track.our(name))
-            made = made.astype(ours.dtype, copy=False) if hasattr(made, "dtype") else made  # noqa: PLW2901
+            made = made.astype(ours.dtype, copy=False) if hasattr(made, "dtype") else made
             borne_out[name] = self.judge(mirror, name, made, ours, Lineage(), where)
         if borne_out and not any(local.difference.off for local in borne_out.values()):
             return outputs_of(engine.plain, node, reads), borne_out

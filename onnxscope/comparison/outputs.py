@@ -13,9 +13,9 @@ from onnxscope.comparison.alignment.layouts import Shape, ShapeIndex, readings
 from onnxscope.comparison.alignment.pairs import WeightPair
 from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.local import LocalTest
-from onnxscope.comparison.rounding.arithmetic import Arithmetic, format_of
-from onnxscope.comparison.rounding.bounds import stored_error
 from onnxscope.comparison.track import Track
+from onnxscope.difference.arithmetic import Arithmetic, format_of
+from onnxscope.difference.bounds import stored_error
 from onnxscope.difference.metrics import measure
 from onnxscope.model.program import Graph
 from onnxscope.values import HostArray, is_float, is_tensor

@@ -1,7 +1,7 @@
 """Rank culprits by what each one's own error does to the outputs.
 
-A few are each tried alone. Many are first tried together: each run adds all their errors with random
-signs, and a culprit's share is what follows its sign from run to run.
+A few are each tried alone. Many are first tried together: each run adds all their errors with
+random signs, and a culprit's share is what follows its sign from run to run.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ from onnxscope.comparison.confirmation import (
 )
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.recompute import recomputed
-from onnxscope.comparison.rounding.arithmetic import Arithmetic
-from onnxscope.comparison.rounding.bounds import quantizes
 from onnxscope.comparison.rounding.trials import Trials
+from onnxscope.difference.arithmetic import Arithmetic
+from onnxscope.difference.bounds import quantizes
 from onnxscope.model.program import Node
 from onnxscope.progress import progress
 from onnxscope.runtime.run import Run
@@ -37,8 +37,8 @@ _ELEMENTS = 1 << 17
 
 
 @np.errstate(all="ignore")
-def ranked(blame: Blame) -> list[Finding]:
-    """Return the culprits, the most harmful first. Local error settles a tie."""
+def harms(blame: Blame) -> dict[Finding, float]:
+    """Return each culprit's harm, or nothing if that cannot be told or there is no need."""
     culprits = blame.culprits()
     first_of: dict[tuple[object, ...], Finding] = {}
     places = {}
@@ -47,14 +47,14 @@ def ranked(blame: Blame) -> list[Finding]:
         places[finding] = first_of.setdefault((track, *names), finding)
     outputs = [name for name in blame.top.graph.outputs if name in blame.other]
     if len(first_of) < 2 or blame.unfinished() or not outputs:
-        return culprits
+        return {}
     with progress("Ranking the culprits", "run") as on_run:
-        harms = _Experiment(blame, outputs, on_run).harms([*first_of.values()])
-    return sorted(culprits, key=lambda finding: -harms[places[finding]])
+        found = _Experiment(blame, outputs, on_run).harms([*first_of.values()])
+    return {finding: found[place] for finding, place in places.items()}
 
 
 class _Experiment:
-    """Adds culprits' errors to one run: the other side's, unless it has none or is the coarse one."""
+    """Adds culprits' errors to one run: theirs, unless there is none or it is the coarse one."""
 
     def __init__(
         self, blame: Blame, outputs: Sequence[str], on_run: Callable[[int, int], None] | None
@@ -89,7 +89,9 @@ class _Experiment:
     ) -> dict[Finding, float]:
         """Estimate each harm from runs with all errors, and then measure the likeliest ones."""
         culprits, damping = [*errors], 1 if _is_quantized(self._run) else _DAMPING
-        signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (_TOGETHER, len(culprits)))
+        signs = np.random.default_rng(0).choice(
+            np.array([-1, 1], np.float32), (_TOGETHER, len(culprits))
+        )
         runs = [self._together([*errors.values()], row * damping) for row in signs]
         usable = [number for number, run in enumerate(runs) if run is not None]
         size = max((len(run) for run in runs if run is not None), default=0)

@@ -10,7 +10,8 @@ import numpy as np
 from onnxscope.difference.magnitude import typical_size, underflows
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node
-from onnxscope.runtime.engine import Engine, Tamper
+from onnxscope.runtime.engine import Engine
+from onnxscope.runtime.interpreter import Tamper
 from onnxscope.trace.steps import Step
 from onnxscope.values import Value, compute_type, dtypes_in, is_float, is_numeric, is_tensor
 

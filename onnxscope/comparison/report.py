@@ -195,7 +195,8 @@ def _about_the_runs(blame: Blame) -> Iterator[str]:
         yield f"Control flow differs in {count(len(blame.divergences) - 2, 'more place')}."
     for finding in blame.nan_births[:1]:
         side = "actual" if blame.criteria.ours_is_actual else "expected"
-        yield f"Only the {side} run has NaN or infinity, from {place_of(finding.node, finding.frames)} on."
+        birth = place_of(finding.node, finding.frames)
+        yield f"Only the {side} run has NaN or infinity, from {birth} on."
     if differing := blame.differing_outputs():
         yield f"Outputs that differ: {listing(differing)}."
     if not blame.unfinished() and (absent := unpaired_outputs(blame.top)):

@@ -13,7 +13,7 @@ from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.mask import Mask, MaskOption
 from onnxscope.comparison.outputs import WeightDifference
-from onnxscope.comparison.ranking import ranked
+from onnxscope.comparison.ranking import harms
 from onnxscope.comparison.reference import Side, reference_for
 from onnxscope.comparison.report import report
 from onnxscope.difference.tolerance import Tolerances
@@ -97,7 +97,7 @@ class Comparison(Displayable):
     def __init__(self, blame: Blame) -> None:
         with progress("Comparing") as on_step:
             blame.catch_up(on_step)
-        blame.rank(ranked(blame))
+        blame.harms = blame.harms or harms(blame)
         self._blame = blame
         # A debugger's blame goes on growing, and this must not.
         self._findings = list(blame.findings)

@@ -12,14 +12,14 @@ from onnxscope.comparison.alignment import Alignment
 from onnxscope.comparison.alignment.layouts import Layouts
 from onnxscope.comparison.recompute import Region, as_operand
 from onnxscope.comparison.reference import Reference
-from onnxscope.comparison.rounding.arithmetic import NO_FLOAT, Format, format_of
-from onnxscope.comparison.rounding.bounds import jumps, rounds
+from onnxscope.difference.arithmetic import NO_FLOAT, Format, format_of
+from onnxscope.difference.bounds import jumps, rounds
 from onnxscope.difference.magnitude import underflows
 from onnxscope.difference.metrics import Difference, flat
 from onnxscope.difference.tolerance import precision_of
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.random import draws
-from onnxscope.trace.steps import Frames, Values
+from onnxscope.trace.steps import Frame, Frames, Values
 from onnxscope.values import Value, has_nan, is_numeric, is_tensor, to_host
 
 
@@ -78,6 +78,9 @@ class _Ourselves(Reference):
 
     def value(self, name: str, ours: Value) -> Value:
         return ours
+
+    def inside(self, graph: Graph, ours: Mapping[str, Value], call: Frame) -> Reference:
+        return _Ourselves(graph, ours)
 
 
 class Track:

@@ -118,8 +118,9 @@ def _in_one_type(ours: HostArray, theirs: HostArray) -> tuple[HostArray, HostArr
 
 def _distances(ours: HostArray, theirs: HostArray) -> HostArray:
     if ours.dtype.kind == "f":
-        gaps = np.asarray(np.subtract(ours, theirs, order="C"))
-        return np.abs(gaps, out=gaps)
+        gaps: HostArray = np.asarray(np.subtract(ours, theirs, order="C"))
+        np.abs(gaps, out=gaps)
+        return gaps
     if ours.dtype.kind == "c":
         return np.asarray(np.abs(ours - theirs))
     unequal = np.asarray(ours != theirs)

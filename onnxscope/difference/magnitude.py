@@ -36,7 +36,7 @@ def _finite_squares(values: HostArray) -> tuple[float, int]:
     squares, counted = 0.0, 0
     for block in blocks(values, working_type(values)):
         if not is_tame(square := dot(block, block)):
-            block = block[np.isfinite(block)].astype(np.float64)  # noqa: PLW2901
+            block = block[np.isfinite(block)].astype(np.float64)
             square = dot(block, block)
         squares += square
         counted += block.size

@@ -29,11 +29,12 @@ def test_it_finds_the_one_sample_that_overflows_and_debugs_it():
 def test_the_distribution_is_that_of_single_comparisons():
     options, inputs = {"new_ops": {"Sqrt": skewed_root}}, [[[i]] for i in range(1, 101)]
     root, negate = ox.sweep(chain(), inputs, candidate=options).nodes[:2]
-    # The result is off by i/1000 of itself, and an error counts against twice its size.
+    # The result is off by i/1000 of itself, and an error counts against the larger of the two.
     assert (root.node.op_type, root.blamed, root.local.count) == ("Sqrt", 100, 100)
-    assert (root.local.max, root.local.worst_sample) == (pytest.approx(0.05, 1e-4), 99)
+    assert (root.local.max, root.local.worst_sample) == (pytest.approx(0.1 / 1.1, 1e-4), 99)
     for share in (0.01, 0.5, 0.9, 1):
-        assert share * 0.0499 <= root.local.quantile(share) <= share * 0.05 * 1.13
+        error = share / (10 + share)
+        assert error * 0.998 <= root.local.quantile(share) <= error * 1.13
     assert (negate.blamed, negate.local.max) == (0, 0)
 
 

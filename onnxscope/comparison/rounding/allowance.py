@@ -9,8 +9,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from onnxscope.comparison.recompute import outputs_of
-from onnxscope.comparison.rounding.arithmetic import NO_FLOAT, SINGLE, format_of
-from onnxscope.comparison.rounding.bounds import (
+from onnxscope.comparison.rounding.trials import LOUD, Trials, least_size, magnitudes
+from onnxscope.comparison.track import Lineage
+from onnxscope.difference.arithmetic import NO_FLOAT, SINGLE, format_of
+from onnxscope.difference.bounds import (
     Bounds,
     bounds_of,
     is_unordered,
@@ -18,8 +20,6 @@ from onnxscope.comparison.rounding.bounds import (
     rounds,
     stored_error,
 )
-from onnxscope.comparison.rounding.trials import LOUD, Trials, least_size, magnitudes
-from onnxscope.comparison.track import Lineage
 from onnxscope.difference.gaps import Gaps
 from onnxscope.difference.metrics import Difference, flat, is_comparable
 from onnxscope.ops.registry import has_trait
@@ -88,7 +88,9 @@ class Allowance:
             if self._jumps and any(not is_comparable(t, again) for t in self._results(_FEW // 2)):
                 return Local(misshapen._replace(off=0), self.tolerance, "chaos", is_tipped=True)
             return Local(misshapen, self.tolerance)
-        gaps = Gaps(again, theirs, where, self._ours, masks_alike=self._held.is_half)
+        # Whatever their inputs were, an element that equals our run's is right.
+        accepted = None if self._trials.track.is_mirror else self._ours
+        gaps = Gaps(again, theirs, where, accepted, masks_alike=self._held.is_half)
         if not gaps.largest or gaps.largest == math.inf or self.is_exact:
             found = gaps.beyond(self.tolerance, self._floor(gaps) if gaps.largest else 0.0)
         else:
@@ -116,7 +118,7 @@ class Allowance:
         excuse: Excuse = ""
         cut_off = self._cut_off(flat(steady))
         for count in range(1, _MOST_TRIALS + 1):
-            is_loud = cut_off is not None and count > _QUIET_TRIALS
+            is_loud = count > _QUIET_TRIALS and bool(cut_off.any())
             result = self._trials.result(self._name, -count if is_loud else count, self._theirs)
             if not is_comparable(result, steady):
                 continue
@@ -135,10 +137,10 @@ class Allowance:
                 break
         return found, excuse if found.off else ""
 
-    def _cut_off(self, steady: HostArray) -> HostArray | None:
+    def _cut_off(self, steady: HostArray) -> HostArray:
         """Return the elements that Relu or Clip may have cut off, which few trials bring back."""
         if not (self._is_compound and self.tolerance and steady.size) or self._jumps:
-            return None
+            return np.zeros((), bool)
         return np.asarray((steady == 0) | (steady == steady.min()) | (steady == steady.max()))
 
     def _scatters(self, moved: Gaps) -> bool:

@@ -7,7 +7,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from onnxscope.comparison.rounding.arithmetic import (
+from onnxscope.comparison.rounding.trials import Trials
+from onnxscope.comparison.track import Track
+from onnxscope.difference.arithmetic import (
     BRAIN,
     HALF,
     SINGLE,
@@ -16,9 +18,7 @@ from onnxscope.comparison.rounding.arithmetic import (
     Format,
     format_of,
 )
-from onnxscope.comparison.rounding.bounds import never_rounds
-from onnxscope.comparison.rounding.trials import Trials
-from onnxscope.comparison.track import Track
+from onnxscope.difference.bounds import never_rounds
 from onnxscope.difference.magnitude import MASK_BELOW
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
@@ -69,7 +69,7 @@ class Specimen:
         return {node for node in nodes if not never_rounds(node)} or {nodes[-1]}
 
     def nodes_that_show(self, economy: Economy, arithmetic: Arithmetic) -> set[Node]:
-        """Return those nodes if the value bears the economy's mark, and is as far off as it makes."""
+        """Return those nodes if the value bears the economy's mark, and is about that far off."""
         nodes = self.nodes_for(economy, arithmetic)
         if not nodes or self._exact is None:
             return set()

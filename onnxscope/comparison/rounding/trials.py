@@ -9,7 +9,8 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from onnxscope.comparison.recompute import recomputed
-from onnxscope.comparison.rounding.arithmetic import (
+from onnxscope.comparison.track import Track
+from onnxscope.difference.arithmetic import (
     HALF,
     NO_FLOAT,
     SINGLE,
@@ -17,7 +18,8 @@ from onnxscope.comparison.rounding.arithmetic import (
     Format,
     format_of,
 )
-from onnxscope.comparison.rounding.bounds import (
+from onnxscope.difference.blockwise import dot
+from onnxscope.difference.bounds import (
     bounds_of,
     int8_steps,
     is_unordered,
@@ -27,8 +29,6 @@ from onnxscope.comparison.rounding.bounds import (
     stored_error,
     sums,
 )
-from onnxscope.comparison.track import Track
-from onnxscope.difference.blockwise import dot
 from onnxscope.difference.magnitude import typical_size
 from onnxscope.model.program import Node
 from onnxscope.ops.halves import widened

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import place_of, suspects_of
-from onnxscope.comparison.report import AGREE, headline, parting, remarks
+from onnxscope.comparison.report import AGREE, about_the_arithmetic, headline, parting, remarks
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
 from onnxscope.text import printable
@@ -50,17 +50,19 @@ class _Verdict:
 
     def __init__(self, blame: Blame) -> None:
         self.blame = blame
-        self._read = 0
+        self._read = self._ranked = 0
         self._nodes: set[Node] = set()
         self._worst: int | None = None
         self._final: News | None = None
 
     def culprit(self) -> News | None:
-        findings = self.blame.findings
+        findings, severity = self.blame.findings, self.blame.severity
+        if self._ranked != len(self.blame.harms):
+            self._ranked, self._read, self._worst = len(self.blame.harms), 0, None
         for number in range(self._read, len(findings)):
             if (finding := findings[number]).verdict == "culprit":
                 self._nodes.add(finding.node)
-                if self._worst is None or finding.local_error > findings[self._worst].local_error:
+                if self._worst is None or severity(finding) > severity(findings[self._worst]):
                     self._worst = number
         self._read = len(findings)
         if self._worst is None:
@@ -68,7 +70,8 @@ class _Verdict:
         worst, nodes = findings[self._worst], len(self._nodes)
         lead = f"{nodes:,} culprits. The worst" if nodes > 1 else "Culprit"
         title = f"{lead}: {suspects_of(worst)}"
-        return _news("bad", title, printable(worst.explanation), ["finding", self._worst])
+        detail = " ".join([worst.explanation, *about_the_arithmetic(self.blame)])
+        return _news("bad", title, printable(detail), ["finding", self._worst])
 
     def all_clear(self, *, is_final: bool) -> News:
         blame, theirs = self.blame, self.blame.other.journal

@@ -13,12 +13,6 @@ BINS = 256
 _UNKNOWN = -1.0  # Less than any error, so that `max` drops it.
 
 
-def known_local_error(finding: Finding) -> float:
-    """Return NaN for a value that agrees, since reading its local error would run its node."""
-    is_measured = finding.verdict == "culprit" or finding.share_off > 0
-    return finding.local_error if is_measured else math.nan
-
-
 class _Bin(NamedTuple):
     """The worst of some neighbouring findings. Each field merges by `max`."""
 
@@ -53,7 +47,7 @@ class ErrorPlot:
         if number == BINS * self._width:
             self._bins = [*map(_merged, self._bins[::2], self._bins[1::2])]
             self._width *= 2
-        errors = finding.total_error, known_local_error(finding), finding.tolerance
+        errors = finding.total_error, finding.local_error, finding.tolerance
         total, local, tolerance = (_UNKNOWN if math.isnan(e) else e for e in errors)
         is_culprit = finding.verdict == "culprit"
         new = _Bin(total, local, tolerance, (is_culprit, local if is_culprit else total, -number))
@@ -69,7 +63,7 @@ def _point(found: _Bin, findings: Sequence[Finding]) -> dict[str, Any]:
     is_culprit, _, minus_number = found.worst
     worst = findings[-minus_number]
     inside = f" in {frames_text(worst.frames)}" if worst.frames else ""
-    local, total = error_text(known_local_error(worst)), error_text(worst.total_error)
+    local, total = error_text(worst.local_error), error_text(worst.total_error)
     return {
         "total": _height(found.total),
         "local": _height(found.local),

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.report import remarks
 from onnxscope.text import printable
-from onnxscope.view.panels.error_plot import ErrorPlot, known_local_error
+from onnxscope.view.panels.error_plot import ErrorPlot
 from onnxscope.view.panels.listing import Column, Listing, Sort, error_column, sortable
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
@@ -36,8 +38,8 @@ class Findings:
         idle = [_INSIDE] * (not read.in_bodies) + [_VALUE] * names_repeat
         return Listing(
             items=blame.findings,
-            columns=[column for column in _COLUMNS if column not in idle],
-            epoch=(blame, idle),
+            columns=[read.verdicts, *(column for column in _COLUMNS if column not in idle)],
+            epoch=(blame, idle, len(blame.harms)),
             choose=self._visit,
             selected=selected,
             noun="finding",
@@ -78,6 +80,9 @@ class _Read:
         self.own_names = 0
         """How many values have a name that does not just repeat their node's."""
         self.plot = ErrorPlot()
+        self.verdicts = Column[Finding](
+            "verdict", "verdict", 104, lambda f: f.verdict, key=partial(_rank, blame)
+        )
         self._remarks = -1, ""
 
     def catch_up(self) -> None:
@@ -93,24 +98,20 @@ class _Read:
         return self._remarks[1]
 
 
-def _rank(finding: Finding) -> tuple[int, float]:
-    rank = _RANKS.get(finding.verdict, 0)
-    return rank, -sortable(known_local_error(finding)) if finding.verdict == "culprit" else 0
+def _rank(blame: Blame, finding: Finding) -> tuple[float, ...]:
+    severity = blame.severity(finding) if finding.verdict == "culprit" else (0, 0)
+    return _RANKS.get(finding.verdict, 0), *(-sortable(each) for each in severity)
 
 
 _VALUE = Column[Finding]("value", "name", 2, lambda finding: printable(finding.value))
 _INSIDE = Column[Finding]("inside", "name", 1, lambda finding: frames_text(finding.frames))
 _COLUMNS: list[Column[Finding]] = [
-    Column("verdict", "verdict", 104, lambda finding: finding.verdict, key=_rank),
     Column("node", "name", 3, lambda finding: finding.node.label),
     _VALUE,
     _INSIDE,
     Column("operator", "text", 104, lambda finding: printable(finding.node.op_type)),
     error_column(
-        "local error",
-        known_local_error,
-        "What the node adds, from the same inputs. A value that agrees has a dash here: "
-        "select it, and the inspector measures it.",
+        "local error", lambda f: f.local_error, "What the node adds, from the same inputs."
     ),
     error_column("total error", lambda f: f.total_error, "How far the two runs' values differ."),
 ]

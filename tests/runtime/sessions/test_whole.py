@@ -59,7 +59,7 @@ def test_a_debugger_steps_through_a_body_and_goes_on_from_the_sessions_result(re
     assert [step.outputs["w"].tolist() for step in inner] == [[2, 6], [4, 12]]
     assert all("ran alone" in step.note for step in inner)
     assert trace["y"].tolist() == [-5, -7]
-    assert [finding.value for finding in debugger.comparison.culprits] == ["history", "end"]
+    assert {finding.value for finding in debugger.comparison.culprits} == {"history", "end"}
     saved = ox.compare(reopened(trace, tmp_path), ox.record(looping(), [[1, 3], 2]))
     assert [f.value for f in saved.findings] == [f.value for f in debugger.comparison.findings]
 

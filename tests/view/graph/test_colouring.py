@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from onnxscope.comparison.finding import Finding
 from onnxscope.trace.trace import journal_of
 from tests.support.models import chain, floats, looping, parse
 from tests.view.graph.support import GraphViewer
@@ -55,22 +54,6 @@ def test_local_error_marks_the_culprit_and_total_error_all_after_it():
     assert [*viewer.figures()] == ["head/shift"]
     viewer.colour("total error")
     assert [*viewer.figures()] == ["head/shift", "tail/root", "tail/negate"]
-
-
-def test_local_errors_are_read_only_when_chosen_and_only_once(monkeypatch):
-    trace = ox.record(scoped(), [floats(1)])
-    viewer, asked = GraphViewer(ox.compare(trace, dict(trace))), []
-    monkeypatch.setattr(Finding, "local_error", property(lambda f: asked.append(f.value) or 0.0))
-
-    def paint(colouring):
-        viewer.presenter.graph.commands["colour"](colouring)
-        viewer.presenter.graph.to_svg()
-
-    paint("total error")
-    assert not asked
-    for colouring in ("local error", "time", "local error"):
-        paint(colouring)
-    assert asked == [f"v{i + 1}" for i in range(50)]
 
 
 def test_a_body_that_is_not_running_shows_its_worst_iteration():

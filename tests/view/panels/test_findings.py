@@ -48,9 +48,9 @@ def test_the_plot_is_bounded_and_keeps_each_culprit():
     assert len(plot["points"]) == math.ceil(1500 / 8) <= BINS
     culprits = {i: point for i, point in enumerate(plot["points"]) if point["culprit"]}
     assert {i: point["number"] for i, point in culprits.items()} == {41: 332, 149: 1199}
-    # The error is |1 - 1.1| relative to the magnitude plus the RMS, 1.1 + 1.1.
-    assert culprits[41]["local"] == pytest.approx(math.log10(0.1 / 2.2), abs=0.05)
-    assert (plot["points"][0]["total"], plot["points"][0]["tolerance"]) == ("zero", -4)
+    # The error is |1 - 1.1| relative to the larger of the two.
+    assert culprits[41]["local"] == pytest.approx(math.log10(0.1 / 1.1), abs=0.05)
+    assert (plot["points"][0]["total"], plot["points"][0]["tolerance"]) == ("zero", -3)
     tab.send("finding", 332)
     assert (tab.selected("node"), tab.table["extras"]["plot"]["selected"]) == ("n333", 41)
 
@@ -68,7 +68,7 @@ def test_sorting_and_plotting_run_no_node_again(monkeypatch):
     tab.send("open_tab", "Findings")
     tab.send("sort_rows", "local error")
     assert tab.column("node")[0] == "n30"
-    assert tab.column("local error").count("–") == 29
+    assert "–" not in tab.column("local error")
 
 
 def test_a_finding_in_a_loop_leads_to_its_iteration():
@@ -77,3 +77,13 @@ def test_a_finding_in_a_loop_leads_to_its_iteration():
     tab.click("inside", "loop[7]")
     assert [frame.iteration for frame in debugger.stack] == [7]
     assert tab.selected("inside") == "loop[7]"
+
+
+def test_the_most_harmful_culprit_comes_first_and_is_the_banners():
+    model = parse("g (float[2] x) => (y) { [idle] unused = Neg(x) [used] y = Abs(x) }")
+    tab = Tab(
+        ox.compare(ox.record(model, [[1, 2]]), {"unused": floats(9, 9), "y": floats(1.1, 2)}),
+        "Findings",
+    )
+    assert tab.column("node") == ["used", "idle"]
+    assert tab.screen["controls"]["banner"]["title"] == "2 culprits. The worst: used (Abs)"

@@ -57,20 +57,20 @@ def test_another_sample_keeps_the_breakpoints_the_colours_and_the_table():
 
 
 def test_histograms_share_a_log_axis():
-    # Sqrt's error is i/2000: nine times below 1e-3, and once between 0.1 and 1.
+    # Sqrt's error is i/(1000 + i): nine times below 1e-2, and once between 0.1 and 1.
     inputs = [[[i]] for i in (*[1.5] * 9, 900, 0)]
     tab = Tab(ox.sweep(chain(), inputs, candidate=SKEWED), "Nodes")
     column = tab.titles.index("local error")
     assert tab.table["columns"][column]["ends"] == ("1e-4", "1")
     root = tab.row("node", "tail/root")["cells"][column]
     exact, *inner, beyond = root["bars"]
-    places = [math.floor(10 * (math.log10(i / 2000) + 4)) for i in (1.5, 900)]
+    places = [math.floor(10 * (math.log10(i / (1000 + i)) + 4)) for i in (1.5, 900)]
     assert {n: height for n, height in enumerate(inner) if height} == {
         places[0]: 100,
         places[1]: 34,
     }
     assert (exact, beyond, len(inner), root["decades"]) == (34, 0, 40, 4)
-    assert root["words"].endswith("max 0.45; exact in 1 of 11")
+    assert root["words"].endswith("max 0.47; exact in 1 of 11")
     assert tab.row("node", "head/shift")["cells"][column]["bars"] == [100, *[0] * 41]
     assert to_json(tab.screen)
 

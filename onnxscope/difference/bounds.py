@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxscope.comparison.rounding.arithmetic import (
+from onnxscope.difference.arithmetic import (
     NO_FLOAT,
     SINGLE,
     Arithmetic,
