@@ -106,7 +106,7 @@ class Blame:
 
     def is_ok(self) -> bool:
         """Whether no node is at fault, the outputs match, and no arithmetic is too coarse."""
-        is_as_asked = all(found.is_asked_for for found in self.test.recognised)
+        is_as_asked = all(found.is_asked_for for found in self.test.recognition.found)
         return is_as_asked and not self.culprits() and self.outputs_match()
 
     def track_of(self, frames: Frames) -> Track | None:

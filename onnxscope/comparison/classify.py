@@ -17,7 +17,7 @@ from onnxscope.comparison.rounding.allowance import Local
 from onnxscope.comparison.track import Lineage, Track
 from onnxscope.difference.bounds import jumps, never_rounds
 from onnxscope.difference.magnitude import underflows
-from onnxscope.difference.metrics import UNKNOWN, Difference, flat
+from onnxscope.difference.metrics import UNKNOWN, Difference, flat, is_comparable
 from onnxscope.difference.tolerance import Tolerance
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import Trait, has_trait
@@ -113,22 +113,23 @@ class Pair:
         self.is_equal = not (self.total.off or self.total.max_abs_error)
         self.local = Local(Difference(), 0.0) if self.is_equal else self._measure_local()
         """What is left when the node gets their inputs, if that can be told."""
-        if (
-            self.local and self.overall != self._tolerance()
-        ):  # Coarser arithmetic has come to light.
+        if self.overall != self._tolerance():  # Coarser arithmetic has come to light.
             self.overall, self.total = self._measure_total()
 
     @cached_property
     def again(self) -> Value:
-        return (
-            self.ours if self.is_equal else _rounded(self.recompute()[0], self.ours, self.lineage)
-        )
+        """What our node makes of their inputs."""
+        if self.is_equal:
+            return self.ours
+        return _rounded(self.recompute()[0], self.ours, self.lineage)
 
     def _tolerance(self) -> Tolerance:
         floor = _FLAT_TAIL if has_trait(self.node, "absolute_error") else 0.0
         dtypes, lineage = (flat(self.ours).dtype, flat(self.theirs).dtype), self.lineage
         precision = max(lineage.precision, self.test.arithmetic.precision)
-        if has_trait(self.node, "constant") and (np.float16 in dtypes or self.test.recognised):
+        if has_trait(self.node, "constant") and (
+            np.float16 in dtypes or self.test.recognition.found
+        ):
             floor = _LOST_EPSILON
         return self.criteria.tolerances.at(precision, dtypes, floor, many_nodes=not lineage.faulty)
 
@@ -139,38 +140,28 @@ class Pair:
     def _measure_local(self) -> Local | None:
         if (again := self.again) is None or self.lineage.random:
             return None
-        where, is_partial = self.where, self.lineage.nan_theirs and not self._passes_nan_on()
+        where, is_partial = self.where, self.lineage.nan_theirs and not self._is_a_test()
         if is_partial and (where := self._where_finite()) is None:
             return None
         local = self.test.judge(self.track, self.name, again, self.theirs, self.lineage, where)
         if is_partial and not local.difference.off:
             return None
-        own = self.recompute()[1]
-        is_ours_further = (
-            own and not local.difference.off and own.difference.error > local.difference.error
-        )
-        return own if is_ours_further else local
+        if (own := self.recompute()[1]) and not local.difference.off:
+            return max(local, own, key=lambda each: each.difference.error)
+        return local
 
-    def _passes_nan_on(self) -> bool:
-        """Whether every runtime makes the same of a NaN here, as where it is tested for."""
-        node = self.node
-        is_test = (
-            is_tensor(self.ours) and self.ours.dtype == bool and not node.op_type.startswith("Cast")
-        )
-        return is_test and not self.lineage.in_region and never_rounds(node)
+    def _is_a_test(self) -> bool:
+        """Whether the specification says what it makes of a NaN, as for IsNaN or Less."""
+        if self.lineage.in_region or self.node.op_type.startswith("Cast"):
+            return False
+        return never_rounds(self.node) and is_tensor(self.ours) and self.ours.dtype == bool
 
     def _where_finite(self) -> HostArray | None:
         """Runtimes differ in what they make of NaN, but not in the elements that it spares."""
-        again, theirs = self.again, self.theirs
-        if (
-            self.lineage.in_region
-            or self.node.bodies
-            or jumps(self.node, self.reads.values(), again)
-        ):
+        node, again, theirs = self.node, self.again, self.theirs
+        if self.lineage.in_region or node.bodies or jumps(node, self.reads.values(), again):
             return None
-        if not all(is_tensor(side) and is_float(side.dtype) for side in (again, theirs)):
-            return None
-        if again.shape != theirs.shape:
+        if not (_holds_floats(again) and _holds_floats(theirs) and again.shape == theirs.shape):
             return None
         kept = True if self.where is None else self.where
         return np.asarray(np.isfinite(again) & np.isfinite(theirs) & kept)
@@ -197,7 +188,7 @@ def classify(pair: Pair) -> Classification:
     local, tolerance = pair.local.difference if pair.local else UNKNOWN, pair.overall.rtol
     if reason is Reason.OWN_ERROR and pair.local:
         total, tolerance = total._replace(off=max(total.off, local.off)), pair.local.tolerance
-    elif reason is Reason.NOT_FINITE:
+    elif reason.verdict == "culprit":
         local = total
     if reason.verdict != "culprit" and pair.divergence:
         reason = Reason.CONTROL_FLOW
@@ -224,16 +215,11 @@ def rows_with_another_winner(pair: Pair) -> tuple[int, int]:
 def _fault(pair: Pair) -> Reason | None:
     """Return why the node is to blame, if it gives another result from the same inputs."""
     node, lineage, total = pair.node, pair.lineage, pair.total
-    if lineage.random and not lineage.in_region and total.off and total.worst_index is None:
-        return (
-            None
-            if describe(pair.again) == describe(pair.theirs) or pair.again is None
-            else Reason.OWN_ERROR
-        )
-    if (
-        not (pair.local and (local := pair.local.difference).off)
-        or node in pair.track.blamed_inside
-    ):
+    if lineage.random and total.off and not lineage.in_region:  # A draw can have the wrong shape.
+        is_misshapen = pair.again is not None and not is_comparable(pair.again, pair.theirs)
+        return Reason.OWN_ERROR if is_misshapen else None
+    local = pair.local.difference if pair.local else UNKNOWN
+    if not local.off or node in pair.track.blamed_inside:
         return None
     if pair.criteria.tolerances.are_given and not total.off:
         return None
@@ -260,12 +246,9 @@ def _differs(pair: Pair) -> bool:
 
 def _why_it_agrees(pair: Pair) -> Reason:
     """An output can be near in every element, and yet choose another token or class."""
-    track, ours = pair.track, pair.ours
-    if pair.is_equal or track.frames or pair.name not in track.graph.outputs:
-        return Reason.AGREES
-    if pair.criteria.tolerances.are_given or not (
-        is_tensor(ours) and is_float(ours.dtype) and ours.ndim
-    ):
+    is_output = pair.name in pair.track.outputs
+    has_rows = _holds_floats(pair.ours) and pair.ours.ndim > 0
+    if pair.is_equal or pair.criteria.tolerances.are_given or not (is_output and has_rows):
         return Reason.AGREES
     changed, rows = rows_with_another_winner(pair)
     if changed <= rows * _ROWS_THAT_MATTER:
@@ -286,12 +269,8 @@ def _why_it_differs(pair: Pair) -> Reason:
     if local.excuse == "order":
         return Reason.ANY_ORDER
     is_discontinuous = lineage.tipped or jumps(node, pair.reads.values(), pair.ours)
-    own = local.difference
-    if (
-        not own.off
-        and (local.excuse or own.relative_l2 > total.relative_l2 * _SHARE_THAT_SHOWS)
-        and not total.nonfinite
-    ):
+    is_its_own = local.difference.relative_l2 > total.relative_l2 * _SHARE_THAT_SHOWS
+    if (is_its_own or local.excuse) and not (local.difference.off or total.nonfinite):
         return Reason.ON_AN_EDGE if is_discontinuous or local.is_tipped else Reason.SENSITIVE
     # From here on, the node gives their result from their inputs.
     if lineage.nan_ours or lineage.nan_theirs:
@@ -305,6 +284,10 @@ def _why_it_differs(pair: Pair) -> Reason:
     if not is_discontinuous and math.inf > total.error > _GAIN_THAT_AMPLIFIES * lineage.error:
         return Reason.MAGNIFIES
     return Reason.INPUTS_DIFFER
+
+
+def _holds_floats(value: Value) -> bool:
+    return is_tensor(value) and is_float(value.dtype)
 
 
 def _is_unchecked(pair: Pair) -> bool:

@@ -194,7 +194,7 @@ class _Clues:
     @np.errstate(all="ignore")
     def economy(self) -> str:
         is_plain = not (self.total.nonfinite or self.lineage.in_region)
-        found = is_plain and self.test.economy_at(self.track, self.name)
+        found = is_plain and self.test.recognition.economy_at(self.track, self.name)
         return f"Here alone, one side {found}." if found else ""
 
     def doubts(self) -> Iterator[str]:

@@ -93,35 +93,27 @@ class _Experiment:
             np.array([-1, 1], np.float32), (_TOGETHER, len(culprits))
         )
         runs = [self._together([*errors.values()], row * damping) for row in signs]
-        usable = [number for number, run in enumerate(runs) if run is not None]
         size = max((len(run) for run in runs if run is not None), default=0)
         step = size // _ELEMENTS + 1
-        effects = np.array([run[::step] for run in runs if run is not None]).reshape(
-            len(usable), -(-size // step)
-        )
-        effects, signs = effects * (math.sqrt(step) / damping), signs[usable]
+
+        def thinned(errors: HostArray) -> HostArray:
+            return errors[::step] * math.sqrt(step)
+
+        effects = np.zeros((len(runs), -(-size // step)), np.float32)
+        for number, run in enumerate(runs):
+            effects[number] = 0 if run is None else thinned(run) / damping
+        guesses = np.array([10 ** (-each.local_sqnr / 10) for each in culprits])
         measured: dict[Finding, float] = {}
         while True:
-            # The squared length of each culprit's correlation with the runs, less what chance adds.
-            gram = effects @ effects.T
-            np.fill_diagonal(gram, 0)
-            squares = ((gram @ signs) * signs).sum(0) / max(len(usable) * (len(usable) - 1), 1)
-            left = {
-                each: float(square)
-                for each, square in zip(culprits, squares, strict=True)
-                if each not in measured
-            }
+            squares = _squared_shares(effects, signs, guesses)
+            estimates = dict(zip(culprits, np.sqrt(squares).tolist(), strict=True))
+            left = [each for each in culprits if each not in measured]
             if len(measured) >= alone or not left:
-                break
-            likeliest = max(left, key=left.__getitem__)
+                return estimates | measured
+            likeliest = max(left, key=estimates.__getitem__)
             measured[likeliest] = _length(effect := self._alone(likeliest))
-            if effect is not None and len(effect) == size:
-                effects -= np.outer(
-                    signs[:, culprits.index(likeliest)], effect[::step] * math.sqrt(step)
-                )
-        return {
-            each: math.copysign(abs(square) ** 0.5, square) for each, square in left.items()
-        } | measured
+            if effect is not None:
+                effects -= np.outer(signs[:, culprits.index(likeliest)], thinned(effect))
 
     def _error(self, finding: Finding, shared: Trials) -> tuple[Node, int, HostArray] | None:
         """Return what to add to which result of which node, if that can be done."""
@@ -197,6 +189,21 @@ class _Experiment:
         self._runs += 1
         if self._on_run:
             self._on_run(self._runs, of)
+
+
+def _squared_shares(effects: HostArray, signs: HostArray, guesses: HostArray) -> HostArray:
+    """Return the squared length of the part of the runs' effects that follows each sign.
+
+    Where that is no more than chance gives, it leans on `guesses`, which are only proportions.
+    """
+    gram, pairs = (effects @ effects.T).astype(float), len(effects) * (len(effects) - 1)
+    total = np.trace(gram) / len(effects)
+    np.fill_diagonal(gram, 0)  # A run agrees with itself whatever the signs are.
+    shares = ((gram @ signs) * signs).sum(0) / pairs
+    chance = 2 * np.square(gram).sum() / pairs**2
+    guesses = np.nan_to_num(guesses * (total / guesses.sum()), posinf=0)
+    trust = np.where(shares > 3 * math.sqrt(chance), 1, guesses**2 / (guesses**2 + (chance or 1)))
+    return np.asarray(np.maximum(trust * shares + (1 - trust) * guesses, 0))
 
 
 def _is_quantized(run: Run) -> bool:

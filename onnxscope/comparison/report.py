@@ -48,11 +48,10 @@ def headline(blame: Blame) -> str:
         return f"{len(culprits):,} culprits, worst first:"
     if blame.unfinished():
         return "No culprit so far."
-    if blame.test.recognised:
-        outputs = "" if blame.outputs_match() else ", but the outputs do not match"
-        doubt = not outputs and _reservation(blame)
+    if economies := [*_economies(blame)]:
+        doubt = _reservation(blame) if blame.outputs_match() else "the outputs do not match"
         return " ".join(
-            [f"No faulty node{f', but {doubt}' if doubt else outputs}.", *_economies(blame)]
+            [f"No faulty node, but {doubt}." if doubt else "No faulty node.", *economies]
         )
     if blame.outputs_match():
         doubt = _reservation(blame)
@@ -76,14 +75,14 @@ def _economies(blame: Blame) -> Iterator[str]:
         (True, ours),
     ):
         if ways := [
-            str(found.economy) for found in blame.test.recognised if found.is_ours == is_ours
+            str(found.economy) for found in blame.test.recognition.found if found.is_ours == is_ours
         ]:
             yield f"{subject} {', and '.join(ways)}."
 
 
 def _about_allowing(blame: Blame) -> Iterator[str]:
     if unasked := [
-        found.economy.format for found in blame.test.recognised if not found.is_asked_for
+        found.economy.format for found in blame.test.recognition.found if not found.is_asked_for
     ]:
         name = max(unasked).name.lower()
         yield f"That is coarser than the model asks for. To accept it, pass allow={name!r}."
@@ -91,23 +90,27 @@ def _about_allowing(blame: Blame) -> Iterator[str]:
 
 def _reservation(blame: Blame) -> str:
     """Say why outputs that match do not show that the two sides agree, or return ""."""
-    top, other = blame.top, blame.other
-    verdicts = Counter(finding.verdict for finding in blame.findings)
-    outputs = {
-        name: (top.our(name), other.stored(name)) for name in top.graph.outputs if name in other
-    }
+    top, verdicts = blame.top, Counter(finding.verdict for finding in blame.findings)
     if not top.differing.isdisjoint(top.graph.inputs):
         return "the inputs differ"
     if off := verdicts.total() - sum(verdicts[each] for each in _NOT_OFF):
         return f"{count(off, 'inner value')} {'differs' if off == 1 else 'differ'}"
     if blame.weights(top):
         return "the weights differ"
+    return why_agreement_is_empty(blame)
+
+
+def why_agreement_is_empty(blame: Blame) -> str:
+    """Say why equal outputs prove nothing here, or return ""."""
+    top, other = blame.top, blame.other
+    verdicts = {finding.verdict for finding in blame.findings}
+    outputs = {n: (top.our(n), other.stored(n)) for n in top.graph.outputs if n in other}
     if with_nan := [name for name, both in outputs.items() if all(has_nan(flat(v)) for v in both)]:
         return f"both sides give NaN in {listing(with_nan, 3)}"
     computed = [both for name, both in outputs.items() if name in top.graph.producers]
     if other.journal is blame.journal or (computed and all(a is b for a, b in computed)):
         return "both sides are the same run"
-    if verdicts["unchecked"] and not verdicts["match"]:
+    if "unchecked" in verdicts and "match" not in verdicts:
         return "the same kernels computed both sides"
     return ""
 

@@ -99,6 +99,8 @@ class Track:
     ) -> None:
         self.graph, self.frames, self.outer = graph, frames, outer
         self.ours, self.other = ours, other
+        self.outputs = frozenset(() if frames else graph.outputs)
+        """The model's outputs. A body has none."""
         self.shadow: dict[str, Value] = {}
         """Their live values, where those may not be ours."""
         self.lineages: dict[str, Lineage] = {}

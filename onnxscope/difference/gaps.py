@@ -40,6 +40,8 @@ class Gaps:
             self.each = np.where(counted, np.where(np.isnan(gaps), math.inf, gaps), 0)
             self.largest = float(self.each.max(initial=0))
         self._accepted, self._masks_alike = accepted, masks_alike
+        if self.largest == math.inf:
+            self._accept()
 
     def finite(self) -> HostArray:
         gaps = self.each
@@ -63,14 +65,17 @@ class Gaps:
         if not self.largest:
             return Difference(size=self._size)
         found = self._beyond(tolerance, floor, spread)
-        if found.off and self._accepted is not None:
-            accepted, self._accepted = flat(self._accepted), None
-            if accepted.shape == self.shape:
-                sides = _in_one_type(accepted, self.sides[1])
-                self.each = np.where(_differ(*sides, self._masks_alike), self.each, 0)
-                self.largest = float(self.each.max(initial=0))
-                return self.beyond(tolerance, floor, spread)
-        return found
+        return self.beyond(tolerance, floor, spread) if found.off and self._accept() else found
+
+    def _accept(self) -> bool:
+        """Clear the gaps of accepted elements, if that is yet to do. Few values need it."""
+        accepted, self._accepted = self._accepted, None
+        if accepted is None or (accepted := flat(accepted)).shape != self.shape:
+            return False
+        sides = _in_one_type(accepted, self.sides[1])
+        self.each = np.where(_differ(*sides, self._masks_alike), self.each, 0)
+        self.largest = float(self.each.max(initial=0))
+        return True
 
     def _beyond(self, tolerance: float, floor: float, spread: HostArray | None) -> Difference:
         gaps, (mine, other) = self.each, self.sides

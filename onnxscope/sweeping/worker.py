@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.report import about_the_arithmetic
+from onnxscope.comparison.report import about_the_arithmetic, why_agreement_is_empty
 from onnxscope.comparison.result import open_blame
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.session import Debugger
@@ -114,6 +114,7 @@ def _summary(blame: Blame) -> Summary:
             largest[finding.node.id] = np.fmax(largest.get(finding.node.id, errors), errors)
     at_outputs = (blame.findings_in(()).get(name) for name in blame.top.graph.outputs)
     culprits = tuple(dict.fromkeys(finding.node.id for finding in blame.culprits()))
+    doubt = blame.outputs_match() and why_agreement_is_empty(blame)
     with np.errstate(over="ignore"):
         table = np.array([*largest.values()], np.float32).reshape(-1, 2)
     return Summary(
@@ -122,5 +123,5 @@ def _summary(blame: Blame) -> Summary:
         culprits=culprits,
         nodes=np.array([*largest], np.int32),
         errors=table,
-        notes=tuple(about_the_arithmetic(blame)),
+        notes=(*about_the_arithmetic(blame), *([f"Outputs match, but {doubt}."] if doubt else [])),
     )

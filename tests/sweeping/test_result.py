@@ -140,3 +140,8 @@ def test_notes_that_differ_only_in_their_figures_are_told_once(register):
 
     register("npu", rewriting(fuse_wrongly))
     assert repr(ox.sweep(chain(), samples(), candidate="npu")).count("Exposing values") == 1
+
+
+def test_it_says_when_both_sides_give_nan():
+    result = ox.sweep(chain(), [[[4]], [[-4]]], candidate="float64")
+    assert "Outputs match, but both sides give NaN in 'y'." in repr(result)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from onnxscope.comparison.recompute import outputs_of
-from onnxscope.comparison.rounding.trials import LOUD, Trials, least_size, magnitudes
+from onnxscope.comparison.rounding.trials import Trials, least_size, magnitudes
 from onnxscope.comparison.track import Lineage
-from onnxscope.difference.arithmetic import NO_FLOAT, SINGLE, format_of
+from onnxscope.difference.arithmetic import HALF, NO_FLOAT, SINGLE, format_of
 from onnxscope.difference.bounds import (
     Bounds,
     bounds_of,
@@ -61,14 +60,13 @@ class Allowance:
         self._held = held = trials.format_at(node, self._theirs)
         self._operands = [track.held(name) if name else None for name in node.inputs]
         self._jumps = lineage.jumps or jumps(node, self._operands, ours)
-        self._is_compound = (
-            lineage.in_region or bool(node.bodies) or "activation" in node.attributes
-        )
-        is_uniform = held == format_of(ours) == format_of(track.other.stored(name))
+        is_fused = "activation" in node.attributes
+        self._is_compound = lineage.in_region or bool(node.bodies) or is_fused
+        self._is_uniform = held == format_of(ours) == format_of(track.other.stored(name))
         is_rounded = (
             lineage.rounds
             or rounds(node, (*map(track.held, node.reads), ours))
-            or (format_of(ours) is not NO_FLOAT and not is_uniform)
+            or (format_of(ours) is not NO_FLOAT and not self._is_uniform)
             or (formats["weights"].unit > 0 and lineage.in_region)
         )
         # A runtime can show an operand in half precision, and compare it unrounded.
@@ -85,7 +83,7 @@ class Allowance:
         """Compare their value with ours from the same inputs, in the elements `where` picks."""
         if not is_comparable(again, theirs):
             misshapen = Difference(math.inf, 1, 1, relative_l2=math.nan)
-            if self._jumps and any(not is_comparable(t, again) for t in self._results(_FEW // 2)):
+            if self._jumps and self._may_change_shape(again):
                 return Local(misshapen._replace(off=0), self.tolerance, "chaos", is_tipped=True)
             return Local(misshapen, self.tolerance)
         # Whatever their inputs were, an element that equals our run's is right.
@@ -116,17 +114,17 @@ class Allowance:
             return found, ""
         spread: Any = 0 if known is None else known
         excuse: Excuse = ""
-        cut_off = self._cut_off(flat(steady))
+        is_bent = self._is_compound and self.tolerance > 0 and not self._jumps
         for count in range(1, _MOST_TRIALS + 1):
-            is_loud = count > _QUIET_TRIALS and bool(cut_off.any())
+            is_loud = is_bent and count > _QUIET_TRIALS
             result = self._trials.result(self._name, -count if is_loud else count, self._theirs)
             if not is_comparable(result, steady):
                 continue
             moved = Gaps(result, steady)
             reach = moved.finite()
-            spread = np.maximum(
-                spread, np.where(cut_off, reach, reach / LOUD) if is_loud else reach
-            )
+            if is_loud:  # Behind a Relu, a few elements move far more than most trials show.
+                reach = np.where(_is_cut_off(flat(steady)), reach, reach / 2)
+            spread = np.maximum(spread, reach)
             if not (found := gaps.beyond(self.tolerance, floor, spread)).off:
                 break
             if not is_loud and self._scatters(moved) and _is_as_far(gaps, moved):
@@ -137,26 +135,21 @@ class Allowance:
                 break
         return found, excuse if found.off else ""
 
-    def _cut_off(self, steady: HostArray) -> HostArray:
-        """Return the elements that Relu or Clip may have cut off, which few trials bring back."""
-        if not (self._is_compound and self.tolerance and steady.size) or self._jumps:
-            return np.zeros((), bool)
-        return np.asarray((steady == 0) | (steady == steady.min()) | (steady == steady.max()))
-
     def _scatters(self, moved: Gaps) -> bool:
         """Whether errors no longer add up, so that no two runs are off in the same elements."""
-        if not self._is_compound or self._name in self._trials.tipped:
-            return self._is_compound
-        return bool(
-            self.tolerance
-            and moved.relative_l2 > _CHAOTIC
-            and (moved.each > _CHAOTIC * np.abs(moved.sides[1])).mean() > 0.5
-        )
+        if not self._is_compound:
+            return False
+        if self._name in self._trials.tipped:
+            return True
+        if not (self.tolerance and moved.relative_l2 > _CHAOTIC):
+            return False
+        return bool((moved.each > _CHAOTIC * np.abs(moved.sides[1])).mean() > 0.5)
 
-    def _results(self, most: int) -> Iterator[Value]:
-        for number in range(1, most + 1):
-            if (result := self._trials.result(self._name, number, self._theirs)) is not None:
-                yield result
+    def _may_change_shape(self, again: Value) -> bool:
+        """Whether rounding decides a size, as it can in NonZero or in a predicted duration."""
+        numbers = range(1, _QUIET_TRIALS)
+        results = (self._trials.result(self._name, number, self._theirs) for number in numbers)
+        return any(result is not None and not is_comparable(result, again) for result in results)
 
     def _is_hopeless(self, found: Difference, trials: int) -> bool:
         """Each trial excuses a good share of a sound value's elements, and soon most of them."""
@@ -171,11 +164,8 @@ class Allowance:
         if self.is_exact or not self.tolerance:
             return 0.0 if held.is_half else held.least_normal
         least = held.least_normal
-        is_stored_so = (
-            format_of(self._ours) == format_of(self._trials.track.other.stored(self._name)) == held
-        )
-        # An epsilon is lost in float16 without harm, or else shows later.
-        if least > SINGLE.least_normal and not (is_stored_so or has_trait(self._node, "constant")):
+        # A tensor that underflows as a whole is a fault. A lost epsilon is none, or shows later.
+        if held is HALF and not (self._is_uniform or has_trait(self._node, "constant")):
             least = max(least_size(side, held) for side in gaps.sides)
         flushed = _FLUSHED * min(held, SINGLE).least_normal
         return self._bounds.floor + flushed + least * stored_error(held)
@@ -204,3 +194,7 @@ class Allowance:
 def _is_as_far(gaps: Gaps, moved: Gaps) -> bool:
     """Whether a disturbed run lies about as far off as theirs, as a whole."""
     return gaps.norm < _CHAOS_MARGIN * moved.norm and gaps.largest < _CHAOS_MARGIN * moved.largest
+
+
+def _is_cut_off(values: HostArray) -> HostArray:
+    return np.asarray((values == 0) | (values == values.min()) | (values == values.max()))

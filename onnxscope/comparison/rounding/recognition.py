@@ -1,241 +1,142 @@
-"""Recognise the arithmetic that a run really used, from the marks that it leaves on its values."""
+"""Recognise the arithmetic that each side really used, and whether anything asks for it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-import numpy as np
-
-from onnxscope.comparison.rounding.trials import Trials
+from onnxscope.comparison.reference import RecordedRun
+from onnxscope.comparison.rounding.specimens import Specimen, sample
 from onnxscope.comparison.track import Track
 from onnxscope.difference.arithmetic import (
+    ALLOWED,
     BRAIN,
-    HALF,
-    SINGLE,
+    ECONOMIES,
+    INT8,
+    TF32,
     Arithmetic,
     Economy,
-    Format,
+    format_named,
     format_of,
 )
-from onnxscope.difference.bounds import never_rounds
-from onnxscope.difference.magnitude import MASK_BELOW
-from onnxscope.model.program import Node
-from onnxscope.ops.registry import has_trait
-from onnxscope.runtime.engine import Engine
-from onnxscope.values import BFLOAT16, FLOAT32, HostArray, Value, is_tensor
+from onnxscope.model.program import Graph
+from onnxscope.runtime.run import Run
+from onnxscope.trace.journal import Journal
+from onnxscope.trace.steps import Values
+from onnxscope.values import numpy_type, to_host
 
-_SAMPLED = 12  # Products, and as many other values.
 _QUORUM = 1 / 3  # Devices keep their full precision for some nodes, such as small products.
-_ELEMENTS, _GLANCE = 1 << 16, 64
-_NOISE, _GROSS = 32 * SINGLE.unit, 0.5  # Relative differences: float32's own, and no rounding's.
-_LIKE, _ALIKE = 0.4, 0.95  # Correlations. In a long region, only the weights' share of it is left.
-_CHANCE = 4  # Standard deviations of a correlation that chance gives.
-_FEWEST = 4  # Elements. Fewer correlate with anything.
-_UNSCALED = 0.3
-# Shares of a trial's noise, which is four to five times that of real rounding.
-_QUIETEST, _EXPLAINED = 1 / 100, 0.3
+_ACCURACY_LEVELS = {
+    2: Economy("products", TF32),
+    3: Economy("products", BRAIN),
+    4: Economy("activations", INT8),
+}
 
 
-class Specimen:
-    """One value of a run, beside what its region gives on our own kernels."""
+class Recognised(NamedTuple):
+    """An economy that one side was seen to use."""
 
-    def __init__(self, engine: Engine, track: Track, name: str) -> None:
-        self._engine, self._track, self._name = engine, track, name
-        self._region = track.region(name)
-        self._nodes = [inner for node in self._region.nodes for inner in node.walk()]
-        self._theirs = track.other.value(name, track.our(name))
-
-    def nodes_for(self, economy: Economy, arithmetic: Arithmetic) -> set[Node]:
-        """Return the nodes that would show an economy, beyond the arithmetic known so far."""
-        if self._exact is None:
-            return set()
-        held, nodes = max(self._held, arithmetic.formats["values"]), self._nodes
-        products = {node for node in nodes if has_trait(node, "product")}
-        match economy.scope:
-            case "sums":  # In a longer region, any fault looks like noise.
-                return products if held is economy.format and len(products) == 1 else set()
-            case "activations":
-                blocked = {node for node in products if node.op_type == "MatMulNBits"}
-                return products if arithmetic.quantizes_all_products else blocked
-            case _ if max(held, arithmetic.formats[economy.scope]).unit >= economy.format.unit:
-                return set()
-            case "products":
-                return products
-            case "weights":
-                return {node for node in nodes if self._weights(node)}
-        if _fits(self._exact, economy.format):
-            return set()
-        return {node for node in nodes if not never_rounds(node)} or {nodes[-1]}
-
-    def nodes_that_show(self, economy: Economy, arithmetic: Arithmetic) -> set[Node]:
-        """Return those nodes if the value bears the economy's mark, and is about that far off."""
-        nodes = self.nodes_for(economy, arithmetic)
-        if not nodes or self._exact is None:
-            return set()
-        if not _NOISE < self._gap / (_norm(self._exact) or 1) < _GROSS or not self._is_marked(
-            economy
-        ):
-            return set()
-        most = self._noise(arithmetic.with_economy(economy))
-        if not max(_EXPLAINED * self._noise(arithmetic), _QUIETEST * most) < self._gap < most:
-            return set()
-        if (
-            economy.scope == "values"
-            and self._likeness(economy.format.rounded(self._exact)) > _ALIKE
-        ):
-            return {self._region.nodes[-1]}  # Only the last result was rounded.
-        return nodes
-
-    def _is_marked(self, economy: Economy) -> bool:
-        """Whether the value is off in the very way of an economy, as far as that can be told."""
-        if economy.scope == "values":
-            return _fits(self._picked(self._theirs), economy.format)
-        if economy.scope in ("sums", "activations"):  # Their order and their blocks are not known.
-            return _norm(self._without_gain(self._residual)) > _UNSCALED * self._gap
-        least = (
-            _ALIKE if economy.scope == "weights" else max(_LIKE, _CHANCE / self._places.size**0.5)
-        )
-        return self._places.size > _FEWEST and any(
-            self._likeness(each) > min(least, _ALIKE)
-            and 1 / 2 < _norm(each - self._exact) / self._gap < 2
-            for each in self._emulated(economy)
-        )
-
-    @cached_property
-    def _held(self) -> Format:
-        names = (self._name, *self._region.nodes[-1].reads)
-        return max(format_of(self._theirs), *(format_of(self._track.held(n)) for n in names))
-
-    @cached_property
-    def _steady(self) -> Value:
-        return self._region.result(self._engine)
-
-    @cached_property
-    def _places(self) -> HostArray:
-        """Some elements that are finite on both sides, and no masks."""
-        size = self._theirs.size
-        places = np.random.default_rng(0).permutation(
-            np.arange(0, size, max(size // _ELEMENTS, 1) | 1)
-        )
-        sides = [side.flat[places].astype(FLOAT32) for side in (self._steady, self._theirs)]
-        return np.asarray(places[np.isfinite(sum(sides)) & (np.maximum(*sides) > MASK_BELOW)])
-
-    def _picked(self, value: HostArray) -> HostArray:
-        return np.asarray(value.flat[self._places].astype(FLOAT32))
-
-    @cached_property
-    def _exact(self) -> HostArray | None:
-        if not (
-            self._is_shaped(self._steady) and format_of(self._theirs).unit and self._theirs.size
-        ):
-            return None
-        return self._picked(self._steady) if self._places.size else None
-
-    @cached_property
-    def _residual(self) -> HostArray:
-        return np.asarray(self._picked(self._theirs) - self._exact, float)
-
-    @cached_property
-    def _gap(self) -> float:
-        return _norm(self._residual)
-
-    def _is_shaped(self, value: Value) -> bool:
-        return is_tensor(value) and is_tensor(self._theirs) and value.shape == self._theirs.shape
-
-    def _likeness(self, picked: HostArray) -> float:
-        """Return the correlation between the errors of these elements and of theirs."""
-        ours, theirs = map(self._without_gain, (picked - self._exact, self._residual))
-        return abs(float(ours @ theirs)) / (_norm(ours) * _norm(theirs) or 1)
-
-    def _without_gain(self, errors: HostArray) -> HostArray:
-        """Leave out what one factor explains. Rounding down has one, but so has many a fault."""
-        exact = np.asarray(self._exact, float)
-        return np.asarray(errors - exact * (errors @ exact / (exact @ exact or 1)))
-
-    def _noise(self, arithmetic: Arithmetic) -> float:
-        """Return how far a disturbed run is off in an arithmetic."""
-        trials, theirs = (
-            Trials(self._engine, self._track, arithmetic),
-            self._track.narrowed(self._name),
-        )
-        if not self._is_shaped(result := trials.result(self._name, 1, theirs)):
-            return 0.0
-        last = trials.format_at(self._region.nodes[-1], theirs).unit * _norm(self._picked(result))
-        return _norm(self._picked(result) - self._exact) + last
-
-    def _emulated(self, economy: Economy) -> Iterator[HostArray]:
-        """Yield the value as computed with that economy: rounding to the nearest, then down."""
-        for truncate in (False, True) if economy.scope == "products" else (False,):
-            rounded = partial(economy.format.rounded, truncate=truncate)
-            result = self._region.result(self._engine, partial(self._rounding, economy, rounded))
-            if self._is_shaped(result):
-                yield self._picked(result)
-
-    def _rounding(
-        self,
-        economy: Economy,
-        rounded: Callable[[HostArray], HostArray],
-        node: Node,
-        operands: Sequence[Value],
-        kernel: Callable[[Sequence[Value]], Sequence[Value]],
-    ) -> Sequence[Value]:
-        positions = self._weights(node)
-        if economy.scope == "products":
-            positions = [0, 1] if has_trait(node, "product") else []
-        is_single = [getattr(value, "dtype", None) == FLOAT32 for value in operands]
-        return kernel(
-            [rounded(v) if i in positions and is_single[i] else v for i, v in enumerate(operands)]
-        )
-
-    def _weights(self, node: Node) -> list[int]:
-        """Return the positions of a node's constant operands, unless they are known to be exact."""
-        wires = self._engine.dataflow.operands.get(node, ())
-        named = (
-            (i, self._track.held(node.inputs[i])) for i, w in enumerate(wires) if w.is_constant
-        )
-        return [
-            position
-            for position, weight in named
-            if weight is None
-            or (format_of(weight) is SINGLE and not _fits(weight.flat[:_GLANCE], BRAIN))
-        ]
+    economy: Economy
+    is_ours: bool
+    is_asked_for: bool
+    """Whether the model, that run's options or `allow=` accepts it."""
 
 
-def sample(engine: Engine, track: Track) -> list[Specimen]:
-    """Return some computed floats from all over a run, half of them products where it has any."""
-    kinds: dict[bool, list[str]] = {True: [], False: []}
-    for name, node in track.graph.producers.items():
-        if name in track.other and is_tensor(ours := track.held(name)) and format_of(ours).unit:
-            is_moved = never_rounds(node) and all(read in track.other for read in node.reads)
-            if not is_moved and _has_numbers(track.other.stored(name)):
-                kinds[has_trait(node, "product")].append(name)
-    chosen = (n for names in kinds.values() for n in names[:: -(-len(names) // _SAMPLED) or 1])
-    return [Specimen(engine, track, name) for name in chosen]
+class Recognition:
+    """What is known of the two sides' arithmetic. It looks only once a value is off."""
+
+    def __init__(self, run: Run, top: Track, allow: str | None) -> None:
+        self._run, self._top, self._allow = run, top, allow
+        self.arithmetic = Arithmetic(quantizes_all_products=allow == "int8")
+        self.found: list[Recognised] = []
+        self._asked: dict[bool, set[Economy]] = {}
+        """For each side that has been surveyed, by whether it is ours."""
+
+    def learns(self, track: Track, name: str | None = None) -> bool:
+        """Look for coarser arithmetic, since a value is off. Return whether more was found.
+
+        An economy that is asked for counts as soon as this value shows it. Any other must be
+        general, which one survey of the whole run decides.
+        """
+        known = len(self.found)
+        for side in self._sides(track):
+            is_ours, specimens = side.is_mirror, []
+            if surveys := is_ours not in self._asked:
+                self._asked[is_ours], specimens = self._asked_of(is_ours), self._survey(side)
+            asked = self._asked[is_ours]
+            if name and name in side.other and (surveys or asked):
+                specimens.append(Specimen(self._run.engine.plain, side, name))
+            for economy in ECONOMIES:
+                if economy in self.arithmetic.economies:
+                    continue
+                if economy in asked:
+                    is_used = any(s.nodes_that_show(economy, self.arithmetic) for s in specimens)
+                else:
+                    is_used = surveys and _is_general(economy, self.arithmetic, specimens)
+                if is_used:
+                    # Whatever accepts a half type accepts sums in it.
+                    is_asked_for = economy in asked or economy.scope == "sums"
+                    self.found.append(Recognised(economy, is_ours, is_asked_for))
+                    self.arithmetic = self.arithmetic.with_economy(economy)
+        return len(self.found) > known
+
+    def economy_at(self, track: Track, name: str) -> Economy | None:
+        """Return the economy that one value shows, beyond the arithmetic of the rest."""
+        specimens = [Specimen(self._run.engine.plain, side, name) for side in self._sides(track)]
+        shown = (e for e in ECONOMIES for s in specimens if s.nodes_that_show(e, self.arithmetic))
+        return next(shown, None)
+
+    def _sides(self, track: Track) -> Iterator[Track]:
+        """Yield a track for each side that other kernels than our plain ones may have computed."""
+        yield track
+        engine = self._run.engine
+        if not track.is_mirror and (engine.plain is not engine or engine.options.recorded_on):
+            yield track.mirror
+
+    def _survey(self, side: Track) -> list[Specimen]:
+        """Return a sample of one side's whole run, and of the body that the track is in."""
+        other = self._top.other
+        if isinstance(other, RecordedRun) and not side.is_mirror:
+            other = replace(other, values=Values(_finished(other.run).values, to_host))
+        whole = Track(self._top.graph, (), _finished(self._run).values, other)
+        tracks = [whole.mirror if side.is_mirror else whole, *([side] if side.frames else [])]
+        return [each for track in tracks for each in sample(self._run.engine.plain, track)]
+
+    def _asked_of(self, is_ours: bool) -> set[Economy]:
+        """Return the economies that `allow=`, a run's options or its model ask for."""
+        other = self._top.other
+        journal, formats = self._run.journal if is_ours else other.journal, {*ALLOWED[self._allow]}
+        if journal:
+            formats |= ALLOWED.get(journal.options.device_details.get("allow"), set())
+            formats.add(format_named(journal.options.precision))
+        graph = (journal or self._run.journal).graph
+        levels = (node.attributes.get("accuracy_level", 0) for node in graph.walk())
+        asked = {*map(_ACCURACY_LEVELS.get, levels)}
+        if journal and not (is_ours or other.alignment.same_graph):
+            asked.update(_of_a_converted_model(graph))
+        return {each for each in ECONOMIES if each in asked or each.format in formats}
 
 
-def is_general(economy: Economy, arithmetic: Arithmetic, specimens: Sequence[Specimen]) -> bool:
+def _of_a_converted_model(graph: Graph) -> Iterator[Economy]:
+    """Yield what its types come to, where we see only its float32 values."""
+    for tensor in graph.tensors():
+        yield Economy("weights", format_of(tensor))
+    for node in graph.walk():
+        if node.operator == "Cast" and isinstance(code := node.attributes.get("to"), int):
+            yield Economy("values", format_named(numpy_type(code)))
+
+
+def _is_general(economy: Economy, arithmetic: Arithmetic, specimens: Sequence[Specimen]) -> bool:
     """Whether enough nodes show an economy. One node alone that does so has a fault."""
     could = {node for each in specimens for node in each.nodes_for(economy, arithmetic)}
-    witnesses = [
-        nodes for each in specimens if (nodes := each.nodes_that_show(economy, arithmetic))
-    ]
-    do = set().union(*witnesses)
-    return len(do) > 1 and len(do) / len(could) >= (
-        _QUORUM if len({*map(frozenset, witnesses)}) > 1 else 1 - _QUORUM
-    )
+    shown = {frozenset(each.nodes_that_show(economy, arithmetic)) for each in specimens} - {
+        frozenset()
+    }
+    quorum = _QUORUM if len(shown) > 1 else 1 - _QUORUM  # One value can bear a mark by chance.
+    return len(frozenset().union(*shown)) >= max(2, quorum * len(could))
 
 
-def _has_numbers(value: Value) -> bool:
-    """Whether a glance finds a finite float. Behind a NaN, most values have none."""
-    if not (is_tensor(value) and format_of(value).unit):
-        return False
-    return bool(np.isfinite(value.flat[:: value.size // _GLANCE + 1]).any())
-
-
-def _fits(values: HostArray, held: Format) -> bool:
-    return bool((values.astype(np.float16 if held is HALF else BFLOAT16) == values).all())
-
-
-def _norm(values: HostArray) -> float:
-    return float(np.linalg.norm(values.astype(float)))
+def _finished(run: Run) -> Journal:
+    """Return the journal of a run or, if it is paused, of a second one that is not."""
+    return run.journal if run.journal.ended or run.sealed else run.again().finish().journal

@@ -37,7 +37,7 @@ from onnxscope.runtime.engine import Engine
 from onnxscope.values import MASK_SIZED, NARROW_FLOATS, HostArray, Value, is_tensor
 
 _POOL = 65_521  # Few enough for the cache, and a prime, so that no stride falls in step with it.
-LOUD = 4
+_LOUD = 4
 _GLANCE = 16
 _BY_CHANCE, _ALL_BY_CHANCE = 2.0**-14, 2.0**-4  # A step this fine seldom lands on a whole number.
 _UNDERFLOW = 20  # Times a tensor's RMS: if its format's normal range starts above, that is a fault.
@@ -45,7 +45,7 @@ _STEP = 2.5  # Times the largest error of rounding to a grid.
 
 
 class Trials:
-    """The disturbed runs of one track's regions. Number 0 is undisturbed, and one below it `LOUD`.
+    """The disturbed runs of one track's regions. Number 0 is undisturbed, and those below it are louder.
 
     A value that several regions share is kept, so each trial runs each node once.
     """
@@ -247,7 +247,9 @@ class _Noise:
 
     def _draw(self, like: HostArray) -> HostArray:
         start = self._random.integers(_POOL)
-        factors = _pool()[start : start + min(like.size, _POOL)] * (LOUD if self._number < 0 else 1)
+        factors = _pool()[start : start + min(like.size, _POOL)] * (
+            _LOUD if self._number < 0 else 1
+        )
         return factors.reshape(like.shape) if like.size <= _POOL else np.resize(factors, like.shape)
 
 
