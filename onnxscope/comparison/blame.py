@@ -198,7 +198,8 @@ class Blame:
             if name not in track.other:
                 track.lineages[name] = Lineage(precision_of(ours.dtype) if is_tensor(ours) else 0)
                 continue
-            ours, theirs, _ = self._both(track, name, track.our(name))
+            both = self._both(track, name, track.our(name))
+            ours, theirs = both.ours, both.theirs
             dtypes = flat(ours).dtype, flat(theirs).dtype
             if not track.frames and self.test.input_differs(name, ours, theirs):
                 track.differing.add(name)
@@ -206,9 +207,7 @@ class Blame:
             tolerance = self.criteria.tolerances.at(precision, dtypes)
             total = self.criteria.measure(name, ours, theirs, tolerance)
             differs = total.off > 0 and not track.frames
-            track.adopt(
-                name, ours, theirs, total, upstream._replace(faulty=upstream.faulty or differs)
-            )
+            track.adopt(name, both, total, upstream._replace(faulty=upstream.faulty or differs))
 
     def _judge_step(self, step: Step, track: Track) -> None:
         node, (own, outputs) = step.node, on_host(step)
@@ -260,7 +259,7 @@ class Blame:
                     divergence=self._divergence(node, track),
                     has_one_kernel=self._has_one_kernel(step, track, name),
                 )
-                self._judge_value(pair)
+                self._judge_value(pair, both)
                 continue
             track.stand_in(name, ours, again(name)[0], reads, lineage)
             if is_final:
@@ -302,7 +301,7 @@ class Blame:
         replaced = self.journal.replacement(name, innermost(track.frames))
         return bool(replaced) and track.graph.producers[name] is node
 
-    def _judge_value(self, pair: Pair) -> None:
+    def _judge_value(self, pair: Pair, both: Abridged) -> None:
         track, node, name, found = pair.track, pair.node, pair.name, classify(pair)
         verdict, words = found.reason.verdict, explain(pair, found, self.journal, self.weights)
         reproduce = partial(
@@ -326,7 +325,7 @@ class Blame:
             for depth, frame in enumerate(track.frames):
                 if around := self.track_of(track.frames[:depth]):
                     around.blamed_inside.add(frame.node)
-        track.adopt(name, pair.ours, pair.theirs, found.total, upstream)
+        track.adopt(name, both, found.total, upstream)
         if track.lineages[name].nan_ours and not pair.lineage.nan_ours and verdict != "culprit":
             self.nan_births.append(finding)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from onnxscope.comparison.recompute import as_operand
 from onnxscope.difference.metrics import measure
 from onnxscope.difference.tolerance import Tolerance
 from onnxscope.values import Items, Value
@@ -18,6 +19,8 @@ class Abridged(NamedTuple):
     theirs: Value
     new: slice | None = None
     """Where the new items are in the whole sequences, or None if nothing is left out."""
+    operand: Value = None
+    """Their whole sequence as an operand for our nodes, if that is known."""
 
     def like_theirs(self, whole: Value) -> Value:
         """Abridge a third sequence, which has their earlier items."""
@@ -26,30 +29,42 @@ class Abridged(NamedTuple):
         return [self.theirs[0], *whole[self.new]]
 
 
+class _Seen(NamedTuple):
+    sides: tuple[Items, Items]
+    """Held so that their ids stay theirs."""
+    worst: tuple[Value, Value]
+    operand: Value
+
+
 class Abridger:
     """Remembers the worst item of each pair of long sequences that it has seen."""
 
     def __init__(self) -> None:
-        self._worst: dict[tuple[int, int], tuple[Value, Value]] = {}
-        self._seen: list[tuple[Items, Items]] = []  # So that their ids stay theirs.
+        self._seen: dict[tuple[int, int], _Seen] = {}
 
     def abridged(self, ours: Value, theirs: Value) -> Abridged:
-        is_long = isinstance(ours, Items) and isinstance(theirs, Items)
-        if not (is_long and len(ours) == len(theirs) > _LONG):
+        are_sequences = isinstance(ours, Items) and isinstance(theirs, Items)
+        if not (are_sequences and len(ours) == len(theirs) > _LONG):
             return Abridged(ours, theirs)
-        new, earlier = slice(0), self._worst.get(key := (id(ours), id(theirs)))
-        if earlier is None:
-            mine, other = ours.splice, theirs.splice
-            if mine and other and mine.start == mine.stop == other.start == other.stop:
-                new = slice(mine.start, mine.start + len(ours) - len(mine.base))
-                earlier = self._worst.get((id(mine.base), id(other.base)))
-        found = Abridged(ours, theirs)
-        if earlier:
-            found = Abridged([earlier[0], *ours[new]], [earlier[1], *theirs[new]], new)
-        if key not in self._worst:
-            self._seen.append((ours, theirs))
-            self._worst[key] = max(zip(found.ours, found.theirs, strict=True), key=_error)
+        if seen := self._seen.get(key := (id(ours), id(theirs))):
+            return Abridged([seen.worst[0]], [seen.worst[1]], slice(0), seen.operand)
+        found = self._grown(ours, theirs) or Abridged(ours, theirs, None, as_operand(theirs, ours))
+        worst = max(zip(found.ours, found.theirs, strict=True), key=_error)
+        self._seen[key] = _Seen((ours, theirs), worst, found.operand)
         return found
+
+    def _grown(self, ours: Items, theirs: Items) -> Abridged | None:
+        """Abridge two sequences that are a seen pair with items put in at one place."""
+        mine, other = ours.splice, theirs.splice
+        if not (mine and other and mine.start == mine.stop == other.start == other.stop):
+            return None
+        if not (seen := self._seen.get((id(mine.base), id(other.base)))):
+            return None
+        new, operand = slice(mine.start, mine.start + len(mine.added)), theirs
+        if seen.operand is not other.base:
+            added = as_operand([*other.added], [*mine.added])
+            operand = Items.spliced(seen.operand, new.start, new.start, added)
+        return Abridged([seen.worst[0], *mine.added], [seen.worst[1], *other.added], new, operand)
 
 
 def _error(items: tuple[Value, Value]) -> float:

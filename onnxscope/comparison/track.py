@@ -12,6 +12,7 @@ from onnxscope.comparison.alignment import Alignment
 from onnxscope.comparison.alignment.layouts import Layouts
 from onnxscope.comparison.recompute import Region, as_operand
 from onnxscope.comparison.reference import Reference
+from onnxscope.comparison.sequences import Abridged
 from onnxscope.difference.arithmetic import NO_FLOAT, Format, format_of
 from onnxscope.difference.bounds import jumps, rounds
 from onnxscope.difference.magnitude import underflows
@@ -145,10 +146,9 @@ class Track:
         tracks = {name: self.owner(name) for name in node.reads}
         return {name: track.shadow[name] for name, track in tracks.items() if name in track.shadow}
 
-    def adopt(
-        self, name: str, ours: Value, theirs: Value, total: Difference, upstream: Lineage
-    ) -> None:
-        """Go on from their value, which both sides hold. The two may be abridged."""
+    def adopt(self, name: str, both: Abridged, total: Difference, upstream: Lineage) -> None:
+        """Go on from their value, which both sides hold."""
+        ours, theirs = both.ours, both.theirs
         mine, other = flat(ours), flat(theirs)
         own = precision_of(mine.dtype, other.dtype)
         usable = is_tensor(ours) == is_tensor(theirs) and is_numeric(mine.dtype) == is_numeric(
@@ -156,7 +156,7 @@ class Track:
         )
         all_measured = total.size == mine.size and mine.dtype == other.dtype
         if usable and (total.off or total.max_abs_error or not all_measured):
-            self.shadow[name] = self.given(name)
+            self.shadow[name] = both.operand or as_operand(theirs, ours)
         if total.off:
             self.differing.add(name)
         disagree = total.nonfinite > 0

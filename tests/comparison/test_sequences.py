@@ -25,9 +25,10 @@ def test_a_fault_in_a_long_sequence_is_blamed_once_and_inherited_from_then_on():
 
 
 @pytest.mark.parametrize("trips", [200, 800])
-def test_each_item_is_read_a_few_times_however_long_the_sequence_grows(monkeypatch, trips):
+@pytest.mark.parametrize("options", [{"new_ops": {"Mul": spoiled}}, {"precision": "float64"}])
+def test_each_item_is_read_a_few_times_however_long_it_grows(monkeypatch, options, trips):
     inputs, read, flat = [floats(1, 2), trips], [], metrics.flat
-    sides = ox.record(GROWING, inputs, new_ops={"Mul": spoiled}), ox.record(GROWING, inputs)
+    sides = ox.record(GROWING, inputs, **options), ox.record(GROWING, inputs)
     monkeypatch.setattr(metrics, "flat", lambda value: read.append(0) or flat(value))
     ox.compare(*sides)
     assert len(read) < 200 * trips

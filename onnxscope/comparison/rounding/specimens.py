@@ -79,11 +79,6 @@ class Specimen:
         most = self._noise(arithmetic.with_economy(economy))
         if not max(_EXPLAINED * self._noise(arithmetic), _QUIETEST * most) < self._gap < most:
             return set()
-        if (
-            economy.scope == "values"
-            and self._likeness(economy.format.rounded(self._exact)) > _ALIKE
-        ):
-            return {self._region.nodes[-1]}  # Only the last result was rounded.
         return nodes
 
     def _is_marked(self, economy: Economy) -> bool:

@@ -45,7 +45,7 @@ _STEP = 2.5  # Times the largest error of rounding to a grid.
 
 
 class Trials:
-    """The disturbed runs of one track's regions. Number 0 is undisturbed, and those below it are louder.
+    """The disturbed runs of one track's regions. Number 0 is undisturbed, and lower ones are loud.
 
     A value that several regions share is kept, so each trial runs each node once.
     """
