@@ -39,7 +39,7 @@ Verdict: TypeAlias = Literal[
 _SHARE_THAT_SHOWS = 0.5
 _GAIN_THAT_AMPLIFIES = 100
 _FLAT_TAIL, _LOST_EPSILON = 1e-6, 2.0**-23  # Differences that do not count towards the total.
-_CLEAR_LEAD = 0.05  # Of a row's standard deviation. A smaller one is a tie.
+_CLEAR_LEAD, _LEAST_LEAD = 0.05, 1e-3  # Of a row's deviation, and of its top. Less is a tie.
 _ROWS_THAT_MATTER = 0.1
 _DROPPING: tuple[Trait, ...] = ("selects", "saturates", "discontinuous", "reads_shape", "constant")
 
@@ -209,7 +209,8 @@ def rows_with_another_winner(pair: Pair) -> tuple[int, int]:
         one.max(-1) - np.take_along_axis(one, other.argmax(-1)[:, None], -1)[:, 0]
         for one, other in (sides, sides[::-1])
     ]
-    return int((np.maximum(*leads) > _CLEAR_LEAD * sides[1].std(-1)).sum()), int(rows.sum())
+    clear = np.maximum(_CLEAR_LEAD * sides[1].std(-1), _LEAST_LEAD * np.abs(sides[1].max(-1)))
+    return int((np.maximum(*leads) > clear).sum()), int(rows.sum())
 
 
 def _fault(pair: Pair) -> Reason | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import takewhile
 
 import numpy as np
@@ -107,7 +108,11 @@ class Harm:
 
     def __init__(self, blame: Blame, right: Mapping[str, Value]) -> None:
         self._right, self._mask = right, blame.criteria.mask
-        self._weights = {n: _weights(v, self._kept(n)) for n, v in right.items() if _is_real(v)}
+        self._weights = {}
+        for name, value in right.items():
+            if is_float(flat(value).dtype):
+                sides = (ours := blame.top.our(name)), blame.other.value(name, ours)
+                self._weights[name] = _weights(value, sides, self._kept(name))
 
     def size(self, outputs: Mapping[str, Value] | None) -> float:
         errors = self.errors(outputs)
@@ -125,29 +130,35 @@ class Harm:
             gaps = Gaps(value, right, self._kept(name), masks_alike=True)
             if name not in self._weights:
                 is_off = gaps.each > 0
-                parts.append(
-                    is_off.ravel() * np.float32(math.sqrt(is_off.sum()) / max(is_off.size, 1))
-                )
+                weight = np.float32(math.sqrt(is_off.sum()) / max(is_off.size, 1))
+                parts.append(is_off.ravel() * weight)
             elif gaps.largest == math.inf:
                 return None
             else:
-                parts.append(
-                    (np.copysign(gaps.each, np.subtract(*gaps.sides)) * self._weights[name]).ravel()
-                )
+                signed = np.copysign(gaps.each, np.subtract(*gaps.sides))
+                parts.append((signed * self._weights[name]).ravel())
         return np.concatenate(parts)
 
     def _kept(self, name: str) -> HostArray | None:
         return self._mask.kept(name, self._right[name])
 
 
-def _is_real(value: Value) -> bool:
-    return is_float(flat(value).dtype)
+def _weights(right: Value, sides: Sequence[Value], kept: HostArray | None) -> HostArray:
+    """Return for each element one over the norm of the part that it is in.
 
+    The parts are found in the larger of both sides, since a fault may have wiped one out.
+    """
 
-def _weights(right: Value, kept: HostArray | None) -> HostArray:
-    """Return for each element one over the norm of the part that it is in."""
-    values = flat(right).astype(float)
-    squares = np.square(np.where(np.isfinite(values) & (True if kept is None else kept), values, 0))
+    def squared(value: Value) -> HostArray:
+        values = flat(value).astype(float)
+        return np.square(
+            np.where(np.isfinite(values) & (True if kept is None else kept), values, 0)
+        )
+
+    own = squared(right)
+    squares = reduce(
+        np.maximum, (squared(side) for side in sides if is_comparable(side, right)), own
+    )
     small = np.zeros((), bool)
     for axis, size in enumerate(squares.shape):
         if size and squares.size >= size * _LEAST_PART:
@@ -155,7 +166,7 @@ def _weights(right: Value, kept: HostArray | None) -> HostArray:
             is_small = squares.mean(others, keepdims=True) * _FAR_SMALLER**2 < squares.mean()
             if is_small.mean() > small.mean() and (squares * is_small).any():
                 small = is_small
-    norms = (math.sqrt((squares * part).sum()) or 1.0 for part in (small, ~small))
+    norms = (math.sqrt(part.sum()) or 1.0 for part in (squares * small, own * ~small))
     return np.asarray(1 / np.where(small, *norms), np.float32)
 
 

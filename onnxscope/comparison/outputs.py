@@ -93,11 +93,11 @@ def lookalikes(top: Track) -> dict[str, str]:
     def lookalike(shape: Shape, floats: bool) -> str | None:
         fitting = (each for theirs in index.theirs_for(shape) for each in by_shape[theirs])
         for position, saved in sorted(fitting, key=lambda each: -each[0]):  # Outputs come last.
-            if (
-                is_float(saved.dtype) == floats
-                and readings(shape, saved)
-                and not ours().holds(saved)
-            ):
+            # Labels and indices are often saved as floats.
+            is_alike = is_float(saved.dtype) == floats or (
+                is_float(saved.dtype) and not (saved % 1).any()
+            )
+            if is_alike and readings(shape, saved) and not ours().holds(saved):
                 return unmatched[position]
         return None
 

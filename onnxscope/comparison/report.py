@@ -47,7 +47,7 @@ def headline(blame: Blame) -> str:
     if culprits:
         return f"{len(culprits):,} culprits, worst first:"
     if blame.unfinished():
-        return "No culprit so far."
+        return " ".join(["No culprit so far.", *_economies(blame)])
     if economies := [*_economies(blame)]:
         doubt = _reservation(blame) if blame.outputs_match() else "the outputs do not match"
         return " ".join(
@@ -97,6 +97,8 @@ def _reservation(blame: Blame) -> str:
         return f"{count(off, 'inner value')} {'differs' if off == 1 else 'differ'}"
     if blame.weights(top):
         return "the weights differ"
+    if absent := unpaired_outputs(top):
+        return f"{listing(absent, 3)} could not be compared"
     return why_agreement_is_empty(blame)
 
 

@@ -81,6 +81,11 @@ class Economy(NamedTuple):
     scope: Scope
     format: Format
 
+    @property
+    def leaves_a_mark(self) -> bool:
+        """Whether it can be repeated. The order of a sum and the blocks of int8 are not known."""
+        return self.scope not in ("sums", "activations")
+
     def __str__(self) -> str:
         return {
             "values": "computes in {}",
@@ -110,8 +115,8 @@ class Arithmetic:
     """The economies by which nodes are judged."""
 
     economies: tuple[Economy, ...] = ()
-    quantizes_all_products: bool = False
-    """Whether int8 may serve any product, and not only one whose weights are in blocks."""
+    int8_in: Literal["those that ask", "blocked products", "all products"] = "blocked products"
+    """Which nodes int8 may serve."""
 
     @cached_property
     def formats(self) -> dict[Scope, Format]:
@@ -129,4 +134,4 @@ class Arithmetic:
         return coarsest.unit and precision_of(BFLOAT16 if coarsest > HALF else np.dtype(np.float16))
 
     def with_economy(self, economy: Economy) -> Arithmetic:
-        return Arithmetic((*self.economies, economy), self.quantizes_all_products)
+        return Arithmetic((*self.economies, economy), self.int8_in)

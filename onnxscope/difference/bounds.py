@@ -25,10 +25,12 @@ from onnxscope.values import HostArray, Value, is_float, is_tensor, to_host
 
 # In units of the format that a kernel computes in. docs/measurements.md has the evidence.
 _ONCE, _APPROXIMATED, _SUMMED = 8, 64, 128
-_LONGEST_SUM = 1000  # A long sum may lose a unit for every few terms, but no more than this.
+INT8_LEVEL = 4  # The `accuracy_level` by which MatMulNBits asks for it.
+_LONG_SUM, _GLANCE = 4000, 256  # Terms.
 _OF_ATTRIBUTES, _CHIRP = 16, 48
 # In units of a half format: one rounding by each side, and some inside a kernel of several steps.
 _STORED, _INSIDE = 2.5, 2.0
+_OF_TERMS, _OF_SUM = 0.65, 1.3  # Times the root of their number, where sums are kept in half.
 _DECIMALS = 16  # In units of 1: the absolute error of a function's flat tail.
 
 
@@ -68,13 +70,16 @@ def bounds_of(
     if has_trait(node, "product"):
         held, growth = max(held, formats["products"]), math.sqrt(terms)  # They sum in blocks.
     else:
-        growth = min(terms / 4, _LONGEST_SUM)
+        # Errors of unlike terms mostly cancel. Those of equal terms, as of padding, all add up.
+        growth = max(min(terms, _LONG_SUM) / 4, 2 * math.sqrt(terms))
+        if terms > _LONG_SUM:
+            growth += terms / 2 * _share_repeated(operands[0])
     if not held.is_half:
         return Bounds(_SUMMED * unit, (_SUMMED + growth) * unit, floor)
     summed = formats["sums"].unit * math.sqrt(terms)
     # A plain product rounds once, and the format that its result is stored in allows for that.
     inside = 0 if has_trait(node, "bilinear") and is_half else _INSIDE * held.unit
-    return Bounds(stored_error(held) + summed / 2, inside + summed * 2, floor)
+    return Bounds(stored_error(held) + summed * _OF_TERMS, inside + summed * _OF_SUM, floor)
 
 
 def stored_error(held: Format) -> float:
@@ -125,19 +130,24 @@ def quantizes(node: Node) -> bool:
     return node.op_type.endswith("QuantizeLinear") or node.op_type.startswith(("QLinear", "QGemm"))
 
 
+def may_use_int8(node: Node, arithmetic: Arithmetic) -> bool:
+    if arithmetic.int8_in == "all products":
+        return has_trait(node, "product")
+    asks = node.attributes.get("accuracy_level") == INT8_LEVEL
+    return node.op_type == "MatMulNBits" and (asks or arithmetic.int8_in == "blocked products")
+
+
 def int8_steps(
     node: Node, operands: Sequence[Value], arithmetic: Arithmetic
 ) -> Mapping[int, HostArray]:
     """Return the largest error of each element, for the operands that may be rounded to int8."""
     unit = arithmetic.formats["activations"].unit
-    if not (unit and has_trait(node, "product") and operands[0].size):
+    if not (unit and may_use_int8(node, arithmetic) and operands[0].size):
         return {}
     if node.op_type == "MatMulNBits":  # Each block of a row has a scale of its own.
         sizes, block = np.abs(operands[0].astype(np.float32)), node.attributes["block_size"]
         largest = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[-1], block), axis=-1)
         return {0: np.repeat(largest * unit, block, axis=-1)[..., : sizes.shape[-1]]}
-    if not arithmetic.quantizes_all_products:
-        return {}
     floats = ((i, v) for i, v in enumerate(operands[:2]) if format_of(v) is not NO_FLOAT)
     return {i: np.abs(v).max(initial=0).astype(np.float32) * unit for i, v in floats}
 
@@ -154,6 +164,15 @@ def _terms(node: Node, operands: Sequence[Value], result: Value) -> float:
     return float(
         first.size / result.size if first.size > result.size else max(result.shape, default=1)
     )
+
+
+def _share_repeated(terms: Value) -> float:
+    """Return about what share of a tensor's elements equal their neighbour, and are not 0."""
+    if terms.size == 1:  # Range adds the same step over and over.
+        return 1.0
+    places = np.linspace(0, terms.size - 2, _GLANCE).astype(int)
+    some, next_ones = (to_host(terms).flat[places + offset] for offset in (0, 1))
+    return float(((some == next_ones) & (some != 0)).mean())
 
 
 def _size_of_attributes(node: Node) -> float:

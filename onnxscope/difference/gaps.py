@@ -56,6 +56,16 @@ class Gaps:
         whole = self.norm and norm(self.sides[1])
         return self.norm / whole if whole else self.norm and math.inf
 
+    def gain(self) -> float:
+        """Return by what share of itself theirs is larger than ours, as a least-squares fit."""
+        if self.sides[0].dtype.kind != "f":
+            return 0.0
+        ours, theirs = (
+            np.nan_to_num(side.astype(float), posinf=0, neginf=0) for side in self.sides
+        )
+        squares = float(np.vdot(ours, ours))
+        return squares and float(np.vdot(np.where(self.each > 0, theirs - ours, 0), ours)) / squares
+
     def beyond(self, tolerance: float, floor: float, spread: HostArray | None = None) -> Difference:
         """Count the gaps over `tolerance * |ours| + floor + spread`.
 

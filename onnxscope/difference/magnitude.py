@@ -14,6 +14,7 @@ TINY = 64
 
 # Attention masks add -1e4, -1e9 or the type's lowest value.
 MASK_BELOW, MASK_ABOVE = -9e3, MASK_SIZED
+_LOWEST_HALF, _LARGEST_SCORE = -65504.0, 256
 _LEAST_SQUARES, _MOST_SQUARES = 1e-12, 1e30  # Between these, float32 sums them well.
 _EXACT_IN_FLOAT32 = 2**23  # So is the difference of two such integers.
 
@@ -68,7 +69,9 @@ def are_masks(one: HostArray, other: HostArray) -> HostArray:
     """Half precision spells a mask's -3e38 as -65504, -10000 or -inf, to the same effect."""
     low, high = np.minimum(one, other), np.maximum(one, other)
     is_lowest = (low < -MASK_ABOVE) & (np.isfinite(low) | (high < -MASK_ABOVE))
-    return np.asarray(is_lowest & (high < MASK_BELOW) & np.isfinite(high))
+    # A score that is added to float16's lowest number can tip it over.
+    is_tipped = (low == -np.inf) & (np.abs(high - _LOWEST_HALF) < _LARGEST_SCORE)
+    return np.asarray((is_lowest & (high < MASK_BELOW) & np.isfinite(high)) | is_tipped)
 
 
 def is_mask_or_nonfinite(values: HostArray) -> HostArray:

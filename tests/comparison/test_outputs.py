@@ -85,3 +85,13 @@ def test_an_inner_value_that_differs_is_not_called_agreement():
 def test_a_dump_without_its_inputs_says_so(trace):
     assert "the other side lacks 'x'" in str(ox.compare(trace, trace.outputs))
     assert "No input" not in str(ox.compare(trace, dict(trace)))
+
+
+def test_an_output_that_is_not_compared_is_no_agreement():
+    model = parse(
+        "g (float[4, 9] x) => (a, y) { a = Neg(x) y = ArgMax<axis = 1, keepdims = 0>(a) }"
+    )
+    trace = ox.record(model, [normal(4, 9)])
+    assert headline(ox.compare(trace, {"a": -normal(4, 9)})).endswith("'y' could not be compared.")
+    labels = ((trace["y"] + 1) % 9).astype(np.float32)
+    assert not ox.compare(trace, {"a": -normal(4, 9), "labels": labels}).ok

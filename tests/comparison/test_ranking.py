@@ -49,3 +49,12 @@ def test_a_culprit_that_no_output_reads_comes_last():
     inputs = {"x": normal(4)}
     dump = faulty_dump(model, inputs, {"unused": (9, 0), "y": (1.001, 0)})
     assert culprits(ox.record(model, inputs), dump) == ["y", "unused"]
+
+
+def test_scores_that_were_wiped_out_count_too():
+    model = weighted("""g (float[4, 50] b, float[8, 50] s) => (y) {
+        boxes = Abs(b) scores = Sigmoid(s) y = Concat<axis = 0>(boxes, scores) }""")
+    inputs = {"b": normal(4, 50) * 400, "s": normal(8, 50)}
+    dump = faulty_dump(model, inputs, {"boxes": (1.02, 0), "scores": (0, 0)})
+    first, _ = ox.compare(ox.record(model, inputs), dump).confirm()
+    assert (first.finding.value, first.error_removed > 0.9) == ("scores", True)

@@ -32,7 +32,8 @@ def align(
     """
     ours = Side(graph, our_values)
     given = given_matches(names, ours, theirs)
-    renamed, other, layouts = None, None, Layouts(() if their_graph else LAYOUTS)
+    transposed = {name for name, node in graph.producers.items() if node.op_type == "Transpose"}
+    renamed, other, layouts = None, None, Layouts(() if their_graph else LAYOUTS, transposed)
     if their_graph is None:
         matches, weights = align_dump(ours, theirs, given, layouts)
         used = {pair.their_name for pair in weights}

@@ -29,14 +29,15 @@ class Layouts:
     """The layout of each of their values, decided once.
 
     A value that the alignment has left open takes one of `allowed` when it is first read.
+    `transposed` names our values that a Transpose makes.
     """
 
-    def __init__(self, allowed: Container[str] = ()) -> None:
+    def __init__(self, allowed: Container[str] = (), transposed: Container[str] = ()) -> None:
         self.chosen: dict[str, str] = {}
         """By our name."""
         self.seen: set[str] = set()
         """The layouts that some value has beyond doubt."""
-        self._allowed = allowed
+        self._allowed, self._transposed, self._has_ours = allowed, transposed, False
         self._doubts: dict[str, list[str]] = {}
 
     def arranged(self, name: str, ours: Value, theirs: Value) -> Value:
@@ -69,19 +70,30 @@ class Layouts:
         """Decide a value's layout by the shapes, and by the content if several fit them."""
         if name in self.chosen:
             return
-        if fit(ours, theirs):  # Unless others have it, a Transpose that does nothing is no layout.
-            allowed = [each for each in CHANNELS if each in allowed and each in self.seen]
+        # A dump keeps to one layout. Otherwise a Transpose that does nothing would pass for one.
+        is_moved = name in self._transposed or (fit(ours, theirs) and self._has_ours)
+        moves = [
+            each for each in CHANNELS if each in allowed and (each in self.seen or not is_moved)
+        ]
+        others = () if fit(ours, theirs) else (RESHAPED, BROADCAST)
+        allowed = [*moves, *(each for each in others if each in allowed)]
         found = readings(ours.shape, theirs) if allowed else {}
         found = {each: v for each, v in found.items() if each == AS_OURS or each in allowed}
         layout = next(iter(found), AS_OURS)
         if len(found) > 1 and not all(agree(v, found[layout]) for v in found.values()):
             gaps = {each: distance(ours, reading) for each, reading in found.items()}
-            if not (related := [each for each, gap in gaps.items() if gap < RELATED]):
+            related = [each for each, gap in gaps.items() if gap < RELATED]
+            if fit(ours, theirs) and self.seen.isdisjoint(CHANNELS):  # Then it takes proof.
+                related = [each for each, reading in found.items() if agree(ours, reading)] or [
+                    AS_OURS
+                ]
+            if not related:
                 # Behind a gross fault, their other values are the best guide.
                 self._doubts[name] = [each or "laid out as ours" for each in found]
                 self.chosen[name] = max(found, key=lambda each: bool(each) and each in self.seen)
                 return
             layout = min(related, key=gaps.__getitem__)
+        self._has_ours |= layout == AS_OURS and ours.ndim > 2
         self.settle(name, layout)
 
     def remarks(self) -> Iterator[str]:

@@ -20,6 +20,7 @@ from onnxscope.difference.bounds import (
     stored_error,
 )
 from onnxscope.difference.gaps import Gaps
+from onnxscope.difference.magnitude import norm
 from onnxscope.difference.metrics import Difference, flat, is_comparable
 from onnxscope.ops.registry import has_trait
 from onnxscope.values import HostArray, Value
@@ -30,6 +31,7 @@ _FEWEST_TRIALS, _QUIET_TRIALS, _MOST_TRIALS = 3, 10, 24
 _LEFT, _FEW = 0.65, 16  # At most this share of a sound value's elements is left by each trial.
 _BEYOND_DOUBT, _GROSS = 2, 30  # Times the allowance: where it is known, and where it is sampled.
 _CHAOTIC, _CHAOS_MARGIN = 0.1, 4
+_ONE_FACTOR, _SIGNIFICANT = 0.95, 8  # A share of the difference; standard errors.
 _SIGMAS = 1.7  # Times its operands' bound: over six deviations of the rounding in a long sum.
 _LEAK = 1 / 16  # Winograd's and FFT convolutions spread their rounding over a tile.
 _FLUSHED = 16  # Least normal numbers. GPUs flush what is below one, and Exp gives up near there.
@@ -91,17 +93,31 @@ class Allowance:
         gaps = Gaps(again, theirs, where, accepted, masks_alike=self._held.is_half)
         if not gaps.largest or gaps.largest == math.inf or self.is_exact:
             found = gaps.beyond(self.tolerance, self._floor(gaps) if gaps.largest else 0.0)
-        else:
-            found, excuse = self._with_spread(gaps)
-            if excuse or not found.off:
-                is_tipped = self._name in self._trials.tipped
-                return Local(found._replace(off=0), self.tolerance, excuse, is_tipped=is_tipped)
-        if found.off and is_unordered(self._node):
+            return Local(found, self.tolerance, is_exact=self.is_exact)
+        if is_unordered(self._node):
             axis = self._node.attributes.get("axis", -1)
-            local = Gaps(np.sort(again, axis), np.sort(theirs, axis)).beyond(self.tolerance, 0.0)
-            if not local.off:
-                return Local(found._replace(off=0), self.tolerance, "order")
-        return Local(found, self.tolerance, is_exact=self.is_exact)
+            if not Gaps(np.sort(again, axis), np.sort(theirs, axis)).beyond(self.tolerance, 0).off:
+                return Local(Difference(size=again.size), self.tolerance, "order")
+        found, excuse = self._with_spread(gaps)
+        if not found.off and (scaled := self._scaled(gaps)):
+            return scaled
+        is_tipped = self._name in self._trials.tipped
+        found = found._replace(off=0) if excuse else found
+        return Local(found, self.tolerance, excuse, is_tipped=is_tipped)
+
+    def _scaled(self, gaps: Gaps) -> Local | None:
+        """Sums in half are noisy enough to hide a factor in each element, but not in all."""
+        if not (self._trials.arithmetic.formats["sums"].unit and has_trait(self._node, "bilinear")):
+            return None
+        ours, tolerance = gaps.sides[0], 3 * stored_error(self._held)
+        cancels = (
+            0.1 < (ours < 0).mean() < 0.9
+        )  # Terms of one sign can get lost, which is no noise.
+        if self._is_compound or not cancels or abs(gain := gaps.gain()) < tolerance:
+            return None
+        if abs(gain) * norm(ours) < _SIGNIFICANT * gaps.norm / math.sqrt(ours.size):
+            return None
+        return Local(gaps.beyond(tolerance, 0)._replace(error=abs(gain)), tolerance)
 
     def _with_spread(self, gaps: Gaps) -> tuple[Difference, Excuse]:
         """Add what the operands' and inner nodes' errors do, in more trials while that may help."""
@@ -124,6 +140,12 @@ class Allowance:
             reach = moved.finite()
             if is_loud:  # Behind a Relu, a few elements move far more than most trials show.
                 reach = np.where(_is_cut_off(flat(steady)), reach, reach / 2)
+            if (
+                is_bent
+            ):  # Where not even the first digit is left, the trials only hint at the range.
+                reach = reach * np.where(reach > np.abs(flat(steady)), np.float32(2), np.float32(1))
+            elif not self.tolerance and format_of(steady).unit:  # Floor gives no fractions.
+                reach = reach * ((flat(steady) % 1 != 0) | (gaps.sides[1] % 1 == 0))
             spread = np.maximum(spread, reach)
             if not (found := gaps.beyond(self.tolerance, floor, spread)).off:
                 break
@@ -193,6 +215,13 @@ class Allowance:
 
 def _is_as_far(gaps: Gaps, moved: Gaps) -> bool:
     """Whether a disturbed run lies about as far off as theirs, as a whole."""
+    if gaps.each.size > _FEW and abs(gaps.gain()) * norm(gaps.sides[0]) > _ONE_FACTOR * gaps.norm:
+        return False
+    if moved.relative_l2 > _CHAOTIC:  # The largest elements of such a run can be anything.
+        return (
+            bool(np.median(gaps.each) < _CHAOS_MARGIN * np.median(moved.each))
+            or gaps.norm < _CHAOS_MARGIN * moved.norm
+        )
     return gaps.norm < _CHAOS_MARGIN * moved.norm and gaps.largest < _CHAOS_MARGIN * moved.largest
 
 

@@ -20,7 +20,9 @@ from onnxscope.difference.arithmetic import (
     format_named,
     format_of,
 )
-from onnxscope.model.program import Graph
+from onnxscope.difference.bounds import INT8_LEVEL
+from onnxscope.model.program import Graph, Node
+from onnxscope.ops.registry import has_trait
 from onnxscope.runtime.run import Run
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Values
@@ -30,7 +32,7 @@ _QUORUM = 1 / 3  # Devices keep their full precision for some nodes, such as sma
 _ACCURACY_LEVELS = {
     2: Economy("products", TF32),
     3: Economy("products", BRAIN),
-    4: Economy("activations", INT8),
+    INT8_LEVEL: Economy("activations", INT8),
 }
 
 
@@ -48,7 +50,13 @@ class Recognition:
 
     def __init__(self, run: Run, top: Track, allow: str | None) -> None:
         self._run, self._top, self._allow = run, top, allow
-        self.arithmetic = Arithmetic(quantizes_all_products=allow == "int8")
+        self.arithmetic = Arithmetic(int8_in="all products")
+        if allow != "int8":
+            levels = (node.attributes.get("accuracy_level") for node in top.graph.walk())
+            some_ask = INT8_LEVEL in levels
+            self.arithmetic = Arithmetic(
+                int8_in="those that ask" if some_ask else "blocked products"
+            )
         self.found: list[Recognised] = []
         self._asked: dict[bool, set[Economy]] = {}
         """For each side that has been surveyed, by whether it is ours."""
@@ -70,8 +78,10 @@ class Recognition:
             for economy in ECONOMIES:
                 if economy in self.arithmetic.economies:
                     continue
-                if economy in asked:
-                    is_used = any(s.nodes_that_show(economy, self.arithmetic) for s in specimens)
+                if (
+                    economy in asked and economy.scope != "sums"
+                ):  # Those leave no mark of their own.
+                    is_used = any(s.shows(economy, self.arithmetic) for s in specimens)
                 else:
                     is_used = surveys and _is_general(economy, self.arithmetic, specimens)
                 if is_used:
@@ -84,7 +94,7 @@ class Recognition:
     def economy_at(self, track: Track, name: str) -> Economy | None:
         """Return the economy that one value shows, beyond the arithmetic of the rest."""
         specimens = [Specimen(self._run.engine.plain, side, name) for side in self._sides(track)]
-        shown = (e for e in ECONOMIES for s in specimens if s.nodes_that_show(e, self.arithmetic))
+        shown = (e for e in ECONOMIES for s in specimens if s.shows(e, self.arithmetic))
         return next(shown, None)
 
     def _sides(self, track: Track) -> Iterator[Track]:
@@ -128,13 +138,16 @@ def _of_a_converted_model(graph: Graph) -> Iterator[Economy]:
 
 
 def _is_general(economy: Economy, arithmetic: Arithmetic, specimens: Sequence[Specimen]) -> bool:
-    """Whether enough nodes show an economy. One node alone that does so has a fault."""
-    could = {node for each in specimens for node in each.nodes_for(economy, arithmetic)}
-    shown = {frozenset(each.nodes_that_show(economy, arithmetic)) for each in specimens} - {
-        frozenset()
-    }
-    quorum = _QUORUM if len(shown) > 1 else 1 - _QUORUM  # One value can bear a mark by chance.
-    return len(frozenset().union(*shown)) >= max(2, quorum * len(could))
+    """Whether enough nodes show an economy. One that alone does so, among others, has a fault."""
+    votes: dict[bool | None, set[frozenset[Node]]] = {True: set(), False: set(), None: set()}
+    for each in specimens:
+        votes[each.shows(economy, arithmetic)].add(frozenset(each.nodes_for(economy, arithmetic)))
+    do, could = frozenset().union(*votes[True]), frozenset().union(*votes[True], *votes[False])
+    if len(do) < 2:
+        return economy.leaves_a_mark and do == could and any(has_trait(n, "product") for n in do)
+    # Mere noise proves less, and one value can bear a mark by chance.
+    is_sure = economy.leaves_a_mark and len(votes[True]) > 1
+    return len(do) >= (_QUORUM if is_sure else 1 - _QUORUM) * len(could)
 
 
 def _finished(run: Run) -> Journal:

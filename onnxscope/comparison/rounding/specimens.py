@@ -18,7 +18,7 @@ from onnxscope.difference.arithmetic import (
     Format,
     format_of,
 )
-from onnxscope.difference.bounds import never_rounds
+from onnxscope.difference.bounds import bounds_of, may_use_int8, never_rounds
 from onnxscope.difference.magnitude import MASK_BELOW
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
@@ -31,7 +31,7 @@ _NOISE, _GROSS = 32 * SINGLE.unit, 0.5  # Relative differences: float32's own, a
 _LIKE, _ALIKE = 0.4, 0.95  # Correlations. In a long region, only the weights' share of it is left.
 _CHANCE = 4  # Standard deviations of a correlation that chance gives.
 _FEWEST = 4  # Elements. Fewer correlate with anything.
-_UNSCALED = 0.3
+_EXACTLY, _BROAD = 1 / 50, 0.1  # Shares of the difference: what is left of it, and its median.
 # Shares of a trial's noise, which is four to five times that of real rounding.
 _QUIETEST, _EXPLAINED = 1 / 100, 0.3
 
@@ -52,11 +52,10 @@ class Specimen:
         held, nodes = max(self._held, arithmetic.formats["values"]), self._nodes
         products = {node for node in nodes if has_trait(node, "product")}
         match economy.scope:
-            case "sums":  # In a longer region, any fault looks like noise.
-                return products if held is economy.format and len(products) == 1 else set()
+            case "sums":
+                return products if held is economy.format else set()
             case "activations":
-                blocked = {node for node in products if node.op_type == "MatMulNBits"}
-                return products if arithmetic.quantizes_all_products else blocked
+                return {node for node in products if may_use_int8(node, arithmetic)}
             case _ if max(held, arithmetic.formats[economy.scope]).unit >= economy.format.unit:
                 return set()
             case "products":
@@ -67,34 +66,41 @@ class Specimen:
             return set()
         return {node for node in nodes if not never_rounds(node)} or {nodes[-1]}
 
-    def nodes_that_show(self, economy: Economy, arithmetic: Arithmetic) -> set[Node]:
-        """Return those nodes if the value bears the economy's mark, and is about that far off."""
-        nodes = self.nodes_for(economy, arithmetic)
-        if not nodes or self._exact is None:
-            return set()
-        if not _NOISE < self._gap / (_norm(self._exact) or 1) < _GROSS or not self._is_marked(
-            economy
-        ):
-            return set()
-        most = self._noise(arithmetic.with_economy(economy))
-        if not max(_EXPLAINED * self._noise(arithmetic), _QUIETEST * most) < self._gap < most:
-            return set()
-        return nodes
+    def shows(self, economy: Economy, arithmetic: Arithmetic) -> bool | None:
+        """Whether the value bears an economy's mark. It is None if it cannot tell.
 
-    def _is_marked(self, economy: Economy) -> bool:
-        """Whether the value is off in the very way of an economy, as far as that can be told."""
-        if economy.scope == "values":
+        A value that is too far off for the economy has a fault, and is no sign either way.
+        """
+        if not (nodes := self.nodes_for(economy, arithmetic)) or self._exact is None:
+            return None
+        size, scope = _norm(self._exact) or 1, economy.scope
+        if self._gap <= _NOISE * size:
+            return False
+        if not economy.leaves_a_mark:
+            is_long = scope == "sums" and len(nodes) > 1  # There, any fault looks like noise.
+            return None if is_long else self._is_noisy(economy, arithmetic)
+        coarsest = arithmetic.with_economy(economy)
+        if scope == "values" and len(nodes) == 1:
+            coarsest = coarsest.with_economy(Economy("sums", economy.format))
+        luck = 1 + _CHANCE**2 / self._places.size  # A few elements give one trial little weight.
+        if self._gap > _GROSS * size or self._gap > luck * self._noise(coarsest):
+            return None
+        if arithmetic.economies and self._gap < _EXPLAINED * self._noise(arithmetic):
+            return False
+        if scope == "values":
             return _fits(self._picked(self._theirs), economy.format)
-        if economy.scope in ("sums", "activations"):  # Their order and their blocks are not known.
-            return _norm(self._without_gain(self._residual)) > _UNSCALED * self._gap
-        least = (
-            _ALIKE if economy.scope == "weights" else max(_LIKE, _CHANCE / self._places.size**0.5)
-        )
-        return self._places.size > _FEWEST and any(
-            self._likeness(each) > min(least, _ALIKE)
-            and 1 / 2 < _norm(each - self._exact) / self._gap < 2
-            for each in self._emulated(economy)
-        )
+        least = _ALIKE if scope == "weights" else max(_LIKE, _CHANCE / self._places.size**0.5)
+        return any(self._is_alike(each, min(least, _ALIKE)) for each in self._emulated(economy))
+
+    def _is_noisy(self, economy: Economy, arithmetic: Arithmetic) -> bool:
+        """Whether most elements are off, in no pattern, and by what only this economy explains."""
+        noise, theirs = self._without_gain(self._residual), self._picked(self._theirs)
+        if np.median(np.abs(noise)) * noise.size**0.5 < _BROAD * self._gap:
+            return False
+        if economy.format is HALF and _fits(theirs, BRAIN):
+            return False
+        most = self._noise(arithmetic.with_economy(economy))
+        return max(_EXPLAINED * self._noise(arithmetic), _QUIETEST * most) < self._gap < most
 
     @cached_property
     def _held(self) -> Format:
@@ -120,9 +126,7 @@ class Specimen:
 
     @cached_property
     def _exact(self) -> HostArray | None:
-        if not (
-            self._is_shaped(self._steady) and format_of(self._theirs).unit and self._theirs.size
-        ):
+        if not (self._is_shaped(self._steady) and _has_floats(self._steady, self._theirs)):
             return None
         return self._picked(self._steady) if self._places.size else None
 
@@ -137,10 +141,14 @@ class Specimen:
     def _is_shaped(self, value: Value) -> bool:
         return is_tensor(value) and is_tensor(self._theirs) and value.shape == self._theirs.shape
 
-    def _likeness(self, picked: HostArray) -> float:
-        """Return the correlation between the errors of these elements and of theirs."""
-        ours, theirs = map(self._without_gain, (picked - self._exact, self._residual))
-        return abs(float(ours @ theirs)) / (_norm(ours) * _norm(theirs) or 1)
+    def _is_alike(self, picked: HostArray, correlation: float) -> bool:
+        """Whether these elements are about as far off as theirs, and in the same direction."""
+        errors = picked - self._exact
+        if _norm(errors - self._residual) < _EXACTLY * self._gap:
+            return True
+        ours, theirs = map(self._without_gain, (errors, self._residual))
+        is_as_far = self._places.size > _FEWEST and 1 / 2 < _norm(errors) / self._gap < 2
+        return is_as_far and abs(float(ours @ theirs)) > correlation * _norm(ours) * _norm(theirs)
 
     def _without_gain(self, errors: HostArray) -> HostArray:
         """Leave out what one factor explains. Rounding down has one, but so has many a fault."""
@@ -149,14 +157,15 @@ class Specimen:
 
     def _noise(self, arithmetic: Arithmetic) -> float:
         """Return how far a disturbed run is off in an arithmetic."""
-        trials, theirs = (
-            Trials(self._engine, self._track, arithmetic),
-            self._track.narrowed(self._name),
-        )
+        trials = Trials(self._engine, self._track, arithmetic)
+        theirs = self._track.narrowed(self._name)
         if not self._is_shaped(result := trials.result(self._name, 1, theirs)):
             return 0.0
-        last = trials.format_at(self._region.nodes[-1], theirs).unit * _norm(self._picked(result))
-        return _norm(self._picked(result) - self._exact) + last
+        node = self._region.nodes[-1]
+        operands = [self._track.held(name) if name else None for name in node.inputs]
+        held = trials.format_at(node, theirs)
+        last = held.unit + bounds_of(node, operands, result, held, arithmetic).result / 2
+        return _norm(self._picked(result) - self._exact) + last * _norm(self._picked(result))
 
     def _emulated(self, economy: Economy) -> Iterator[HostArray]:
         """Yield the value as computed with that economy: rounding to the nearest, then down."""
@@ -208,9 +217,13 @@ def sample(engine: Engine, track: Track) -> list[Specimen]:
     return [Specimen(engine, track, name) for name in chosen]
 
 
+def _has_floats(*values: Value) -> bool:
+    return all(is_tensor(value) and value.size and format_of(value).unit for value in values)
+
+
 def _has_numbers(value: Value) -> bool:
     """Whether a glance finds a finite float. Behind a NaN, most values have none."""
-    if not (is_tensor(value) and format_of(value).unit):
+    if not _has_floats(value):
         return False
     return bool(np.isfinite(value.flat[:: value.size // _GLANCE + 1]).any())
 

@@ -41,7 +41,7 @@ _LOUD = 4
 _GLANCE = 16
 _BY_CHANCE, _ALL_BY_CHANCE = 2.0**-14, 2.0**-4  # A step this fine seldom lands on a whole number.
 _UNDERFLOW = 20  # Times a tensor's RMS: if its format's normal range starts above, that is a fault.
-_STEP = 2.5  # Times the largest error of rounding to a grid.
+_STEP, _INT8_STEPS = 2.5, 4  # Times the largest error of one rounding.
 
 
 class Trials:
@@ -193,7 +193,7 @@ class _Noise:
                 1 - _STEP * unit
             )  # Some hardware always rounds down, which adds up.
         for position, step in int8_steps(node, operands, arithmetic).items():
-            moved[position] = moved[position] + self._draw(moved[position]) * (step * _STEP)
+            moved[position] = moved[position] + self._draw(moved[position]) * (step * _INT8_STEPS)
         if has_trait(node, "interpolates") and format_of(image := moved[0]) is not NO_FLOAT:
             moved[0] = image + self._draw(image) * _slopes(image) * stored_error(SINGLE)
         results = kernel(moved)
@@ -238,7 +238,7 @@ class _Noise:
         moved = np.empty_like(elements)
         for start in range(0, elements.size, _POOL):
             block, target = elements[start : start + _POOL], moved[start : start + _POOL]
-            sizes = block + np.sign(block) * least if least else block
+            sizes = block + np.copysign(least, block) if least else block
             np.multiply(sizes, factors[: block.size], out=target)
             if not dot(block, block) < np.inf:
                 target[~(np.abs(block) < MASK_SIZED)] = 0  # A mask must not overflow.
@@ -257,7 +257,7 @@ def magnitudes(values: HostArray, held: Format) -> HostArray:
     """Return the size by which each element is rounded. Below the normal range, steps are even."""
     size = np.asarray(np.abs(widened(values) if values.dtype in NARROW_FLOATS else values))
     if held is HALF:
-        size += (size != 0) * size.dtype.type(least_size(values, held))
+        size += least_size(values, held)
     return size
 
 

@@ -157,3 +157,19 @@ def test_a_value_of_ours_can_be_put_in_their_layout(laid_out):
     np.testing.assert_array_equal(
         other.laid_out("y", trace["a"]), laid_out(trace["a"]), strict=True
     )
+
+
+def test_a_transpose_that_does_nothing_is_no_layout():
+    model = parse(
+        "g (float[1, 3, 4, 5] x) => (y) { a = Neg(x) y = Transpose<perm = [0, 2, 3, 1]>(a) }"
+    )
+    x = normal(1, 3, 4, 5)
+    assert culprits(ox.record(model, [x]), {"x": x, "a": -x, "y": -x}) == ["y"]
+
+
+def test_where_every_axis_is_as_long_the_first_value_decides():
+    x = normal(2, 6, 6, 6)
+    trace = ox.record(parse("g (float[2, 6, 6, 6] x) => (y) { a = Neg(x) y = Abs(a) }"), [x])
+    last = x.transpose(0, 2, 3, 1)
+    assert ox.compare(trace, {"x": last, "a": -last, "y": np.abs(last)}).ok
+    assert culprits(trace, {"x": x, "a": -x, "y": np.abs(last)}) == ["y"]

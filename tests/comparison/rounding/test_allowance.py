@@ -206,8 +206,8 @@ def test_a_fast_transform_may_leave_noise_where_the_result_is_zero():
 
 
 def test_outputs_that_share_a_region_share_its_trials():
-    runs = []
-    for size in (10, 100):
+    runs, counts = [], []
+    for size in (50, 200):
         steps = " ".join(f"h{i + 1} = Twist(h{i}) y{i} = MatMul(h{i + 1}, w)" for i in range(size))
         outputs = ", ".join(f"y{i}" for i in range(size))
         text = f"g (float[4, 8] h0) => ({outputs}) {{ {steps} }}".replace(
@@ -217,4 +217,51 @@ def test_outputs_that_share_a_region_share_its_trials():
         trace = ox.record(weighted(text, w=normal(8, 8)), [normal(4, 8, seed=1)], new_ops=new_ops)
         runs.clear()
         assert len(culprits(trace, {n: y + f32(0.01) for n, y in trace.outputs.items()})) == size
-        assert len(runs) < 100 * size
+        counts.append(len(runs))
+    assert counts[1] < 6 * counts[0]
+
+
+@pytest.mark.parametrize(
+    ("operator", "operands"),
+    [
+        ("GlobalAveragePool", [np.full((1, 2, 512, 512), 114 / 255, f32)]),
+        ("ReduceSum", [np.full((10_000, 2), 0.1, f32), [0]]),
+        ("CumSum", [np.full(100_000, 0.1, f32), 0]),
+        ("Range", [f32(0), f32(1000), f32(0.1)]),
+    ],
+)
+def test_a_long_sum_of_equal_terms_may_drift(operator, operands):
+    model, feeds = single(operator, operands)
+    assert culprits(ox.record(model, feeds), ort_dump(model, feeds)) == []
+
+
+@pytest.mark.parametrize(
+    ("steps", "x"),
+    [
+        ("s = Sigmoid(x) y = Mul(x, s)", normal(4000) * 8),
+        ("s = Div(x, k) y = Add(s, lowest)", np.linspace(-48.2, -47.8, 4000)),
+        ("s = Exp(x) t = Add(s, one) y = Log(t)", normal(4000) - 12),
+    ],
+)
+def test_a_runtime_may_pass_on_more_than_it_shows_in_float16(steps, x):
+    weights = {"k": f16(3), "one": f16(1), "lowest": f16(-65504)}
+    model = weighted(f"g (float16[4000] x) => (float16[4000] y) {{ {steps} }}", **weights)
+    assert culprits(ox.record(model, inputs := {"x": x.astype(f16)}), ort_dump(model, inputs)) == []
+
+
+def test_floor_on_a_threshold_gives_no_fraction():
+    trace = ox.record(*single("Floor", [x := np.arange(1, 40, dtype=f16)]))
+    assert culprits(trace, {"x0": x, "y0": x * f16(1.01)}) == ["y0"]
+
+
+def test_a_tipped_region_does_not_excuse_one_factor():
+    text = "g (float16[64, 32] x) => (y) { a = MatMul(x, w) d = Round(a) y = MatMul(d, w) }"
+    trace = ox.record(
+        weighted(text, w=normal(32, 32).astype(f16)), [normal(64, 32, seed=1).astype(f16)]
+    )
+    assert culprits(trace, {"y": trace["y"] * f16(1.06)}) == ["y"]
+
+
+def test_the_last_bit_does_not_decide_a_winner():
+    model, feeds = single("Tanh", [normal(8, 50) + 9])
+    assert ox.compare(ox.record(model, feeds), ort_dump(model, feeds)).ok

@@ -1,5 +1,6 @@
 """Coarser arithmetic is named once, is no node's fault, and hides none."""
 
+import itertools
 import json
 import re
 
@@ -10,7 +11,7 @@ import pytest
 import onnxscope as ox
 from benchmarks.ort_dumps import ort_dump
 from tests.support.comparing import culprits
-from tests.support.models import normal, weighted
+from tests.support.models import normal, single, weighted
 
 f32, DEPTH = np.float32, 8
 WEIGHTS = {f"w{i}": normal(128, 128, seed=i) * f32(0.12) for i in range(DEPTH)}
@@ -200,3 +201,72 @@ def test_a_tolerance_that_is_given_is_all_that_counts(trace):
 def test_allow_is_checked(trace):
     with pytest.raises(ox.InputError, match=r"allow is one of 'tf32'.*not 'fp16'"):
         ox.compare(trace, trace, allow="fp16")
+
+
+def layers(*sizes, dtype=f32, positive=False):
+    """Return a small network, its input and its weights."""
+    shapes = enumerate(itertools.pairwise(sizes))
+    weights = [normal(*shape, seed=i) / f32(shape[0] ** 0.5) for i, shape in shapes]
+    x = normal(4 if sizes[-1] > 2 else 1, sizes[0], seed=50)
+    x, *weights = ((np.abs(v) if positive else v).astype(dtype) for v in (x, *weights))
+    steps = " ".join(f"v{i + 1} = MatMul(v{i}, w{i})" for i in range(len(weights)))
+    kind = "float" if dtype is f32 else "float16"
+    text = f"g ({kind}[N, {sizes[0]}] v0) => (v{len(weights)}) {{ {steps} }}"
+    return ox.record(weighted(text, **{f"w{i}": w for i, w in enumerate(weights)}), [x]), x, weights
+
+
+def through(x, weights, product, gains=()):
+    values = {}
+    for i, weight in enumerate(weights):
+        gain = f32(gains[i] if i < len(gains) else 1)
+        values[f"v{i + 1}"] = x = (product(x.astype(f32), weight.astype(f32)) * gain).astype(
+            x.dtype
+        )
+    return values
+
+
+@pytest.mark.parametrize("sizes", [(64, 64), (16, 32, 2), (64, 64, 64)])
+def test_a_small_model_shows_it_too(sizes):
+    trace, x, weights = layers(*sizes)
+    assert "No faulty node" in headline(ox.compare(trace, through(x, weights, TF32[0])))
+    assert culprits(trace, through(x, weights, TF32[0], [1.01])) == ["v1"]
+
+
+@pytest.mark.parametrize(("size", "positive"), [(64, False), (1024, False), (256, True)])
+def test_a_float16_model_may_sum_in_float16(size, positive):
+    trace, x, weights = layers(size, size, size, dtype=np.float16, positive=positive)
+    comparison = ox.compare(trace, through(x, weights, summed_in_half))
+    # Sums of positive terms are so alike that their rounding picks another winner.
+    assert (comparison.culprits, comparison.ok) == ([], not positive)
+    assert "adds up its sums in float16" in headline(comparison)
+
+
+def test_the_noise_of_such_sums_hides_no_factor():
+    trace, x, weights = layers(*[256] * 5, dtype=np.float16)
+    assert culprits(trace, through(x, weights, summed_in_half, [1, 1.01])) == ["v2"]
+
+
+def test_allowing_float16_does_not_take_one_node_in_bfloat16_for_such_sums(trace):
+    def product(x, w):
+        return brain(x) @ brain(w) if w is WEIGHTS["w3"] else half(x) @ half(w)
+
+    assert culprits(trace, dump(product, half, 1), allow="float16") == ["m3"]
+
+
+def test_one_node_that_asks_for_int8_does_not_do_so_for_another():
+    inputs, models = {"x": normal(8, 256)}, [blocked(4), blocked(4)]
+    for model, level in zip(models, (0, 4), strict=True):
+        model.graph.node.append(blocked(level).graph.node[0])
+        model.graph.node[1].input[0], model.graph.node[1].output[0] = "y", "z"
+    assert culprits(ox.record(models[0], inputs), ort_dump(models[1], inputs)) == ["z"]
+
+
+def test_a_paused_debugger_says_what_it_has_found():
+    debugger = ox.debug(DEEP, [X], expected=dump(*TF32))
+    debugger.step()
+    assert "so far. The other side computes its products in TF32." in headline(debugger.comparison)
+
+
+def test_strings_are_no_specimen():
+    trace = ox.record(*single("Identity", [np.array(["a", "b"], object)]))
+    assert culprits(trace, {"y0": normal(2)}) == ["y0"]
