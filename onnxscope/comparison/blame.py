@@ -263,7 +263,7 @@ class Blame:
                 continue
             track.stand_in(name, ours, again(name)[0], reads, lineage)
             if is_final:
-                self._add(finding_of(node, name, track, UNOBSERVED, UNOBSERVED.reason.words))
+                self._add(finding_of(node, name, track, UNOBSERVED, _not_held))
         for name in track.graph.expiring[node]:
             track.shadow.pop(name, None)
 
@@ -366,6 +366,10 @@ class Blame:
             or [n.operator for n in ours.graph.walk()] != [n.operator for n in theirs.graph.walk()]
             or any(map(differing_attributes, ours.graph.walk(), theirs.graph.walk()))
         )
+
+
+def _not_held() -> str:
+    return UNOBSERVED.reason.sentence
 
 
 def _role(frame: Frame) -> str:

@@ -81,9 +81,6 @@ class Reason(Enum):
     def __init__(self, verdict: Verdict, sentence: str) -> None:
         self.verdict, self.sentence = verdict, sentence
 
-    def words(self) -> str:
-        return self.sentence
-
 
 @dataclass(eq=False)
 class Pair:

@@ -39,38 +39,35 @@ def explain(
     `journal` is ours. Looking for a culprit's cause can take long, so that waits until it is asked.
     """
     reason, criteria = found.reason, pair.criteria
-    if reason is Reason.OTHER_WINNER:
-        changed, rows = rows_with_another_winner(pair)
-        where = f" in {changed:,} of {count(rows, 'row')}" if rows > 1 else ""
-        return partial(
-            str, f"The nodes are sound, but rounding changes which element is the largest{where}."
-        )
     if reason.verdict not in ("culprit", "random"):
-        return reason.words if reason.sentence else partial(str, pair.divergence)
-    clues = _Clues(
-        pair.track, pair.node, pair.name, pair.lineage, found.total, journal, weights, pair.test
-    )
+        words = _other_winner(pair) if reason is Reason.OTHER_WINNER else reason.sentence
+        return partial(str, words or pair.divergence)
+    known = pair.track, pair.node, pair.name, pair.lineage, found.total
+    clues = _Clues(*known, journal, weights, pair.test)
     if reason is Reason.DRAWN:
         return lambda: " ".join([*clues.training(), reason.sentence])
-    gain = ""
     if reason is Reason.OWN_ERROR:
-        side, sides = (
-            "actual" if criteria.ours_is_actual else "expected",
-            criteria.oriented(pair.again, pair.theirs),
-        )
+        sides = criteria.oriented(pair.again, pair.theirs)
         how, gain = _evidence(*sides, found.local), _gain(*sides, found.local)
+        side = "actual" if criteria.ours_is_actual else "expected"
         aside = _own_element(pair.again, pair.ours, found.local.worst_index, side)
     else:
-        how = _evidence(*criteria.oriented(pair.ours, pair.theirs), found.total)
+        how, gain = _evidence(*criteria.oriented(pair.ours, pair.theirs), found.total), ""
         aside = reason.sentence
     facts = how, aside, pair.divergence
-    return cache(
-        lambda: " ".join(
-            filter(
-                None, (*([*clues.causes()] or [gain or clues.economy()]), *facts, *clues.doubts())
-            )
-        )
-    )
+
+    @cache
+    def explanation() -> str:
+        causes = [*clues.causes()] or [gain or clues.economy()]
+        return " ".join(filter(None, (*causes, *facts, *clues.doubts())))
+
+    return explanation
+
+
+def _other_winner(pair: Pair) -> str:
+    changed, rows = rows_with_another_winner(pair)
+    where = f" in {changed:,} of {count(rows, 'row')}" if rows > 1 else ""
+    return f"The nodes are sound, but rounding changes which element is the largest{where}."
 
 
 def differing_attributes(ours: Node, theirs: Node) -> list[str]:

@@ -27,6 +27,7 @@ from onnxscope.difference.arithmetic import Arithmetic
 from onnxscope.difference.bounds import quantizes
 from onnxscope.model.program import Node
 from onnxscope.progress import progress
+from onnxscope.runtime.interpreter import Compute
 from onnxscope.runtime.run import Run
 from onnxscope.trace.steps import Values
 from onnxscope.values import HostArray, Value, is_float, is_tensor
@@ -89,9 +90,8 @@ class _Experiment:
     ) -> dict[Finding, float]:
         """Estimate each harm from runs with all errors, and then measure the likeliest ones."""
         culprits, damping = [*errors], 1 if _is_quantized(self._run) else _DAMPING
-        signs = np.random.default_rng(0).choice(
-            np.array([-1, 1], np.float32), (_TOGETHER, len(culprits))
-        )
+        shape = _TOGETHER, len(culprits)
+        signs = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), shape)
         runs = [self._together([*errors.values()], row * damping) for row in signs]
         size = max((len(run) for run in runs if run is not None), default=0)
         step = size // _ELEMENTS + 1
@@ -112,7 +112,7 @@ class _Experiment:
                 return estimates | measured
             likeliest = max(left, key=estimates.__getitem__)
             measured[likeliest] = _length(effect := self._alone(likeliest))
-            if effect is not None:
+            if effect is not None and size:
                 effects -= np.outer(signs[:, culprits.index(likeliest)], thinned(effect))
 
     def _error(self, finding: Finding, shared: Trials) -> tuple[Node, int, HostArray] | None:
@@ -123,10 +123,7 @@ class _Experiment:
         ours = own_result(self._blame, track, name, None if track.frames else shared)
         node = finding.node
         theirs = track.other.value(name, track.our(name))
-        if (
-            not all(is_tensor(side) and is_float(side.dtype) for side in (ours, theirs))
-            or ours.shape != theirs.shape
-        ):
+        if not _can_be_added(ours, theirs):
             return None
         error = np.where(ours == theirs, 0, theirs.astype(np.float32) - ours)
         if self._in_theirs:
@@ -145,11 +142,9 @@ class _Experiment:
         for name in names:
             ours, again = track.our(name), own_result(self._blame, track, name)
             wrong[name] = theirs = track.other.value(name, ours)
-            sides = ours, again, theirs
-            if all(is_tensor(v) and is_float(v.dtype) and v.shape == ours.shape for v in sides):
-                wrong[name] = np.where(
-                    again == theirs, ours, theirs + (ours.astype(np.float32) - again)
-                )
+            if _can_be_added(ours, again, theirs):
+                moved = theirs + (ours.astype(np.float32) - again)
+                wrong[name] = np.where(again == theirs, ours, moved)
         return self._harm.errors(run_on(self._run, track.frames, wrong, self._outputs))
 
     def _together(
@@ -160,30 +155,19 @@ class _Experiment:
         for (node, position, error), factor in zip(errors, factors, strict=True):
             added.setdefault(node, []).append((position, error, factor))
 
-        def tamper(
-            node: Node,
-            operands: Sequence[Value],
-            kernel: Callable[[Sequence[Value]], Sequence[Value]],
-        ) -> list[Value]:
+        def tamper(node: Node, operands: Sequence[Value], kernel: Compute) -> list[Value]:
             results = [*kernel(operands)]
             for position, error, factor in added.get(node, ()):
-                if results[position].size == error.size:
-                    results[position] = (
-                        results[position] + error.reshape(results[position].shape) * factor
-                    )
+                if (result := results[position]).size == error.size:
+                    results[position] = result + error.reshape(result.shape) * factor
             return results
 
         journal, wanted = self._run.journal, [*self._outputs.values()]
-        made = recomputed(
-            self._run.engine.plain,
-            journal.graph.nodes,
-            Values(journal.values).__getitem__,
-            wanted,
-            tamper,
-        )
-        return self._harm.errors(
-            in_our_terms(self._blame, made) if made and self._in_theirs else made
-        )
+        given = Values(journal.values).__getitem__
+        made = recomputed(self._run.engine.plain, journal.graph.nodes, given, wanted, tamper)
+        if made and self._in_theirs:
+            made = in_our_terms(self._blame, made)
+        return self._harm.errors(made)
 
     def _count(self, of: int) -> None:
         self._runs += 1
@@ -204,6 +188,11 @@ def _squared_shares(effects: HostArray, signs: HostArray, guesses: HostArray) ->
     guesses = np.nan_to_num(guesses * (total / guesses.sum()), posinf=0)
     trust = np.where(shares > 3 * math.sqrt(chance), 1, guesses**2 / (guesses**2 + (chance or 1)))
     return np.asarray(np.maximum(trust * shares + (1 - trust) * guesses, 0))
+
+
+def _can_be_added(*values: Value) -> bool:
+    are_floats = all(is_tensor(value) and is_float(value.dtype) for value in values)
+    return are_floats and len({value.shape for value in values}) == 1
 
 
 def _is_quantized(run: Run) -> bool:

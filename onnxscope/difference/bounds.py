@@ -25,13 +25,13 @@ from onnxscope.values import HostArray, Value, is_float, is_tensor, to_host
 
 # In units of the format that a kernel computes in. docs/measurements.md has the evidence.
 _ONCE, _APPROXIMATED, _SUMMED = 8, 64, 128
-INT8_LEVEL = 4  # The `accuracy_level` by which MatMulNBits asks for it.
-_LONG_SUM, _GLANCE = 4000, 256  # Terms.
 _OF_ATTRIBUTES, _CHIRP = 16, 48
 # In units of a half format: one rounding by each side, and some inside a kernel of several steps.
 _STORED, _INSIDE = 2.5, 2.0
 _OF_TERMS, _OF_SUM = 0.65, 1.3  # Times the root of their number, where sums are kept in half.
 _DECIMALS = 16  # In units of 1: the absolute error of a function's flat tail.
+_LONG_SUM, _GLANCE = 4000, 256  # Terms.
+INT8_LEVEL = 4  # The `accuracy_level` by which MatMulNBits asks for it.
 
 
 class Bounds(NamedTuple):
@@ -60,13 +60,7 @@ def bounds_of(
 
     # Anything else may add up terms in any order, and so lose what they have in common.
     terms, formats = _terms(node, operands, result), arithmetic.formats
-    if has_trait(node, "sums_attributes"):
-        floor = _OF_ATTRIBUTES * unit * _size_of_attributes(node)
-    if has_trait(node, "transform") and is_tensor(result):
-        length = result.shape[-2] if node.op_type == "STFT" else max(result.shape[:-1])
-        # Other lengths than powers of 2 go through a chirp, whose phases grow with the length.
-        chirp = 0 if 1 in (length.bit_count(), (length - 1).bit_count()) else _CHIRP * length
-        floor = (_SUMMED + chirp) * unit * typical_size(to_host(result))
+    floor += unit * _floor_in_units(node, result)
     if has_trait(node, "product"):
         held, growth = max(held, formats["products"]), math.sqrt(terms)  # They sum in blocks.
     else:
@@ -94,9 +88,8 @@ def never_rounds(node: Node) -> bool:
 
 def sums(node: Node) -> bool:
     """Whether it may add up terms. That is assumed of any operator that does not say otherwise."""
-    return not (
-        never_rounds(node) or has_trait(node, "rounds_once") or has_trait(node, "approximated")
-    )
+    is_simple = has_trait(node, "rounds_once") or has_trait(node, "approximated")
+    return not (is_simple or never_rounds(node))
 
 
 def rounds(node: Node, values: Iterable[Value]) -> bool:
@@ -104,10 +97,9 @@ def rounds(node: Node, values: Iterable[Value]) -> bool:
 
     An order that is left open counts too.
     """
-    formats = {*map(format_of, values)} - {NO_FLOAT}
-    return (
-        bool(node.bodies) or is_unordered(node) or len(formats) > (1 if never_rounds(node) else 0)
-    )
+    if node.bodies or is_unordered(node):
+        return True
+    return len({*map(format_of, values)} - {NO_FLOAT}) > (1 if never_rounds(node) else 0)
 
 
 def jumps(node: Node, operands: Iterable[Value], result: Value) -> bool:
@@ -173,6 +165,18 @@ def _share_repeated(terms: Value) -> float:
     places = np.linspace(0, terms.size - 2, _GLANCE).astype(int)
     some, next_ones = (to_host(terms).flat[places + offset] for offset in (0, 1))
     return float(((some == next_ones) & (some != 0)).mean())
+
+
+def _floor_in_units(node: Node, result: Value) -> float:
+    """Return the error of a sum whose terms are not in its operands' own elements."""
+    if has_trait(node, "sums_attributes"):
+        return _OF_ATTRIBUTES * _size_of_attributes(node)
+    if not (has_trait(node, "transform") and is_tensor(result)):
+        return 0.0
+    length = result.shape[-2] if node.op_type == "STFT" else max(result.shape[:-1])
+    # Other lengths than powers of 2 go through a chirp, whose phases grow with the length.
+    chirp = 0 if 1 in (length.bit_count(), (length - 1).bit_count()) else _CHIRP * length
+    return float(_SUMMED + chirp) * typical_size(to_host(result))
 
 
 def _size_of_attributes(node: Node) -> float:

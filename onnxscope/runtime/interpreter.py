@@ -23,9 +23,9 @@ from onnxscope.trace.events import Change, EventLog
 from onnxscope.trace.steps import Frame, Frames, Step, by_name
 from onnxscope.values import Value, describe, is_tensor, to_host
 
-Tamper: TypeAlias = Callable[
-    [Node, Sequence[Value], Callable[[Sequence[Value]], Sequence[Value]]], Sequence[Value]
-]
+Compute: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]
+"""A node's kernel: from its operands to its results."""
+Tamper: TypeAlias = Callable[[Node, Sequence[Value], Compute], Sequence[Value]]
 """From a node, its operands and its kernel, to the results that later nodes get."""
 _Result = TypeVar("_Result")
 _OPERANDS_SHOWN = 8

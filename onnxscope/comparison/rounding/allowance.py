@@ -110,9 +110,8 @@ class Allowance:
         if not (self._trials.arithmetic.formats["sums"].unit and has_trait(self._node, "bilinear")):
             return None
         ours, tolerance = gaps.sides[0], 3 * stored_error(self._held)
-        cancels = (
-            0.1 < (ours < 0).mean() < 0.9
-        )  # Terms of one sign can get lost, which is no noise.
+        # Small terms of one sign can get lost in a large sum, and that is a factor too.
+        cancels = 0.1 < (ours < 0).mean() < 0.9
         if self._is_compound or not cancels or abs(gain := gaps.gain()) < tolerance:
             return None
         if abs(gain) * norm(ours) < _SIGNIFICANT * gaps.norm / math.sqrt(ours.size):
@@ -130,23 +129,13 @@ class Allowance:
             return found, ""
         spread: Any = 0 if known is None else known
         excuse: Excuse = ""
-        is_bent = self._is_compound and self.tolerance > 0 and not self._jumps
         for count in range(1, _MOST_TRIALS + 1):
-            is_loud = is_bent and count > _QUIET_TRIALS
+            is_loud = self._is_bent and count > _QUIET_TRIALS
             result = self._trials.result(self._name, -count if is_loud else count, self._theirs)
             if not is_comparable(result, steady):
                 continue
             moved = Gaps(result, steady)
-            reach = moved.finite()
-            if is_loud:  # Behind a Relu, a few elements move far more than most trials show.
-                reach = np.where(_is_cut_off(flat(steady)), reach, reach / 2)
-            if (
-                is_bent
-            ):  # Where not even the first digit is left, the trials only hint at the range.
-                reach = reach * np.where(reach > np.abs(flat(steady)), np.float32(2), np.float32(1))
-            elif not self.tolerance and format_of(steady).unit:  # Floor gives no fractions.
-                reach = reach * ((flat(steady) % 1 != 0) | (gaps.sides[1] % 1 == 0))
-            spread = np.maximum(spread, reach)
+            spread = np.maximum(spread, self._reach(moved, gaps, is_loud=is_loud))
             if not (found := gaps.beyond(self.tolerance, floor, spread)).off:
                 break
             if not is_loud and self._scatters(moved) and _is_as_far(gaps, moved):
@@ -156,6 +145,23 @@ class Allowance:
             if self._is_hopeless(found, count):
                 break
         return found, excuse if found.off else ""
+
+    @property
+    def _is_bent(self) -> bool:
+        """Whether it is continuous, but its errors may pass a Relu or the like."""
+        return self._is_compound and self.tolerance > 0 and not self._jumps
+
+    def _reach(self, moved: Gaps, gaps: Gaps, *, is_loud: bool) -> HostArray:
+        """Return how far one trial shows that each element can move."""
+        reach, steady = moved.finite(), moved.sides[1]
+        if is_loud:  # What Relu has cut off comes back in few trials, and others have long tails.
+            is_cut_off = (steady == 0) | (steady == steady.min()) | (steady == steady.max())
+            reach = np.where(is_cut_off, reach, reach / 2)
+        if self._is_bent:  # Where no digit is left, a trial only hints at the range.
+            return np.where(reach > np.abs(steady), 2 * reach, reach)
+        if not self.tolerance and steady.dtype.kind == "f":  # Floor gives no fractions.
+            return np.where((steady % 1 != 0) | (gaps.sides[1] % 1 == 0), reach, 0)
+        return reach
 
     def _scatters(self, moved: Gaps) -> bool:
         """Whether errors no longer add up, so that no two runs are off in the same elements."""
@@ -223,7 +229,3 @@ def _is_as_far(gaps: Gaps, moved: Gaps) -> bool:
             or gaps.norm < _CHAOS_MARGIN * moved.norm
         )
     return gaps.norm < _CHAOS_MARGIN * moved.norm and gaps.largest < _CHAOS_MARGIN * moved.largest
-
-
-def _is_cut_off(values: HostArray) -> HostArray:
-    return np.asarray((values == 0) | (values == values.min()) | (values == values.max()))

@@ -23,6 +23,7 @@ from onnxscope.difference.magnitude import MASK_BELOW
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
 from onnxscope.runtime.engine import Engine
+from onnxscope.runtime.interpreter import Compute
 from onnxscope.values import BFLOAT16, FLOAT32, HostArray, Value, is_tensor
 
 _SAMPLED = 12  # Products, and as many other values.
@@ -181,7 +182,7 @@ class Specimen:
         rounded: Callable[[HostArray], HostArray],
         node: Node,
         operands: Sequence[Value],
-        kernel: Callable[[Sequence[Value]], Sequence[Value]],
+        kernel: Compute,
     ) -> Sequence[Value]:
         positions = self._weights(node)
         if economy.scope == "products":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property, partial
 
 import numpy as np
@@ -34,6 +34,7 @@ from onnxscope.model.program import Node
 from onnxscope.ops.halves import widened
 from onnxscope.ops.registry import find_kernel, has_trait
 from onnxscope.runtime.engine import Engine
+from onnxscope.runtime.interpreter import Compute
 from onnxscope.values import MASK_SIZED, NARROW_FLOATS, HostArray, Value, is_tensor
 
 _POOL = 65_521  # Few enough for the cache, and a prime, so that no stride falls in step with it.
@@ -70,15 +71,16 @@ class Trials:
         inner = (output for node in nodes[:-1] for output in node.outputs)
         shared = [n for n in inner if n not in track.other and self._readers[n] > reads[n]]
         noise = _Noise(self, nodes, number, theirs)
-        given = lambda read: kept[read] if read in kept else track.given(read)  # noqa: E731
+
+        def given(read: str) -> Value:
+            return kept[read] if read in kept else track.given(read)
+
         if (made := recomputed(self.engine, nodes, given, [name, *shared], noise)) is None:
             return None
         if not number:
             self._steps |= noise.steps
-        if not (
-            noise.steps.items() <= self._steps.items()
-            and self.tipped.isdisjoint(kept.keys() & reads)
-        ):
+        is_as_steady = noise.steps.items() <= self._steps.items()
+        if not is_as_steady or not self.tipped.isdisjoint(kept.keys() & reads):
             self.tipped.update(made)
         for each in shared:
             kept[each], unread[each] = made[each], self._readers[each]
@@ -117,14 +119,11 @@ class _Noise:
         for node in nodes:  # The types inside a body are not known, but follow those around it.
             self._formats |= dict.fromkeys(node.walk(), trials.format_at(node, theirs))
         self._random = np.random.default_rng([abs(number), nodes[-1].id])
+        self._volume = _LOUD if number < 0 else 1
         self.steps: dict[Node, int] = {}
+        """A hash of what each discontinuous node has given."""
 
-    def __call__(
-        self,
-        node: Node,
-        operands: Sequence[Value],
-        kernel: Callable[[Sequence[Value]], Sequence[Value]],
-    ) -> Sequence[Value]:
+    def __call__(self, node: Node, operands: Sequence[Value], kernel: Compute) -> Sequence[Value]:
         held = self._formats.get(node, SINGLE)
         if not self._number or held is NO_FLOAT or self._is_shape_arithmetic(node):
             results = kernel(operands)
@@ -145,11 +144,7 @@ class _Noise:
         return is_simple and of_shapes and not self._formats[node].is_half
 
     def _picked(
-        self,
-        node: Node,
-        operands: Sequence[Value],
-        kernel: Callable[[Sequence[Value]], Sequence[Value]],
-        held: Format,
+        self, node: Node, operands: Sequence[Value], kernel: Compute, held: Format
     ) -> Sequence[Value]:
         """An exact node is off only where it chooses by its operands, or shows them in less."""
         results, error, trials = kernel(operands), stored_error(held), self._trials
@@ -166,32 +161,21 @@ class _Noise:
         return results
 
     def _computed(
-        self,
-        node: Node,
-        operands: Sequence[Value],
-        kernel: Callable[[Sequence[Value]], Sequence[Value]],
-        held: Format,
+        self, node: Node, operands: Sequence[Value], kernel: Compute, held: Format
     ) -> Sequence[Value]:
         arithmetic = self._trials.arithmetic
-        is_whole = partial(_is_whole, held=held)
-        is_inner = node is not self._last
-        if (
-            is_inner
-            and all(map(is_whole, operands))
-            and all(map(is_whole, results := kernel(operands)))
-        ):
-            return results  # Counts and masks are exact, in any order.
+        is_inner, is_whole = node is not self._last, partial(_is_whole, held=held)
+        if is_inner and all(map(is_whole, operands)):
+            results = kernel(operands)
+            if all(map(is_whole, results)):  # Counts and masks are exact, in any order.
+                return results
         result = self._trials.track.ours.get(node.outputs[0], operands[0] if operands else None)
         bounds = bounds_of(node, operands, result, held, arithmetic)
         moved = self._operands(node, operands, bounds.operands, held)
-        if (
-            has_trait(node, "product")
-            and self._number % 2
-            and (unit := arithmetic.formats["products"].unit)
-        ):
-            moved[0] = moved[0] * (
-                1 - _STEP * unit
-            )  # Some hardware always rounds down, which adds up.
+        unit = arithmetic.formats["products"].unit
+        if unit and has_trait(node, "product") and self._number % 2:
+            # Some hardware always rounds down, which adds up from node to node.
+            moved[0] = moved[0] * (1 - _STEP * unit)
         for position, step in int8_steps(node, operands, arithmetic).items():
             moved[position] = moved[position] + self._draw(moved[position]) * (step * _INT8_STEPS)
         if has_trait(node, "interpolates") and format_of(image := moved[0]) is not NO_FLOAT:
@@ -210,17 +194,13 @@ class _Noise:
             if position in sizes or not is_tensor(value) or format_of(value) is NO_FLOAT:
                 continue
             # What the other side shows as whole, it may have passed on unrounded.
-            is_shown = (
-                node is self._last
-                and node.inputs[position] in self._trials.track.other
-                and value.size > 1
-            )
-            if sums(node) or (is_shown and held.is_half) or not _is_whole(value, held):
+            is_shown = node is self._last and node.inputs[position] in self._trials.track.other
+            may_be_rounded = is_shown and held.is_half and value.size > 1
+            if sums(node) or may_be_rounded or not _is_whole(value, held):
                 moved[position] = self._moved(value, error, held)
-            if has_trait(node, "discontinuous") or quantizes(node):  # A true tie stays one.
-                moved[position] = np.where(
-                    _are_whole(value, _BY_CHANCE / held.unit), value, moved[position]
-                )
+            if has_trait(node, "discontinuous") or quantizes(node):
+                is_true_tie = _are_whole(value, _BY_CHANCE / held.unit)
+                moved[position] = np.where(is_true_tie, value, moved[position])
         return moved
 
     def _result(self, value: Value, error: float, held: Format, floor: float = 0.0) -> Value:
@@ -247,9 +227,7 @@ class _Noise:
 
     def _draw(self, like: HostArray) -> HostArray:
         start = self._random.integers(_POOL)
-        factors = _pool()[start : start + min(like.size, _POOL)] * (
-            _LOUD if self._number < 0 else 1
-        )
+        factors = _pool()[start : start + min(like.size, _POOL)] * self._volume
         return factors.reshape(like.shape) if like.size <= _POOL else np.resize(factors, like.shape)
 
 
