@@ -9,7 +9,7 @@ from itertools import repeat
 import numpy as np
 
 from onnxscope.difference.blockwise import blocks
-from onnxscope.difference.magnitude import are_masks, norm, working_type
+from onnxscope.difference.magnitude import are_masks, norm, typical_size, working_type
 from onnxscope.difference.metrics import Difference, flat, index_of
 from onnxscope.values import FLOAT32, HostArray, Value, is_float, is_numeric
 
@@ -39,6 +39,8 @@ class Gaps:
             counted = _differ(mine, other, masks_alike) & (True if where is None else where)
             self.each = np.where(counted, np.where(np.isnan(gaps), math.inf, gaps), 0)
             self.largest = float(self.each.max(initial=0))
+        self.excess = 0.0
+        """How many times its allowance the worst gap was, when `beyond` last had a tolerance."""
         self._accepted, self._masks_alike = accepted, masks_alike
         if self.largest == math.inf:
             self._accept()
@@ -69,8 +71,8 @@ class Gaps:
     def beyond(self, tolerance: float, floor: float, spread: HostArray | None = None) -> Difference:
         """Count the gaps over `tolerance * |ours| + floor + spread`.
 
-        The error is the worst gap relative to the larger of its two elements, plus the floor and
-        the spread over the tolerance.
+        The error is the worst gap, relative to the larger of its two elements plus the size of
+        their terms: the floor and the spread over the tolerance, or the RMS if that is less.
         """
         if not self.largest:
             return Difference(size=self._size)
@@ -95,30 +97,48 @@ class Gaps:
             errors = np.where(is_off, np.where(np.isinf(gaps), gaps, gaps / sizes), 0)
             off, at = int(np.count_nonzero(is_off)), int(errors.argmax())
             return self._difference(float(errors.flat[at]), off, at)
-        worst, worst_at, off, start = 0.0, 0, 0, 0
+        off, start, worst, worst_off = 0, 0, (0.0, 0), (0.0, 0)
         lifts = repeat(0) if spread is None else blocks(spread, gaps.dtype)
+        # A few trials leave some spreads far too small, so the error counts the usual one too.
+        usual = 0.0 if spread is None else float(spread.mean())
         sides = (blocks(side, gaps.dtype) for side in (gaps, mine, other))
         for gap, one, two, lift in zip(*sides, lifts, strict=False):
-            allowed = np.abs(one)
-            if not allowed.max() < math.inf:
-                allowed[~np.isfinite(allowed)] = 0
-            allowed *= tolerance
-            allowed += lift + floor
-            if beyond := int(np.count_nonzero(gap > allowed)):
-                allowed += tolerance * np.nan_to_num(np.abs(two) - np.abs(one), posinf=0).clip(0)
-            elif spread is not None:  # A few trials leave some spreads far too small, if enough.
-                allowed += lift.mean()
-            shares = np.divide(gap, allowed, out=allowed)
-            if (share := float(shares[at := int(shares.argmax())])) > worst:
-                worst, worst_at = share, start + at
+            own = np.abs(one)
+            if not own.max() < math.inf:
+                own[~np.isfinite(own)] = 0
+            own *= tolerance
+            allowed = own + (lift + floor)
+            if beyond := int(np.count_nonzero(is_off := gap > allowed)):
+                larger = np.maximum(own, tolerance * np.nan_to_num(np.abs(two), posinf=0))
+                terms = np.minimum(lift + (floor + usual), tolerance * self._typical)
+                worst = max(worst, _largest(is_off * gap / (larger + terms), start))
+                worst_off = max(
+                    worst_off, _largest(is_off * gap / (larger + (lift + floor)), start)
+                )
+            elif not off:
+                worst_off = max(worst_off, _largest(gap / (allowed + usual), start))
             off, start = off + beyond, start + gap.size
-        return self._difference(worst * tolerance, off, worst_at)
+        self.excess = worst_off[0]
+        share, at = worst if worst[0] > 1 else worst_off
+        return self._difference(share * tolerance, off, at)
+
+    @cached_property
+    def _typical(self) -> float:
+        return max(map(typical_size, self.sides))
 
     def _difference(self, error: float, off: int, at: int) -> Difference:
         is_numbers = is_numeric(self.sides[0].dtype)
         infinite = int(np.isinf(self.each).sum()) if self.largest == math.inf and is_numbers else 0
         index = index_of(at, self.shape)
         return Difference(error, off, self._size, index, infinite, relative_l2=self.relative_l2)
+
+
+def _largest(shares: HostArray, start: int) -> tuple[float, int]:
+    """Return the largest of a block's shares, with its place in the tensor."""
+    at = int(shares.argmax())
+    if np.isnan(shares[at]):
+        at = int(np.nan_to_num(shares, copy=False, posinf=np.inf).argmax())
+    return float(shares[at]), start + at
 
 
 def _in_one_type(ours: HostArray, theirs: HostArray) -> tuple[HostArray, HostArray]:

@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 from onnx import numpy_helper
 from onnxruntime.quantization import quantize_dynamic
 
 import onnxscope as ox
-from tests.support.models import chain, floats, normal, parse
+from tests.support.models import chain, floats, normal, parse, weighted
 
 
 def test_a_region_is_reported_as_one():
@@ -40,3 +41,17 @@ def test_a_node_in_training_mode_is_named():
         [bn] y, m, v = BatchNormalization<training_mode = 1>(x, one, zero, zero, one) }""")
     (culprit,) = ox.compare(ox.record(norm, [normal(8, 1)]), {"y": normal(8, 1)}).culprits
     assert "bn (BatchNormalization) is in training mode" in culprit.explanation
+
+
+def test_the_local_error_of_a_quantized_step_says_how_coarse_it_is():
+    errors = []
+    for step in (0.01, 0.1):
+        text = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) y = MatMul(d, w)"
+        weights = {"s": np.float32(step), "z": np.int16(0), "w": normal(64, 64)}
+        trace = ox.record(
+            weighted(f"g (float[64, 64] x) => (y) {{ {text} }}", **weights),
+            [x := normal(64, 64, seed=1)],
+        )
+        errors.append(ox.compare(trace, {"y": x @ normal(64, 64)}).culprits[0].local_error)
+    # Each input is off by up to half a step, beside a size of 1.
+    assert errors == pytest.approx([0.01, 0.1], rel=0.5)

@@ -122,7 +122,7 @@ class Allowance:
         """Add what the operands' and inner nodes' errors do, in more trials while that may help."""
         floor, known = self._floor(gaps), self._of_a_product()
         found = gaps.beyond(self.tolerance, floor, known)
-        if not found.off or (known is not None and found.error > _BEYOND_DOUBT * self.tolerance):
+        if not found.off or (known is not None and gaps.excess > _BEYOND_DOUBT):
             return found, ""
         steady = self._trials.result(self._name, 0, self._theirs)
         if steady is None or flat(steady).shape != gaps.shape:
@@ -142,7 +142,7 @@ class Allowance:
                 excuse = "chaos"
                 if moved.norm < _CHAOS_MARGIN**2 * gaps.norm:  # Their run has scattered too.
                     break
-            if self._is_hopeless(found, count):
+            if self._is_hopeless(gaps, found, count):
                 break
         return found, excuse if found.off else ""
 
@@ -179,11 +179,11 @@ class Allowance:
         results = (self._trials.result(self._name, number, self._theirs) for number in numbers)
         return any(result is not None and not is_comparable(result, again) for result in results)
 
-    def _is_hopeless(self, found: Difference, trials: int) -> bool:
+    def _is_hopeless(self, gaps: Gaps, found: Difference, trials: int) -> bool:
         """Each trial excuses a good share of a sound value's elements, and soon most of them."""
         if trials < _FEWEST_TRIALS:
             return False
-        is_gross = found.off > found.size / 2 and found.error > _GROSS * self.tolerance
+        is_gross = found.off > found.size / 2 and (gaps.excess > _GROSS or not self.tolerance)
         return found.off > found.size * _LEFT**trials + _FEW or (is_gross and not self._jumps)
 
     def _floor(self, gaps: Gaps) -> float:
