@@ -26,7 +26,7 @@ def row(name: str) -> str:
     path = build(name, CACHE)
     inputs = dict(np.load(path.with_name("inputs.npz")))
     trace, dumping, comparing, blaming = ox.record(path, inputs), [], [], []
-    # The worst case: all that follows the first large float value differs, and so is recomputed.
+    # All that follows the first large float value then differs by more than rounding.
     computed = (name for step in trace.steps if not step.frames for name in step.outputs)
     first = next(n for n in computed if trace[n].dtype == np.float32 and trace[n].size > 999)
     faulty = faulty_dump(path, inputs, {first: (1.5, 0.1)})
