@@ -108,8 +108,8 @@ class Recognition:
         """Return a sample of one side's whole run, and of the body that the track is in."""
         other = self._top.other
         if isinstance(other, RecordedRun) and not side.is_mirror:
-            other = replace(other, values=Values(_finished(other.run).values, to_host))
-        whole = Track(self._top.graph, (), _finished(self._run).values, other)
+            other = replace(other, values=Values(_ahead(other.run).values, to_host))
+        whole = Track(self._top.graph, (), _ahead(self._run).values, other)
         tracks = [whole.mirror if side.is_mirror else whole, *([side] if side.frames else [])]
         return [each for track in tracks for each in sample(self._run.engine.plain, track)]
 
@@ -150,6 +150,14 @@ def _is_general(economy: Economy, arithmetic: Arithmetic, specimens: Sequence[Sp
     return len(do) >= (_QUORUM if is_sure else 1 - _QUORUM) * len(could)
 
 
-def _finished(run: Run) -> Journal:
-    """Return the journal of a run or, if it is paused, of a second one that is not."""
-    return run.journal if run.journal.ended or run.sealed else run.again().finish().journal
+def _ahead(run: Run) -> Journal:
+    """Return a run's journal or, if it is paused, that of a second one which has gone further.
+
+    That goes on by as many steps as the model has nodes, since a loop may never end.
+    """
+    journal = run.journal
+    if journal.ended or run.sealed:
+        return journal
+    again = run.again()
+    again.advance(len(journal.stops) + sum(1 for _ in journal.graph.walk()))
+    return again.journal

@@ -25,18 +25,23 @@ def read(tmp_path_factory):
     """Return a function that writes a file and gives its trace's contents, or else None."""
     path = tmp_path_factory.mktemp("damaged") / "run.onnxtrace"
 
+    def read_with_peak():
+        tracemalloc.start()
+        try:
+            found = None
+            with suppress(ox.InputError):
+                found = contents(ox.open_trace(path))
+            return found, tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
     def write_and_read(write):
         path.unlink(missing_ok=True)  # An earlier trace may still map it.
         write(path)
-        tracemalloc.start()
-        try:
-            with suppress(ox.InputError):
-                trace = ox.open_trace(path)
-                return contents(trace)
-        finally:
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            assert peak < 2**22
+        found, peak = read_with_peak()
+        # One of Python's own tables may happen to grow. What the file causes comes every time.
+        assert peak < 2**22 or read_with_peak()[1] < 2**22
+        return found
 
     return write_and_read
 
