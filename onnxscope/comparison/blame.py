@@ -190,6 +190,7 @@ class Blame:
             f"Its trip count differs: it runs {trips} where the expected run has {len(expected):,}."
         )
 
+    @np.errstate(all="ignore")
     def _take_givens(self, track: Track, upstream: Lineage) -> None:
         """Our weights stay ours, so that one that differs blames the node that reads it."""
         for name in dict.fromkeys((*track.graph.inputs, *track.graph.weights)):

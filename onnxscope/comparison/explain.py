@@ -57,6 +57,7 @@ def explain(
     facts = how, aside, pair.divergence
 
     @cache
+    @np.errstate(all="ignore")
     def explanation() -> str:
         causes = [*clues.causes()] or [gain or clues.economy()]
         return " ".join(filter(None, (*causes, *facts, *clues.doubts())))
@@ -188,7 +189,6 @@ class _Clues:
                 "that stays finite has probably read it before it was rounded."
             )
 
-    @np.errstate(all="ignore")
     def economy(self) -> str:
         is_plain = not (self.total.nonfinite or self.lineage.in_region)
         found = is_plain and self.test.recognition.economy_at(self.track, self.name)

@@ -61,3 +61,13 @@ def test_two_dumps_are_compared_without_blame(command):
     assert (status, [row["value"] for row in json.loads(printed)["differing"]]) == (1, [*"bcy"])
     assert "compare each with the model" in command("compare wrong.npz right.npz")[1]
     assert command("compare whole.npz renamed.npz")[0] == 2
+
+
+def test_coarser_arithmetic_fails_unless_it_is_allowed(command):
+    def half(value):
+        return np.float16(value).astype(np.float32)
+
+    b = half(half(2 * half(x := floats(0.123, 4.567))) + 1)
+    np.savez("half.npz", x=x, b=b, y=-half(np.sqrt(b)))
+    assert command("compare model.onnx half.npz")[0] == 1
+    assert command("compare model.onnx half.npz --allow float16")[0] == 0

@@ -97,3 +97,8 @@ def test_a_value_of_another_kind_can_be_exported(value, tmp_path):
         assert repr(saved) == repr({"x0": floats(1), "y0": expected})
         # The faulty result does not fit the type that the model gives its output.
         assert not (folder / "actual_0.pb").exists()
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_input_in_two_precisions_does_not_warn():
+    assert ox.compare(*precisions("g (float[2] x) => (y) { y = Neg(x) }", floats(np.inf, 0.1))).ok
