@@ -190,8 +190,12 @@ def _kind_of_dtype(dtype: DType) -> str:
     return {"b": "booleans", "c": "complex numbers", "O": "strings"}.get(dtype.kind, "integers")
 
 
+def holds_floats(value: Value) -> bool:
+    return is_tensor(value) and is_float(value.dtype)
+
+
 def has_nan(value: Value) -> bool:
-    return is_tensor(value) and is_float(value.dtype) and bool((value != value).any())
+    return holds_floats(value) and bool((value != value).any())
 
 
 def freeze(array: HostArray) -> HostArray:

@@ -183,7 +183,7 @@ class Blame:
         actual, expected = ([*map(_role, side)] for side in self.criteria.oriented(*calls))
         if actual == expected:
             return ""
-        if node.op_type == "If":
+        if node.is_if:
             return f"It takes {actual[0]} where the expected run takes {expected[0]}."
         trips = count(len(actual), "iteration")
         return (

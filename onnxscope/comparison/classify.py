@@ -17,11 +17,11 @@ from onnxscope.comparison.rounding.allowance import Local
 from onnxscope.comparison.track import Lineage, Track
 from onnxscope.difference.bounds import jumps, never_rounds
 from onnxscope.difference.magnitude import underflows
-from onnxscope.difference.metrics import UNKNOWN, Difference, flat, is_comparable
+from onnxscope.difference.metrics import UNKNOWN, Difference, flat, is_comparable, measure
 from onnxscope.difference.tolerance import Tolerance
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import Trait, has_trait
-from onnxscope.values import HostArray, Value, describe, is_float, is_tensor
+from onnxscope.values import HostArray, Value, describe, holds_floats, is_float, is_tensor
 
 Verdict: TypeAlias = Literal[
     "match",
@@ -106,11 +106,12 @@ class Pair:
 
     def __post_init__(self) -> None:
         self.where = self.criteria.mask.kept(self.name, self.ours)
+        arithmetic = self.test.arithmetic
         self.overall, self.total = self._measure_total()
         self.is_equal = not (self.total.off or self.total.max_abs_error)
         self.local = Local(Difference(), 0.0) if self.is_equal else self._measure_local()
         """What is left when the node gets their inputs, if that can be told."""
-        if self.overall != self._tolerance():  # Coarser arithmetic has come to light.
+        if self.test.arithmetic is not arithmetic:  # A coarser one has come to light.
             self.overall, self.total = self._measure_total()
 
     @cached_property
@@ -120,7 +121,7 @@ class Pair:
             return self.ours
         return _rounded(self.recompute()[0], self.ours, self.lineage)
 
-    def _tolerance(self) -> Tolerance:
+    def _measure_total(self) -> tuple[Tolerance, Difference]:
         floor = _FLAT_TAIL if has_trait(self.node, "absolute_error") else 0.0
         dtypes, lineage = (flat(self.ours).dtype, flat(self.theirs).dtype), self.lineage
         precision = max(lineage.precision, self.test.arithmetic.precision)
@@ -128,11 +129,8 @@ class Pair:
             np.float16 in dtypes or self.test.recognition.found
         ):
             floor = _LOST_EPSILON
-        return self.criteria.tolerances.at(precision, dtypes, floor, many_nodes=not lineage.faulty)
-
-    def _measure_total(self) -> tuple[Tolerance, Difference]:
-        tolerance = self._tolerance()
-        return tolerance, self.criteria.measure(self.name, self.ours, self.theirs, tolerance)
+        limit = self.criteria.tolerances.at(precision, dtypes, floor, many_nodes=not lineage.faulty)
+        return limit, measure(*self.criteria.oriented(self.ours, self.theirs), limit, self.where)
 
     def _measure_local(self) -> Local | None:
         if (again := self.again) is None or self.lineage.random:
@@ -158,7 +156,7 @@ class Pair:
         node, again, theirs = self.node, self.again, self.theirs
         if self.lineage.in_region or node.bodies or jumps(node, self.reads.values(), again):
             return None
-        if not (_holds_floats(again) and _holds_floats(theirs) and again.shape == theirs.shape):
+        if not (holds_floats(again) and holds_floats(theirs) and again.shape == theirs.shape):
             return None
         kept = True if self.where is None else self.where
         return np.asarray(np.isfinite(again) & np.isfinite(theirs) & kept)
@@ -245,7 +243,7 @@ def _differs(pair: Pair) -> bool:
 def _why_it_agrees(pair: Pair) -> Reason:
     """An output can be near in every element, and yet choose another token or class."""
     is_output = pair.name in pair.track.outputs
-    has_rows = _holds_floats(pair.ours) and pair.ours.ndim > 0
+    has_rows = holds_floats(pair.ours) and pair.ours.ndim > 0
     if pair.is_equal or pair.criteria.tolerances.are_given or not (is_output and has_rows):
         return Reason.AGREES
     changed, rows = rows_with_another_winner(pair)
@@ -282,10 +280,6 @@ def _why_it_differs(pair: Pair) -> Reason:
     if not is_discontinuous and math.inf > total.error > _GAIN_THAT_AMPLIFIES * lineage.error:
         return Reason.MAGNIFIES
     return Reason.INPUTS_DIFFER
-
-
-def _holds_floats(value: Value) -> bool:
-    return is_tensor(value) and is_float(value.dtype)
 
 
 def _is_unchecked(pair: Pair) -> bool:

@@ -23,7 +23,7 @@ from onnxscope.ops.random import is_training
 from onnxscope.text import count, listing
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import innermost
-from onnxscope.values import HostArray, Value, describe, is_float, is_tensor
+from onnxscope.values import HostArray, Value, describe, holds_floats, is_float, is_tensor
 
 _SUSPECTS_LISTED = 6
 _FEWEST_FOR_A_GAIN, _SAMPLE = 4, 4096
@@ -235,7 +235,7 @@ class _Clues:
         """Return the operands that agree, yet are zero in places on the narrower side alone."""
         found = []
         for name in self._agreeing_operands():
-            if all(is_tensor(side) and is_float(side.dtype) for side in self._sides(name)):
+            if all(map(holds_floats, self._sides(name))):
                 narrow, wide = sorted(self._sides(name), key=lambda side: side.itemsize)
                 is_narrowed = narrow.shape == wide.shape and narrow.dtype != wide.dtype
                 if is_narrowed and ((narrow == 0) & (wide != 0)).any():
@@ -248,7 +248,7 @@ class _Clues:
         Runtimes that compute float16 in float32 pass the wide values on, and round what they show.
         """
         results = self._sides(self.name)
-        if not any(is_tensor(r) and is_float(r.dtype) and np.isfinite(r).all() for r in results):
+        if not any(holds_floats(r) and np.isfinite(r).all() for r in results):
             return []
         return [
             name
@@ -265,7 +265,7 @@ def _about_region(track: Track, nodes: list[Node], total: Difference) -> str:
     if total.nonfinite:
         for node in nodes[:-1]:
             values = (track.our(name) for name in node.outputs if name)
-            if any(is_tensor(v) and is_float(v.dtype) and not np.isfinite(v).all() for v in values):
+            if any(holds_floats(v) and not np.isfinite(v).all() for v in values):
                 return (
                     f"Of the nodes since the last compared values, {node} is the first not finite."
                 )

@@ -30,7 +30,7 @@ from onnxscope.progress import progress
 from onnxscope.runtime.interpreter import Compute
 from onnxscope.runtime.run import Run
 from onnxscope.trace.steps import Values
-from onnxscope.values import HostArray, Value, is_float, is_tensor
+from onnxscope.values import HostArray, Value, holds_floats
 
 _TOGETHER, _ALONE = 22, 16  # Runs. Working out the errors to add takes one more.
 _DAMPING = 0.25  # Small errors add up, where large ones would disturb each other.
@@ -191,7 +191,7 @@ def _squared_shares(effects: HostArray, signs: HostArray, guesses: HostArray) ->
 
 
 def _can_be_added(*values: Value) -> bool:
-    are_floats = all(is_tensor(value) and is_float(value.dtype) for value in values)
+    are_floats = all(map(holds_floats, values))
     return are_floats and len({value.shape for value in values}) == 1
 
 

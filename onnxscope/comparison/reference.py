@@ -215,7 +215,7 @@ def _evaluated(run: Run, node: Node, given: Callable[[str], Value]) -> dict[str,
 
 def _names_in_branches(node: Node, *branches: Graph) -> Iterator[str]:
     """Yield the names that these bodies of an If compute, through any Ifs inside them."""
-    for branch in branches if node.operator == "If" else ():
+    for branch in branches if node.is_if else ():
         yield from branch.producers
         for inner in branch.nodes:
             yield from _names_in_branches(inner, *inner.bodies.values())

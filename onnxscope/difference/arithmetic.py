@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -121,10 +121,9 @@ class Arithmetic:
     @cached_property
     def formats(self) -> dict[Scope, Format]:
         """The coarsest format in each scope."""
-        scopes: tuple[Scope, ...] = ("values", "weights", "products", "activations", "sums")
         return {
             scope: max((e.format for e in self.economies if e.scope == scope), default=NO_FLOAT)
-            for scope in scopes
+            for scope in get_args(Scope)
         }
 
     @cached_property

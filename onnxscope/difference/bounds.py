@@ -21,7 +21,7 @@ from onnxscope.difference.arithmetic import (
 from onnxscope.difference.magnitude import typical_size
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
-from onnxscope.values import HostArray, Value, is_float, is_tensor, to_host
+from onnxscope.values import HostArray, Value, holds_floats, is_tensor, to_host
 
 # In units of the format that a kernel computes in. docs/measurements.md has the evidence.
 _ONCE, _APPROXIMATED, _SUMMED = 8, 64, 128
@@ -104,7 +104,7 @@ def rounds(node: Node, values: Iterable[Value]) -> bool:
 
 def jumps(node: Node, operands: Iterable[Value], result: Value) -> bool:
     """Whether the smallest change to a float that it reads can change this result by a step."""
-    if not any(is_tensor(value) and is_float(value.dtype) for value in operands):
+    if not any(map(holds_floats, operands)):
         return False
     if has_trait(node, "discontinuous") or is_unordered(node):
         return True

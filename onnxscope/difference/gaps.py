@@ -97,7 +97,7 @@ class Gaps:
             errors = np.where(is_off, np.where(np.isinf(gaps), gaps, gaps / sizes), 0)
             off, at = int(np.count_nonzero(is_off)), int(errors.argmax())
             return self._difference(float(errors.flat[at]), off, at)
-        off, start, worst, worst_off = 0, 0, (0.0, 0), (0.0, 0)
+        off, start, worst, excess = 0, 0, (0.0, 0), (0.0, 0)
         lifts = repeat(0) if spread is None else blocks(spread, gaps.dtype)
         # A few trials leave some spreads far too small, so the error counts the usual one too.
         usual = 0.0 if spread is None else float(spread.mean())
@@ -112,14 +112,12 @@ class Gaps:
                 larger = np.maximum(own, tolerance * np.nan_to_num(np.abs(two), posinf=0))
                 terms = np.minimum(lift + (floor + usual), tolerance * self._typical)
                 worst = max(worst, _largest(is_off * gap / (larger + terms), start))
-                worst_off = max(
-                    worst_off, _largest(is_off * gap / (larger + (lift + floor)), start)
-                )
+                excess = max(excess, _largest(is_off * gap / (larger + (lift + floor)), start))
             elif not off:
-                worst_off = max(worst_off, _largest(gap / (allowed + usual), start))
+                excess = max(excess, _largest(gap / (allowed + usual), start))
             off, start = off + beyond, start + gap.size
-        self.excess = worst_off[0]
-        share, at = worst if worst[0] > 1 else worst_off
+        self.excess = excess[0]
+        share, at = worst if worst[0] > 1 else excess
         return self._difference(share * tolerance, off, at)
 
     @cached_property

@@ -12,7 +12,9 @@ from onnxscope.errors import InputError
 from onnxscope.values import BFLOAT16, FLOAT32, DType
 
 _RELATIVE = {np.dtype(np.float64): 1e-9, FLOAT32: 1e-4, np.dtype(np.float16): 1e-2, BFLOAT16: 5e-2}
-_ALLOWABLE = {"tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2, "int8": 5e-2}
+_FLOAT16 = np.dtype(np.float16)
+_ALLOWABLE = {"tf32": _FLOAT16, "float16": _FLOAT16, "bfloat16": BFLOAT16, "int8": BFLOAT16}
+"""For each `allow`, the type that is about as coarse."""
 # Rounding builds up over many nodes. Half precision's tolerance leaves less room for that.
 _BUILD_UP, _HALF_BUILD_UP = 10, 5
 
@@ -61,7 +63,7 @@ class Tolerances:
     @property
     def allowed(self) -> float:
         """The tolerance of the arithmetic that `allow` names."""
-        return _ALLOWABLE[self.allow] if self.allow else 0.0
+        return precision_of(_ALLOWABLE[self.allow]) if self.allow else 0.0
 
     @property
     def are_given(self) -> bool:

@@ -15,7 +15,7 @@ from onnxscope.comparison.alignment.samples import (
 )
 from onnxscope.comparison.alignment.side import Side
 from onnxscope.model.program import Node
-from onnxscope.values import HostArray, Value, is_float, is_tensor
+from onnxscope.values import HostArray, Value, holds_floats
 
 NOISE = 1e-6
 """Smaller deviations are all rounding."""
@@ -98,7 +98,7 @@ def is_movable(replay: Replay, name: str) -> bool:
 
 def differ(ours: Value, theirs: Value) -> bool:
     """Whether two float tensors of one shape differ by more than the last bits."""
-    if not all(is_tensor(side) and is_float(side.dtype) for side in (ours, theirs)):
+    if not all(map(holds_floats, (ours, theirs))):
         return False
     return fit(ours, theirs) and deviation(ours, theirs) > NOISE
 
