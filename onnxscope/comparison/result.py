@@ -15,10 +15,10 @@ from onnxscope.comparison.mask import Mask, MaskOption
 from onnxscope.comparison.outputs import WeightDifference
 from onnxscope.comparison.ranking import harms
 from onnxscope.comparison.reference import Side, reference_for
-from onnxscope.comparison.report import report
+from onnxscope.comparison.report import report, why_agreement_is_empty
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
-from onnxscope.errors import InputError
+from onnxscope.errors import InputError, warn
 from onnxscope.progress import progress
 from onnxscope.runtime.recorder import opened
 from onnxscope.runtime.run import Run
@@ -84,11 +84,16 @@ def open_blame(
 
 
 def assert_close(actual: Side, expected: Side, **options: Any) -> None:
-    """Raise `AssertionError` with the report, unless it is `ok`. The options are `compare`'s."""
+    """Raise `AssertionError` with the report, unless it is `ok`. The options are `compare`'s.
+
+    It warns where passing proves nothing, as when both sides give NaN or are the same run.
+    """
     __tracebackhide__ = True
     comparison = compare(actual, expected, **options)
     if not comparison.ok:
         raise AssertionError(str(comparison))
+    if doubt := why_agreement_is_empty(blame_of(comparison)):
+        warn(f"The outputs match, but {doubt}.")
 
 
 class Comparison(Displayable):

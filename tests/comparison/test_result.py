@@ -163,3 +163,10 @@ def test_a_tuple_of_one_tensor_is_that_tensor(trace):
     comparison = ox.compare(trace, {"y": (floats(-3),)})
     assert comparison.ok
     assert "batch" not in str(comparison)
+
+
+def test_assert_close_warns_where_passing_proves_nothing(trace):
+    with pytest.warns(RuntimeWarning, match="both sides are the same run"):
+        ox.assert_close(trace, trace)
+    with pytest.warns(RuntimeWarning, match="both sides give NaN in 'y'"):
+        ox.assert_close(ox.record(chain(), [[-4]]), {"y": floats(np.nan)})
