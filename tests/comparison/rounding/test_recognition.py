@@ -10,6 +10,7 @@ import pytest
 
 import onnxscope as ox
 from benchmarks.ort_dumps import ort_dump
+from onnxscope.runtime.sessions.ort import OrtRuntime
 from tests.support.comparing import culprits
 from tests.support.models import normal, single, weighted
 
@@ -270,3 +271,26 @@ def test_a_paused_debugger_says_what_it_has_found():
 def test_strings_are_no_specimen():
     trace = ox.record(*single("Identity", [np.array(["a", "b"], object)]))
     assert culprits(trace, {"y0": normal(2)}) == ["y0"]
+
+
+@pytest.mark.parametrize("is_set", [False, True])
+def test_tf32_that_the_user_turned_on_in_cupy_is_asked_for(trace, cuda, monkeypatch, is_set):
+    monkeypatch.setenv("CUPY_TF32", str(int(is_set)))
+    coarse = ox.record(DEEP, [X], device=cuda, new_ops={"MatMul": TF32[0]})
+    for comparison in (ox.compare(coarse, trace), ox.compare(trace, coarse)):
+        assert (comparison.culprits, comparison.ok) == ([], is_set)
+
+
+@pytest.mark.parametrize(
+    ("options", "allow"),
+    [
+        ({}, None),
+        ({"use_tf32": 0}, None),
+        ({"use_tf32": 1}, "tf32"),
+        ({"trt_fp16_enable": True}, "float16"),
+        ({"precision": "FP16"}, "float16"),
+        ({"trt_bf16_enable": "1"}, "bfloat16"),
+    ],
+)
+def test_so_is_what_the_user_set_in_a_providers_options(options, allow):
+    assert OrtRuntime(ox.OrtDevice(options=options)).details().get("allow") == allow
