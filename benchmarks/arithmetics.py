@@ -1,4 +1,4 @@
-"""Runs in the arithmetic of another device: ONNX Runtime computes each node, and it is rounded."""
+"""Runs in the arithmetic of another device: ONNX Runtime's, rounded, or PyTorch's own."""
 
 from __future__ import annotations
 
@@ -23,13 +23,17 @@ _PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 
 
 class Arithmetic(NamedTuple):
-    """How a device rounds. All of them sum in float32."""
+    """How a device rounds."""
 
     results: str = "float32"
     """The type that inputs, weights and results are rounded to."""
     is_declared: bool = False
     """Whether results are given in that type, or widened to float32."""
     has_tf32: bool = False
+    sums_in_half: bool = False
+    """Whether products may add up their terms in float16. Only a GPU does."""
+    torch_device: str | None = None
+    """Where PyTorch computes the nodes that round. With None, the arithmetic is emulated."""
 
     def is_tf32(self, node: onnx.NodeProto) -> bool:
         return self.has_tf32 and node.op_type in _PRODUCTS
@@ -46,6 +50,7 @@ ARITHMETICS = {
     "hidden-float16": Arithmetic("float16"),
     "bfloat16": Arithmetic("bfloat16", is_declared=True),
     "hidden-bfloat16": Arithmetic("bfloat16"),
+    "float16-sums": Arithmetic("float16", is_declared=True, sums_in_half=True),
 }
 
 
@@ -96,7 +101,12 @@ class Emulator:
 
     def compute(self, node: onnx.NodeProto, operands: Operands) -> Values:
         """Return a node's results before they are rounded."""
-        if self.arithmetic.is_tf32(node):  # A bias is added in float32.
+        if self.arithmetic.torch_device:
+            from benchmarks import torch_kernels
+
+            if torch_kernels.computes(node, operands):
+                return {node.output[0]: torch_kernels.compute(node, operands, self.arithmetic)}
+        elif self.arithmetic.is_tf32(node):  # A bias is added in float32.
             operands = [*map(_tf32, operands[:2]), *operands[2:]]
         results = _run_alone(node, operands, self._opset)
         if node.op_type in ("Constant", "ConstantOfShape"):

@@ -1,10 +1,11 @@
 """Whether `compare`, at its default settings, blames no sound node and each faulty one.
 
-    python -m benchmarks.blame_accuracy [--arithmetic A]... [--faults N] [--seed N] [NAME ...]
+    python -m benchmarks.blame_accuracy [--arithmetic A]... [--torch DEVICE] [--faults N] [NAME]...
 
 Each model is compared with a dump of its plain run in ONNX Runtime. The float models are also
 compared with a run in each arithmetic, sound and with faults. A value that overflows float16 there
 is not sound, yet nothing was planted: it is listed, and blaming it is neither right nor wrong.
+The arithmetics are emulated, unless `--torch cuda` has PyTorch compute in them on a GPU.
 
 The exit status is 1 if a sound run has a culprit, or if under 99% of the planted faults give
 exactly the right culprits. Each miss goes to stderr.
@@ -21,7 +22,7 @@ from pathlib import Path
 import numpy as np
 
 import onnxscope as ox
-from benchmarks.arithmetics import ARITHMETICS
+from benchmarks.arithmetics import ARITHMETICS, Arithmetic
 from benchmarks.faults import Saboteur
 from benchmarks.make_models import ALL_BUILDERS, CACHE, build
 from benchmarks.ort_dumps import Values, ort_dump
@@ -60,11 +61,10 @@ def as_written_row(name: str, path: Path, inputs: Values) -> bool:
     return is_clean
 
 
-def emulated_row(
-    name: str, path: Path, inputs: Values, arithmetic: str, number: int, seed: int
+def arithmetic_row(
+    label: str, path: Path, inputs: Values, rounding: Arithmetic, number: int, seed: int
 ) -> tuple[bool, list[bool]]:
     """Return whether the sound run has no culprit, and whether each fault was named."""
-    label, rounding = f"{name} | {arithmetic}", ARITHMETICS[arithmetic]
     trace = ox.record(path, inputs, precision=rounding.results if rounding.is_declared else None)
     saboteur = Saboteur(path, inputs, seed, rounding)
     device = saboteur.device
@@ -97,6 +97,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=list(ALL_BUILDERS), metavar="NAME")
     parser.add_argument("--arithmetic", action="append", choices=arithmetics, help="default: all")
+    parser.add_argument("--torch", metavar="DEVICE", help="where PyTorch computes the other side")
     parser.add_argument("--faults", type=int, default=14, help="for each row, and a pair for 7")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
@@ -117,10 +118,12 @@ def main() -> int:
         inputs = dict(np.load(path.with_name("inputs.npz")))
         if arithmetic == AS_WRITTEN:
             clean.append(as_written_row(name, path, inputs))
-        elif name in FLOAT_MODELS:
+        elif name in FLOAT_MODELS and (arguments.torch or not ARITHMETICS[arithmetic].sums_in_half):
+            label = f"{name} | {arithmetic}"
+            rounding = ARITHMETICS[arithmetic]._replace(torch_device=arguments.torch)
             # Each arithmetic gets other nodes, whichever of them are chosen.
             seed = arguments.seed * len(arithmetics) + arithmetics.index(arithmetic)
-            is_clean, each = emulated_row(name, path, inputs, arithmetic, arguments.faults, seed)
+            is_clean, each = arithmetic_row(label, path, inputs, rounding, arguments.faults, seed)
             clean.append(is_clean)
             named += each
     print(f"\nSound runs without a culprit: {sum(clean)} of {len(clean)}.")

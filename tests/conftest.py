@@ -32,11 +32,14 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark each test whose parameter is a model that PyTorch has to export."""
+    """Mark the tests that need a model that PyTorch has to export, and those that use CUDA."""
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if any(isinstance(each, str) and each in EXPORTED for each in parameters):
+        words = {each for each in parameters if isinstance(each, str)}
+        if not words.isdisjoint(EXPORTED):
             item.add_marker(pytest.mark.pytorch)
+        if "cuda" in (*words, *getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.cuda)
 
 
 def pytest_report_header():
