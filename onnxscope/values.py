@@ -5,8 +5,10 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, lru_cache
-from typing import Any, NamedTuple, TypeAlias, TypeGuard
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache, lru_cache, wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeGuard, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -34,6 +36,11 @@ MASK_SIZED = 1e30
 """A constant of this magnitude stands for the extreme of its type, as in an attention mask."""
 
 _ABBREVIATIONS = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i", "object": "str"}
+_DOWNLOADS = ContextVar[dict[int, tuple[Array, HostArray]] | None]("downloads", default=None)
+_DOWNLOADS_KEPT = 8  # The operands and results of a node or two, on both sides of a comparison.
+
+_Rest = ParamSpec("_Rest")
+_Result = TypeVar("_Result")
 
 
 class MappedArray(np.ndarray[Any, Any]):
@@ -194,10 +201,6 @@ def holds_floats(value: Value) -> bool:
     return is_tensor(value) and is_float(value.dtype)
 
 
-def has_nan(value: Value) -> bool:
-    return holds_floats(value) and bool((value != value).any())
-
-
 def freeze(array: HostArray) -> HostArray:
     """Make an array of our own read-only, since traces and steps share it. CuPy's cannot be."""
     if isinstance(array, np.ndarray):
@@ -207,6 +210,28 @@ def freeze(array: HostArray) -> HostArray:
 
 def is_on_gpu(value: Value) -> bool:
     return hasattr(type(value), "__cuda_array_interface__")
+
+
+def module_of(array: Array) -> ArrayModule:
+    return sys.modules["cupy"] if is_on_gpu(array) else np
+
+
+def on_its_device(
+    function: Callable[Concatenate[Array, _Rest], _Result],
+) -> Callable[Concatenate[Array, _Rest], _Result]:
+    """Have a function compute on the GPU of its first argument, if that lies on one."""
+
+    @wraps(function)
+    def placed(array: Array, /, *rest: _Rest.args, **named: _Rest.kwargs) -> _Result:
+        with array.device if is_on_gpu(array) else nullcontext():
+            return function(array, *rest, **named)
+
+    return placed
+
+
+@on_its_device
+def has_nan(value: Value) -> bool:
+    return holds_floats(value) and bool((value != value).any())
 
 
 def to_host(value: Value) -> Value:
@@ -219,10 +244,35 @@ def to_host(value: Value) -> Value:
         return value.fetch() if value.fetch else np.asarray(value)
     if not is_on_gpu(value):
         return value
+    if (latest := _DOWNLOADS.get()) is None:
+        return _download(value)
+    _, copy = latest.pop(id(value)) if id(value) in latest else (value, _download(value))
+    latest[id(value)] = value, copy  # With the original, so that its id stays its own.
+    if len(latest) > _DOWNLOADS_KEPT:
+        del latest[next(iter(latest))]
+    return copy
+
+
+def _download(array: Array) -> HostArray:
     try:
-        return freeze(value.get())
+        return freeze(array.get())
     except MemoryError:  # `get` packs a strided view on the GPU first.
-        return view_like(value, memory_of(value))
+        return view_like(array, memory_of(array))
+
+
+@contextmanager
+def reusing_downloads() -> Iterator[None]:
+    """Have `to_host` keep its latest few copies of a GPU's arrays, none of which may change."""
+    token = _DOWNLOADS.set({})
+    try:
+        yield
+    finally:
+        _DOWNLOADS.reset(token)
+
+
+def at_hand(value: Value) -> Value:
+    """Return a tensor that lies on a GPU as it is, and any other value in host memory."""
+    return value if type(value) is np.ndarray or is_on_gpu(value) else to_host(value)
 
 
 def for_user(value: Value) -> Value:

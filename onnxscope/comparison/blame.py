@@ -32,7 +32,7 @@ from onnxscope.comparison.reference import Reference
 from onnxscope.comparison.rounding.allowance import Local
 from onnxscope.comparison.sequences import Abridged, Abridger
 from onnxscope.comparison.track import Lineage, Track
-from onnxscope.difference.metrics import flat
+from onnxscope.difference.metrics import are_equal_on_gpu, flat
 from onnxscope.difference.tolerance import precision_of
 from onnxscope.model.passing import passed_out
 from onnxscope.model.program import Node
@@ -40,8 +40,8 @@ from onnxscope.ops.random import draws
 from onnxscope.runtime.run import Run
 from onnxscope.text import count
 from onnxscope.trace.journal import Journal
-from onnxscope.trace.steps import Frame, Frames, Step, innermost, on_host
-from onnxscope.values import Value, is_tensor
+from onnxscope.trace.steps import Frame, Frames, Step, innermost, values_of
+from onnxscope.values import Value, is_tensor, reusing_downloads, to_host
 
 
 class Blame:
@@ -81,6 +81,7 @@ class Blame:
         return Blame(run, other, replace(self.criteria, mask=mask))
 
     @np.errstate(all="ignore")
+    @reusing_downloads()
     def catch_up(self, on_step: Callable[[int, int], None] | None = None) -> None:
         """Judge the new steps. `on_step` is often told how many are judged, and of how many."""
         steps = self.journal.steps
@@ -211,7 +212,7 @@ class Blame:
             track.adopt(name, both, total, upstream._replace(faulty=upstream.faulty or differs))
 
     def _judge_step(self, step: Step, track: Track) -> None:
-        node, (own, outputs) = step.node, on_host(step)
+        node, (own, outputs) = step.node, values_of(step)
         if track.frames:
             track.ours.update(outputs)
             for name in outputs:
@@ -237,7 +238,7 @@ class Blame:
                 return both.like_theirs(passed) if both else passed, None
             results, borne_out = recomputed()
             result = results and results[name]
-            return both.like_theirs(result) if both else result, borne_out.get(name)
+            return both.like_theirs(to_host(result)) if both else result, borne_out.get(name)
 
         for name, ours in outputs.items():
             is_final = track.graph.producers[name] is node  # A dump has a reused name's last value.
@@ -269,7 +270,9 @@ class Blame:
             track.shadow.pop(name, None)
 
     def _both(self, track: Track, name: str, ours: Value) -> Abridged:
-        theirs = track.other.value(name, ours)
+        if are_equal_on_gpu(ours, track.other.held(name)):
+            return Abridged(ours, ours)
+        theirs = track.other.value(name, ours := to_host(ours))
         return self._abridger.abridged(ours, theirs) if track.frames else Abridged(ours, theirs)
 
     def _passed_out(self, track: Track, node: Node, name: str) -> Value:
@@ -310,7 +313,7 @@ class Blame:
         )
         finding = finding_of(node, name, track, found, words, reproduce)
         self._add(finding)
-        if is_tensor(pair.ours) and is_tensor(stored := track.other.stored(name)):
+        if is_tensor(pair.ours) and is_tensor(stored := track.other.held(name)):
             if stored.dtype != pair.ours.dtype:
                 self.retyped.append(name)
             if is_rebatched(stored, pair.theirs):

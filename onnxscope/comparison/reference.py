@@ -47,6 +47,10 @@ class Reference(Protocol):
     def stored(self, name: str) -> Value:
         return self.values[self.alignment.matches[name].name]
 
+    def held(self, name: str) -> Value:
+        """Return their value wherever it lies, for its type and shape."""
+        return self.stored(name)
+
     def value(self, name: str, ours: Value) -> Value:
         """Return their value, in our shape if only its layout sets them apart."""
         return self.alignment.layouts.arranged(name, ours, self.stored(name))
@@ -121,7 +125,7 @@ class SavedValues(Reference):
 class RecordedRun(Reference):
     """One run of a graph in another `Run`. It grows with that run, unless that is sealed."""
 
-    values: Mapping[str, Value]
+    values: Values
     alignment: Alignment
     run: Run = field()
     journal: Journal = field()
@@ -129,6 +133,9 @@ class RecordedRun(Reference):
     frames: Frames = ()
     evaluate: Evaluate | None = None
     _alignments: dict[tuple[Graph, Graph], Alignment] = field(default_factory=dict)
+
+    def held(self, name: str) -> Value:
+        return self.values.held(self.alignment.matches[name].name)
 
     def step_of(self, twin: Node) -> Step | None:
         return self.journal.step_of(twin, self.frames)

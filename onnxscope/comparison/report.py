@@ -16,7 +16,7 @@ from onnxscope.comparison.outputs import lookalikes, unpaired_outputs
 from onnxscope.difference.metrics import flat
 from onnxscope.model.program import Node
 from onnxscope.text import count, listing, printable
-from onnxscope.values import has_nan, is_float
+from onnxscope.values import at_hand, has_nan, is_float
 
 _EXPLAINED, _LISTED, _WEIGHTS_LISTED = 3, 8, 3
 _WIDTH = 96
@@ -106,7 +106,7 @@ def why_agreement_is_empty(blame: Blame) -> str:
     """Say why equal outputs prove nothing here, or return ""."""
     top, other = blame.top, blame.other
     verdicts = {finding.verdict for finding in blame.findings}
-    outputs = {n: (top.our(n), other.stored(n)) for n in top.graph.outputs if n in other}
+    outputs = {n: (at_hand(top.held(n)), other.held(n)) for n in top.graph.outputs if n in other}
     if with_nan := [name for name, both in outputs.items() if all(has_nan(flat(v)) for v in both)]:
         return f"both sides give NaN in {listing(with_nan, 3)}"
     computed = [both for name, both in outputs.items() if name in top.graph.producers]

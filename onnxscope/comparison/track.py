@@ -67,6 +67,8 @@ def merged(parents: Iterable[Lineage]) -> Lineage:
 class _Ourselves(Reference):
     """A run's own inputs and computed values, in the place of the other side's."""
 
+    values: Values
+
     def __init__(self, graph: Graph, values: Mapping[str, Value]) -> None:
         self.values, self._weights = Values(values, to_host), graph.weights
         self.alignment = Alignment({}, [], [], same_graph=True, layouts=Layouts(()))
@@ -76,6 +78,9 @@ class _Ourselves(Reference):
 
     def stored(self, name: str) -> Value:
         return self.values[name]
+
+    def held(self, name: str) -> Value:
+        return self.values.held(name)
 
     def value(self, name: str, ours: Value) -> Value:
         return ours
@@ -124,7 +129,7 @@ class Track:
 
     def narrowed(self, name: str) -> Format:
         """Return the format of their value, if that is coarser than ours."""
-        theirs = format_of(self.other.stored(name))
+        theirs = format_of(self.other.held(name))
         return theirs if NO_FLOAT < format_of(self.held(name)) < theirs else NO_FLOAT
 
     @property
@@ -184,7 +189,7 @@ class Track:
         is_discontinuous = jumps(node, reads.values(), ours)
         if again is not None and again is not ours:
             self.shadow[name] = again
-            tipped = tipped or (is_discontinuous and not np.array_equal(again, ours))
+            tipped = tipped or (is_discontinuous and not np.array_equal(again, to_host(ours)))
         own = precision_of(ours.dtype) if is_tensor(ours) else 0.0
         self.lineages[name] = lineage._replace(
             precision=max(lineage.precision, own),

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from onnxscope.errors import DeviceError
-from onnxscope.values import ArrayModule, Value, to_host
+from onnxscope.values import ArrayModule, HostArray, Value, to_host
 
 Details: TypeAlias = dict[str, Any]
 """Hardware, library versions and settings, ready for JSON."""
@@ -28,11 +28,25 @@ _OUT_OF_MEMORY = re.compile(
 _NO_CONTEXT = nullcontext()
 
 
+class Room(Protocol):
+    """The host's memory, and files, that one run may fill."""
+
+    def admit(self, block: HostArray) -> HostArray:
+        """Take in a block of bytes, and return it as it now lies."""
+
+    def paged(self, view: HostArray) -> HostArray:
+        """Return what the run is to keep for a view of an admitted block."""
+
+
+Download: TypeAlias = Callable[[Room, Value], Value]
+"""Moves a value from a device into a room, and returns it as it now lies."""
+
+
 class Holder(Protocol):
     """Keeps values that need not stay on a device."""
 
-    def relocate(self, move: Callable[[Value], Value]) -> None:
-        """Put `move(value)` in the place of each value."""
+    def vacate(self, download: Download) -> None:
+        """Let go of all that lies on the device, and keep downloads of what is still needed."""
 
 
 class Device:

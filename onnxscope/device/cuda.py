@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from operator import is_
@@ -12,7 +12,7 @@ from operator import is_
 import numpy as np
 
 from onnxscope.device import spilling
-from onnxscope.device.base import Details, Device, Holder, is_out_of_memory
+from onnxscope.device.base import Details, Device, Download, Holder, is_out_of_memory
 from onnxscope.errors import DeviceError
 from onnxscope.values import Array, ArrayModule, Value, is_tensor, only_on_host
 
@@ -98,7 +98,7 @@ class CudaDevice(Device):
     def lend_to(self, holder: Holder) -> None:
         spilling.enrol(holder, self._gpu.id)
 
-    def relocate(self, move: Callable[[Value], Value]) -> None:
+    def vacate(self, download: Download) -> None:
         self._uploads.clear()  # The host has their originals.
 
     def keep_headroom(self) -> None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 from weakref import WeakSet
 
-from onnxscope.device.base import Holder
+from onnxscope.device.base import Holder, Room
 from onnxscope.values import (
     Array,
     HostArray,
@@ -28,17 +29,19 @@ def spill(gpu: int) -> None:
     blocks: dict[int, HostArray] = {}
     moved: dict[int, tuple[Array, HostArray]] = {}  # It holds each original, so ids stay unique.
 
-    def move(value: Value) -> Value:
+    def download(room: Room, value: Value) -> Value:
         if isinstance(value, list):
-            relocate_items(value, move)
+            relocate_items(value, partial(download, room))
         if not is_on_gpu(value) or value.device.id != gpu:
             return value
         if id(value) not in moved:
             if (address := value.data.mem.ptr) not in blocks:
-                blocks[address] = memory_of(value)
-            moved[id(value)] = value, view_like(value, blocks[address])
+                blocks[address] = room.admit(memory_of(value))
+            moved[id(value)] = value, room.paged(view_like(value, blocks[address]))
         return moved[id(value)][1]
 
     for holder in list(_HOLDERS[gpu]):
-        holder.relocate(move)
-    moved.clear()  # `move` refers to itself, so only the garbage collector would free them.
+        holder.vacate(download)
+    # `download` refers to itself, so only the garbage collector would free these.
+    moved.clear()
+    blocks.clear()

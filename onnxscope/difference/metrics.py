@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,7 +22,16 @@ from onnxscope.difference.magnitude import (
 )
 from onnxscope.difference.tolerance import Tolerance
 from onnxscope.ops.blocks import blocks as cuts
-from onnxscope.values import FLOAT32, HostArray, Value, is_float, is_numeric, is_tensor
+from onnxscope.values import (
+    FLOAT32,
+    HostArray,
+    Value,
+    is_float,
+    is_numeric,
+    is_on_gpu,
+    is_tensor,
+    module_of,
+)
 
 Index: TypeAlias = tuple[int, ...] | None
 
@@ -76,6 +87,8 @@ def measure(
     """
     if where is None and _are_alike(actual, expected):  # As nearly all are.
         return _measure_tensors(actual, expected, tolerance)
+    if actual is expected and is_on_gpu(actual):  # What `are_equal_on_gpu` has left there.
+        return Difference(size=actual.size)
     if not is_comparable(actual, expected):
         return _incomparable(math.inf, 1, 1)
     actual, expected = flat(actual), flat(expected)
@@ -91,10 +104,31 @@ def measure(
     return found._replace(**indices)
 
 
+def are_equal_on_gpu(one: Value, other: Value) -> bool:
+    """Whether a tensor lies on a GPU, and another has its bits and no NaN. Neither is fetched."""
+    one, other = (other, one) if is_on_gpu(other) else (one, other)
+    if not (is_on_gpu(one) and is_tensor(other)):
+        return False
+    if (one.dtype, one.shape) != (other.dtype, other.shape) or one.itemsize > 8:
+        return False
+    cupy, bits = module_of(one), f"u{one.itemsize}"  # As floats, a GPU takes subnormals for 0.
+    with one.device, suppress(MemoryError):
+        if is_on_gpu(other) and other.device != one.device:
+            return False
+        # Most that differ do so in their first elements, and then nothing need be uploaded.
+        for cut in (*islice(cuts(np, one.shape, TINY), 1), *cuts(cupy, one.shape, BLOCK)):
+            a, b = one[(*cut, ...)], cupy.asarray(other[(*cut, ...)])
+            if ((a.view(bits) != b.view(bits)) | (a != a)).any():
+                return False
+        return True
+    return False
+
+
 def flat(value: Value) -> HostArray:
     """Return a tensor as it is, and the elements of any other value as one vector."""
     if is_tensor(value):
-        return np.asarray(value)
+        tensor: HostArray = value if is_on_gpu(value) else np.asarray(value)
+        return tensor
     if isinstance(value, dict):
         items = np.array([value[key] for key in sorted(value)])
         if items.dtype.kind in "fU":  # Python's floats in a map stand for float32s.

@@ -22,13 +22,13 @@ from onnxscope.runtime.control import branch_taken
 from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_feeds
 from onnxscope.runtime.interpreter import Interpreter, Known, Scope
+from onnxscope.runtime.limits import Limits
 from onnxscope.runtime.overrides import checked_overrides, ifs_around, is_for, missed_overrides
 from onnxscope.runtime.sessions.whole import RefusedError, WholeModel
 from onnxscope.text import suggestion
 from onnxscope.trace.events import Hook, checked_hooks
 from onnxscope.trace.journal import Edit, Journal, Stop
 from onnxscope.trace.steps import Frames, Step, in_branches, innermost, results_of
-from onnxscope.trace.store import Limits
 from onnxscope.values import Value, to_host
 
 _LEAD_LIMIT = 100_000  # Steps. One of two runs may be in a loop that never ends.

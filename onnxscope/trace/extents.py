@@ -1,4 +1,4 @@
-"""How large a tensor's elements are, and which are not finite. Never copies a whole tensor."""
+"""How large a tensor's elements are, and which are not finite. Only figures leave a GPU."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxscope.ops.blocks import blocks
 from onnxscope.values import (
     MASK_SIZED,
     Array,
     DType,
-    HostArray,
     Value,
+    at_hand,
     compute_type,
     is_float,
-    is_on_gpu,
     is_tensor,
-    to_host,
+    module_of,
+    on_its_device,
 )
 
 NAN, PLUS, MINUS = "nan", "+inf", "-inf"
@@ -55,6 +56,7 @@ def as_array(part: Value) -> Array:
     return part
 
 
+@on_its_device
 def extent_of(x: Array) -> Extent:
     if not x.size:
         return Extent(0.0, 0.0)
@@ -63,7 +65,7 @@ def extent_of(x: Array) -> Extent:
         return Extent(largest, largest)
     largest = unmasked = 0.0
     kinds: set[str] = set()
-    for piece in _on_host(x):
+    for piece in _widened(x):
         sizes = np.abs(piece)
         largest = max(largest, float(np.where(sizes < np.inf, sizes, 0).max()))
         unmasked = max(unmasked, float(np.where(sizes < mask_sized, sizes, 0).max()))
@@ -72,21 +74,23 @@ def extent_of(x: Array) -> Extent:
 
 
 def kinds_in(values: Iterable[Value]) -> set[str]:
-    """Return which of NAN, PLUS and MINUS the values hold. Only the answers leave a GPU."""
-    kinds: set[str] = set()
-    for x in map(as_array, parts_of([*values])):
-        if is_on_gpu(x):
-            with x.device:
-                kinds |= _kinds(x) if x.size and not np.isfinite(x).all() else set()
-        elif (x := to_host(x)).size and (x.itemsize == 1 or _largest(x) == math.inf):
-            kinds.update(*map(_kinds, _on_host(x)))
-    return kinds
+    """Return which of NAN, PLUS and MINUS the values hold."""
+    return set().union(*(_kinds_of(as_array(part)) for part in parts_of([*values])))
 
 
+@on_its_device
+def _kinds_of(x: Array) -> set[str]:
+    x = at_hand(x)
+    if x.size and (x.itemsize == 1 or _largest(x) == math.inf):
+        return set().union(*map(_kinds, _widened(x)))
+    return set()
+
+
+@on_its_device
 def locate(x: Array, kind: str) -> tuple[int, tuple[int, ...]]:
     """Count the elements that are "nan" or "inf", and return the index of the first."""
     count = first = passed = 0
-    for piece in _on_host(x):
+    for piece in _widened(x):
         found = np.isnan(piece) if kind == NAN else np.isinf(piece)
         if not count:
             first = passed + int(found.argmax())
@@ -129,14 +133,10 @@ def _bit_types(dtype: DType) -> tuple[DType, DType, int]:
 def _pieces(x: Array) -> Iterator[Array]:
     """Yield views that cover a tensor in row-major order."""
     if x.size <= _PIECE:
-        yield x
-    elif rows := _PIECE // (x.size // len(x)):
-        yield from (x[start : start + rows] for start in range(0, len(x), rows))
-    else:
-        for row in x:
-            yield from _pieces(row)
+        return iter([x])
+    return (x[cut] for cut in blocks(module_of(x), x.shape, _PIECE))
 
 
-def _on_host(x: Array) -> Iterator[HostArray]:
-    for piece in _pieces(x):
-        yield to_host(piece).astype(compute_type(x.dtype), copy=False).ravel()
+def _widened(x: Array) -> Iterator[Array]:
+    for piece in _pieces(at_hand(x)):
+        yield piece.astype(compute_type(x.dtype), copy=False).ravel()

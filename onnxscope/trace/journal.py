@@ -7,12 +7,13 @@ from bisect import bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from onnxscope.device.base import Details, Device
+from onnxscope.device.base import Details, Device, Download
+from onnxscope.device.memory import available_memory
 from onnxscope.errors import NodeError
 from onnxscope.model.program import Node, Program
 from onnxscope.trace.events import Change, Event, EventLog, Hook
@@ -26,6 +27,7 @@ from onnxscope.trace.steps import (
     operands_of,
     results_of,
 )
+from onnxscope.trace.store import Store
 from onnxscope.values import DType, Value
 
 MAX_EVENTS = 5_000_000
@@ -169,6 +171,16 @@ class Journal(EventLog):
             step.note = _ALONE
         self.steps.append(step if self.keep is None else keeping_only(step, self.keep))
         super().ran(step)
+
+    @cached_property
+    def store(self) -> Store:
+        """What keeps its values within the memory limit."""
+        limit = self.options.memory_limit
+        limit = available_memory() // 2 if limit is None else limit
+        return Store(limit, (*self.graph.tensors(), *self.feeds.values()))
+
+    def vacate(self, download: Download) -> None:
+        self.relocate(partial(download, self.store))
 
     def relocate(self, move: Callable[[Value], Value], steps: int = 0, changes: int = 0) -> None:
         """Put `move(value)`, an equal value, in the place of each, but for the first so many."""

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from onnxscope.errors import UnknownNameError
 from onnxscope.model.program import Graph, Node
 from onnxscope.text import listing, printable, suggestion
-from onnxscope.values import Value, describe, for_user, to_host
+from onnxscope.values import Value, at_hand, describe, for_user
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,6 +49,10 @@ class Values(Mapping[str, Value]):
 
     def __contains__(self, name: object) -> bool:
         return name in self._values
+
+    def held(self, name: str) -> Value:
+        """Return a value, but leave a tensor that lies on a GPU there."""
+        return at_hand(self._values[name])
 
     def get(self, name: str, default: Value = None, /) -> Value:
         return self._read(self._values.get(name, default))  # A miss needs no suggestions.
@@ -123,10 +127,10 @@ def results_of(step: Step) -> list[Value]:
     return step._results
 
 
-def on_host(step: Step) -> tuple[dict[str, Value], dict[str, Value]]:
-    """Return all of a step's `inputs` and `outputs`, as dictionaries."""
-    inputs = step._held(step.node.inputs, [*map(to_host, step._operands)])
-    return inputs, step._held(step.node.outputs, [*map(to_host, step._results)])
+def values_of(step: Step) -> tuple[dict[str, Value], dict[str, Value]]:
+    """Return all of a step's `inputs` and `outputs` as dictionaries, with a GPU's still there."""
+    inputs = step._held(step.node.inputs, [*map(at_hand, step._operands)])
+    return inputs, step._held(step.node.outputs, [*map(at_hand, step._results)])
 
 
 def by_name(names: Sequence[str], values: Sequence[Value]) -> dict[str, Value]:

@@ -1,4 +1,4 @@
-"""Hold a run to its limits: stop it at too many events, and page its values to and from files."""
+"""Page a run's values to and from temporary files, to keep it within its memory limit."""
 
 from __future__ import annotations
 
@@ -13,13 +13,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from onnxscope.device.base import Holder
-from onnxscope.device.memory import available_memory
-from onnxscope.errors import NodeError
-from onnxscope.trace.journal import Journal
-from onnxscope.trace.steps import operands_of, results_of
 from onnxscope.values import HostArray, Items, MappedArray, Value, relocate_items
-from onnxscope.writing import write_failure
 
 RESIDENT_BYTES = 2**28
 _SMALL = 1024  # Bytes. Standing in for less would take as much memory as it frees.
@@ -62,6 +56,20 @@ class Store:
     def count_anew(self) -> None:
         """Expect values that were counted before, whose items have moved since."""
         self._sequences = set()
+
+    def admit(self, block: HostArray) -> HostArray:
+        """Take a block of bytes from a GPU: as it is while there is room, and then into a file."""
+        if self._bytes + block.nbytes > self._threshold and block.nbytes >= _SMALL:
+            with suppress(OSError):  # If the run goes on, `spill` fails too, and that is reported.
+                file, start = self._write(block)
+                self.has_spilled = True
+                return np.ndarray(block.shape, block.dtype, file, start)
+        self.count([block])
+        return block
+
+    def paged(self, view: HostArray) -> HostArray:
+        """Return a view of an admitted block, as a stand-in if that went into a file."""
+        return self._pager.watched(view) if _file_of(_block_of(view)) in self._pager.files else view
 
     def spill(self, relocate: Callable[[Callable[[Value], Value]], None]) -> None:
         """Write every block, and have `relocate` swap the values. `OSError` changes nothing."""
@@ -156,75 +164,6 @@ def _file_of(block: HostArray) -> mmap.mmap | None:
 
 def _in_memory_order(block: HostArray) -> HostArray:
     return block.transpose(sorted(range(block.ndim), key=lambda axis: -block.strides[axis]))
-
-
-class Limits:
-    """Keeps a growing journal within its limits. `scopes` hold the run's live values."""
-
-    def __init__(self, journal: Journal, scopes: Sequence[Holder]) -> None:
-        options = journal.options
-        self._journal, self._scopes = journal, scopes
-        limit = available_memory() // 2 if options.memory_limit is None else options.memory_limit
-        self._store = Store(limit, (*journal.graph.tensors(), *journal.feeds.values()))
-        self._steps_counted = 0
-        self._spilled = 0, 0  # Steps and changes.
-        for device in options.devices:
-            device.lend_to(self)
-
-    def enforce(self) -> None:
-        """Make room for the next node, or raise why it must not run."""
-        journal = self._journal
-        for device in journal.options.devices:
-            device.keep_headroom()
-        if len(journal.events) > journal.options.max_events and journal.stops:
-            raise self._stop(
-                f"it has passed {journal.options.max_events:,} events. If no loop is endless, "
-                "raise max_events"
-            )
-        self._count()
-        if self._store.is_full:
-            try:
-                self._spill()
-            except OSError as error:
-                raise self._stop(
-                    f"its values cannot be moved to a temporary file ({write_failure(error)}). "
-                    "Set TMPDIR to a folder with room for them, or raise memory_limit"
-                ) from error
-
-    def settle(self) -> None:
-        """At the end of a run that needed the disk, leave the memory to whatever reads it."""
-        self._count()
-        if self._store.is_full or self._store.has_spilled:
-            with suppress(OSError):
-                self._spill()
-
-    def relocate(self, move: Callable[[Value], Value]) -> None:
-        """A GPU is moving its values to the host, where they count against the limit."""
-        self._steps_counted, self._spilled = 0, (0, 0)
-        self._store.count_anew()
-        for scope in self._scopes:
-            scope.relocate(move)
-
-    def _count(self) -> None:
-        steps = self._journal.steps
-        for step in steps[self._steps_counted :]:
-            self._store.count(results_of(step))
-            self._store.count(operands_of(step))  # Converted ones, and those that a Loop held.
-        self._steps_counted = len(steps)
-
-    def _spill(self) -> None:
-        def relocate(move: Callable[[Value], Value]) -> None:
-            journal.relocate(move, *self._spilled)
-            for scope in self._scopes:
-                scope.relocate(move)
-
-        journal = self._journal
-        self._store.spill(relocate)
-        self._spilled = len(journal.steps), len(journal.changes)
-
-    def _stop(self, why: str) -> NodeError:
-        node = self._journal.stops[-1].node
-        return NodeError(f"The run was stopped before node {node}: {why}.", node)
 
 
 class Pager:

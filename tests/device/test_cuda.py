@@ -6,7 +6,7 @@ import pytest
 import onnxscope as ox
 from onnxscope import backend
 from tests.support.comparing import culprits, verdicts
-from tests.support.models import chain, floats, looping, normal, parse, single
+from tests.support.models import chain, counting_up, floats, looping, normal, parse, single
 from tests.support.networks import convolutional, transformer
 from tests.support.requirements import ON_GPU
 
@@ -47,6 +47,58 @@ def test_a_trace_fetches_only_what_is_read(cuda, counters):
     assert counters.bytes_to_host < 100
     counters.reset()
     assert trace["pooled"].nbytes == counters.bytes_to_host
+
+
+@pytest.mark.parametrize("last", [1, np.nan, -np.inf, np.finfo(np.float32).min])
+def test_health_fetches_only_figures(last, cuda, counters):
+    x = normal(2**19)
+    x[-1] = last
+    model = parse("g (float[N] x) => (float[N] y) { a = Neg(x) b = Exp(a) y = Sub(b, b) }")
+    trace = ox.record(model, [x], device=cuda)
+    counters.reset()
+    report = str(trace.health())
+    assert counters.bytes_to_host < 1000
+    assert counters.launches < 200
+    assert report == str(ox.record(model, [x]).health())
+
+
+@pytest.mark.parametrize("devices", [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")])
+def test_values_that_are_equal_are_compared_where_they_lie(devices, counters):
+    sides = [ox.record(counting_up(8), [normal(2**18)], device=device) for device in devices]
+    counters.reset()
+    assert ox.compare(*sides).ok
+    assert counters.bytes_to_host < 100
+
+
+def test_values_that_differ_are_fetched_once(cuda, counters):
+    x = normal(2**14)
+    on_cpu = ox.record(counting_up(100), [x])
+    on_gpu = ox.record(counting_up(100), [x], device=cuda, overrides={"v1": on_cpu["v1"] * 2})
+    counters.reset()
+    assert culprits(on_cpu, on_gpu) == ["v1"]
+    assert counters.bytes_to_host < 130 * x.nbytes  # A dozen nodes are read again, as specimens.
+
+
+@pytest.mark.parametrize("last", [2, np.nan, 1e-40])
+def test_one_element_that_differs_is_found_on_the_gpu(last, cuda):
+    model, x = parse("g (float[N] x) => (float[N] y) { y = Identity(x) }"), np.zeros(2**22 + 5, "f")
+    trace = ox.record(model, [x], device=cuda)
+    x[-1] = last
+    (finding,) = ox.compare(trace, {"y": x}).findings
+    assert (finding.verdict == "culprit") == (last != 1e-40)
+    assert finding.max_abs_error == (0 if np.isnan(last) else x[-1])
+
+
+def test_packed_weights_are_multiplied_in_few_launches(cuda, counters):
+    packed = np.random.default_rng(0).integers(0, 256, (2048, 64, 16), np.uint8)
+    operands, sizes = [normal(1, 2048), packed, normal(2048, 64)], {"K": 2048, "N": 2048}
+    model, feeds = single(
+        "MatMulNBits", operands, domain="com.microsoft", opset=1, block_size=32, **sizes
+    )
+    evaluator = ox.Evaluator(model, device=cuda)
+    counters.reset()
+    evaluator.run(None, feeds)
+    assert counters.launches < 15
 
 
 def test_an_input_that_is_changed_in_place_is_uploaded_anew(cuda):

@@ -1,7 +1,11 @@
+import weakref
+
 import numpy as np
 import pytest
 
 import onnxscope as ox
+from onnxscope.device import spilling
+from onnxscope.values import memory_of
 from tests.support.models import counting_up, normal, parse
 
 MIB = 2**18  # So many float32.
@@ -29,6 +33,24 @@ def test_an_earlier_trace_gives_way_to_a_later_run(cuda, limit_memory):
     earlier = ox.record(counting_up(7), [np.zeros(MIB, np.float32)], device=cuda)
     (result,) = ox.Evaluator(outer_product(), device=cuda).run(None, [np.full((1400, 1), 3, "f")])
     assert (result.item(), earlier["v5"][-1]) == (9, 5)
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_values_leave_the_gpu_within_the_memory_limit(has_ended, cuda, limit_memory, monkeypatch):
+    steps, copies, held = 28 if has_ended else 60, [], []
+
+    def counted(array):
+        copies.append(weakref.ref(copy := memory_of(array)))
+        held.append(sum(each().nbytes for each in copies if each() is not None))
+        return copy
+
+    monkeypatch.setattr(spilling, "memory_of", counted)
+    limit_memory(40)
+    trace = ox.record(counting_up(steps), [np.zeros(MIB, "f")], device=cuda, memory_limit=2**22)
+    ox.Evaluator(outer_product(), device=cuda).run(None, [normal(2500, 1)])
+    assert len(copies) >= 28
+    assert max(held) <= 2**22
+    assert [trace[f"v{i}"][-1] for i in range(steps)] == [*range(steps)]
 
 
 def test_views_and_the_iterations_of_a_loop_survive(cuda, limit_memory):

@@ -64,7 +64,7 @@ class Allowance:
         self._jumps = lineage.jumps or jumps(node, self._operands, ours)
         is_fused = "activation" in node.attributes
         self._is_compound = lineage.in_region or bool(node.bodies) or is_fused
-        self._is_uniform = held == format_of(ours) == format_of(track.other.stored(name))
+        self._is_uniform = held == format_of(ours) == format_of(track.other.held(name))
         is_rounded = (
             lineage.rounds
             or rounds(node, (*map(track.held, node.reads), ours))

@@ -24,7 +24,7 @@ from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
 from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.interpreter import Compute
-from onnxscope.values import BFLOAT16, FLOAT32, HostArray, Value, is_tensor
+from onnxscope.values import BFLOAT16, FLOAT32, HostArray, Value, is_tensor, on_its_device
 
 _SAMPLED = 12  # Products, and as many other values.
 _ELEMENTS, _GLANCE = 1 << 16, 64
@@ -212,7 +212,7 @@ def sample(engine: Engine, track: Track) -> list[Specimen]:
     for name, node in track.graph.producers.items():
         if name in track.other and is_tensor(ours := track.held(name)) and format_of(ours).unit:
             is_moved = never_rounds(node) and all(read in track.other for read in node.reads)
-            if not is_moved and _has_numbers(track.other.stored(name)):
+            if not is_moved and _has_numbers(track.other.held(name)):
                 kinds[has_trait(node, "product")].append(name)
     chosen = (n for names in kinds.values() for n in names[:: -(-len(names) // _SAMPLED) or 1])
     return [Specimen(engine, track, name) for name in chosen]
@@ -222,6 +222,7 @@ def _has_floats(*values: Value) -> bool:
     return all(is_tensor(value) and value.size and format_of(value).unit for value in values)
 
 
+@on_its_device
 def _has_numbers(value: Value) -> bool:
     """Whether a glance finds a finite float. Behind a NaN, most values have none."""
     if not _has_floats(value):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from onnxscope.ops.blocks import blocks
 from onnxscope.ops.checks import check_shape
 from onnxscope.ops.linear import matmul
 from onnxscope.ops.microsoft.operands import with_bias
@@ -39,18 +40,16 @@ def matmul_nbits(
     if b.size == 0:  # It stands for a projection that is left out.
         return with_bias(y, bias)
 
-    blocks = -(-K // block_size)
-    b = _by_output(b, "B", N, blocks * block_size * bits // 8)
-    scales = _by_output(scales, "scales", N, blocks)
+    row_blocks = -(-K // block_size)
+    b = _by_output(b, "B", N, row_blocks * block_size * bits // 8)
+    scales = _by_output(scales, "scales", N, row_blocks)
     zero_points = _zero_points(xp, zero_points, scales, bits)
     if g_idx is not None:
-        g_idx = _checked_groups(g_idx, K, blocks)
-    step = max(_WEIGHT_BUDGET // K, 1)
-    for start in range(0, N, step):
-        rows = slice(start, start + step)
+        g_idx = _checked_groups(g_idx, K, row_blocks)
+    for (rows,) in blocks(xp, (N,), _WEIGHT_BUDGET // K):
         weights = _unpack(xp, b[rows], bits).astype(a.dtype)
         if g_idx is None:
-            by_block = weights.reshape((len(weights), blocks, block_size))
+            by_block = weights.reshape((len(weights), row_blocks, block_size))
             by_block -= zero_points[rows, :, None]
             by_block *= scales[rows, :, None]
         else:

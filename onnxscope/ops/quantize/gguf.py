@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from onnxscope.ops.blocks import blocks
 from onnxscope.ops.cast import convert
 from onnxscope.ops.quantize import gguf_grids as grids
 from onnxscope.ops.quantize import gguf_scalars as scalars
@@ -67,11 +68,8 @@ def dequantize_packed(
     count = math.prod(shape) // elements
     if x.dtype != xp.uint8 or x.shape != (count * size,):
         raise ValueError(f"the input must be u8[{count * size}], but is {describe(x)}")
-    blocks = x.reshape((count, size))
+    packed = x.reshape((count, size))
     y = xp.empty((count, elements), float_type(output_dtype, "output_dtype"))
-    step = _ELEMENTS_AT_ONCE // elements
-    for start in range(0, count, step):
-        y[start : start + step] = convert(
-            xp, decode(Blocks(xp, blocks[start : start + step])), y.dtype
-        )
+    for rows in blocks(xp, (count,), _ELEMENTS_AT_ONCE // elements):
+        y[rows] = convert(xp, decode(Blocks(xp, packed[rows])), y.dtype)
     return y.reshape(tuple(shape))
