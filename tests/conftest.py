@@ -1,4 +1,5 @@
 import importlib.util
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -123,3 +124,14 @@ def installed_wheel(tmp_path_factory):
         "JUPYTER_PATH": str(prefix / "share/jupyter"),
         "JUPYTER_CONFIG_PATH": str(prefix / "etc/jupyter"),
     }
+
+
+@pytest.fixture(scope="session")
+def custom_op_library(tmp_path_factory):
+    """The path of a library for ONNX Runtime that has the operator test.custom.Cube."""
+    if not shutil.which("g++"):
+        unavailable("a library of custom operators needs g++")
+    source = Path(__file__).parent / "support/custom_op.cc"
+    library = tmp_path_factory.mktemp("library") / "libcube.so"
+    subprocess.run(["g++", "-shared", "-fPIC", source, "-o", library], check=True)
+    return library

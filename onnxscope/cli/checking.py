@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from onnxscope.cli.devices import configured
 from onnxscope.cli.output import FINDING, FINE, say, say_json
 from onnxscope.cli.running import node_json, recorded
 from onnxscope.errors import InputError, ModelError
@@ -94,8 +95,11 @@ class Checks:
             self.notes.append("It ran on generated inputs. Pass real ones as --inputs.")
 
 
-def check_file(model: Path, as_json: bool, **options: Any) -> int:
-    checks = Checks(model, **options)
+def check_file(
+    model: Path, device: str, settings: Mapping[str, Any], as_json: bool, **options: Any
+) -> int:
+    (chosen,) = configured([device], settings)
+    checks = Checks(model, device=chosen, **options)
     problems = [(check, each) for check, found in checks.problems.items() for each in found]
     if as_json:
         rows = [{"check": c, **node_json(node), "message": text} for c, (node, text) in problems]

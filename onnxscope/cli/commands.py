@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,54 @@ _rtol = click.option("--rtol", type=float, help="Relative tolerance, in place of
 _atol = click.option("--atol", type=float, help="Absolute tolerance.")
 _mask = click.option("--mask", metavar="INPUT", help="Leave out padding, where this input is 0.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def _entries(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    entries = {}
+    for entry in given:
+        key, equals, value = entry.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"{entry!r} is not KEY=VALUE.")
+        entries[key] = value
+    return entries
+
+
+_ENTRIES: dict[str, Any] = {"multiple": True, "metavar": "KEY=VALUE", "callback": _entries}
+_SETTINGS: dict[str, tuple[str, dict[str, Any], str]] = {
+    "optimization": (
+        "--optimization",
+        {"multiple": True, "metavar": "LEVEL"},
+        "ONNX Runtime's level: disabled, basic, extended, layout or all.",
+    ),
+    "disabled_optimizers": (
+        "--disable-optimizer",
+        {"multiple": True, "metavar": "NAME"},
+        "An optimiser of ONNX Runtime to leave out. Repeatable.",
+    ),
+    "custom_op_libraries": (
+        "--custom-op-library",
+        {"multiple": True, "type": _PATH},
+        "A library of operators for ONNX Runtime. Repeatable.",
+    ),
+    "config": ("--config", _ENTRIES, "A session configuration entry of ONNX Runtime. Repeatable."),
+    "options": ("--provider-option", _ENTRIES, "An option of ONNX Runtime's provider. Repeatable."),
+    "threads": ("--threads", {"type": click.IntRange(1)}, "ONNX Runtime's threads for each node."),
+}
+"""The option for each setting of a device: its flag, how it is read, and its help."""
+
+
+def _settings(command: Callable[..., int]) -> Callable[..., int]:
+    """Add the options of `_SETTINGS` to a command, which gets them as one argument."""
+
+    @wraps(command)
+    def gathering(**options: Any) -> int:
+        settings = {name: options.pop(name) for name in _SETTINGS}
+        return command(settings=settings, **options)
+
+    decorated: Callable[..., int] = gathering
+    for name, (flag, reading, text) in reversed(_SETTINGS.items()):
+        decorated = click.option(flag, name, help=text, **reading)(decorated)
+    return decorated
 
 
 def _examples(*lines: str) -> str:
@@ -96,6 +146,7 @@ def onnxscope() -> None:
     default="embed",
     help="Copy the weights into the trace (the default), or refer to the model's file.",
 )
+@_settings
 @_json
 def run(**options: Any) -> int:
     """Run a model and save every value.
@@ -113,6 +164,7 @@ def run(**options: Any) -> int:
         "compare model.onnx torch.npz -i inputs.npz --report report.html",
         "compare int8.onnx model.onnx -i inputs.npz",
         "compare model.onnx -d cuda -d ort",
+        "compare model.onnx -d ort --disable-optimizer LayerNormFusionL1",
         "compare model.onnx -p float16",
     )
 )
@@ -143,6 +195,7 @@ def run(**options: Any) -> int:
     help="Pair a value of the other side with one of the model. Repeatable.",
 )
 @click.option("--report", type=_PATH, help="Also write an .html report or an .svg picture.")
+@_settings
 @_json
 def compare(**options: Any) -> int:
     """Name the node at which two runs part.
@@ -173,6 +226,7 @@ def compare(**options: Any) -> int:
 @_rtol
 @_atol
 @_mask
+@_settings
 @_json
 def sweep(**options: Any) -> int:
     """Compare two runs over a data set.
@@ -193,6 +247,7 @@ def sweep(**options: Any) -> int:
 @_precision
 @_keep_float32
 @_seed
+@_settings
 @_json
 def check(**options: Any) -> int:
     """Report a model's problems, node by node.

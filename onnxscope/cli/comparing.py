@@ -8,6 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from onnxscope.cli.devices import configured
 from onnxscope.cli.dumps import compare_dumps
 from onnxscope.cli.output import FINDING, FINE, say
 from onnxscope.cli.running import check_output, inputs_of, recorded
@@ -40,6 +41,7 @@ def compare_files(
     mask: str | None,
     names: Sequence[tuple[str, str]],
     report: Path | None,
+    settings: Mapping[str, Any],
     as_json: bool,
 ) -> int:
     tolerances, paths = Tolerances(rtol, atol, allow), [actual, expected or actual]
@@ -51,7 +53,7 @@ def compare_files(
     models = [i for i, side in enumerate(sides) if isinstance(side, Path) and _is_model(side)]
     if expected is None and not (models and (devices or precisions)):
         raise InputError("Give a second file, or a model with a --device or a --precision.")
-    runs = _options_of_runs(len(models), inputs, devices, precisions, keep_float32)
+    runs = _options_of_runs(len(models), inputs, devices, precisions, keep_float32, settings)
     for index, options in zip(models, runs, strict=True):
         given = inputs or _inputs_from(sides[1 - index], paths[index], 1 - index in models)
         sides[index] = recorded(paths[index], given, seed=seed, **options)
@@ -84,6 +86,7 @@ def _options_of_runs(
     devices: Sequence[str],
     precisions: Sequence[str],
     keep_float32: Sequence[str],
+    settings: Mapping[str, Any],
 ) -> list[Mapping[str, Any]]:
     uses = {"--inputs": bool(inputs), "--device": len(devices), "--precision": len(precisions)}
     for option, times in uses.items():
@@ -94,9 +97,10 @@ def _options_of_runs(
             )
     if keep_float32 and not precisions:
         raise InputError("--keep-float32 needs a --precision for the other nodes.")
+    chosen = configured([*devices, *["cpu"] * (models - len(devices))], settings)
     return [
-        {"device": device or "cpu", "precision": kind, "keep_float32": keep_float32 if kind else ()}
-        for _, device, kind in zip_longest(range(models), devices, precisions)
+        {"device": device, "precision": kind, "keep_float32": keep_float32 if kind else ()}
+        for device, kind in zip_longest(chosen, precisions)
     ]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from onnxscope.cli.devices import configured
 from onnxscope.cli.output import FINDING, FINE, complain, say, say_json
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
@@ -24,6 +25,8 @@ def run_and_save(
     weights: Literal["embed", "reference"],
     keep: Sequence[str],
     max_events: int | None,
+    device: str,
+    settings: Mapping[str, Any],
     as_json: bool,
     **options: Any,
 ) -> int:
@@ -32,7 +35,8 @@ def run_and_save(
         check_output(Path(output), model, options["inputs"])
     if max_events is not None:
         options["max_events"] = max_events
-    trace = recorded(model, keep=keep or None, **options)
+    (chosen,) = configured([device], settings)
+    trace = recorded(model, device=chosen, keep=keep or None, **options)
     if not as_json:
         say(trace)
     for output in outputs:
@@ -47,13 +51,12 @@ def run_and_save(
     return FINDING if trace.error else FINE
 
 
-def recorded(model: Path, inputs: Inputs | None, device: str, **options: Any) -> Trace:
+def recorded(model: Path, inputs: Inputs | None, **options: Any) -> Trace:
     """Record without the warnings that the trace repeats, since every command prints those."""
     if isinstance(earlier := opened(inputs), Trace):
         inputs = inputs_of(earlier)
-    names = [name.strip() for name in device.split(",")]
     with warnings.catch_warnings(record=True) as caught:
-        trace = record(model, inputs, device=names if names[1:] else device, **options)
+        trace = record(model, inputs, **options)
     told = " ".join(repr(trace).split())
     for warning in caught:
         if " ".join(str(warning.message).split()) not in told:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import multiprocessing
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from onnxscope.cli.devices import configured
 from onnxscope.cli.output import FINDING, FINE, say
 from onnxscope.errors import InputError
 from onnxscope.sweeping.result import sweep
@@ -17,11 +18,16 @@ from onnxscope.sweeping.result import sweep
 def sweep_files(
     model: Path,
     samples: Sequence[Path],
+    candidate: str,
+    baseline: str | None,
+    settings: Mapping[str, Any],
     workers: int | None,
     scheduler: str | None,
     as_json: bool,
     **options: Any,
 ) -> int:
+    sides = configured([candidate, baseline or "cpu"], settings)
+    options["candidate"], options["baseline"] = sides
     is_folder = len(samples) == 1 and not samples[0].is_file()
     with _executor(workers, scheduler) as executor:
         result = sweep(model, samples[0] if is_folder else samples, executor=executor, **options)

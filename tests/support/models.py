@@ -131,3 +131,14 @@ def hostile():
     model.graph.name = model.graph.node[1].output[0] = model.graph.node[2].input[0] = HOSTILE
     model.graph.input[0].name = model.graph.node[0].input[0] = f"x{HOSTILE}"
     return model
+
+
+def cubing():
+    """y = -(x + 1)^3, by the operator of the fixture `custom_op_library`."""
+    return parse(
+        """cubing (float[N] x) => (float[N] y) <float one = {1}> {
+            [shift] a = Add(x, one)
+            [cube] b = test.custom.Cube(a)
+            [negate] y = Neg(b) }""",
+        domains=', "test.custom": 1',
+    )

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from onnxscope.device.base import Details
-from onnxscope.errors import DeviceError, InputError
+from onnxscope.errors import DeviceError, InputError, checked_items
 from onnxscope.runtime.sessions.ort_providers import find_provider, onnxruntime, short_name
 from onnxscope.runtime.sessions.ort_session import OrtSession, plain_errors
 from onnxscope.runtime.sessions.runtime import ModelFile, Runtime, Session
+from onnxscope.runtime.sessions.settings import as_call, checked_entries
+from onnxscope.text import printable
 
 _LEVELS = {
     "disabled": "ORT_DISABLE_ALL",
@@ -30,6 +34,7 @@ _COARSER = {
 }
 """The providers' options by which a user asks for coarser arithmetic, as `allow=` does."""
 _HOST = "ort:cpu"
+_DISABLED_ENTRY = "optimization.disable_specified_optimizers"
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,9 @@ class OrtDevice:
 
     `optimization` is "disabled", "basic", "extended", "layout" or "all". Left out, values are
     recorded at "disabled", and a plain run is made at "all", as ONNX Runtime does by default.
-    `threads` is the number for each node, and `options` go to the provider.
+    `threads` is the number for each node, and `options` go to the provider. `config` has the
+    session's configuration entries, and `custom_op_libraries` the paths of shared libraries to
+    register. `disabled_optimizers` names graph transformers and rewrite rules to leave out.
     """
 
     provider: str = "cpu"
@@ -46,6 +53,9 @@ class OrtDevice:
     optimization: str | None = None
     threads: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    config: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    custom_op_libraries: Sequence[str | os.PathLike[str]] = ()
+    disabled_optimizers: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.provider, str):
@@ -57,8 +67,21 @@ class OrtDevice:
             isinstance(self.threads, Integral) and 0 < self.threads < 2**15
         ):
             raise InputError(f"threads is a whole number from 1, not {self.threads!r}.")
-        if not isinstance(self.options, Mapping):
-            raise InputError(f"options is a mapping for the provider, not {self.options!r}.")
+        libraries = checked_items(
+            self.custom_op_libraries, str | os.PathLike, "custom_op_libraries", "paths"
+        )
+        checked = {
+            "options": checked_entries(self.options, "options", "{'device_id': 1}"),
+            "config": checked_entries(self.config, "config", "{'session.disable_prepacking': 1}"),
+            # A sweep's workers have other current folders.
+            "custom_op_libraries": tuple(str(Path(p).expanduser().absolute()) for p in libraries),
+            "disabled_optimizers": _checked_optimizers(self.disabled_optimizers),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    def __repr__(self) -> str:
+        return as_call(self)
 
 
 class OrtRuntime(Runtime):
@@ -69,7 +92,12 @@ class OrtRuntime(Runtime):
     def __init__(self, settings: OrtDevice) -> None:
         self._provider = find_provider(settings.provider)
         self._threads = settings.threads
-        self._options = {str(key): _option(value) for key, value in settings.options.items()}
+        self._options = {key: _option(value) for key, value in settings.options.items()}
+        self._config = {key: _option(value) for key, value in settings.config.items()}
+        self._libraries = [*map(str, settings.custom_op_libraries)]
+        # The keyword for these would replace the entry's.
+        listed = filter(None, self._config.get(_DISABLED_ENTRY, "").split(";"))
+        self._disabled = sorted({*settings.disabled_optimizers, *listed})
         self._effective = dict(self._options)
         self.name = f"ort:{short_name(self._provider.name)}"
         self.exposed_level = settings.optimization or "disabled"
@@ -87,6 +115,9 @@ class OrtRuntime(Runtime):
             "optimization": self.exposed_level,
             "threads": self._threads and int(self._threads),
             "options": dict(self._effective),
+            "config": dict(self._config),
+            "custom_op_libraries": list(self._libraries),
+            "disabled_optimizers": list(self._disabled),
             "tf32": self._uses_tf32(),
         }
         for option, allow in _COARSER.items():
@@ -130,6 +161,10 @@ class OrtRuntime(Runtime):
         options.intra_op_num_threads = int(threads)
         options.log_severity_level = 4  # Its errors reach the user as ours.
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        for key, value in self._config.items():
+            options.add_session_config_entry(key, value)
+        for library in self._libraries:
+            _register_library(options, library)
         return options
 
     def _start(self, file: ModelFile, outputs: Sequence[str], options: Any) -> Any:
@@ -139,7 +174,7 @@ class OrtRuntime(Runtime):
                 options.add_provider_for_devices(list(plugin_devices[:1]), self._options)
             providers = None if plugin_devices else [(name, self._options)]
             session = onnxruntime().InferenceSession(
-                path, options, providers, enable_fallback=False
+                path, options, providers, enable_fallback=False, disabled_optimizers=self._disabled
             )
         path.unlink()
         if name not in session.get_providers():
@@ -162,6 +197,27 @@ class OrtRuntime(Runtime):
         return str(
             hardware.metadata.get("Description") or f"{hardware.vendor} {hardware.type.name}"
         )
+
+
+def _checked_optimizers(given: object) -> tuple[str, ...]:
+    names = checked_items(given, str, "disabled_optimizers", "names")
+    for name in names:
+        if not name or {",", ";", " "} & set(name):  # ONNX Runtime would ignore it.
+            raise InputError(
+                f"disabled_optimizers takes each name alone, such as 'GeluFusionL2', not {name!r}."
+            )
+    return tuple(names)
+
+
+def _register_library(options: Any, path: str) -> None:
+    try:
+        with plain_errors():
+            options.register_custom_ops_library(path)
+    except RuntimeError as error:
+        raise DeviceError(
+            f"{path!r} is no library of custom operators that ONNX Runtime can load: "
+            f"{printable(str(error)).rstrip('.')}."
+        ) from error
 
 
 def _option(value: object) -> str:
