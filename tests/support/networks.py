@@ -57,6 +57,27 @@ def transformer():
     return model, {"tokens": np.arange(24).reshape(2, 12) * 2, "mask": mask}
 
 
+def hybrid():
+    """Its products are large enough for a GPU's tensor cores. tests/data/gpu has its values."""
+    model = parse("""
+        hybrid (float[1, 32, 4, 8] image) => (float[32, 32] hidden)
+        <int64[2] rows = {32, 32}, float root = {48}> {
+            stem = Conv<pads = [1, 1, 1, 1]>(image, stem_w, stem_b)
+            bent = Tanh(stem)
+            tokens = Reshape(bent, rows)
+            queries = MatMul(tokens, query_w)
+            keys = Gemm<transB = 1>(key_w, tokens, key_b)
+            scores = MatMul(queries, keys)
+            scaled = Div(scores, root)
+            weights = Softmax(scaled)
+            attended = MatMul(weights, tokens)
+            joined = Add(tokens, attended)
+            hidden = LayerNormalization(joined, gain, shift) }""")
+    vectors = dict.fromkeys(("stem_b", "key_b", "gain", "shift"), (32,))
+    _add_weights(model, stem_w=(32, 32, 3, 3), query_w=(32, 64), key_w=(64, 32), **vectors)
+    return model, {"image": normal(1, 32, 4, 8) / 8}
+
+
 def _add_weights(model, **shapes):
     for seed, (name, shape) in enumerate(shapes.items(), 1):
         model.graph.initializer.append(numpy_helper.from_array(normal(*shape, seed=seed) / 2, name))
