@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from onnxscope.runtime.choice import devices
     from onnxscope.runtime.evaluator import Evaluator
     from onnxscope.runtime.recorder import open_trace, record
+    from onnxscope.runtime.sessions.openvino import OpenVinoDevice
     from onnxscope.runtime.sessions.ort import OrtDevice
     from onnxscope.runtime.sessions.registered import register_device
     from onnxscope.sweeping.result import Sweep, sweep
@@ -48,6 +49,7 @@ __all__ = [
     "Node",
     "NodeError",
     "OnnxScopeError",
+    "OpenVinoDevice",
     "OrtDevice",
     "Step",
     "Sweep",
@@ -78,6 +80,7 @@ _HOMES = {
     "model.program": ("Node",),
     "runtime.choice": ("devices",),
     "runtime.evaluator": ("Evaluator",),
+    "runtime.sessions.openvino": ("OpenVinoDevice",),
     "runtime.sessions.ort": ("OrtDevice",),
     "runtime.sessions.registered": ("register_device",),
     "runtime.recorder": ("open_trace", "record"),

@@ -15,13 +15,15 @@ from onnxscope.device.cuda import CudaDevice, gpu_count
 from onnxscope.errors import DeviceError, warn
 from onnxscope.model.loading import load
 from onnxscope.runtime.sessions.backend import SessionBackend
+from onnxscope.runtime.sessions.openvino import OPENVINO, OpenVinoDevice, OpenVinoRuntime, device_names
 from onnxscope.runtime.sessions.ort import OrtDevice, OrtRuntime
 from onnxscope.runtime.sessions.ort_providers import provider_names
 from onnxscope.runtime.sessions.registered import BUILT_IN, RegisteredRuntime, registered_names
 from onnxscope.runtime.sessions.runtime import Runtime
 from onnxscope.text import listing, printable
 
-DeviceChoice: TypeAlias = str | OrtDevice | Sequence[str | OrtDevice]
+WithSettings: TypeAlias = OrtDevice | OpenVinoDevice
+DeviceChoice: TypeAlias = str | WithSettings | Sequence[str | WithSettings]
 
 
 class Choice(NamedTuple):
@@ -60,12 +62,14 @@ def choose(wanted: DeviceChoice) -> Choice:
 
 
 def names_a_device(text: str) -> bool:
-    return text.partition(":")[0].lower() in (*BUILT_IN, *registered_names())
+    return text.partition(":")[0].lower() in (*BUILT_IN, OPENVINO, *registered_names())
 
 
 def open_device(wanted: object) -> Device:
     if isinstance(wanted, OrtDevice):
         return _tried_out(OrtRuntime(wanted))
+    if isinstance(wanted, OpenVinoDevice):
+        return OpenVinoRuntime(wanted)
     family, colon, variant = wanted.partition(":") if isinstance(wanted, str) else ("", "", "")
     if variant or not colon:
         match family.lower():
@@ -77,7 +81,10 @@ def open_device(wanted: object) -> Device:
                 return open_device(OrtDevice(variant or "cpu"))
             case name if name in registered_names():
                 return _tried_out(RegisteredRuntime(name, variant))
-    known = ["cpu", "cuda", "cuda:N", "ort", "ort:<provider>", *registered_names()]
+            case "openvino":  # Only now, since users have registered their own by this name.
+                return open_device(OpenVinoDevice(variant or "CPU"))
+    own = ["cpu", "cuda", "cuda:N", "ort", "ort:<provider>", OPENVINO]
+    known = dict.fromkeys([*own, *registered_names()])
     raise _UnknownDeviceError(f"Unknown device {wanted!r}. Use {listing(known, 20)}, or a list.")
 
 
@@ -105,13 +112,16 @@ class Devices(Mapping[str, Details]):
 
 def devices() -> Devices:
     """List what this machine can use. Each device is tried out, which can take seconds."""
-    names = ["cpu", "cuda", "ort"]
+    names = ["cpu", "cuda", "ort", OPENVINO]
+    if OPENVINO not in registered_names():
+        with suppress(DeviceError):
+            names[3:] = device_names()
     with suppress(DeviceError):
-        names[2:] = [f"ort:{provider}" for provider in provider_names()]
+        names[2:3] = [f"ort:{provider}" for provider in provider_names()]
     with suppress(DeviceError):
         names[1:2] = [f"cuda:{index}" for index in range(gpu_count())]
     usable, unavailable = {}, {}
-    for name in (*names, *registered_names()):
+    for name in dict.fromkeys((*names, *registered_names())):
         try:
             usable[name] = open_device(name).details()
         except DeviceError as error:
@@ -143,6 +153,6 @@ def _tried_out(runtime: Runtime) -> Runtime:
 
 def _summary(details: Details) -> str:
     memory = [f"{details['memory'] / 2**30:.0f} GiB"] if "memory" in details else []
-    libraries = {"onnxruntime": "ONNX Runtime", "cupy": "CuPy", "cuda": "CUDA"}
+    libraries = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "cupy": "CuPy", "cuda": "CUDA"}
     versions = [f"{title} {details[key]}" for key, title in libraries.items() if key in details]
     return ", ".join([details["hardware"], *memory, *(versions or [f"NumPy {details['numpy']}"])])

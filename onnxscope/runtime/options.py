@@ -15,10 +15,9 @@ from onnxscope.errors import InputError, checked_items
 from onnxscope.model.loading import Model, load
 from onnxscope.model.selection import select, with_bodies
 from onnxscope.runtime.casts import WIDTHS
-from onnxscope.runtime.choice import DeviceChoice, choose, names_a_device
+from onnxscope.runtime.choice import DeviceChoice, WithSettings, choose, names_a_device
 from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.runtime.engine import Engine
-from onnxscope.runtime.sessions.ort import OrtDevice
 from onnxscope.runtime.sessions.runtime import Runtime
 from onnxscope.text import suggestion
 from onnxscope.trace.journal import MAX_EVENTS, Options
@@ -85,7 +84,7 @@ def options_from(given: Any, argument: str, others: Iterable[str] = ()) -> dict[
         return {"precision" if is_precision and not names_a_device(given) else "device": given}
     if isinstance(given, type | np.dtype):
         return {"precision": given}
-    if isinstance(given, OrtDevice | list | tuple):
+    if isinstance(given, WithSettings | list | tuple):
         return {"device": given}
     if isinstance(given, Trace) or not isinstance(given, Mapping | None):
         raise InputError(

@@ -31,6 +31,12 @@ class ModelFile:
             self._model = Standalone(graph, folder / "model.onnx", opsets, _INLINE_BYTES)
         self.folder = folder
         self.node_names = self._model.node_names
+        self.producers = {
+            output: name
+            for node, name in zip(graph.nodes, self.node_names, strict=True)
+            for output in node.outputs
+        }
+        """The name in the file of the node that makes each value."""
         self._types = graph.types
         self._numbers = count()
 
