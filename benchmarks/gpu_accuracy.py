@@ -21,9 +21,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", default=list(BUILDERS), metavar="NAME")
     parser.add_argument("--device", default="cuda:0")
     arguments = parser.parse_args()
-    print(
-        "| Model | Precision | Culprits, each way | Worst local error | Output error | Report |"
-    )
+    print("| Model | Precision | Culprits, each way | Worst local error | Output error | Report |")
     print("|---" * 6 + "|")
     blamed = 0
     for name in arguments.names:

@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from onnxscope.display import show
     from onnxscope.errors import DeviceError, InputError, ModelError, NodeError, OnnxScopeError
     from onnxscope.model.program import Node
+    from onnxscope.recorder import record
     from onnxscope.runtime.choice import devices
     from onnxscope.runtime.evaluator import Evaluator
-    from onnxscope.runtime.recorder import open_trace, record
+    from onnxscope.runtime.recorder import open_trace
     from onnxscope.runtime.sessions.openvino import OpenVinoDevice
     from onnxscope.runtime.sessions.ort import OrtDevice
     from onnxscope.runtime.sessions.registered import register_device
@@ -78,12 +79,13 @@ _HOMES = {
     "display": ("show",),
     "errors": ("DeviceError", "InputError", "ModelError", "NodeError", "OnnxScopeError"),
     "model.program": ("Node",),
+    "recorder": ("record",),
     "runtime.choice": ("devices",),
     "runtime.evaluator": ("Evaluator",),
     "runtime.sessions.openvino": ("OpenVinoDevice",),
     "runtime.sessions.ort": ("OrtDevice",),
     "runtime.sessions.registered": ("register_device",),
-    "runtime.recorder": ("open_trace", "record"),
+    "runtime.recorder": ("open_trace",),
     "sweeping.result": ("Sweep", "sweep"),
     "trace.events": ("Event",),
     "trace.steps": ("Step",),

@@ -21,7 +21,8 @@ from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.options import prepare
 from onnxscope.text import count, printable
 from onnxscope.trace.health import birth_lines
-from onnxscope.trace.trace import Trace
+from onnxscope.trace.trace import Trace, journal_of
+from onnxscope.trace.unexposed import Unexposed
 from onnxscope.values import Value
 
 _SHOWN = 20  # For each check.
@@ -89,6 +90,8 @@ class Checks:
                 self.found["run"] = f"it gets only as far as {trace.error.node}"
             else:
                 self.found["run"] = [Problem(trace.error.node, str(trace.error))]
+        elif unexposed := journal_of(trace).unexposed:
+            self.found["run"] = [*_when_unexposed(unexposed)]
         self.notes += trace.notes
         self._training += [s.node for s in trace.steps if is_training(s.node, s.inputs)]
         if options["inputs"] is None:
@@ -133,6 +136,15 @@ def _training_note(nodes: Iterable[Node]) -> str:
     more = sum(map(len, by_operator.values())) - len(named)
     others = f" and {count(more, 'other node')}" if more else ""
     return f"In training mode: {', '.join(named)}{others}. Export in evaluation mode."
+
+
+def _when_unexposed(found: Unexposed) -> Iterator[Problem]:
+    for fault in found.miscompilations:
+        what = f"fails: {fault.failure}" if fault.failure else "is wrong"
+        cure = f" Workaround: {code}" if (code := fault.optimization.workaround) else ""
+        yield Problem(fault.node, f"With no value exposed, it {what}.{cure}")
+    if found.failure and not found.miscompilations:
+        yield Problem(None, f"With no value exposed, it fails: {found.failure}.")
 
 
 def _harmful_births(trace: Trace) -> Iterator[Problem]:

@@ -13,7 +13,7 @@ from onnxscope.cli.lab import check_lab, open_in_lab
 from onnxscope.cli.output import say
 from onnxscope.comparison.result import compare
 from onnxscope.errors import OnnxScopeError
-from onnxscope.runtime.recorder import record
+from onnxscope.recorder import record
 
 
 def print_culprit() -> None:

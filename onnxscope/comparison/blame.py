@@ -22,14 +22,15 @@ from onnxscope.comparison.explain import differing_attributes, explain
 from onnxscope.comparison.export import reproduction
 from onnxscope.comparison.finding import Finding, finding_of
 from onnxscope.comparison.local import LocalTest
+from onnxscope.comparison.miscompiled import UnexposedRuns
 from onnxscope.comparison.outputs import (
     Weights,
-    differing_outputs,
     lookalikes,
     unpaired_outputs,
 )
 from onnxscope.comparison.reference import Reference
 from onnxscope.comparison.rounding.allowance import Local
+from onnxscope.comparison.rounding.recognition import Recognised
 from onnxscope.comparison.sequences import Abridged, Abridger
 from onnxscope.comparison.track import Lineage, Track
 from onnxscope.difference.metrics import are_equal_on_gpu, flat
@@ -45,9 +46,18 @@ from onnxscope.values import Value, is_tensor, reusing_downloads, to_host
 
 
 class Blame:
-    """Judges a run's steps against a reference, as the run grows."""
+    """Judges a run's steps against a reference, as the run grows.
 
-    def __init__(self, run: Run, other: Reference, criteria: Criteria) -> None:
+    With `examine`, a run on a runtime also answers for what that does when nothing is exposed.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        other: Reference,
+        criteria: Criteria,
+        examine: Callable[[Run], None] | None = None,
+    ) -> None:
         self.run, self.journal, self.other, self.criteria = run, run.journal, other, criteria
         self.findings: list[Finding] = []
         """In execution order."""
@@ -69,6 +79,8 @@ class Blame:
         """What each culprit does to the outputs. It takes runs, so a `Comparison` fills it in."""
         self.test = LocalTest(run, self.top, criteria)
         self.weights = Weights(criteria, self.test)
+        self._examine = examine
+        self.unexposed = UnexposedRuns(run, self.top, criteria, examine)
         self._take_givens(self.top, Lineage())
 
     def renewed(self, run: Run) -> Blame:
@@ -78,7 +90,7 @@ class Blame:
         if is_current:
             return self
         mask = self.criteria.mask.renewed(run.journal)
-        return Blame(run, other, replace(self.criteria, mask=mask))
+        return Blame(run, other, replace(self.criteria, mask=mask), self._examine)
 
     @np.errstate(all="ignore")
     @reusing_downloads()
@@ -91,6 +103,8 @@ class Blame:
                     on_step(self.steps_judged, len(steps))
             if track := self._track(step.frames):
                 self._judge_step(step, track)
+            for finding in self.unexposed.findings_at(step):
+                self._add(finding)
             self.steps_judged += 1
             if on_step:
                 on_step(self.steps_judged, len(steps))
@@ -105,9 +119,19 @@ class Blame:
         """What orders the culprits: their harm once that is known, and then their local error."""
         return self.harms.get(culprit, 0.0), culprit.local_error
 
+    @property
+    def economies(self) -> list[Recognised]:
+        """The ways in which either side computes more coarsely than its types say."""
+        found = self.test.recognition.found
+        known = {(each.economy, each.is_ours) for each in found}
+        return [
+            *found,
+            *(e for e in self.unexposed.economies if (e.economy, e.is_ours) not in known),
+        ]
+
     def is_ok(self) -> bool:
         """Whether no node is at fault, the outputs match, and no arithmetic is too coarse."""
-        is_as_asked = all(found.is_asked_for for found in self.test.recognition.found)
+        is_as_asked = all(found.is_asked_for for found in self.economies)
         return is_as_asked and not self.culprits() and self.outputs_match()
 
     def track_of(self, frames: Frames) -> Track | None:
@@ -123,7 +147,9 @@ class Blame:
         return [found[name] for name in step.node.outputs if name in found]
 
     def differing_outputs(self) -> list[str]:
-        return differing_outputs(self.top, self.weights(self.top))
+        names = self.top.differing | self.unexposed.differing
+        names |= {weight.name for weight in self.weights(self.top)}  # An output can be a weight.
+        return [name for name in self.top.graph.outputs if name in names]
 
     def outputs_match(self) -> bool:
         """Whether the outputs were compared, and agree.
@@ -133,7 +159,7 @@ class Blame:
         if self.top.graph.outputs and not self.other.compared_outputs(self.top.graph):
             return False
         lacking = unpaired_outputs(self.top) if self.other.graph else lookalikes(self.top)
-        return not (self.unfinished() or self.differing_outputs() or lacking)
+        return not (self.unfinished() or self.unexposed.fail or self.differing_outputs() or lacking)
 
     def unfinished(self) -> dict[str, Journal]:
         """Return the runs that failed or are paused, as "actual" and "expected"."""
@@ -335,9 +361,14 @@ class Blame:
 
     def _add(self, finding: Finding) -> None:
         found = self._by_frame.setdefault(innermost(finding.frames), {})
-        if finding.value not in found:  # After Ctrl-C, a step is judged again.
+        if not (old := found.get(finding.value)):
             self.findings.append(finding)
-            found[finding.value] = finding
+        elif finding.optimization and old.verdict != "culprit":
+            number = next(n for n in reversed(range(len(self.findings))) if self.findings[n] is old)
+            self.findings[number] = finding
+        else:
+            return  # After Ctrl-C, a step is judged again.
+        found[finding.value] = finding
 
     def _has_one_kernel(self, step: Step, track: Track, name: str) -> bool:
         twin = track.other.producer(name)

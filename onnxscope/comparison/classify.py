@@ -205,6 +205,7 @@ def rows_with_another_winner(pair: Pair) -> tuple[int, int]:
         for one, other in (sides, sides[::-1])
     ]
     clear = np.maximum(_CLEAR_LEAD * sides[1].std(-1), _LEAST_LEAD * np.abs(sides[1].max(-1)))
+    clear = np.maximum(clear, 2 * pair.overall.floor)
     return int((np.maximum(*leads) > clear).sum()), int(rows.sum())
 
 

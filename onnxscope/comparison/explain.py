@@ -48,11 +48,11 @@ def explain(
         return lambda: " ".join([*clues.training(), reason.sentence])
     if reason is Reason.OWN_ERROR:
         sides = criteria.oriented(pair.again, pair.theirs)
-        how, gain = _evidence(*sides, found.local), _gain(*sides, found.local)
+        how, gain = evidence(*sides, found.local), _gain(*sides, found.local)
         side = "actual" if criteria.ours_is_actual else "expected"
         aside = _own_element(pair.again, pair.ours, found.local.worst_index, side)
     else:
-        how, gain = _evidence(*criteria.oriented(pair.ours, pair.theirs), found.total), ""
+        how, gain = evidence(*criteria.oriented(pair.ours, pair.theirs), found.total), ""
         aside = reason.sentence
     facts = how, aside, pair.divergence
 
@@ -83,7 +83,7 @@ def differing_attributes(ours: Node, theirs: Node) -> list[str]:
     ]
 
 
-def _evidence(actual: Value, expected: Value, difference: Difference) -> str:
+def evidence(actual: Value, expected: Value, difference: Difference) -> str:
     """Say how a node's result differs, given the same inputs."""
     at = difference.worst_index
     if at is None:

@@ -18,7 +18,7 @@ from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.recompute import fitted, recomputed
 from onnxscope.comparison.track import Track
 from onnxscope.difference.magnitude import is_mask_or_nonfinite, typical_size
-from onnxscope.difference.metrics import flat
+from onnxscope.difference.metrics import Index, flat
 from onnxscope.difference.tolerance import Tolerance
 from onnxscope.model.declared import Declared
 from onnxscope.model.program import Graph, Node
@@ -48,13 +48,15 @@ class Reproduction:
     """A sentence or two for the top of the script."""
     types: Mapping[str, Declared] = field(default_factory=dict)
     """What the model declares, which an empty sequence or an optional does not show."""
+    opsets: Mapping[str, int] | None = None
+    """The model's, where the fault may depend on those and on the declared types."""
 
 
 def export(reproduction: Reproduction, folder: str | os.PathLike[str]) -> Path:
     """Write the report into a new or empty folder, and return it. A failure leaves nothing."""
     case, path = reproduction, checked_path(folder, "The folder to export to")
     with filling(path):
-        write_case(path, _graph(case), case.inputs, case.expected, case.actual)
+        write_case(path, _graph(case), case.inputs, case.expected, case.actual, opsets=case.opsets)
         (path / "reproduce.py").write_text(_script(case), encoding="utf-8")
     return path
 
@@ -107,7 +109,8 @@ def reproduction(
     )
     rtol, atol = tolerance.rtol, tolerance.atol
     if atol is None:
-        rtol, atol = _tight_enough(flat(actual), flat(expected), rtol, found)
+        worst = found.local.worst_index if found.reason.verdict == "culprit" else None
+        rtol, atol = tight_enough(flat(actual), flat(expected), rtol, worst)
     return Reproduction(
         nodes=region.nodes,
         weights=weights,
@@ -121,17 +124,14 @@ def reproduction(
     )
 
 
-def _tight_enough(
-    actual: HostArray, expected: HostArray, rtol: float, found: Classification
+def tight_enough(
+    actual: HostArray, expected: HostArray, rtol: float, at: Index
 ) -> tuple[float, float]:
-    """Return an `rtol` and an `atol` under which a culprit's worst element is clearly off."""
+    """Return an `rtol` and an `atol` under which the element `at` is clearly off."""
     if not is_float(expected.dtype):
         return rtol, 0.0
-    size, at = (
-        typical_size(np.where(is_mask_or_nonfinite(expected), np.nan, expected)),
-        found.local.worst_index,
-    )
-    if found.reason.verdict == "culprit" and at is not None and actual.shape == expected.shape:
+    size = typical_size(np.where(is_mask_or_nonfinite(expected), np.nan, expected))
+    if at is not None and actual.shape == expected.shape:
         ours, theirs = float(actual[at]), float(expected[at])
         if (error := abs(ours - theirs) / (abs(theirs) + size or 1)) > 0:
             rtol = min(rtol, error / 2)

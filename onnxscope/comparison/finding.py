@@ -17,6 +17,7 @@ from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.text import printable
 from onnxscope.trace.steps import Frames
+from onnxscope.trace.unexposed import Optimization
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +58,8 @@ class Finding:
     _explain: Callable[[], str]
     _find_region: Callable[[], Sequence[Node]]
     _reproduce: Callable[[], Reproduction] | None
+    optimization: Optimization | None = None
+    """What a runtime makes of the `region`, if that is wrong only when no value is exposed."""
 
     @cached_property
     def explanation(self) -> str:
@@ -93,7 +96,7 @@ def finding_of(
     reproduce: Callable[[], Reproduction] | None = None,
 ) -> Finding:
     total, verdict = found.total, found.reason.verdict
-    match = None if verdict == "unobserved" else track.other.alignment.matches[value]
+    match = None if verdict == "unobserved" else track.other.alignment.matches.get(value)
     return Finding(
         node=node,
         value=value,
@@ -111,7 +114,7 @@ def finding_of(
         relative_l2=total.relative_l2,
         cosine=total.cosine,
         sqnr=total.sqnr,
-        share_off=total.off / max(total.size, 1) if match else math.nan,
+        share_off=math.nan if verdict == "unobserved" else total.off / max(total.size, 1),
         other_name=match.name if match else None,
         matched_by=match.by if match else None,
         other_node=track.other.producer(value),
@@ -124,8 +127,11 @@ def finding_of(
 def suspects_of(finding: Finding) -> str:
     """Return a finding's node with its place or, if it ends a region, the two ends of that."""
     first, last = finding.region[0], place_of(finding.node, finding.frames)
+    if finding.optimization and len(finding.region) > 1:
+        last = place_of(finding.region[-1], finding.frames)
+        return f"the optimisation of {len(finding.region):,} nodes, from {first} to {last}"
     if first is finding.node:
-        return last
+        return f"the optimisation of {last}" if finding.optimization else last
     return f"one of {len(finding.region):,} nodes, from {first} to {last}"
 
 

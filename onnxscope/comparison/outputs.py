@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -57,12 +57,6 @@ class Weights:
         found = measure(*self._criteria.oriented(ours, theirs), tolerance)
         figures = found.error, found.relative_l2, found.sqnr
         return WeightDifference(pair.name, pair.their_name, *figures) if found.off else None
-
-
-def differing_outputs(top: Track, weights: Sequence[WeightDifference]) -> list[str]:
-    """Return the outputs that differ. One can be a weight, which no node is to blame for."""
-    names = top.differing | {weight.name for weight in weights}
-    return [name for name in top.graph.outputs if name in names]
 
 
 def unpaired_outputs(top: Track) -> list[str]:

@@ -40,7 +40,9 @@ _ELEMENTS = 1 << 17
 @np.errstate(all="ignore")
 def harms(blame: Blame) -> dict[Finding, float]:
     """Return each culprit's harm, or nothing if that cannot be told or there is no need."""
-    culprits = blame.culprits()
+    # The runs show nothing of a miscompilation, and it has been seen to change the outputs.
+    certain = {each: math.inf for each in blame.culprits() if each.optimization}
+    culprits = [each for each in blame.culprits() if each not in certain]
     first_of: dict[tuple[object, ...], Finding] = {}
     places = {}
     for finding in culprits:  # The iterations of a loop are all tried at its outputs.
@@ -48,10 +50,10 @@ def harms(blame: Blame) -> dict[Finding, float]:
         places[finding] = first_of.setdefault((track, *names), finding)
     outputs = [name for name in blame.top.graph.outputs if name in blame.other]
     if len(first_of) < 2 or blame.unfinished() or not outputs:
-        return {}
+        return certain
     with progress("Ranking the culprits", "run") as on_run:
         found = _Experiment(blame, outputs, on_run).harms([*first_of.values()])
-    return {finding: found[place] for finding, place in places.items()}
+    return certain | {finding: found[place] for finding, place in places.items()}
 
 
 class _Experiment:

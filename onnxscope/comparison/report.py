@@ -28,7 +28,8 @@ def report(blame: Blame) -> str:
     culprits = _by_node(blame.culprits())
     lines = [headline(blame)]
     if len(culprits) > _EXPLAINED:
-        lines += _ranking([findings[0] for findings in culprits.values()])
+        lines += _ranking(worst := [findings[0] for findings in culprits.values()])
+        lines += _wrapped(worst[0].explanation if worst[0].optimization else "", "")
     else:
         for findings in culprits.values():
             lines += _explained(findings, titled=len(culprits) > 1)
@@ -36,6 +37,7 @@ def report(blame: Blame) -> str:
         lines += _wrapped(" ".join(parting(blame)))
     else:
         lines += _wrapped(" ".join(about_the_arithmetic(blame)), "")
+    lines += workarounds(blame)
     return "\n".join(map(printable, [*lines, *_about_the_devices(blame), *remarks(blame)]))
 
 
@@ -48,6 +50,8 @@ def headline(blame: Blame) -> str:
         return f"{len(culprits):,} culprits, worst first:"
     if blame.unfinished():
         return " ".join(["No culprit so far.", *_economies(blame)])
+    if blame.unexposed.fail:
+        return "No faulty node, but the runtime cannot run the model as its users do."
     if economies := [*_economies(blame)]:
         doubt = _reservation(blame) if blame.outputs_match() else "the outputs do not match"
         return " ".join(
@@ -63,6 +67,12 @@ def headline(blame: Blame) -> str:
     return "No culprit in what was compared, but no output could be compared."
 
 
+def workarounds(blame: Blame) -> list[str]:
+    """Give the lines of code that keep an optimiser from its faults."""
+    codes = (each.optimization.workaround for each in blame.culprits() if each.optimization)
+    return [f"Workaround: {code}" for code in dict.fromkeys(codes) if code]
+
+
 def about_the_arithmetic(blame: Blame) -> list[str]:
     """Say which side computes more coarsely than its types say, and how to accept that."""
     return [*_economies(blame), *_about_allowing(blame)]
@@ -70,20 +80,17 @@ def about_the_arithmetic(blame: Blame) -> list[str]:
 
 def _economies(blame: Blame) -> Iterator[str]:
     ours, theirs = blame.criteria.oriented("The actual run", "The expected run")
-    for is_ours, subject in (
-        (False, theirs if blame.other.run else "The other side"),
-        (True, ours),
-    ):
-        if ways := [
-            str(found.economy) for found in blame.test.recognition.found if found.is_ours == is_ours
-        ]:
-            yield f"{subject} {', and '.join(ways)}."
+    for is_ours, side in ((False, theirs if blame.other.run else "The other side"), (True, ours)):
+        for is_unexposed, subject in ((False, side), (True, f"Optimised, {side.lower()}")):
+            found = (
+                e for e in blame.economies if (e.is_ours, e.is_unexposed) == (is_ours, is_unexposed)
+            )
+            if ways := [str(each.economy) for each in found]:
+                yield f"{subject} {', and '.join(ways)}."
 
 
 def _about_allowing(blame: Blame) -> Iterator[str]:
-    if unasked := [
-        found.economy.format for found in blame.test.recognition.found if not found.is_asked_for
-    ]:
+    if unasked := [found.economy.format for found in blame.economies if not found.is_asked_for]:
         name = max(unasked).name.lower()
         yield f"That is coarser than the model asks for. To accept it, pass allow={name!r}."
 
@@ -151,7 +158,8 @@ def _explained(findings: Sequence[Finding], *, titled: bool) -> Iterator[str]:
         yield suspects_of(worst)
     yield from _wrapped(worst.explanation)
     figures = f"local error {worst.local_error:.2g}, tolerance {worst.tolerance:.2g}"
-    yield f"  Value {worst.value!r}: {figures}."
+    if not (worst.optimization and worst.local_error == math.inf):
+        yield f"  Value {worst.value!r}: {figures}."
     if (runs := len({finding.frames for finding in findings})) > 1:
         yield f"  It is off in {runs:,} runs. The worst is {place_of(worst.node, worst.frames)}."
     if worst.node.source:

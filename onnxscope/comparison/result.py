@@ -16,6 +16,7 @@ from onnxscope.comparison.outputs import WeightDifference
 from onnxscope.comparison.ranking import harms
 from onnxscope.comparison.reference import Side, reference_for
 from onnxscope.comparison.report import report, why_agreement_is_empty
+from onnxscope.comparison.unexposed.examination import examine
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError, warn
@@ -80,7 +81,7 @@ def open_blame(
 ) -> Blame:
     """Line a run up with the other side. The options are those of `compare`."""
     criteria = Criteria(tolerances, Mask(mask, run.journal), ours_is_actual)
-    return Blame(run, reference_for(run, opened(theirs), names), criteria)
+    return Blame(run, reference_for(run, opened(theirs), names), criteria, examine)
 
 
 def assert_close(actual: Side, expected: Side, **options: Any) -> None:
@@ -139,14 +140,16 @@ class Comparison(Displayable):
     def confirm(self, top: int = 3) -> list[Confirmation]:
         """Put each of the worst culprits right in turn, and see how much nearer the outputs come.
 
-        Each costs a run of the nodes after it.
+        Each costs a run of the nodes after it. An optimiser's faults are left out: they have been
+        seen to happen, and the two runs do not hold them.
         """
         blame = self._blame
         if not isinstance(top, Integral) or top < 1:
             raise InputError(f"top is how many culprits to try, so at least 1, not {top!r}.")
         if blame.unfinished() or not any(name in blame.other for name in blame.top.graph.outputs):
             raise InputError("Confirming needs both runs to have ended, and an output of each.")
-        return [confirmed(blame, finding) for finding in self.culprits[:top]]
+        culprits = [finding for finding in self.culprits if not finding.optimization]
+        return [confirmed(blame, finding) for finding in culprits[:top]]
 
     def to_dataframe(self) -> pandas.DataFrame:
         """Return one row for each finding. Needs the extra `pandas`."""

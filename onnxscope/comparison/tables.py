@@ -20,7 +20,7 @@ _PLAIN = [
     *("max_abs_error", "max_abs_index", "max_rel_error", "max_rel_index", "relative_l2", "cosine"),
     *("sqnr", "local_sqnr", "share_off", "other_name", "matched_by"),
 ]
-_COLUMNS = ["node", "op_type", *_PLAIN, "node_id", "iterations", "other_node"]
+_COLUMNS = ["node", "op_type", *_PLAIN, "node_id", "iterations", "other_node", "optimization"]
 
 
 def dataframe(findings: Sequence[Finding]) -> pandas.DataFrame:
@@ -53,7 +53,8 @@ def _row(finding: Finding) -> dict[str, Any]:
     node, iterations = finding.node, tuple(frame.iteration for frame in finding.frames)
     cells = node.label, node.op_type, *(getattr(finding, n) for n in _PLAIN), node.id, iterations
     other = finding.other_node and finding.other_node.label
-    return dict(zip(_COLUMNS, (*cells, other), strict=True))
+    optimization = finding.optimization and asdict(finding.optimization)
+    return dict(zip(_COLUMNS, (*cells, other, optimization), strict=True))
 
 
 def strict(cell: Any) -> Any:

@@ -192,7 +192,7 @@ class Cursor:
 
     def goto(self, position: int) -> None:
         """Move straight to a position, or to the end if the run is shorter."""
-        self.history.runs[-1].advance(position)
+        self.history.advance(position)
         self._stand_at(min(position, len(self.journal.stops)))
 
     def take_over(self, other: Cursor) -> None:
@@ -204,7 +204,7 @@ class Cursor:
         """Judge and compute more of the run, without moving."""
         self.history.judge(deadline)
         while not self.journal.ended and monotonic() < deadline:
-            self.history.runs[-1].advance(len(self.journal.stops))
+            self.history.advance(len(self.journal.stops))
             self.history.judge(deadline)
 
     def set_value(self, name: str, value: Any) -> None:

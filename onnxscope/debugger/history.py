@@ -11,6 +11,7 @@ from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.mask import Mask
 from onnxscope.comparison.reference import reference_for
+from onnxscope.comparison.unexposed.examination import examine
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
 from onnxscope.runtime.run import Run
@@ -58,6 +59,12 @@ class History:
         """How many of the present run's steps still lack their findings."""
         blame = self.blame
         return len(blame.journal.steps) - blame.steps_judged if blame else 0
+
+    def advance(self, position: int) -> None:
+        """Compute the present run as far as a position. At its end, it has all that a trace has."""
+        (run := self.runs[-1]).advance(position)
+        if run.journal.ended:
+            examine(run)
 
     def judge(self, deadline: float = math.inf) -> None:
         """Judge the steps that have been computed, as far as time allows."""

@@ -21,11 +21,12 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, checked_items
 from onnxscope.model.loading import Model
 from onnxscope.model.program import Node, Program
+from onnxscope.recorder import model_and_inputs
 from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.options import options_from, prepare
-from onnxscope.runtime.recorder import model_and_inputs, opened
+from onnxscope.runtime.recorder import opened
 from onnxscope.runtime.run import Run
 from onnxscope.trace.journal import MAX_EVENTS, Journal
 from onnxscope.trace.names import RunValues

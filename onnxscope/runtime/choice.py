@@ -15,7 +15,12 @@ from onnxscope.device.cuda import CudaDevice, gpu_count
 from onnxscope.errors import DeviceError, warn
 from onnxscope.model.loading import load
 from onnxscope.runtime.sessions.backend import SessionBackend
-from onnxscope.runtime.sessions.openvino import OPENVINO, OpenVinoDevice, OpenVinoRuntime, device_names
+from onnxscope.runtime.sessions.openvino import (
+    OPENVINO,
+    OpenVinoDevice,
+    OpenVinoRuntime,
+    device_names,
+)
 from onnxscope.runtime.sessions.ort import OrtDevice, OrtRuntime
 from onnxscope.runtime.sessions.ort_providers import provider_names
 from onnxscope.runtime.sessions.registered import BUILT_IN, RegisteredRuntime, registered_names
@@ -153,6 +158,11 @@ def _tried_out(runtime: Runtime) -> Runtime:
 
 def _summary(details: Details) -> str:
     memory = [f"{details['memory'] / 2**30:.0f} GiB"] if "memory" in details else []
-    libraries = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "cupy": "CuPy", "cuda": "CUDA"}
+    libraries = {
+        "onnxruntime": "ONNX Runtime",
+        "openvino": "OpenVINO",
+        "cupy": "CuPy",
+        "cuda": "CUDA",
+    }
     versions = [f"{title} {details[key]}" for key, title in libraries.items() if key in details]
     return ", ".join([details["hardware"], *memory, *(versions or [f"NumPy {details['numpy']}"])])

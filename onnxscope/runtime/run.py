@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -24,6 +25,7 @@ from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_f
 from onnxscope.runtime.interpreter import Interpreter, Known, Scope
 from onnxscope.runtime.limits import Limits
 from onnxscope.runtime.overrides import checked_overrides, ifs_around, is_for, missed_overrides
+from onnxscope.runtime.parts import cut_out, frames_of
 from onnxscope.runtime.sessions.whole import RefusedError, WholeModel
 from onnxscope.text import suggestion
 from onnxscope.trace.events import Hook, checked_hooks
@@ -164,6 +166,19 @@ class Run:
         """Start the same run anew, keeping every value."""
         return self._repeated(self.journal.edits, None, ())
 
+    def part(self, nodes: Collection[Node], outputs: Iterable[str]) -> Run:
+        """Return what some finished nodes of one graph did, as the run of a model of their own."""
+        old = self.journal
+        graph, feeds = cut_out(old, nodes, outputs)
+        engine = Engine(replace(old.program, graph=graph), old.options)
+        writer = _Writer(engine, Journal(engine.program, old.options, feeds), False, False)
+        for node in graph.nodes:
+            step = old.step_of(node, frames_of(old, node))
+            assert step
+            writer.interpreter.expect(node, Known(_outcome_of(step)))
+            writer.journal.in_session.add(node)
+        return self._writing(writer).finish()
+
     def with_every_value(self) -> Run:
         """Return this run or, if it kept only some values, a second that gives the same bits."""
         if self.journal.keep is None:
@@ -192,10 +207,13 @@ class Run:
         )
         journal.notes = list(old.notes)
         writer = _Writer(self.engine, journal, True, self._enters_bodies)
+        if len(edits) == len(old.edits):
+            journal.unexposed = old.unexposed
+        if self._writer:
+            writer.first_session = self._writer.first_session
         for step in replayed:
-            how = Execution(step.device, step.kernel, step.note, step.seconds, step.compile_seconds)
             is_entered = (innermost(step.frames), step.node) in old.calls
-            writer.interpreter.expect(step.node, Known((results_of(step), how), is_entered))
+            writer.interpreter.expect(step.node, Known(_outcome_of(step), is_entered))
             if step.node in old.in_session:
                 journal.in_session.add(step.node)
         return self._writing(writer)
@@ -215,6 +233,8 @@ class _Writer:
         self.engine, self.journal, self.enters_bodies = engine, journal, enters_bodies
         self.interpreter = Interpreter(engine, journal, release=journal.keep is not None)
         self.refusal = ""
+        self.first_session: list[tuple[dict[Node, Outcome], list[str]]] = []
+        """What the unedited model's has given. Runs that repeat a paused one share it."""
         self._timed = timed
         self._pending = list(journal.edits)
         self._changed: set[str] = set()  # The values that edits have had a part in.
@@ -266,7 +286,9 @@ class _Writer:
         if scope.frames or self._changed or overrides or self._overridden:
             model, feeds = self._part(graph, self._nodes_to_run(graph, first, overrides), scope)
         try:
-            outcomes, notes = model.outcomes(feeds, timed=self._timed)
+            kept = self.first_session if model is self.engine.whole else []
+            kept[:] = kept or [model.outcomes(feeds, timed=self._timed)]
+            ((outcomes, notes),) = kept
         except RefusedError as error:
             self.refusal, outcomes, notes = str(error), {}, [str(error)]
         self._note(notes)
@@ -379,6 +401,11 @@ class _Writer:
 
     def _note(self, notes: Iterable[str]) -> None:
         self.journal.notes += [note for note in notes if note not in self.journal.notes]
+
+
+def _outcome_of(step: Step) -> Outcome:
+    how = Execution(step.device, step.kernel, step.note, step.seconds, step.compile_seconds)
+    return results_of(step), how
 
 
 def _kept_values(graph: Graph, patterns: Iterable[str]) -> frozenset[str]:

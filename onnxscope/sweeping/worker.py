@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxscope.comparison.blame import Blame
-from onnxscope.comparison.report import about_the_arithmetic, why_agreement_is_empty
+from onnxscope.comparison.report import about_the_arithmetic, why_agreement_is_empty, workarounds
 from onnxscope.comparison.result import open_blame
+from onnxscope.comparison.unexposed.examination import examine
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.session import Debugger
 from onnxscope.errors import OnnxScopeError
@@ -55,6 +56,8 @@ class Worker:
                 Run.start(engine, inputs, timed=False).finish()
                 for engine in (self._candidate, self._baseline)
             )
+            for run in (candidate, baseline):
+                examine(run)
             notes = tuple(dict.fromkeys((*candidate.journal.notes, *baseline.journal.notes)))
             if error := candidate.journal.error:
                 summary = Summary(f"The candidate fails. {error}", culprits=(error.node.id,))
@@ -115,13 +118,16 @@ def _summary(blame: Blame) -> Summary:
     at_outputs = (blame.findings_in(()).get(name) for name in blame.top.graph.outputs)
     culprits = tuple(dict.fromkeys(finding.node.id for finding in blame.culprits()))
     doubt = blame.outputs_match() and why_agreement_is_empty(blame)
+    notes = (*about_the_arithmetic(blame), *workarounds(blame))
     with np.errstate(over="ignore"):
         table = np.array([*largest.values()], np.float32).reshape(-1, 2)
     return Summary(
         ok=blame.is_ok(),
-        error=float(np.fmax.reduce([0.0, *(f.total_error for f in at_outputs if f)])),
+        error=float(
+            np.fmax.reduce([0.0, blame.unexposed.error, *(f.total_error for f in at_outputs if f)])
+        ),
         culprits=culprits,
         nodes=np.array([*largest], np.int32),
         errors=table,
-        notes=(*about_the_arithmetic(blame), *([f"Outputs match, but {doubt}."] if doubt else [])),
+        notes=(*notes, f"Outputs match, but {doubt}.") if doubt else notes,
     )

@@ -28,6 +28,7 @@ from onnxscope.trace.steps import (
     results_of,
 )
 from onnxscope.trace.store import Store
+from onnxscope.trace.unexposed import Unexposed
 from onnxscope.values import DType, Value
 
 MAX_EVENTS = 5_000_000
@@ -128,6 +129,8 @@ class Journal(EventLog):
         """
         self.notes = list(options.notes)
         """What the user should know about how the device ran the model."""
+        self.unexposed: Unexposed | None = None
+        """How a runtime's run without exposed values differs from this one, once that is known."""
         self.ended = False
         self.error: NodeError | None = None
         # For each run of a graph and each name: the positions from which each value holds.

@@ -43,6 +43,8 @@ class Recognised(NamedTuple):
     is_ours: bool
     is_asked_for: bool
     """Whether the model, that run's options or `allow=` accepts it."""
+    is_unexposed: bool = False
+    """Whether it takes a run in which no inner value is exposed."""
 
 
 class Recognition:

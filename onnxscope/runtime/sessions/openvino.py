@@ -47,7 +47,9 @@ class OpenVinoDevice:
         properties = checked_entries(self.properties, "properties", example)
         for value in properties.values():
             if not isinstance(value, str | Real):  # OpenVINO's own objects reach no worker or file.
-                raise InputError(f"properties holds text and numbers, as in {example}, not {value!r}.")
+                raise InputError(
+                    f"properties holds text and numbers, as in {example}, not {value!r}."
+                )
         object.__setattr__(self, "properties", properties)
 
     def __repr__(self) -> str:
@@ -110,7 +112,9 @@ class OpenVinoRuntime(Runtime):
                 f"{self.name} cannot be used: {printable(str(error)).rstrip('.')}. "
                 f"OpenVINO finds the devices {listing(core.available_devices)}."
             ) from error
-        told = {key: compiled.get_property(key) for key in compiled.get_property("SUPPORTED_PROPERTIES")}
+        told = {
+            key: compiled.get_property(key) for key in compiled.get_property("SUPPORTED_PROPERTIES")
+        }
         # AUTO and HETERO tell them for each device that they use.
         told |= next(iter(told.get("DEVICE_PROPERTIES", {}).values()), {})
         hardware = core.get_property(told["EXECUTION_DEVICES"][0].strip("()"), "FULL_DEVICE_NAME")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from onnxscope.device.base import Details
 from onnxscope.errors import DeviceError, InputError, checked_items
+from onnxscope.runtime.sessions.ort_optimizers import optimizer_names
 from onnxscope.runtime.sessions.ort_providers import find_provider, onnxruntime, short_name
 from onnxscope.runtime.sessions.ort_session import OrtSession, plain_errors
 from onnxscope.runtime.sessions.runtime import ModelFile, Runtime, Session
@@ -34,6 +36,7 @@ _COARSER = {
 }
 """The providers' options by which a user asks for coarser arithmetic, as `allow=` does."""
 _HOST = "ort:cpu"
+_OPTIMISED_WEIGHTS = "session.optimized_model_external_initializers_file_name"
 _DISABLED_ENTRY = "optimization.disable_specified_optimizers"
 
 
@@ -88,9 +91,10 @@ class OrtRuntime(Runtime):
     """One execution provider of ONNX Runtime, with the settings of an `OrtDevice`."""
 
     host = _HOST
+    without_int8 = 'The session entry "session.qdq_matmulnbits_accuracy_level" = "1" stops that.'
 
     def __init__(self, settings: OrtDevice) -> None:
-        self._provider = find_provider(settings.provider)
+        self._settings, self._provider = settings, find_provider(settings.provider)
         self._threads = settings.threads
         self._options = {key: _option(value) for key, value in settings.options.items()}
         self._config = {key: _option(value) for key, value in settings.config.items()}
@@ -152,6 +156,30 @@ class OrtRuntime(Runtime):
         session = self._start(file, outputs, options)
         keeps = file if any(file.folder.iterdir()) else None  # It may map large weights.
         return OrtSession(session, patient=False, keeps=keeps)
+
+    def optimise(self, file: ModelFile, outputs: Sequence[str]) -> Path | None:
+        path = Path(tempfile.mkdtemp(dir=file.folder), "optimised.onnx")
+        options = self._session_options(self.levels[-1], 1)
+        options.optimized_model_filepath = str(path)
+        options.add_session_config_entry(_OPTIMISED_WEIGHTS, "optimised.data")
+        try:
+            self._start(file, outputs, options)
+        except (NotImplementedError, RuntimeError):  # As when a provider has compiled some nodes.
+            return None
+        return path
+
+    def optimizers(self) -> Sequence[str]:
+        return optimizer_names()
+
+    def restricted(self, level: str | None, disabled: Sequence[str] = ()) -> Runtime:
+        names = [*self._settings.disabled_optimizers, *disabled]
+        return OrtRuntime(replace(self._settings, optimization=level, disabled_optimizers=names))
+
+    def as_code(self) -> str:
+        if (level := self.levels[-1] or "all") == "all" or self._disabled:
+            return f"onnxruntime.InferenceSession(path, disabled_optimizers={self._disabled})"
+        constant = f"onnxruntime.GraphOptimizationLevel.{_LEVELS[level]}"
+        return f"session_options.graph_optimization_level = {constant}"
 
     def _session_options(self, level: str | None, threads: int) -> Any:
         runtime = onnxruntime()

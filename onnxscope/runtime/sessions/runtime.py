@@ -81,6 +81,8 @@ class Runtime(Device):
     levels: Sequence[str | None] = (None,)
     """The optimisation levels up to that of a plain run, lowest first."""
     exposed_level: str | None = None
+    without_int8 = ""
+    """How to keep its optimiser from computing in int8, if that is known."""
 
     def open(
         self, file: ModelFile, outputs: Sequence[str], level: str | None, *, timed: bool = False
@@ -90,6 +92,22 @@ class Runtime(Device):
     def open_alone(self, file: ModelFile, outputs: Sequence[str]) -> Session:
         """Prepare a model of one node, of which there may be very many."""
         return self.open(file, outputs, self.exposed_level)
+
+    def optimise(self, file: ModelFile, outputs: Sequence[str]) -> Path | None:
+        """Write the model as a plain run's optimiser leaves it, if the runtime hands that over."""
+        return None
+
+    def optimizers(self) -> Sequence[str]:
+        """Return the names of those that can be disabled, the most particular first."""
+        return ()
+
+    def restricted(self, level: str | None, disabled: Sequence[str] = ()) -> Runtime:
+        """Return this runtime at one of its `levels`, and without some more optimisers."""
+        return self
+
+    def as_code(self) -> str:
+        """Return the line of Python that restricts a user's own session as this runtime is."""
+        return ""
 
     def seed(self, seed: int) -> None:
         """Seed the random operators of the sessions to come, if the runtime can."""

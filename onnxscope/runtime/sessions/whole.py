@@ -5,16 +5,16 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from onnxscope.difference.metrics import flat, measure
 from onnxscope.difference.tolerance import Tolerances, precision_of
-from onnxscope.errors import DeviceError
+from onnxscope.errors import DeviceError, ModelError
 from onnxscope.model.declared import Declared, OptionalType, TensorType, type_of
+from onnxscope.model.loading import load
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.ops.random import draws
 from onnxscope.runtime.backend import Execution, Outcome
@@ -23,7 +23,7 @@ from onnxscope.text import listing, printable
 from onnxscope.trace.steps import by_name
 from onnxscope.values import Value, is_tensor
 
-_SESSIONS_KEPT = 6  # The exposed one, and a plain one for each optimisation level.
+_SESSIONS_KEPT = 6  # The exposed one, and plain ones with different outputs.
 _PARTS_KEPT = 16  # Each has a session with threads of its own.
 _REWRITTEN = "The runtime folded or rewrote it, so it does not say where or how long it ran."
 
@@ -46,12 +46,13 @@ class WholeModel:
         self, runtime: Runtime, program: Program, seed: int | None, has_fallback: bool
     ) -> None:
         self._runtime, self._program, self._seed = runtime, program, seed
-        self._has_fallback = has_fallback
+        self.graph, self._has_fallback = program.graph, has_fallback
         self._is_branch = False
         self._draws = any(map(draws, program.graph.nodes))
         self._file: tuple[dict[str, Declared | None], ModelFile] | None = None
         self._sessions: OrderedDict[Hashable, Session] = OrderedDict()
         self._parts: dict[Hashable, WholeModel] = {}
+        self._optimised: dict[tuple[str, ...], WholeModel | None] = {}
         self._lock = threading.Lock()
 
     def part(
@@ -64,7 +65,7 @@ class WholeModel:
         key = (*nodes, *weights, graph)
         if keeps and key in self._parts:
             return self._parts[key]
-        main = self._program.graph
+        main = self.graph
         # A captured value does not show that it is optional, nor what an empty sequence would hold.
         captured = ((name, main.types.get(name)) for name in graph.captures)
         hidden = {n: kind for n, kind in captured if kind and not isinstance(kind, TensorType)}
@@ -80,7 +81,23 @@ class WholeModel:
     def outputs(self, names: Sequence[str], feeds: Mapping[str, Value]) -> dict[str, Value]:
         """Run as in production: optimised, and with only these values as outputs."""
         with self._refusing():
-            return self._run(names, feeds, self._runtime.levels[-1], keeps=True)
+            return self._run(names, feeds, self._runtime.levels[-1])
+
+    def values(self, feeds: Mapping[str, Value]) -> dict[str, Value]:
+        """Return every top-level value that it computes."""
+        return self.outputs([*self.graph.producers], feeds)
+
+    def optimised(self, outputs: Sequence[str], feeds: Mapping[str, Value]) -> WholeModel | None:
+        """Return the model that the runtime makes of this one, to be run as it is, or None."""
+        with self._lock:
+            file, key = self._file_for(feeds), tuple(dict.fromkeys(outputs))
+            if key not in self._optimised:
+                self._optimised[key] = None
+                with suppress(DeviceError, ModelError):
+                    if path := self._runtime.optimise(file, key):
+                        plain = self._runtime.restricted(self._runtime.levels[0])
+                        self._optimised[key] = WholeModel(plain, load(path), self._seed, True)
+            return self._optimised[key]
 
     def outcomes(
         self, feeds: Mapping[str, Value], *, timed: bool
@@ -89,7 +106,7 @@ class WholeModel:
 
         A session times only its first run, so a `timed` run opens its own, and keeps none.
         """
-        runtime, graph = self._runtime, self._program.graph
+        runtime, graph = self._runtime, self.graph
         names = tuple(graph.producers)
         with self._refusing():
             file, session = self._session(names, feeds, runtime.exposed_level, not timed, True)
@@ -115,7 +132,7 @@ class WholeModel:
                 results,
                 Execution(device, runtime.kernel, note, seconds.get(name, 0.0)),
             )
-        return outcomes, [*notes, *self._exposure_notes(feeds, values, keeps=not timed)]
+        return outcomes, notes
 
     def outcomes_behind(
         self, results: Mapping[str, Value], feeds: Mapping[str, Value], *, timed: bool
@@ -124,7 +141,7 @@ class WholeModel:
 
         A session gives no value from inside a body, so the branch runs as a model of its own.
         """
-        graph = self._program.graph
+        graph = self.graph
         outcomes, notes = self.outcomes(feeds, timed=timed) if graph.producers else ({}, [])
         values = {**graph.weights, **feeds}
         for node, (made, _) in outcomes.items():
@@ -133,45 +150,13 @@ class WholeModel:
             raise RefusedError(self._runtime.name, f"when its branch runs as a model, {change}")
         return outcomes, notes
 
-    def _exposure_notes(
-        self, feeds: Mapping[str, Value], values: Mapping[str, Value], *, keeps: bool
-    ) -> list[str]:
-        """Run unexposed, and say from which level on the outputs are not those in `values`.
-
-        Exposing a value prevents the fusions around it, and so can change the answer.
-        """
-        runtime, graph = self._runtime, self._program.graph
-        traced = {name: values[name] for name in graph.outputs if name in values}
-        coarsest = _coarsest(values)
-
-        @cache
-        def change_at(level: str | None) -> str:
-            exposed = traced
-            try:
-                if runtime.levels.index(level) < runtime.levels.index(runtime.exposed_level):
-                    exposed = self._run([*graph.producers], feeds, level, keeps=keeps)
-                plain = self._run([*traced], feeds, level, keeps=keeps)
-            except Exception as error:  # A runtime may raise anything.
-                return f"it fails: {error}"
-            return _difference(plain, exposed, coarsest)
-
-        if not change_at(runtime.levels[-1]):
-            return []
-        lowest = next(filter(change_at, runtime.levels))
-        note = f"Exposing values changes what {runtime.name} gives: unexposed, {change_at(lowest)}."
-        if lowest:
-            note += f" The lowest optimisation level at which it does is {lowest!r}."
-        if self._draws:
-            note += " The model draws random numbers, which may be why."
-        return [note]
-
     def _run(
-        self, names: Sequence[str], feeds: Mapping[str, Value], level: str | None, *, keeps: bool
+        self, names: Sequence[str], feeds: Mapping[str, Value], level: str | None
     ) -> dict[str, Value]:
-        graph = self._program.graph
+        graph = self.graph
         given = {**graph.weights, **feeds}
         if computed := tuple(dict.fromkeys(name for name in names if name in graph.producers)):
-            _, session = self._session(computed, feeds, level, keeps, False)
+            _, session = self._session(computed, feeds, level, True, False)
             given |= zip(computed, session.run(computed, feeds), strict=True)
         return {name: given[name] for name in names}
 
@@ -186,15 +171,8 @@ class WholeModel:
         runtime, key = self._runtime, (outputs, level, profiles)
         # A session draws on from its seed, so only a new one repeats a run.
         keeps = keeps and not (self._draws and self._seed is not None)
-        inputs = _input_types(self._program.graph, feeds, self._is_branch)
         with self._lock:
-            if self._file is None or self._file[0] != inputs:
-                self._sessions.clear()
-                self._file = (
-                    inputs,
-                    ModelFile(_closed(self._program.graph, inputs), self._program.opsets),
-                )
-            file = self._file[1]
+            file = self._file_for(feeds)
             if keeps and key in self._sessions:
                 self._sessions.move_to_end(key)
                 return file, self._sessions[key]
@@ -213,6 +191,14 @@ class WholeModel:
                 if len(self._sessions) > _SESSIONS_KEPT:
                     self._sessions.popitem(last=False)
         return file, session
+
+    def _file_for(self, feeds: Mapping[str, Value]) -> ModelFile:
+        inputs = _input_types(self.graph, feeds, self._is_branch)
+        if self._file is None or self._file[0] != inputs:
+            self._sessions.clear()
+            self._optimised.clear()
+            self._file = inputs, ModelFile(_closed(self.graph, inputs), self._program.opsets)
+        return self._file[1]
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:

@@ -11,6 +11,7 @@ from onnxscope.model.program import Graph, Node
 from onnxscope.trace.events import Event
 from onnxscope.trace.file.fields import items, malformed, read_type, row, type_json, typed, wording
 from onnxscope.trace.file.program import ProgramReader
+from onnxscope.trace.file.unexposed import read_unexposed, unexposed_json
 from onnxscope.trace.file.values import ValueWriter
 from onnxscope.trace.journal import Binding, Journal, Stop
 from onnxscope.trace.steps import Frame, Frames, Step, innermost, operands_of, results_of
@@ -52,6 +53,8 @@ def log_json(journal: Journal, graphs: Mapping[Graph, int], values: ValueWriter)
     }
     if in_session := sorted(node.id for _, node in journal.calls if node in journal.in_session):
         ending["in_session"] = in_session
+    if journal.unexposed:
+        ending["unexposed"] = unexposed_json(journal.unexposed, values)
     return {"calls": calls, "log": [*entries()], **ending}
 
 
@@ -73,6 +76,7 @@ class LogReader:
         journal.in_session.update(node for _, node in journal.calls if node.id in in_session)
         journal.ended = typed(found.get("ended"), bool)
         journal.error = self._error(found.get("error"))
+        journal.unexposed = read_unexposed(found.get("unexposed"), journal, self._values)
         needed = journal.graph.outputs if journal.ended and not journal.error else ()
         if not journal.values.keys() >= {*needed, *journal.edited}:
             raise ValueError("it lacks values that its run had")

@@ -7,7 +7,14 @@ from typing import Any
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import place_of, suspects_of
-from onnxscope.comparison.report import AGREE, about_the_arithmetic, headline, parting, remarks
+from onnxscope.comparison.report import (
+    AGREE,
+    about_the_arithmetic,
+    headline,
+    parting,
+    remarks,
+    workarounds,
+)
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
 from onnxscope.text import printable
@@ -70,7 +77,9 @@ class _Verdict:
         worst, nodes = findings[self._worst], len(self._nodes)
         lead = f"{nodes:,} culprits. The worst" if nodes > 1 else "Culprit"
         title = f"{lead}: {suspects_of(worst)}"
-        detail = " ".join([worst.explanation, *about_the_arithmetic(self.blame)])
+        detail = " ".join(
+            [worst.explanation, *about_the_arithmetic(self.blame), *workarounds(self.blame)]
+        )
         return _news("bad", title, printable(detail), ["finding", self._worst])
 
     def all_clear(self, *, is_final: bool) -> News:

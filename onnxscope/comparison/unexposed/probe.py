@@ -1,0 +1,85 @@
+"""One unexposed run of a model or of a part of it, judged against the exposed run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+
+from onnxscope.comparison.alignment import Alignment, Match
+from onnxscope.comparison.alignment.layouts import Layouts
+from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.criteria import Criteria
+from onnxscope.comparison.mask import Mask
+from onnxscope.comparison.reference import SavedValues
+from onnxscope.difference.tolerance import Tolerances
+from onnxscope.errors import DeviceError
+from onnxscope.model.program import Node
+from onnxscope.runtime.parts import graph_of, outputs_among
+from onnxscope.runtime.run import Run
+from onnxscope.runtime.sessions.runtime import Runtime
+from onnxscope.runtime.sessions.whole import RefusedError, WholeModel
+from onnxscope.values import Value
+
+
+class Dump:
+    """Some values that another session has given for a finished run's model and inputs."""
+
+    def __init__(self, run: Run, values: Mapping[str, Value]) -> None:
+        self.run, self.values = run, values
+        self._blames: dict[str | None, Blame] = {}
+
+    def judged(self, allow: str | None) -> Blame:
+        """Compare them with the run's, as `compare` would."""
+        if allow not in self._blames:
+            matches = {name: Match(name, "name") for name in self.values}
+            alignment = Alignment(matches, [], [], same_graph=False, layouts=Layouts(()))
+            criteria = Criteria(Tolerances(allow=allow), Mask(None, self.run.journal), False)
+            blame = Blame(self.run, SavedValues(self.values, alignment, {}), criteria)
+            blame.catch_up()
+            self._blames[allow] = blame
+        return self._blames[allow]
+
+
+class Probe(Dump):
+    """The results of a session that gives only the model's outputs, and what is `exposed`.
+
+    A `runtime` is the run's own with other settings.
+    """
+
+    def __init__(
+        self, run: Run, exposed: Iterable[str] = (), runtime: Runtime | None = None
+    ) -> None:
+        super().__init__(run, {})
+        journal, graph = run.journal, run.journal.graph
+        model = run.engine.whole
+        if runtime:
+            model = WholeModel(runtime, journal.program, journal.options.seed, has_fallback=False)
+        assert model
+        self._model, self.failure = model, ""
+        self._outputs = [name for name in (*graph.outputs, *exposed) if name in graph.producers]
+        try:
+            self.values = model.outputs(self._outputs, journal.feeds)
+        except RefusedError as error:
+            self.failure = error.reason
+        except DeviceError as error:
+            self.failure = str(error).rstrip(".")
+
+    @classmethod
+    def of_nodes(
+        cls,
+        run: Run,
+        nodes: Collection[Node],
+        exposed: Iterable[str] = (),
+        runtime: Runtime | None = None,
+    ) -> Probe:
+        """Try some nodes of one graph of a run, on its values."""
+        outputs = outputs_among(graph_of(run.journal, next(iter(nodes))), nodes)
+        return cls(run.part(nodes, [*outputs, *exposed]), runtime=runtime)
+
+    def on(self, runtime: Runtime) -> Probe:
+        return Probe(self.run, runtime=runtime)
+
+    def optimised(self) -> WholeModel | None:
+        """Return what the runtime has made of the model, if it hands that over."""
+        return (
+            None if self.failure else self._model.optimised(self._outputs, self.run.journal.feeds)
+        )
