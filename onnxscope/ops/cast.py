@@ -19,6 +19,8 @@ from onnxscope.values import (
     DType,
     HostArray,
     bits_of,
+    is_float,
+    is_numeric,
     limits_of,
     only_on_host,
     type_text,
@@ -30,22 +32,34 @@ _WITHOUT_SIGNED_ZERO = (np.dtype(ml_dtypes.float8_e4m3fnuz), np.dtype(ml_dtypes.
 _E8M0_CARRIES = {"up": (1 << 23) - 1, "nearest": 1 << 22, "down": 0}
 
 
-def element_type(code: int | str) -> DType:
+def element_type(code: int | str, attribute: str = "output_type") -> DType:
     """Return the dtype that an attribute gives by its number or, at opset 1, by its name."""
     try:
         number = TensorProto.DataType.Value(code.upper()) if isinstance(code, str) else code
         return helper.tensor_dtype_to_np_dtype(number)
     except (KeyError, ValueError):
-        raise ValueError(f"{code!r} is not an element type") from None
+        raise ValueError(f"{attribute}={code!r} is not an element type") from None
+
+
+def real_type(code: int, attribute: str) -> DType:
+    if not is_numeric(dtype := element_type(code, attribute)):
+        raise ValueError(f"{attribute}={code} is not a type of real numbers")
+    return dtype
+
+
+def float_type(code: int, attribute: str) -> DType:
+    if not is_float(dtype := element_type(code, attribute)):
+        raise ValueError(f"{attribute} must be a float type, not {dtype.name}")
+    return dtype
 
 
 def _target_only_on_host(attributes: Mapping[str, Any]) -> bool:
-    return only_on_host(element_type(attributes["to"]))
+    return only_on_host(element_type(attributes["to"], "to"))
 
 
 @op("Cast", since=24, exact=True, host=_target_only_on_host, traits=["never_rounds"])
 def cast(xp: ArrayModule, x: Array, *, to: int, saturate: int, round_mode: str) -> Array:
-    return convert(xp, x, element_type(to), saturate=saturate, round_mode=round_mode)
+    return convert(xp, x, element_type(to, "to"), saturate=saturate, round_mode=round_mode)
 
 
 @op("CastLike", since=24, exact=True, traits=["never_rounds"])
@@ -55,7 +69,7 @@ def cast_like(xp: ArrayModule, x: Array, like: Array, *, saturate: int, round_mo
 
 @op("Cast", exact=True, host=_target_only_on_host)
 def cast_before_24(xp: ArrayModule, x: Array, *, to: int | str, saturate: int = 1) -> Array:
-    return _convert_before_24(xp, x, element_type(to), saturate)
+    return _convert_before_24(xp, x, element_type(to, "to"), saturate)
 
 
 @op("CastLike", exact=True)
@@ -73,12 +87,13 @@ def _convert_before_24(xp: ArrayModule, x: Array, dtype: DType, saturate: int) -
 
 @op("BitCast", exact=True, host=_target_only_on_host, traits=["never_rounds"])
 def bit_cast(xp: ArrayModule, x: Array, *, to: int) -> Array:
-    dtype = element_type(to)
+    dtype = element_type(to, "to")
     if dtype.kind == "O":
-        raise ValueError("bits cannot be read as strings")
+        raise ValueError(f"to={to} is refused, since bits cannot be read as strings")
     if (width := bits_of(x.dtype)) != bits_of(dtype):
         source, target = type_text(x.dtype, None), type_text(dtype, None)
-        raise ValueError(f"{source} has {width} bits, but {target} has {bits_of(dtype)}")
+        widths = f"{source} has {width} bits, but {target} has {bits_of(dtype)}"
+        raise ValueError(f"to={to} does not fit the input: {widths}")
     if width < 8:  # Each element has a byte to itself, whose spare bits may hold anything.
         x = x.view(np.uint8) & ((1 << width) - 1)
     return x.view(dtype)

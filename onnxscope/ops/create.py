@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.ops.axes import as_tuple, only_number
+from onnxscope.ops.cast import float_type, real_type
 from onnxscope.ops.checks import check_fits, checked_axis
 from onnxscope.ops.registry import Floats, Ints, op
 from onnxscope.values import (
@@ -19,8 +20,6 @@ from onnxscope.values import (
     DType,
     HostArray,
     is_added,
-    is_numeric,
-    numpy_type,
 )
 
 
@@ -88,7 +87,7 @@ def eye_like(xp: ArrayModule, x: Array, *, dtype: int | None = None, k: int) -> 
     if x.ndim != 2:
         raise ValueError(f"the input has rank {x.ndim}, not 2")
     ones = xp.eye(*x.shape, _nearest_diagonal(k, x.shape), dtype=bool)
-    return ones.astype(x.dtype if dtype is None else _element_type(dtype, "dtype"))
+    return ones.astype(x.dtype if dtype is None else real_type(dtype, "dtype"))
 
 
 @op("Trilu", numbers=["k"], exact=True, traits=["never_rounds", "selects"])
@@ -161,16 +160,9 @@ def number_range(
     elif math.isfinite(span / step):
         length = math.ceil(span / step)
         narrow = start.dtype in NARROW_FLOATS
-        working = _element_type(stash_type, "stash_type") if narrow else np.dtype(np.float64)
+        working = float_type(stash_type, "stash_type") if narrow else np.dtype(np.float64)
     else:
         raise ValueError("the range has no finite length")
     check_fits([length], np.dtype(np.int64))
     counts = xp.arange(max(length, 0)).astype(working, copy=False)
     return start.astype(working).reshape(()) + counts * delta.astype(working).reshape(())
-
-
-def _element_type(code: int, role: str) -> DType:
-    dtype = numpy_type(code)
-    if dtype is None or not is_numeric(dtype):
-        raise ValueError(f"{role} {code} is not a type of real numbers")
-    return dtype

@@ -6,11 +6,11 @@ import math
 
 from onnx import TensorProto
 
-from onnxscope.ops.cast import element_type
+from onnxscope.ops.cast import float_type
 from onnxscope.ops.checks import check_broadcasts_to, checked_axis
 from onnxscope.ops.reduce import reduce_mean, reduce_sum
 from onnxscope.ops.registry import Ints, op
-from onnxscope.values import Array, ArrayModule, DType, compute_type, is_float
+from onnxscope.values import Array, ArrayModule, DType, compute_type
 
 
 @op("LayerNormalization", typed_like=(1, None, None))  # ONNX Runtime had it before ONNX did.
@@ -184,9 +184,7 @@ def _stashed(xp: ArrayModule, x: Array, stash_type: int) -> tuple[Array, DType]:
 
     Like ONNX Runtime, this never narrows: the default would cut every float64 model to float32.
     """
-    stash = element_type(stash_type)
-    if not is_float(stash):
-        raise ValueError(f"stash_type must be a float type, not {stash.name}")
+    stash = float_type(stash_type, "stash_type")
     return x.astype(xp.promote_types(x.dtype, compute_type(stash)), copy=False), stash
 
 

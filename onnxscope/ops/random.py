@@ -11,10 +11,10 @@ from onnx import TensorProto, helper
 
 from onnxscope.model.program import Node
 from onnxscope.ops.axes import only_number
-from onnxscope.ops.cast import element_type
+from onnxscope.ops.cast import float_type, real_type
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.registry import Ints, has_trait, op
-from onnxscope.values import Array, ArrayModule, DType, HostArray, Value, compute_type, is_float
+from onnxscope.values import Array, ArrayModule, HostArray, Value, compute_type
 
 
 @op("RandomNormal", traits=["random"])
@@ -22,7 +22,7 @@ def random_normal(
     xp: ArrayModule, *, shape: Ints, dtype: int, mean: float, scale: float, random: Generator
 ) -> HostArray:
     check_fits(shape, np.dtype(np.float64))
-    return random.normal(mean, scale, shape).astype(_float_type(dtype))
+    return random.normal(mean, scale, shape).astype(float_type(dtype, "dtype"))
 
 
 @op("RandomNormalLike", exact=True, traits=["random", "selects"])
@@ -46,7 +46,7 @@ def random_uniform(
     if not -math.inf < low <= high < math.inf:
         raise ValueError(f"low and high must be finite and in order, but are {low} and {high}")
     check_fits(shape, np.dtype(np.float64))
-    result_type = _float_type(dtype)
+    result_type = float_type(dtype, "dtype")
     draws = random.uniform(low, high, shape).astype(result_type)
     # Rounding reaches `high`, as often as once in 500 for bfloat16, and log(1 - u) is then -inf.
     first, last, up, down = np.array([low, high, np.inf, -np.inf]).astype(result_type)
@@ -75,7 +75,7 @@ def bernoulli(xp: ArrayModule, p: Array, *, random: Generator, dtype: int | None
     if not ((probabilities >= 0) & (probabilities <= 1)).all():
         raise ValueError("a probability is outside [0, 1]")
     hits = random.random(p.shape) < probabilities
-    return hits.astype(element_type(_given_or_like(dtype, p)))
+    return hits.astype(real_type(_given_or_like(dtype, p), "dtype"))
 
 
 @op("Multinomial", traits=["random"])
@@ -90,7 +90,7 @@ def multinomial(
     if not np.isfinite(largest).all():
         raise ValueError("a row of log-probabilities holds NaN or inf, or only -inf")
     check_fits((len(logits), sample_size), np.dtype(np.float64))
-    samples = np.empty((len(logits), sample_size), element_type(dtype))
+    samples = np.empty((len(logits), sample_size), real_type(dtype, "dtype"))
     for row, totals in zip(samples, np.exp(logits - largest).cumsum(axis=1), strict=True):
         row[:] = np.searchsorted(totals / totals[-1], random.random(sample_size), side="right")
     return samples
@@ -154,10 +154,3 @@ def is_training(node: Node, reads: Mapping[str, Value] | None = None) -> bool:
 
 def _given_or_like(dtype: int | None, x: HostArray) -> int:
     return helper.np_dtype_to_tensor_dtype(x.dtype) if dtype is None else dtype
-
-
-def _float_type(code: int) -> DType:
-    dtype = element_type(code)
-    if not is_float(dtype):
-        raise ValueError(f"the result must have a float type, not {dtype.name}")
-    return dtype

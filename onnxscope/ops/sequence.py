@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from onnxscope.ops.axes import along, only_number
+from onnxscope.ops.cast import element_type
 from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.join import concat, cut
 from onnxscope.ops.registry import Ints, op
@@ -14,6 +15,8 @@ from onnxscope.values import Array, ArrayModule, HostArray, Items, Value, comput
 
 @op("SequenceEmpty")
 def sequence_empty(xp: ArrayModule, *, dtype: int | None = None) -> list[Array]:
+    if dtype is not None:
+        element_type(dtype, "dtype")
     return []
 
 

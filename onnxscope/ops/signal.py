@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from onnxscope.ops.axes import only_number
-from onnxscope.ops.cast import element_type
+from onnxscope.ops.cast import real_type
 from onnxscope.ops.checks import check_fits, checked_axis
 from onnxscope.ops.registry import op
 from onnxscope.values import Array, ArrayModule, HostArray
@@ -129,7 +129,7 @@ def mel_weight_matrix(
     offsets = np.arange(bins)[:, None] - peak
     widths = np.maximum(np.where(offsets < 0, peak - left, right - peak), 1)
     weights = np.maximum(1 - np.abs(offsets) / widths, 0)
-    return weights.astype(element_type(output_datatype))
+    return weights.astype(real_type(output_datatype, "output_datatype"))
 
 
 def _cosine_window(
@@ -140,7 +140,7 @@ def _cosine_window(
     angles = 2 * np.pi * np.arange(size) / (size if periodic else size - 1)
     # In this order the ends are exactly 0 and the peak exactly 1, which integer windows show.
     window = a0 + a2 * np.cos(2 * angles) - a1 * np.cos(angles)
-    return window.astype(element_type(datatype))
+    return window.astype(real_type(datatype, "output_datatype"))
 
 
 def _count(given: int, role: str, least: int = 1) -> int:

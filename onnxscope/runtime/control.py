@@ -14,11 +14,12 @@ from onnxscope.device.base import CPU, Device
 from onnxscope.model.lowering import GRADIENT
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.activation import softmax
+from onnxscope.ops.cast import float_type
 from onnxscope.ops.registry import PREVIEW
 from onnxscope.runtime import gradient, loops
 from onnxscope.runtime.bodies import BodyRun, Control, Visible, scalar
 from onnxscope.runtime.signature import checked_signature
-from onnxscope.values import Items, Value, compute_type, describe, freeze, numpy_type
+from onnxscope.values import Items, Value, compute_type, describe, freeze
 
 Driver: TypeAlias = Callable[[Node, Sequence[Value], Visible, Device], Control]
 
@@ -88,7 +89,8 @@ def flex_attention(
         raise ValueError("K and V must have equally many heads, and Q a multiple of that")
     wide = compute_type(query.dtype)
     key, value = (x.astype(wide).repeat(query.shape[1] // x.shape[1], 1) for x in (key, value))
-    precision = numpy_type(node.attributes.get("softmax_precision", 0)) or wide
+    code = node.attributes.get("softmax_precision")
+    precision = float_type(code, "softmax_precision") if code else wide
 
     def modified(role: str, x: Value) -> Control:
         x = freeze(x.astype(precision))

@@ -37,7 +37,7 @@ def forest_by_ids(
     vote_trees, vote_ids, targets = np.array(votes, np.int64)
     codes = positions_in(_NAMED_MODES, np.array(modes, object))
     if (codes < 0).any():
-        raise ValueError(f"unknown node mode {modes[codes.argmin()]!r}")
+        raise ValueError(f"unknown node mode {modes[codes.argmin()]!r} in nodes_modes")
 
     directory = _Directory(trees, ids)
     branches = np.flatnonzero(_NAMED_MODES[codes] != "LEAF")
@@ -73,7 +73,7 @@ def forest_by_positions(
     _check_parallel("leaf", targets, weights)
     positions, to_leaf = np.array(branches, np.int64).swapaxes(0, 1)
     root_links = np.array(roots, np.int64)
-    check_range(modes, len(MODES), "mode")
+    check_range(modes, len(MODES), "nodes_modes")
     check_range(np.append(root_links, positions[to_leaf == 0]), len(modes), "node")
     check_range(positions[to_leaf != 0], len(targets), "leaf")
     links = np.where(to_leaf, ~positions, positions)

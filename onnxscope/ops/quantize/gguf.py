@@ -11,7 +11,7 @@ from onnxscope.ops.cast import convert
 from onnxscope.ops.quantize import gguf_grids as grids
 from onnxscope.ops.quantize import gguf_scalars as scalars
 from onnxscope.ops.quantize.gguf_blocks import Blocks
-from onnxscope.ops.quantize.linear import float_type
+from onnxscope.ops.quantize.linear import wide_float_type
 from onnxscope.ops.registry import Ints, op
 from onnxscope.values import Array, ArrayModule, describe
 
@@ -69,7 +69,7 @@ def dequantize_packed(
     if x.dtype != xp.uint8 or x.shape != (count * size,):
         raise ValueError(f"the input must be u8[{count * size}], but is {describe(x)}")
     packed = x.reshape((count, size))
-    y = xp.empty((count, elements), float_type(output_dtype, "output_dtype"))
+    y = xp.empty((count, elements), wide_float_type(output_dtype, "output_dtype"))
     for rows in blocks(xp, (count,), _ELEMENTS_AT_ONCE // elements):
         y[rows] = convert(xp, decode(Blocks(xp, packed[rows])), y.dtype)
     return y.reshape(tuple(shape))

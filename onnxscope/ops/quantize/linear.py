@@ -27,7 +27,7 @@ _UINT8 = np.dtype(np.uint8)
 
 def _output_only_on_host(attributes: Mapping[str, Any]) -> bool:
     code = attributes.get("output_dtype")
-    return bool(code and only_on_host(element_type(code)))
+    return bool(code and only_on_host(element_type(code, "output_dtype")))
 
 
 @op("QuantizeLinear", since=23, exact=True, host=_output_only_on_host, traits=["rounds_once"])
@@ -79,18 +79,19 @@ def quantize_linear_before_23(
 
 def _quantized_type(zero_point: Array, output_dtype: int) -> DType:
     implied = _UINT8 if zero_point is None else zero_point.dtype
-    dtype = element_type(output_dtype) if output_dtype else implied
+    dtype = element_type(output_dtype, "output_dtype") if output_dtype else implied
     if zero_point is not None and dtype != implied:
         wanted, given = type_text(dtype, None), type_text(implied, None)
         raise ValueError(f"output_dtype is {wanted}, but the zero point is {given}")
     if dtype.itemsize > (1 if is_float(dtype) else 2) or dtype.kind == "b":
-        raise ValueError(f"{type_text(dtype, None)} is not a quantized type")
+        source = "output_dtype" if output_dtype else "the zero point's type"
+        raise ValueError(f"{source} {type_text(dtype, None)} is not a quantized type")
     return dtype
 
 
 def _division_type(scale: Array, precision: int) -> DType:
     if precision:
-        return float_type(precision, "precision")
+        return wide_float_type(precision, "precision")
     if not is_float(scale.dtype):  # Neither an integer nor E8M0 could hold a quotient.
         return np.dtype(np.float64)
     return FLOAT32 if scale.dtype == E8M0 else np.dtype(scale.dtype)
@@ -122,7 +123,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Array:
-    dtype = float_type(output_dtype, "output_dtype") if output_dtype else scale.dtype
+    dtype = wide_float_type(output_dtype, "output_dtype") if output_dtype else scale.dtype
     if dtype == E8M0:
         raise ValueError("a scale of float8e8m0 needs an output_dtype")
     scale = scale.astype(compute_type(scale.dtype), copy=False)
@@ -130,8 +131,8 @@ def dequantize_linear(
     return convert(xp, centred(x, zero_point) * scale, dtype)
 
 
-def float_type(code: int, attribute: str) -> DType:
-    dtype = element_type(code)
+def wide_float_type(code: int, attribute: str) -> DType:
+    dtype = element_type(code, attribute)
     if not is_float(dtype) or dtype.itemsize == 1:
         raise ValueError(f"{attribute} must be a float of 16 bits or more, not {dtype.name}")
     return dtype

@@ -51,7 +51,7 @@ def bound_activations(
 
     def bound(name: str) -> Activation:
         if name.lower() not in _FUNCTIONS:
-            raise ValueError(f"there is no activation {name!r}")
+            raise ValueError(f"there is no activation {name!r}, which activations names")
         function, defaults = _FUNCTIONS[name.lower()]
         parameters = {key: next(supplies[key], default) for key, default in defaults.items()}
         if None in parameters.values():
