@@ -91,11 +91,12 @@ def type_proto(declared: Declared | None) -> onnx.TypeProto:
 
 
 def misfit(
-    value: Value, declared: Declared | None, sizes: dict[str, tuple[int, str]], name: str
+    value: Value, declared: Declared | None, sizes: dict[str, tuple[int, str]] | None, name: str
 ) -> str:
     """Say how a tensor's shape departs from the declared one, or return "".
 
     `sizes` holds each named dimension's size, and the name of the tensor that first showed it.
+    With None, a named dimension fits any size.
     """
     if isinstance(declared, OptionalType) and value is not None:
         declared = declared.item
@@ -108,7 +109,7 @@ def misfit(
         actual = type_text(value.dtype, value.shape)
         return f"it is {actual}, but the model declares {declared}"
     for dimension, size in pairs:
-        if isinstance(dimension, str):
+        if isinstance(dimension, str) and sizes is not None:
             first_size, first_name = sizes.setdefault(dimension, (size, name))
             if size != first_size:
                 both = f"{first_size} in {first_name} but {size} in {name}"

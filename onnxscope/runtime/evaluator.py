@@ -18,7 +18,7 @@ from onnxscope.model.program import Graph, Program
 from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps, by_operator, inherit
 from onnxscope.runtime.engine import Engine
-from onnxscope.runtime.feeds import Inputs, checked_feeds
+from onnxscope.runtime.feeds import Inputs, checked_feeds, notes_on_feeds
 from onnxscope.runtime.interpreter import Interpreter, Known, Scope, run_to_end
 from onnxscope.runtime.options import prepare
 from onnxscope.runtime.sessions.whole import RefusedError
@@ -185,7 +185,7 @@ class Evaluator:
         engine, graph, refusal = self._engine, self._program.graph, None
         log = EventLog(hooks) if hooks else None
         interpreter = Interpreter(engine, log, release=self._release and not every, held=wanted)
-        self._notes = engine.options.notes
+        self._notes = (*engine.options.notes, *notes_on_feeds(graph, feeds))
         try:
             if engine.whole and not (hooks or every):
                 return engine.whole.outputs([*graph.outputs, *wanted], feeds)

@@ -55,14 +55,21 @@ def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Value]:
         raise InputError(f"Missing input {needs}.")
 
     feeds = {}
-    sizes: dict[str, tuple[int, str]] = {}
     for name in dict.fromkeys((*graph.inputs, *given)):
         if name in given:
             declared = graph.types.get(name)
             feeds[name] = as_value(given[name], declared, f"Input {name!r}")
-            if wrong := misfit(feeds[name], declared, sizes, f"input {name!r}"):
+            if wrong := misfit(feeds[name], declared, None, name):
                 raise InputError(f"Input {name!r} has the wrong shape: {wrong}.")
     return feeds
+
+
+def notes_on_feeds(graph: Graph, feeds: Mapping[str, Value]) -> list[str]:
+    """Say where one dimension name has two sizes. Runtimes accept that, and some models need it."""
+    sizes: dict[str, tuple[int, str]] = {}
+    clashes = (misfit(v, graph.types.get(n), sizes, f"input {n!r}") for n, v in feeds.items())
+    first = next(filter(None, clashes), "")
+    return [f"The inputs give one name two sizes: {first}."] if first else []
 
 
 def as_value(given: Any, declared: Declared | None, subject: str) -> Value:

@@ -31,10 +31,11 @@ class Limits:
         for device in journal.options.devices:
             device.keep_headroom()
         if len(journal.events) > journal.options.max_events and journal.stops:
-            raise self._stop(
-                f"it has passed {journal.options.max_events:,} events. If no loop is endless, "
-                "raise max_events"
-            )
+            advice = "If no loop is endless, raise max_events"
+            for loop in (frame.node for frame in journal.stops[-1].frames):
+                if loop.operator == "Loop" and not any(loop.inputs[:2]):
+                    advice = f"{loop} has no trip count and no condition input, so it never ends"
+            raise self._stop(f"it has passed {journal.options.max_events:,} events. {advice}")
         self._count()
         if self._store.is_full:
             try:

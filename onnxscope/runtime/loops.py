@@ -26,6 +26,12 @@ from onnxscope.values import (
 )
 
 _TRUE = freeze(np.array(True))
+_AS_GOOD_AS_ENDLESS = 2**31 - 1  # Trips. Exporters write the largest integer for "no limit".
+_NEVER_ENDS = (
+    "it would never end. Its body's condition is false after iteration {}, but ONNX ignores that "
+    "in a Loop without a condition input, and no trip count limits it. ONNX Runtime stops here. "
+    "To stop everywhere, pass true as its second input"
+)
 
 
 def loop(node: Node, operands: Sequence[Value], visible: Visible, device: Device) -> Control:
@@ -33,8 +39,12 @@ def loop(node: Node, operands: Sequence[Value], visible: Visible, device: Device
     trips, condition, *state = operands
     going = _TRUE if condition is None else condition
     rows = _Rows(body, 1 + len(state), device)
-    for i in itertools.count() if trips is None else range(int(scalar(trips, "trip count"))):
-        if condition is not None and not scalar(going, "condition"):
+    limit = None if trips is None else int(scalar(trips, "trip count"))
+    is_unbounded = limit is None or limit >= _AS_GOOD_AS_ENDLESS
+    for i in itertools.count() if limit is None else range(limit):
+        if (condition is not None or is_unbounded) and not scalar(going, "condition"):
+            if condition is None:
+                raise ValueError(_NEVER_ENDS.format(i - 1))
             break
         results = yield BodyRun(body, [freeze(np.array(i, np.int64)), going, *state], i)
         going, *state = rows.take_from(results)

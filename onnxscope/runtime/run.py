@@ -21,7 +21,13 @@ from onnxscope.ops.random import draws
 from onnxscope.runtime.backend import Execution, Outcome
 from onnxscope.runtime.control import branch_taken
 from onnxscope.runtime.engine import Engine
-from onnxscope.runtime.feeds import Inputs, as_value, checked_feeds, generated_feeds
+from onnxscope.runtime.feeds import (
+    Inputs,
+    as_value,
+    checked_feeds,
+    generated_feeds,
+    notes_on_feeds,
+)
 from onnxscope.runtime.interpreter import Interpreter, Known, Scope
 from onnxscope.runtime.limits import Limits
 from onnxscope.runtime.overrides import checked_overrides, ifs_around, is_for, missed_overrides
@@ -89,6 +95,7 @@ class Run:
             keep=None if keep is None else _kept_values(graph, keep) | {e.name for e in edits},
             hooks=checked_hooks(hooks),
         )
+        journal.notes += notes_on_feeds(graph, journal.feeds)
         if keep is not None:
             journal.notes.append(_SOME_KEPT)
         return cls._writing(_Writer(engine, journal, timed, enters_bodies))

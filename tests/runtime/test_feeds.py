@@ -23,7 +23,6 @@ X, MASK = np.ones((3, 2), np.float32), np.ones(3, np.int64)
         ([X.astype(np.float64), MASK], "'x' has dtype float64, but the model needs float32"),
         ([X[0], MASK], r"'x' has the wrong shape: it is f32\[2\].* declares f32\[batch,2\]"),
         ([X.T, MASK], "'x' has the wrong shape"),
-        ([X, MASK[:2]], "'batch' is 3 in input 'x' but 2 in input 'attention_mask'"),
         ([X, [0.5, 1, 1]], "'attention_mask' has dtype float64"),
         ([[[1], [1, 2]], MASK], "'x' is not a rectangular array"),
         ([None, MASK], "'x' must be an array, not NoneType"),
@@ -35,6 +34,23 @@ X, MASK = np.ones((3, 2), np.float32), np.ones(3, np.int64)
 def test_a_bad_input_is_named(inputs, cause, function):
     with pytest.raises(ox.InputError, match=cause):
         function(MODEL, inputs)
+
+
+@pytest.mark.parametrize("where", ["cpu", "ort"])
+@pytest.mark.parametrize(
+    ("declared", "inputs", "clash"),
+    [
+        ("float[n] x, float[n] past", [[1, -2], []], "2 in input 'x' but 0 in input 'past'"),
+        ("float[n, n] x", [[[1, -2]]], "1 in input 'x' but 2 in input 'x'"),
+    ],
+)
+def test_one_dimension_name_with_two_sizes_runs_with_a_note(declared, inputs, clash, where):
+    model = parse(f"g ({declared}) => (y) {{ y = Relu(x) }}")
+    trace, evaluator = ox.record(model, inputs, device=where), ox.Evaluator(model, device=where)
+    assert trace["y"].ravel().tolist() == evaluator.run(None, inputs)[0].ravel().tolist() == [1, 0]
+    note = f"The inputs give one name two sizes: the dimension 'n' is {clash}."
+    assert trace.notes == evaluator.notes == [note]
+    assert ox.compare(trace, ox.record(model, inputs, device="ort")).ok
 
 
 def test_lists_take_the_declared_type():

@@ -115,6 +115,25 @@ def test_a_bad_scan(attributes, length, cause):
         ox.Evaluator(scan(16, **attributes)).run(None, feeds)
 
 
+def counting_to_three(inputs, condition="Less(v, two)"):
+    return parse(f"""g (float x, int64 trips) => (float y) <float one = {{1}}> {{
+        y = Loop({inputs}, x) <body = b (int64 i, bool go, float v) => (bool on, float w) {{
+            w = Add(v, one)
+            two = Add(one, one)
+            on = {condition} }}> }}""")
+
+
+@pytest.mark.parametrize(("inputs", "trips"), [('"", ""', 0), ('trips, ""', 2**63 - 1)])
+def test_a_loop_that_only_its_ignored_condition_would_end_says_so(inputs, trips, device):
+    with pytest.raises(ox.NodeError, match=r"never end.*after iteration 2.*without a condition in"):
+        ox.Evaluator(counting_to_three(inputs), device=device).run(None, [0, trips])
+
+
+def test_the_limit_on_events_names_a_loop_that_nothing_can_end():
+    with pytest.warns(RuntimeWarning, match=r"\(Loop\) has no trip count and no condition input"):
+        ox.record(counting_to_three('"", ""', "Identity(go)"), [0, 0], max_events=100)
+
+
 @pytest.mark.parametrize("body", ["w = Neg(v)", ""], ids=["with a node", "empty"])
 def test_a_real_ctrl_c_stops_an_endless_loop(body, request):
     model = parse(f"""g (float x) => (float y) {{
