@@ -12,6 +12,7 @@ from onnxscope.model.program import Node
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 HostRule: TypeAlias = bool | Callable[[Mapping[str, Any]], bool]
+Lacks: TypeAlias = Callable[[Mapping[str, Any]], Sequence[str]]
 Trait: TypeAlias = Literal[
     "absolute_error",  # Runtimes get its result right to some decimals, however small that is.
     "approximated",  # It is a function that each runtime approximates in its own way.
@@ -54,6 +55,7 @@ class Kernel:
     typed_like: tuple[int | None, ...] | None = None
     sizing: frozenset[int] = frozenset()
     """The positions of the float inputs that decide the shape of a result."""
+    lacks: Lacks | None = None
 
 
 KERNELS: dict[tuple[str, str], list[Kernel]] = {}
@@ -71,6 +73,7 @@ def op(
     host: HostRule = False,
     typed_like: tuple[int | None, ...] | None = None,
     sizing: Sequence[str] = (),
+    lacks: Lacks | None = None,
     traits: Sequence[Trait] = (),
 ) -> Callable[[_Function], _Function]:
     """Register a kernel for an operator, from version `since` on.
@@ -79,7 +82,8 @@ def op(
     kernel only moves or converts data, so floats narrower than float32 are not widened for it.
     `host` keeps it off the GPU: always, or when a predicate holds for the node's attributes.
     `sizing` names the float inputs that decide a shape, which no `precision` rounds. `traits` tell
-    the rest of the package about the operator, and hold for all its versions.
+    the rest of the package about the operator, and hold for all its versions. `lacks` names those
+    of a node's attributes whose values the kernel does not serve, so that another is chosen.
 
     `typed_like` is for operators that ONNX has no schema for. It gives, for each output, the
     position of the input whose dtype it takes, or None to leave it as returned. The function's
@@ -95,7 +99,9 @@ def op(
         plain, sizes = (frozenset(map(parameters.index, names)) for names in (numbers, sizing))
         on_host = host or "random" in parameters
         name = f"{function.__module__}.{function.__name__}"
-        kernel = Kernel(name, function, since, parameters, plain, exact, on_host, typed_like, sizes)
+        kernel = Kernel(
+            name, function, since, parameters, plain, exact, on_host, typed_like, sizes, lacks
+        )
         KERNELS.setdefault((domain, op_type), []).append(kernel)
         _TRAITS.setdefault((domain, op_type), set()).update(traits)
         return function

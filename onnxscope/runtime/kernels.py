@@ -19,6 +19,7 @@ from onnxscope.model.protos import node_proto
 from onnxscope.ops.random import draws
 from onnxscope.ops.registry import MICROSOFT, Kernel, find_kernel
 from onnxscope.runtime import custom
+from onnxscope.runtime.ort_cpu import runs_on_ort_cpu
 from onnxscope.runtime.sessions.backend import SessionBackend
 from onnxscope.runtime.sessions.ort import OrtDevice, OrtRuntime
 from onnxscope.runtime.sessions.ort_providers import ort_schema, ort_schemas
@@ -31,6 +32,11 @@ PrepareBody: TypeAlias = Callable[[Program, int], Callable[[Sequence[Value]], li
 
 # A memory hint of opsets 1 to 5, and the seed that the backend turns into `random`.
 _NOT_FOR_KERNELS = frozenset({"consumed_inputs", "seed"})
+_NOT_ON_ITS_CPU = (
+    "ONNX Runtime knows it, but has no kernel for it on the CPU. Run the model on the provider "
+    "that it was made for, as with device='ort:cuda'; export it without this fusion or plugin; "
+    "or pass a kernel in new_ops"
+)
 
 
 class NodeKernel(NamedTuple):
@@ -58,6 +64,7 @@ class Kernels(dict[Node, NodeKernel]):
         prepare_body: PrepareBody,
     ) -> None:
         self.program, self._new_ops, self._prepare_body = program, new_ops, prepare_body
+        self._on_ort_cpu: dict[tuple[str, int], bool] = {}
 
     def __missing__(self, node: Node) -> NodeKernel:
         return self.setdefault(node, self._choose(node))
@@ -82,14 +89,22 @@ class Kernels(dict[Node, NodeKernel]):
             if schema and _body_opset(schema, node.opset):
                 return _expansion(node, self._prepare_body)
             theirs = ort_schema(node)
-            if theirs and (schema is None or theirs.since_version == schema.since_version):
+            is_known = theirs and (schema is None or theirs.since_version == schema.since_version)
+            if is_known and self._runs_on_ort_cpu(node, theirs):
                 return _in_onnxruntime(node, self._onnxruntime)
             if isinstance(lacking, ValueError):
                 raise
             advice = "To supply a kernel, pass it in new_ops"
-            if node.domain.startswith(MICROSOFT) and not ort_schemas():
+            if is_known:
+                advice = _NOT_ON_ITS_CPU
+            elif node.domain.startswith(MICROSOFT) and not ort_schemas():
                 advice = "Install onnxruntime to have it run this node, or pass a kernel in new_ops"
             raise NotImplementedError(f"{lacking}. {advice}") from None
+
+    def _runs_on_ort_cpu(self, node: Node, schema: Any) -> bool:
+        if (key := (node.operator, node.opset)) not in self._on_ort_cpu:
+            self._on_ort_cpu[key] = runs_on_ort_cpu(node, schema)
+        return self._on_ort_cpu[key]
 
 
 def _own_kernel(node: Node) -> NodeKernel:
@@ -101,6 +116,9 @@ def _own_kernel(node: Node) -> NodeKernel:
     given = node.attributes.keys() & signature.attributes.keys()
     if unsupported := given - {*kernel.parameters, *_NOT_FOR_KERNELS}:
         raise NotImplementedError(f"{lacking} with {listing(sorted(unsupported))}")
+    if kernel.lacks and (names := kernel.lacks(node.attributes)):
+        settings = " and ".join(f"{name}={node.attributes[name]!r}" for name in names)
+        raise NotImplementedError(f"{lacking} with {settings}")
     offered = {
         **signature.defaults,
         **node.attributes,
