@@ -157,7 +157,7 @@ _KNOWN: tuple[tuple[str, str, Callable[[_Use], Any]], ...] = (
     ("ReduceMean ReduceSum", _LOSES_DIGITS, lambda u: u.is_integer and _size(u.x).sum() > 2**53),
     ("ReduceLogSumExp", _LOSES_DIGITS, lambda u: u.is_integer),
     ("ConvInteger MatMulInteger", _SATURATES, lambda u: _can_saturate(u.x, u[1])),
-    ("QLinearConv QLinearMatMul", _SATURATES, lambda u: _can_saturate(u.x, u[3])),
+    ("QGemm QLinearConv QLinearMatMul", _SATURATES, lambda u: _can_saturate(u.x, u[3])),
     (
         "Cast CastLike",
         "it turns ∞ into the largest value",
@@ -283,6 +283,15 @@ _KNOWN: tuple[tuple[str, str, Callable[[_Use], Any]], ...] = (
         "MatMulNBits",
         "it ignores packed zero points beside g_idx",
         lambda u: u[4] is not None and u[3].dtype == np.uint8,
+    ),
+    ("MoE QMoE", "it ignores use_sparse_mixer", lambda u: u.get("use_sparse_mixer")),
+    (
+        "QMoE",
+        "it normalizes the routing weights unasked",
+        lambda u: (
+            not (u.get("normalize_routing_weights") or u.get("weights_prepacked") == 1)
+            and u[14] is None
+        ),
     ),
     (
         "GroupQueryAttention",

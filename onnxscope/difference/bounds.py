@@ -31,6 +31,7 @@ _STORED, _INSIDE = 2.5, 2.0
 _OF_TERMS, _OF_SUM = 0.65, 1.3  # Times the root of their number, where sums are kept in half.
 _DECIMALS = 16  # In units of 1: the absolute error of a function's flat tail.
 _LONG_SUM, _GLANCE = 4000, 256  # Terms.
+_OF_HIDDEN = 12  # In units of int8, for the input of QMoE's second product, which no trial moves.
 INT8_LEVEL = 4  # The `accuracy_level` by which MatMulNBits asks for it.
 
 
@@ -61,6 +62,8 @@ def bounds_of(
     # Anything else may add up terms in any order, and so lose what they have in common.
     terms, formats = _terms(node, operands, result), arithmetic.formats
     floor += unit * _floor_in_units(node, result)
+    if node.op_type == "QMoE" and may_use_int8(node, arithmetic) and is_tensor(result):
+        floor += _OF_HIDDEN * formats["activations"].unit * typical_size(to_host(result))
     if has_trait(node, "product"):
         held, growth = max(held, formats["products"]), math.sqrt(terms)  # They sum in blocks.
     else:
@@ -125,8 +128,20 @@ def quantizes(node: Node) -> bool:
 def may_use_int8(node: Node, arithmetic: Arithmetic) -> bool:
     if arithmetic.int8_in == "all products":
         return has_trait(node, "product")
-    asks = node.attributes.get("accuracy_level") == INT8_LEVEL
-    return node.op_type == "MatMulNBits" and (asks or arithmetic.int8_in == "blocked products")
+    asks = accuracy_level(node) == INT8_LEVEL
+    return _is_blocked(node) and (asks or arithmetic.int8_in == "blocked products")
+
+
+def accuracy_level(node: Node) -> int:
+    """Return the level that a node asks for. QMoE's schema gives blocks of 8 bits int8 at any."""
+    if _is_blocked(node) and node.attributes.get("expert_weight_bits") == 8:
+        return INT8_LEVEL
+    level: int = node.attributes.get("accuracy_level", 0)
+    return level
+
+
+def _is_blocked(node: Node) -> bool:
+    return node.op_type in ("MatMulNBits", "QMoE") and bool(node.attributes.get("block_size"))
 
 
 def int8_steps(
@@ -136,7 +151,7 @@ def int8_steps(
     unit = arithmetic.formats["activations"].unit
     if not (unit and may_use_int8(node, arithmetic) and operands[0].size):
         return {}
-    if node.op_type == "MatMulNBits":  # Each block of a row has a scale of its own.
+    if _is_blocked(node):  # Each block of a row has a scale of its own.
         sizes, block = np.abs(operands[0].astype(np.float32)), node.attributes["block_size"]
         largest = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[-1], block), axis=-1)
         return {0: np.repeat(largest * unit, block, axis=-1)[..., : sizes.shape[-1]]}

@@ -144,6 +144,8 @@ def _scales(node: Node, flow: Dataflow) -> list[int]:
     operands = flow.operands[node]
     if node.operator == "Mul" and any(_is_integer_product(wire, flow) for wire in operands):
         return list(range(len(operands)))
+    if node.op_type == "QLinearConcat":  # Its schema has one name for all the inputs of its parts.
+        return [0, *range(3, len(operands), 3)]
     if not _QUANTIZED.search(node.op_type):
         return []
     names = _input_names(node)[: len(operands)]

@@ -211,7 +211,10 @@ def _signature_of_kernel(kernel: Kernel) -> Signature:
         required_attributes=frozenset(p.name for p in attributes if p.default is p.empty),
         attributes=dict.fromkeys(p.name for p in attributes),
         arity=range(len(required), sys.maxsize if variadic else len(inputs) + 1),
-        inputs=tuple(Formal(p.name, p.name, p.name in required) for p in inputs),
+        inputs=tuple(
+            Formal(p.name, "" if p.kind == p.VAR_POSITIONAL else p.name, p.name in required)
+            for p in inputs
+        ),
         outputs=tuple(Formal("", "" if i is None else inputs[i].name) for i in kernel.typed_like),
     )
 

@@ -257,6 +257,26 @@ DIFFERENCES = [
         **MICROSOFT,
     ),
     case(
+        "ignores use_sparse_mixer",
+        "MoE",
+        [floats([1, 2]), floats([1, 2, 3]), normal(3, 2, 2), None, normal(3, 2, 2, seed=1)],
+        {"use_sparse_mixer": 0},
+        k=2,
+        use_sparse_mixer=1,
+        **MICROSOFT,
+    ),
+    case(
+        "normalizes the routing weights",
+        "QMoE",
+        [
+            floats([1, 2]),
+            floats([1, 2]),
+            *[np.full((2, 2, 1), 0xAB, np.uint8), floats([1, 2], [3, 4]), None] * 2,
+        ],
+        {"normalize_routing_weights": 1},
+        **MICROSOFT,
+    ),
+    case(
         "ignores post_transform",
         "SVMRegressor",
         SIGNS,

@@ -20,7 +20,7 @@ from onnxscope.difference.arithmetic import (
     format_named,
     format_of,
 )
-from onnxscope.difference.bounds import INT8_LEVEL
+from onnxscope.difference.bounds import INT8_LEVEL, accuracy_level
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.registry import has_trait
 from onnxscope.runtime.run import Run
@@ -54,8 +54,7 @@ class Recognition:
         self._run, self._top, self._allow = run, top, allow
         self.arithmetic = Arithmetic(int8_in="all products")
         if allow != "int8":
-            levels = (node.attributes.get("accuracy_level") for node in top.graph.walk())
-            some_ask = INT8_LEVEL in levels
+            some_ask = INT8_LEVEL in map(accuracy_level, top.graph.walk())
             self.arithmetic = Arithmetic(
                 int8_in="those that ask" if some_ask else "blocked products"
             )
@@ -123,7 +122,7 @@ class Recognition:
             formats |= ALLOWED.get(journal.options.device_details.get("allow"), set())
             formats.add(format_named(journal.options.precision))
         graph = (journal or self._run.journal).graph
-        levels = (node.attributes.get("accuracy_level", 0) for node in graph.walk())
+        levels = map(accuracy_level, graph.walk())
         asked = {*map(_ACCURACY_LEVELS.get, levels)}
         if journal and not (is_ours or other.alignment.same_graph):
             asked.update(_of_a_converted_model(graph))

@@ -1,4 +1,4 @@
-"""Products and convolutions, fused with the transposition before or the activation after them."""
+"""Products, convolutions and sums, fused with the step before or after them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from onnxscope.ops.activation import softplus, swish
 from onnxscope.ops.checks import check_shape
 from onnxscope.ops.linear import gemm, matmul
+from onnxscope.ops.microsoft.operands import with_bias
 from onnxscope.ops.registry import MICROSOFT, REVIEWED_OPSETS, Floats, Ints, find_kernel, op
 from onnxscope.ops.spatial.conv import conv
 from onnxscope.values import Array, ArrayModule
@@ -100,6 +101,12 @@ def fused_conv(
         check_shape(residual, "Z", *y.shape)
         y = y + residual
     return _activate(xp, y, activation, activation_params)
+
+
+@op("BiasAdd", domain=MICROSOFT, typed_like=(0,))
+def bias_add(xp: ArrayModule, x: Array, bias: Array, skip: Array) -> Array:
+    check_shape(skip, "skip", *x.shape)
+    return with_bias(x, bias) + skip
 
 
 def _transposed(xp: ArrayModule, x: Array, rows_first: int, swapped: int) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from onnxscope.ops.activation import gelu, swish
+from onnxscope.ops.linear import matmul
 from onnxscope.ops.microsoft.operands import with_bias
 from onnxscope.ops.registry import MICROSOFT, op
 from onnxscope.values import Array, ArrayModule
@@ -16,6 +17,11 @@ def plain_gelu(xp: ArrayModule, x: Array) -> Array:
 @op("FastGelu", domain=MICROSOFT, typed_like=(0,), traits=["absolute_error", "approximated"])
 def fast_gelu(xp: ArrayModule, x: Array, bias: Array = None) -> Array:
     return gelu(xp, with_bias(x, bias), approximate="tanh")
+
+
+@op("GemmFastGelu", domain=MICROSOFT, typed_like=(0,), traits=["absolute_error", "product"])
+def gemm_fast_gelu(xp: ArrayModule, x: Array, weights: Array, bias: Array = None) -> Array:
+    return fast_gelu(xp, matmul(xp, x, weights), bias)
 
 
 @op("BiasGelu", domain=MICROSOFT, typed_like=(0,), traits=["absolute_error"])

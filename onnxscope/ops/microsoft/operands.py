@@ -8,7 +8,7 @@ from onnxscope.ops.attention.heads import split_heads
 from onnxscope.ops.checks import check_shape
 from onnxscope.ops.registry import Ints
 from onnxscope.text import listing
-from onnxscope.values import Array, Value
+from onnxscope.values import Array, ArrayModule, Value
 
 
 def require(**inputs: Value) -> None:
@@ -23,6 +23,17 @@ def with_bias(x: Array, bias: Array) -> Array:
         return x
     check_shape(bias, "the bias", *x.shape[-1:])
     return x + bias
+
+
+def channels_to_front(xp: ArrayModule, x: Array, channels_last: int = 1) -> Array:
+    """View an image as ONNX lays it out, if it has its channels last."""
+    if x.ndim < 3:
+        raise ValueError(f"an image needs a batch, channels and a spatial axis, not rank {x.ndim}")
+    return xp.moveaxis(x, -1, 1) if channels_last else x
+
+
+def channels_to_back(xp: ArrayModule, y: Array, channels_last: int = 1) -> Array:
+    return xp.moveaxis(y, 1, -1) if channels_last else y
 
 
 def split_qkv(packed: Array, widths: Ints, heads: Ints) -> list[Array]:

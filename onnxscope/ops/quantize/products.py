@@ -23,9 +23,9 @@ _EXACT_TERMS = 256  # Products of up to 255 * 255 that surely sum to less than f
 def matmul_integer(
     xp: ArrayModule, a: Array, b: Array, a_zero_point: Array = None, b_zero_point: Array = None
 ) -> Array:
-    _check_bytes(a, b)
+    check_bytes(a, b)
     a_zero_point = _by_row(a_zero_point, a, "a_zero_point")
-    b_zero_point = _by_column(b_zero_point, b, "b_zero_point")
+    b_zero_point = by_column(b_zero_point, b, "b_zero_point")
     if isinstance(b_zero_point, np.ndarray) and not b_zero_point.any():  # A GPU would have to wait.
         b_zero_point = None
     # Symmetric weights reach only 128, so twice as many products are exact.
@@ -63,17 +63,17 @@ def qlinear_matmul(
 ) -> Array:
     if is_float(a.dtype) or is_float(b.dtype):
         left = centred(a, _by_row(a_zero_point, a, "a_zero_point"))
-        total = matmul(xp, left, centred(b, _by_column(b_zero_point, b, "b_zero_point")))
+        total = matmul(xp, left, centred(b, by_column(b_zero_point, b, "b_zero_point")))
     else:
         total = matmul_integer(xp, a, b, a_zero_point, b_zero_point)
     a_scale = _by_row(a_scale, a, "a_scale").astype(FLOAT32)
-    b_scale = _by_column(b_scale, b, "b_scale").astype(FLOAT32)
+    b_scale = by_column(b_scale, b, "b_scale").astype(FLOAT32)
     # A product with a vector lacks that vector's axis.
     if b.ndim == 1 and a_scale.ndim:
         a_scale = a_scale[..., 0]
     if a.ndim == 1 and b_scale.ndim > 1:
         b_scale = b_scale[..., 0, :]
-    return _requantized(xp, total, a_scale * b_scale, y_scale, y_zero_point)
+    return requantized(xp, total, a_scale * b_scale, y_scale, y_zero_point)
 
 
 @op("ConvInteger")
@@ -91,7 +91,7 @@ def conv_integer(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    _check_bytes(x, weights)
+    check_bytes(x, weights)
     if x_zero_point is not None:
         x_zero_point = checked_scalar(x_zero_point, "x_zero_point")
     if w_zero_point is not None:
@@ -149,19 +149,22 @@ def qlinear_conv(
         total += _by_filter(bias, weights, "the bias").swapaxes(0, 1)
     w_scale = _by_filter(w_scale, weights, "w_scale").swapaxes(0, 1)
     scale = checked_scalar(x_scale, "x_scale") * w_scale
-    return _requantized(xp, total, scale, y_scale, y_zero_point)
+    return requantized(xp, total, scale, y_scale, y_zero_point)
 
 
-def _requantized(
+def requantized(
     xp: ArrayModule, total: Array, scale: Array, y_scale: Array, y_zero_point: Array
 ) -> Array:
-    """The steps and their order are ONNX Runtime's, so that near-ties round as they do there."""
+    """Return the codes of an integer sum that counts in units of `scale`.
+
+    The steps and their order are ONNX Runtime's, so that near-ties round as they do there.
+    """
     factor = scale / checked_scalar(y_scale, "y_scale").astype(FLOAT32)
     zero_point = checked_scalar(y_zero_point, "y_zero_point")
     return quantized(xp, total.astype(FLOAT32) * factor, zero_point, zero_point.dtype)
 
 
-def _check_bytes(*operands: Array) -> None:
+def check_bytes(*operands: Array) -> None:
     for operand in operands:
         if operand.dtype.itemsize != 1:
             raise ValueError(f"the operands must be 8-bit integers, not {operand.dtype.name}")
@@ -177,7 +180,7 @@ def _by_row(parameter: Array, a: Array, role: str) -> Array:
     return parameter
 
 
-def _by_column(parameter: Array, b: Array, role: str) -> Array:
+def by_column(parameter: Array, b: Array, role: str) -> Array:
     if parameter is None:
         return None
     if parameter.size == 1 or b.ndim < 2:

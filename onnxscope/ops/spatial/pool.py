@@ -15,7 +15,7 @@ from onnxscope.ops.spatial.window import Axis, padded, transposed_axes, window_a
 from onnxscope.values import Array, ArrayModule, HostArray
 
 _LONG_KERNEL = 32  # From here on, one reduction over each window beats one pass for each tap.
-_pool_axes = functools.partial(window_axes, may_overhang=True)
+pool_axes = functools.partial(window_axes, may_overhang=True)
 
 
 @op("MaxPool", traits=["never_rounds", "saturates"])
@@ -33,7 +33,7 @@ def max_pool(
     strides: Ints | None = None,
 ) -> Array | tuple[Array, Array]:
     check_choice("storage_order", storage_order, (0, 1))
-    axes = _pool_axes(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    axes = pool_axes(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     grown = padded(xp, x, axes, extremes(x.dtype)[0])
     y = _pooled(xp, grown, axes, xp.maximum, reduce_max)
     counts = [_counted(axis, include_pad=False) for axis in axes]
@@ -68,7 +68,7 @@ def average_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    axes = _pool_axes(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    axes = pool_axes(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     sums = _pooled(xp, padded(xp, x, axes, 0), axes, xp.add, reduce_sum)
     counts = _outer(_counted(axis, include_pad=bool(count_include_pad)) for axis in axes)
     return sums / xp.asarray(np.maximum(counts, 1), x.dtype)
@@ -87,7 +87,7 @@ def lp_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    axes = _pool_axes(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    axes = pool_axes(x.shape[2:], kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     return _pooled(xp, padded(xp, _powers(xp, x, p), axes, 0), axes, xp.add, reduce_sum) ** (1 / p)
 
 

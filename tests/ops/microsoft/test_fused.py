@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onnxscope as ox
-from tests.ops.microsoft.support import FLAGS, assert_agrees, maybe, run, sizes
+from tests.ops.microsoft.support import FLAGS, assert_agrees, maybe, run, sizes, unfused
 from tests.support.models import normal
-from tests.support.oracle import shapes, tensors
+from tests.support.oracle import assert_same, shapes, tensors
 
 FACTORS = maybe(st.sampled_from([0.5, -2.0]))
 GEMM_ACTIVATIONS = {
@@ -78,6 +78,14 @@ def test_conv_adds_the_residual_before_silu(device):
     one = np.ones((1, 1, 1), np.float32)
     (y,) = run("FusedConv", [one, one, None, one], device, activation="Silu")
     np.testing.assert_allclose(y, 2 / (1 + np.exp(-2)), rtol=1e-6)
+
+
+def test_bias_add(device):
+    x, bias, skip = normal(2, 3, 4), normal(4, seed=1), normal(2, 3, 4, seed=2)
+    expected = unfused("s = Add(x, b) y = Add(s, skip)", x=x, b=bias, skip=skip)
+    assert_same(run("BiasAdd", [x, bias, skip], device), expected)
+    with pytest.raises(ox.NodeError, match=r"skip must have shape \(2, 3, 4\)"):
+        run("BiasAdd", [x, bias, bias], device)
 
 
 @pytest.mark.parametrize(
