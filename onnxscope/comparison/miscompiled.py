@@ -208,12 +208,11 @@ class _Fault:
         nodes = ", ".join(map(str, fault.nodes[:_LISTED]))
         if len(fault.nodes) > _LISTED:
             nodes += f" and {len(fault.nodes) - _LISTED:,} more"
-        sentences = [f"{device} gets this right only while the values inside are exposed."]
-        level = f"From the level {how.level!r} on, it" if how.workaround else "Otherwise, it"
+        when = f"From the level {how.level!r} on" if how.workaround else "With no value exposed"
         if how.operators:
-            sentences.append(f"{level} turns {nodes} into {', '.join(how.operators)}.")
+            sentences = [f"{when}, {device} turns {nodes} into {', '.join(how.operators)}."]
         else:
-            sentences.append(f"{level} goes wrong on {nodes}.")
+            sentences = [f"{when}, {device} goes wrong on {nodes}."]
         if fault.failure:
             sentences.append(f"It fails: {fault.failure}.")
         else:

@@ -32,7 +32,7 @@ _WITHOUT_SIGNED_ZERO = (np.dtype(ml_dtypes.float8_e4m3fnuz), np.dtype(ml_dtypes.
 _E8M0_CARRIES = {"up": (1 << 23) - 1, "nearest": 1 << 22, "down": 0}
 
 
-def element_type(code: int | str, attribute: str = "output_type") -> DType:
+def element_type(code: int | str, attribute: str) -> DType:
     """Return the dtype that an attribute gives by its number or, at opset 1, by its name."""
     try:
         number = TensorProto.DataType.Value(code.upper()) if isinstance(code, str) else code

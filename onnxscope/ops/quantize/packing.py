@@ -46,9 +46,9 @@ def _grouping(bits: int | None, radix: int | None, group_size: int | None) -> _G
     return _Grouping(radix, group_size)
 
 
-def _word_bits(dtype: DType) -> int:
+def _word_bits(dtype: DType, role: str) -> int:
     if dtype not in (np.uint8, np.uint32):
-        raise ValueError(f"the words must be uint8 or uint32, not {dtype.name}")
+        raise ValueError(f"{role} must be uint8 or uint32, not {dtype.name}")
     return 8 * dtype.itemsize
 
 
@@ -64,7 +64,7 @@ def pack(
     radix: int | None = None,
 ) -> Array:
     grouping = _grouping(bits, radix, group_size)
-    word_bits = _word_bits(element_type(output_type))
+    word_bits = _word_bits(element_type(output_type, "output_type"), "output_type")
     codes = xp.moveaxis(x, checked_axis(axis, x.ndim), -1)
     for code in (int(x.min()), int(x.max())) if x.size else ():
         if not 0 <= code < grouping.radix:
@@ -73,7 +73,7 @@ def pack(
     numbers = sum(digits[..., place] * grouping.radix**place for place in range(grouping.size))
     words = _recut(xp, numbers, grouping.width, word_bits)
     words = words[..., : grouping.words(codes.shape[-1], word_bits)]
-    return xp.moveaxis(words.astype(element_type(output_type)), -1, axis)
+    return xp.moveaxis(words.astype(element_type(output_type, "output_type")), -1, axis)
 
 
 @op("Unpack", numbers=["count"])
@@ -87,7 +87,7 @@ def unpack(
     group_size: int | None = None,
     radix: int | None = None,
 ) -> Array:
-    grouping, word_bits = _grouping(bits, radix, group_size), _word_bits(x.dtype)
+    grouping, word_bits = _grouping(bits, radix, group_size), _word_bits(x.dtype, "the words")
     words = xp.moveaxis(x, checked_axis(axis, x.ndim), -1)
     if not isinstance(count, int) or count < 0:
         raise ValueError(f"count must be a scalar of 0 or more, not {count}")
