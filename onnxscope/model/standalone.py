@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
@@ -97,6 +98,12 @@ class Standalone(TensorWriter):
         inputs = {value.name for value in graph.input}
         del graph.value_info[:]
         graph.value_info.extend(value_infos((name for name in types if name not in inputs), types))
+
+    def copy_of(self, name: str) -> str:
+        """Add an Identity node that reads a value, and return the name of its result."""
+        copy = f"{name}/{uuid.uuid4().hex}"
+        self._model.graph.node.append(helper.make_node("Identity", [name], [copy]))
+        return copy
 
     def save(self, outputs: Mapping[str, Declared | None], name: str | None = None) -> Path:
         """Write the file, with these outputs and the lowest IR version that serves.

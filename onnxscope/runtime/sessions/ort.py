@@ -13,11 +13,12 @@ from typing import Any
 from onnxscope.device.base import Details
 from onnxscope.errors import DeviceError, InputError, checked_items
 from onnxscope.runtime.sessions.ort_optimizers import optimizer_names
+from onnxscope.runtime.sessions.ort_options import asked_arithmetic, spelled, tf32_caveat, uses_tf32
 from onnxscope.runtime.sessions.ort_providers import find_provider, onnxruntime, short_name
 from onnxscope.runtime.sessions.ort_session import OrtSession, plain_errors
 from onnxscope.runtime.sessions.runtime import ModelFile, Runtime, Session
 from onnxscope.runtime.sessions.settings import as_call, checked_entries
-from onnxscope.text import printable
+from onnxscope.text import listing, printable
 
 _LEVELS = {
     "disabled": "ORT_DISABLE_ALL",
@@ -26,15 +27,6 @@ _LEVELS = {
     "layout": "ORT_ENABLE_LAYOUT",
     "all": "ORT_ENABLE_ALL",
 }
-_COARSER = {
-    ("use_tf32", "1"): "tf32",
-    ("precision", "fp16"): "float16",
-    ("trt_fp16_enable", "1"): "float16",
-    ("migraphx_fp16_enable", "1"): "float16",
-    ("enable_htp_fp16_precision", "1"): "float16",
-    ("trt_bf16_enable", "1"): "bfloat16",
-}
-"""The providers' options by which a user asks for coarser arithmetic, as `allow=` does."""
 _HOST = "ort:cpu"
 _OPTIMISED_WEIGHTS = "session.optimized_model_external_initializers_file_name"
 _DISABLED_ENTRY = "optimization.disable_specified_optimizers"
@@ -94,18 +86,20 @@ class OrtRuntime(Runtime):
     without_int8 = 'The session entry "session.qdq_matmulnbits_accuracy_level" = "1" stops that.'
 
     def __init__(self, settings: OrtDevice) -> None:
-        self._settings, self._provider = settings, find_provider(settings.provider)
+        self._settings = settings
+        self._provider = find_provider(settings.provider, settings.options.get("device_id"))
+        self._short = short_name(self._provider.name)
         self._threads = settings.threads
-        self._options = {key: _option(value) for key, value in settings.options.items()}
-        self._config = {key: _option(value) for key, value in settings.config.items()}
+        self._options = spelled(settings.options, self._short)
+        self._config = spelled(settings.config)
         self._libraries = [*map(str, settings.custom_op_libraries)]
         # The keyword for these would replace the entry's.
         listed = filter(None, self._config.get(_DISABLED_ENTRY, "").split(";"))
         self._disabled = sorted({*settings.disabled_optimizers, *listed})
         self._effective = dict(self._options)
-        self.name = f"ort:{short_name(self._provider.name)}"
+        self.name = f"ort:{self._short}"
         self.exposed_level = settings.optimization or "disabled"
-        self.levels = [*_LEVELS][: [*_LEVELS].index(settings.optimization or "all") + 1]
+        self.levels = _levels_up_to(settings.optimization or "all")
         self.kernel = "onnxruntime"
         if self.exposed_level != "disabled":
             self.kernel += f", optimization={self.exposed_level}"
@@ -122,19 +116,18 @@ class OrtRuntime(Runtime):
             "config": dict(self._config),
             "custom_op_libraries": list(self._libraries),
             "disabled_optimizers": list(self._disabled),
-            "tf32": self._uses_tf32(),
+            "tf32": uses_tf32(self._short, self._effective),
         }
-        for option, allow in _COARSER.items():
-            if option in ((key, value.lower()) for key, value in self._options.items()):
-                details["allow"] = allow
+        if allow := asked_arithmetic(self._config | self._options):
+            details["allow"] = allow
+        if self._short == "openvino":
+            details["fuses_exposed"] = True
         if self.name != _HOST:
-            details["hardware"] = self._hardware()
+            details["hardware"] = self._provider.hardware
         return details
 
     def caveats(self) -> list[str]:
-        cure = "OrtDevice('cuda', options={'use_tf32': 0}) turns it off."
-        tf32 = f"TF32 was allowed, so float32 products may keep only 3 digits. {cure}"
-        return [tf32] if self._uses_tf32() else []
+        return [tf32_caveat(self._short)] if uses_tf32(self._short, self._effective) else []
 
     def seed(self, seed: int) -> None:
         onnxruntime().set_seed(seed % 2**63)
@@ -147,7 +140,11 @@ class OrtRuntime(Runtime):
         options.profile_file_prefix = str(file.folder / "profile")
         # An arena would stay whole for as long as any one value of the run does.
         options.enable_cpu_mem_arena = not timed
-        return OrtSession(self._start(file, outputs, options), patient=True, keeps=file)
+        # No provider computes these, and OpenVINO's cannot compile a model that returns one.
+        constants = {} if self.name == _HOST else file.constants_among(outputs)
+        computed = [name for name in outputs if name not in constants]
+        session = self._start(file, computed or outputs, options)
+        return OrtSession(session, patient=True, keeps=file, known=constants if computed else {})
 
     def open_alone(self, file: ModelFile, outputs: Sequence[str]) -> Session:
         # With a session for each node, none may keep idle threads or an arena of its own.
@@ -196,35 +193,23 @@ class OrtRuntime(Runtime):
         return options
 
     def _start(self, file: ModelFile, outputs: Sequence[str], options: Any) -> Any:
-        path, (name, plugin_devices) = file.giving(outputs), self._provider
+        path, (name, plugin_device, _) = file.giving(outputs), self._provider
         with plain_errors():
-            if plugin_devices:
-                options.add_provider_for_devices(list(plugin_devices[:1]), self._options)
-            providers = None if plugin_devices else [(name, self._options)]
+            if plugin_device:
+                options.add_provider_for_devices([plugin_device], self._options)
+            providers = None if plugin_device else [(name, self._options)]
             session = onnxruntime().InferenceSession(
                 path, options, providers, enable_fallback=False, disabled_optimizers=self._disabled
             )
         path.unlink()
+        session.disable_fallback()  # Before 1.23, the keyword is ignored.
         if name not in session.get_providers():
             raise DeviceError(
                 f"ONNX Runtime could not start {name}, and fell back to the CPU. It usually lacks "
-                "a library, which it names on standard error. For CUDA's, call "
-                "onnxruntime.preload_dlls() first."
+                "a library or refuses an option, and says which on standard error."
             )
         self._effective |= session.get_provider_options().get(name, {})
         return session
-
-    def _uses_tf32(self) -> bool:
-        return self.name == "ort:cuda" and self._effective.get("use_tf32", "1") != "0"
-
-    def _hardware(self) -> str:
-        offered = (d for d in onnxruntime().get_ep_devices() if d.ep_name == self._provider.name)
-        if not (found := next(offered, None)):
-            return "unknown"
-        hardware = found.device
-        return str(
-            hardware.metadata.get("Description") or f"{hardware.vendor} {hardware.type.name}"
-        )
 
 
 def _checked_optimizers(given: object) -> tuple[str, ...]:
@@ -248,5 +233,12 @@ def _register_library(options: Any, path: str) -> None:
         ) from error
 
 
-def _option(value: object) -> str:
-    return str(int(value) if isinstance(value, bool) else value)
+def _levels_up_to(wanted: str) -> list[str]:
+    runtime = onnxruntime()
+    known = [n for n, level in _LEVELS.items() if hasattr(runtime.GraphOptimizationLevel, level)]
+    if wanted not in known:
+        raise DeviceError(
+            f"ONNX Runtime {runtime.__version__} has no optimisation level {wanted!r}. "
+            f"It has {listing(known)}."
+        )
+    return known[: known.index(wanted) + 1]

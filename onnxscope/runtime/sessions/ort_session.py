@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import json
+import math
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from onnxscope.runtime.sessions.ort_providers import onnxruntime, short_name
 from onnxscope.runtime.sessions.runtime import Session
-from onnxscope.values import Items, Value, freeze, is_added, is_tensor, numpy_type
+from onnxscope.values import Items, Value, bits_of, freeze, is_added, is_tensor, numpy_type
 
 _Fact = TypeVar("_Fact")
 
@@ -42,14 +42,38 @@ _WIDENED = (
 )
 
 
-class OrtSession(Session):
-    """An `InferenceSession`. Ctrl-C can end a run of a `patient` one, which costs it a thread."""
+class _Kernel(NamedTuple):
+    """What a profile says of one node."""
 
-    def __init__(self, session: Any, *, patient: bool, keeps: object = None) -> None:
+    provider: str
+    seconds: float
+
+
+class OrtSession(Session):
+    """An `InferenceSession`. Ctrl-C can end a run of a `patient` one, which costs it a thread.
+
+    `known` has the values that are asked of it, but are no outputs of its model.
+    """
+
+    def __init__(
+        self,
+        session: Any,
+        *,
+        patient: bool,
+        keeps: object = None,
+        known: Mapping[str, Value] | None = None,
+    ) -> None:
         self._session, self._patient, self._keeps = session, patient, keeps
+        self._known, self._has_run = known or {}, False
         self._as_bytes = any(_BEYOND_NUMPY.fullmatch(o.type) for o in session.get_outputs())
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Value]) -> list[Value]:
+        computed = [name for name in outputs if name not in self._known]
+        values = {**self._known, **dict(zip(computed, self._run(computed, feeds), strict=True))}
+        self._has_run = True
+        return [values[name] for name in outputs]
+
+    def _run(self, outputs: Sequence[str], feeds: Mapping[str, Value]) -> list[Value]:
         convert, run, read = _as_feed, self._session.run, _frozen
         if self._as_bytes:
             convert, read = _as_ort_value, _from_ort_value
@@ -61,26 +85,32 @@ class OrtSession(Session):
                 return [*map(read, _interruptible(lambda: run(outputs, given, options), options))]
             return [*map(read, run(outputs, given, options))]
 
-    def placement(self) -> Mapping[str, str]:
-        parts = self._session.get_provider_graph_assignment_info()
-        return _with_former_names(
-            {n.name: f"ort:{short_name(part.ep_name)}" for part in parts for n in part.get_nodes()}
-        )
+    def placement(self) -> Mapping[str, str] | None:
+        if hasattr(self._session, "get_provider_graph_assignment_info"):
+            parts = self._session.get_provider_graph_assignment_info()
+            providers = {node.name: part.ep_name for part in parts for node in part.get_nodes()}
+        elif self._has_run and self._profile:  # Before 1.24, only a profile tells.
+            providers = {name: kernel.provider for name, kernel in self._profile.items()}
+        else:
+            return None
+        return _with_former_names({n: f"ort:{short_name(each)}" for n, each in providers.items()})
 
     def seconds(self) -> Mapping[str, float]:
-        return _with_former_names(self._profile)
+        return _with_former_names({name: kernel.seconds for name, kernel in self._profile.items()})
 
     def caveats(self) -> list[str]:
         return [_WIDENED] if any(name.startswith(_WIDENING) for name in self._profile) else []
 
     @cached_property
-    def _profile(self) -> Mapping[str, float]:
-        micros: Counter[str] = Counter()
+    def _profile(self) -> Mapping[str, _Kernel]:
+        kernels: dict[str, _Kernel] = {}
         if profile := self._session.end_profiling():
             for event in _events(Path(profile)):
                 if event["name"].endswith(_KERNEL_TIME):
-                    micros[event["name"].removesuffix(_KERNEL_TIME)] += event["dur"]
-        return {name: time / 1e6 for name, time in micros.items()}
+                    name = event["name"].removesuffix(_KERNEL_TIME)
+                    before = kernels[name].seconds if name in kernels else 0.0
+                    kernels[name] = _Kernel(event["args"]["provider"], before + event["dur"] / 1e6)
+        return kernels
 
 
 @contextmanager
@@ -131,7 +161,7 @@ def _as_ort_value(value: Value) -> Any:
         )
     tensor = numpy_helper.from_array(value)
     feed = onnxruntime().OrtValue.ortvalue_from_shape_and_type(value.shape, tensor.data_type)
-    ctypes.memmove(feed.data_ptr(), tensor.raw_data, feed.tensor_size_in_bytes())
+    ctypes.memmove(feed.data_ptr(), tensor.raw_data, len(tensor.raw_data))
     return feed
 
 
@@ -146,7 +176,8 @@ def _from_ort_value(result: Any) -> Value:
     if dtype is None or not is_added(dtype):
         return freeze(np.array(result.numpy()))
     tensor = TensorProto(data_type=result.element_type(), dims=result.shape())
-    tensor.raw_data = ctypes.string_at(result.data_ptr(), result.tensor_size_in_bytes())
+    size = (math.prod(tensor.dims) * bits_of(dtype) + 7) // 8
+    tensor.raw_data = ctypes.string_at(result.data_ptr(), size)
     return freeze(numpy_helper.to_array(tensor))
 
 

@@ -10,12 +10,15 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+
 from onnxscope.device.base import Device
 from onnxscope.errors import DeviceError
 from onnxscope.model.declared import Declared
 from onnxscope.model.program import Graph
 from onnxscope.model.standalone import Standalone
-from onnxscope.values import Value
+from onnxscope.ops.create import constant
+from onnxscope.values import Value, freeze
 
 # Beyond this, weights are written once and mapped, not serialised again for each set of outputs.
 _INLINE_BYTES = 2**26
@@ -29,7 +32,7 @@ class ModelFile:
             folder = Path(tempfile.mkdtemp(prefix="onnxscope-"))
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
             self._model = Standalone(graph, folder / "model.onnx", opsets, _INLINE_BYTES)
-        self.folder = folder
+        self.folder, self.inputs = folder, graph.inputs
         self.node_names = self._model.node_names
         self.producers = {
             output: name
@@ -37,8 +40,27 @@ class ModelFile:
             for output in node.outputs
         }
         """The name in the file of the node that makes each value."""
-        self._types = graph.types
+        self._graph, self._types = graph, graph.types
+        self._copies: dict[str, str] = {}
         self._numbers = count()
+
+    def constants_among(self, names: Sequence[str]) -> dict[str, Value]:
+        """Return those of the values that Constant nodes hold."""
+        return {
+            name: freeze(constant(np, **node.attributes))
+            for name in names
+            if (node := self._graph.producers[name]).operator == "Constant"
+        }
+
+    def uncaptured(self, names: Sequence[str]) -> list[str]:
+        """Return the names, but that of a copy for each inner value that a body reads."""
+        graph = self._graph
+        bodies = (body for node in graph.nodes for body in node.bodies.values())
+        captured = {name for body in bodies for name in body.captures} - {*graph.outputs}
+        for name in names:
+            if name in captured and name not in self._copies:
+                self._copies[name] = self._model.copy_of(name)
+        return [self._copies.get(name, name) for name in names]
 
     def giving(self, outputs: Sequence[str]) -> Path:
         """Write the model with these outputs."""
@@ -83,6 +105,8 @@ class Runtime(Device):
     exposed_level: str | None = None
     without_int8 = ""
     """How to keep its optimiser from computing in int8, if that is known."""
+    needs_ranks = False
+    """Whether it refuses an input whose rank is not declared."""
 
     def open(
         self, file: ModelFile, outputs: Sequence[str], level: str | None, *, timed: bool = False
