@@ -32,6 +32,9 @@ _OF_TERMS, _OF_SUM = 0.65, 1.3  # Times the root of their number, where sums are
 _DECIMALS = 16  # In units of 1: the absolute error of a function's flat tail.
 _LONG_SUM, _GLANCE = 4000, 256  # Terms.
 _OF_HIDDEN = 12  # In units of int8, for the input of QMoE's second product, which no trial moves.
+_BLOCK = 2**16  # Elements.
+_CODES = 256  # Of a byte.
+_EXP_UNDERFLOWS = 88
 INT8_LEVEL = 4  # The `accuracy_level` by which MatMulNBits asks for it.
 
 
@@ -65,7 +68,9 @@ def bounds_of(
     if node.op_type == "QMoE" and may_use_int8(node, arithmetic) and is_tensor(result):
         floor += _OF_HIDDEN * formats["activations"].unit * typical_size(to_host(result))
     if has_trait(node, "product"):
-        held, growth = max(held, formats["products"]), math.sqrt(terms)  # They sum in blocks.
+        held, growth = max(held, formats["products"]), math.sqrt(terms)
+        if terms > _SUMMED and "Conv" not in node.op_type and not held.is_half:
+            growth += _units_absorbed(operands[0], unit)
     else:
         # Errors of unlike terms mostly cancel. Those of equal terms, as of padding, all add up.
         growth = max(min(terms, _LONG_SUM) / 4, 2 * math.sqrt(terms))
@@ -159,6 +164,26 @@ def int8_steps(
     return {i: np.abs(v).max(initial=0).astype(np.float32) * unit for i, v in floats}
 
 
+def cancelled_terms(node: Node, operands: Sequence[Value]) -> HostArray | None:
+    """Return the size of what a kernel may add to each element and take away again, if anything.
+
+    Its rounding stays behind, however small the element is.
+    """
+    if node.operator == "Softplus":  # As x + log(1 + exp(-x)), or with exp(x)'s exponent split off.
+        sizes = np.abs(operands[0].astype(np.float32))
+        return np.where(sizes < _EXP_UNDERFLOWS, sizes, 0)
+    if node.operator not in ("QuantizeLinear", "DequantizeLinear"):
+        return None
+    # As x * a + b, or counting from the lowest code. The zero point has the codes' type.
+    x, scale, zero, *_ = (*operands, None)
+    codes = x if node.op_type == "DequantizeLinear" else zero
+    is_byte = codes is None or codes.dtype in (np.int8, np.uint8)
+    if not is_byte or node.attributes.get("block_size") or not x.ndim:
+        return None
+    inner_axes = x.ndim - 1 - node.attributes.get("axis", 1) % x.ndim
+    return np.asarray(_CODES * np.abs(scale.astype(np.float32)).reshape(-1, *[1] * inner_axes))
+
+
 def _terms(node: Node, operands: Sequence[Value], result: Value) -> float:
     """Return about how many terms each element of the result adds up."""
     first = operands[0] if operands else None
@@ -180,6 +205,23 @@ def _share_repeated(terms: Value) -> float:
     places = np.linspace(0, terms.size - 2, _GLANCE).astype(int)
     some, next_ones = (to_host(terms).flat[places + offset] for offset in (0, 1))
     return float(((some == next_ones) & (some != 0)).mean())
+
+
+@np.errstate(all="ignore")
+def _units_absorbed(terms: Value, unit: float) -> float:
+    """Return how much of a row's sum lies in terms too small to change it, for the worst row.
+
+    A kernel that adds them one by one loses them all, as it does the tail of a sharp softmax.
+    """
+    if not holds_floats(terms):
+        return 0.0
+    rows, worst = terms.reshape(-1, terms.shape[-1]), 0.0
+    step = max(_BLOCK // rows.shape[1], 1)
+    for start in range(0, len(rows), step):
+        sizes = np.abs(to_host(rows[start : start + step]))
+        units = sizes / (sizes.sum(-1, keepdims=True) * unit)
+        worst = max(worst, float(units.sum(-1, where=units < 2).max()))
+    return worst
 
 
 def _floor_in_units(node: Node, result: Value) -> float:

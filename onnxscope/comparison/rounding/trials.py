@@ -21,6 +21,7 @@ from onnxscope.difference.arithmetic import (
 from onnxscope.difference.blockwise import dot
 from onnxscope.difference.bounds import (
     bounds_of,
+    cancelled_terms,
     int8_steps,
     is_unordered,
     jumps,
@@ -181,6 +182,8 @@ class _Noise:
         if has_trait(node, "interpolates") and format_of(image := moved[0]) is not NO_FLOAT:
             moved[0] = image + self._draw(image) * _slopes(image) * stored_error(SINGLE)
         results = kernel(moved)
+        if node.op_type != "QuantizeLinear":  # That one rounds before it quantizes.
+            results = [self._less_cancelled(each, node, operands) for each in results]
         if not is_inner or not (bounds.result or bounds.floor):
             return results
         return [self._result(each, bounds.result, held, bounds.floor) for each in results]
@@ -198,6 +201,8 @@ class _Noise:
             may_be_rounded = is_shown and held.is_half and value.size > 1
             if sums(node) or may_be_rounded or not _is_whole(value, held):
                 moved[position] = self._moved(value, error, held)
+                if node.op_type == "QuantizeLinear" and position == 0:
+                    moved[0] = self._less_cancelled(moved[0], node, operands)
             if has_trait(node, "discontinuous") or quantizes(node):
                 is_true_tie = _are_whole(value, _BY_CHANCE / held.unit)
                 moved[position] = np.where(is_true_tie, value, moved[position])
@@ -209,6 +214,12 @@ class _Noise:
         if not _is_whole(value, held):
             value = self._moved(value, error, held)
         return value + self._draw(value) * floor if floor else value
+
+    def _less_cancelled(self, value: Value, node: Node, operands: Sequence[Value]) -> Value:
+        """Return a value with the rounding that terms which cancel in a node leave behind."""
+        if (terms := cancelled_terms(node, operands)) is None:
+            return value
+        return value + self._draw(value) * terms * stored_error(SINGLE)
 
     def _moved(self, value: HostArray, error: float, held: Format) -> HostArray:
         """Return a tensor in which each element has moved by up to `error` of itself."""
