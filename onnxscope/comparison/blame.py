@@ -31,6 +31,8 @@ from onnxscope.comparison.outputs import (
 from onnxscope.comparison.reference import Reference
 from onnxscope.comparison.rounding.allowance import Local
 from onnxscope.comparison.rounding.recognition import Recognised
+from onnxscope.comparison.rounding.fusion import fuses_exposed
+from onnxscope.comparison.rounding.sentinels import with_our_sentinels
 from onnxscope.comparison.sequences import Abridged, Abridger
 from onnxscope.comparison.track import Lineage, Track
 from onnxscope.difference.metrics import are_equal_on_gpu, flat
@@ -252,7 +254,8 @@ class Blame:
 
         @cache
         def recomputed() -> tuple[Mapping[str, Value] | None, Mapping[str, Local]]:
-            if lineage.lost or not shadows:
+            # On equal operands our own step will do, unless it may not have come from them.
+            if lineage.lost or not (shadows or fuses_exposed(self.journal)):
                 return None if lineage.lost else outputs, {}
             return self.test.recompute(step, track, own, reads, lineage)
 
@@ -299,6 +302,8 @@ class Blame:
         if are_equal_on_gpu(ours, track.other.held(name)):
             return Abridged(ours, ours)
         theirs = track.other.value(name, ours := to_host(ours))
+        if name in track.graph.producers and name not in track.outputs:
+            theirs = with_our_sentinels(theirs, ours)
         return self._abridger.abridged(ours, theirs) if track.frames else Abridged(ours, theirs)
 
     def _passed_out(self, track: Track, node: Node, name: str) -> Value:

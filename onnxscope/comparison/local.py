@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.recompute import as_recorded, outputs_of
 from onnxscope.comparison.rounding.allowance import Allowance, Local
+from onnxscope.comparison.rounding.fusion import fused_tracks, fuses_exposed
 from onnxscope.comparison.rounding.recognition import Recognition
 from onnxscope.comparison.rounding.trials import Trials
 from onnxscope.comparison.track import Lineage, Track
@@ -51,8 +52,11 @@ class LocalTest:
             tolerance = tolerances.at(lineage.precision, (flat(again).dtype, flat(theirs).dtype))
             sides = self._criteria.oriented(again, theirs)
             return Local(measure(*sides, tolerance, where), tolerance.rtol)
+        judged = self._run.journal if track.is_mirror else self._top.other.journal
         while True:
             local = Allowance(self._trials_of(track), name, lineage).judge(again, theirs, where)
+            if local.difference.off and fuses_exposed(judged):
+                local = self._judge_fused(track, name, theirs, lineage, where) or local
             if not (local.difference.off and self.recognition.learns(track, name)):
                 return local
 
@@ -97,6 +101,19 @@ class LocalTest:
         if node in self._run.journal.in_session or not engine.uses_runtime:
             return as_recorded(engine, step, own, reads, reads_agree=not lineage.off), {}
         return outputs_of(engine, node, reads), {}
+
+    def _judge_fused(
+        self, track: Track, name: str, theirs: Value, lineage: Lineage, where: HostArray | None
+    ) -> Local | None:
+        """Return how a value is sound as the result of a fused kernel, if it is."""
+        engine = self._run.engine.plain
+        for wider, through in fused_tracks(track, name, lineage):
+            if is_tensor(again := wider.region(name).result(engine)):
+                allowance = Allowance(Trials(engine, wider, self.arithmetic), name, through)
+                local = allowance.judge(again.astype(track.held(name).dtype), theirs, where)
+                if not (local.difference.off or local.excuse):
+                    return local
+        return None
 
     def _trials_of(self, track: Track) -> Trials:
         trials = self._trials.get(key := (track.graph, track.is_mirror))
