@@ -45,9 +45,10 @@ def record(
     replaces values by name, as soon as they exist, also in an If's branch that runs. `new_ops`
     supplies kernels, as for `Evaluator`, and `seed` decides what random operators draw.
 
-    `device` is "cpu", "cuda", "cuda:N", "ort", "ort:<provider>", an `OrtDevice`, a registered name,
-    or a list of those in order of preference. Another runtime gets the whole model in one session,
-    or with `node_by_node` each node as a model of its own.
+    `device` is "cpu", "cuda", "cuda:N", "ort", "ort:<provider>", an `OrtDevice`, "openvino",
+    "openvino:<device>", an `OpenVinoDevice`, a registered name, or a list of those in order of
+    preference. Another runtime gets the whole model in one session, or with `node_by_node` each
+    node as a model of its own. The former also runs unexposed, as the runtime's users run it.
 
     `precision` is "float16", "bfloat16", "float32" or "float64": every float of the run is rounded
     or widened to it. `keep_float32` exempts nodes, by name, glob, scope or operator.

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnxscope.cli.devices import configured
 from onnxscope.cli.output import FINDING, FINE, say, say_json
 from onnxscope.cli.running import node_json, recorded
+from onnxscope.cli.settings import configured
 from onnxscope.errors import InputError, ModelError
 from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import load

@@ -14,7 +14,7 @@ from onnxscope.cli.output import say, say_json
 
 _PATH = click.Path(path_type=Path, readable=False)  # The readers say better what is wrong.
 _PRECISION = click.Choice(["float16", "bfloat16", "float32", "float64"], case_sensitive=False)
-_DEVICES = "cpu (the default), cuda, cuda:N, ort or ort:PROVIDER; or several, as in cuda,cpu."
+_DEVICES = "cpu (the default), cuda[:N], ort[:PROVIDER] or openvino[:DEVICE]; or several: cuda,cpu."
 
 _inputs = click.option(
     "-i",
@@ -72,6 +72,7 @@ _SETTINGS: dict[str, tuple[str, dict[str, Any], str]] = {
     "config": ("--config", _ENTRIES, "A session configuration entry of ONNX Runtime. Repeatable."),
     "options": ("--provider-option", _ENTRIES, "An option of ONNX Runtime's provider. Repeatable."),
     "threads": ("--threads", {"type": click.IntRange(1)}, "ONNX Runtime's threads for each node."),
+    "properties": ("--property", _ENTRIES, "A property of OpenVINO. Repeatable."),
 }
 """The option for each setting of a device: its flag, how it is read, and its help."""
 

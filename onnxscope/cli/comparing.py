@@ -8,10 +8,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from onnxscope.cli.devices import configured
 from onnxscope.cli.dumps import compare_dumps
 from onnxscope.cli.output import FINDING, FINE, say
 from onnxscope.cli.running import check_output, inputs_of, recorded
+from onnxscope.cli.settings import configured
 from onnxscope.cli.showing import draw
 from onnxscope.comparison.result import compare
 from onnxscope.difference.tolerance import Tolerances

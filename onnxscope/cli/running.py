@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from onnxscope.cli.devices import configured
 from onnxscope.cli.output import FINDING, FINE, complain, say, say_json
+from onnxscope.cli.settings import configured
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.recorder import record

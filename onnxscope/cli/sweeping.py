@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from onnxscope.cli.devices import configured
 from onnxscope.cli.output import FINDING, FINE, say
+from onnxscope.cli.settings import configured
 from onnxscope.errors import InputError
 from onnxscope.sweeping.result import sweep
 

@@ -60,6 +60,7 @@ class OpenVinoRuntime(Runtime):
     """One device of OpenVINO, with the settings of an `OpenVinoDevice`."""
 
     kernel = OPENVINO
+    needs_ranks = True
 
     def __init__(self, settings: OpenVinoDevice) -> None:
         self._device = settings.device.upper()
@@ -74,6 +75,7 @@ class OpenVinoRuntime(Runtime):
             "openvino": _openvino().__version__.partition("-")[0],
             "inference_precision": self._precision,
             "properties": self._properties | self._effective,
+            "fuses_exposed": True,
         }
         if self._is_coarse and _PRECISION in self._properties:
             details["allow"] = self._precision
@@ -89,7 +91,8 @@ class OpenVinoRuntime(Runtime):
         self, file: ModelFile, outputs: Sequence[str], level: str | None, *, timed: bool = False
     ) -> Session:
         properties = self._properties | ({"PERF_COUNT": "YES"} if timed else {})
-        path = file.giving(outputs)
+        # It can take an output of the model that a body reads for an output of that body.
+        path = file.giving(file.uncaptured(outputs))
         with plain_errors():
             compiled = _core().compile_model(_core().read_model(path), self._device, properties)
         path.unlink()

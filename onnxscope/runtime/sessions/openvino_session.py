@@ -14,10 +14,14 @@ from onnx import TensorProto, numpy_helper
 from onnxscope.runtime.sessions.runtime import ModelFile, Session
 from onnxscope.values import HostArray, Value, freeze, is_added, is_tensor
 
-_UNSUPPORTED = re.compile("No conversion rule|not supported|unsupported|not implemented", re.I)
+_UNSUPPORTED = re.compile(
+    "No conversion rule|not (yet )?(support|implement)|n't support|unsupported|only support", re.I
+)
 _BOILERPLATE = re.compile(
     r"Exception from \S+:\d+:|Check '.*?' failed at \S+:\d+:|FrontEnd API failed with \w+:"
-    r"|Model wasn't fully converted\.|Summary:|^-- |\[(CPU|GPU|NPU|cpu)\]",
+    r"|Model wasn't fully converted\.|Summary:|^-- |\[(CPU|GPU|NPU|cpu)\]|Caught exception:"
+    r"|Failed operations detailed log:|\S+ with a message:|Conversion is failed for: .*"
+    r"|While validating (ONNX node '.*?>'|node '.*' with friendly_name '.*?'):",
     re.MULTILINE,
 )
 _BEYOND_NUMPY = {
@@ -31,11 +35,10 @@ _BEYOND_NUMPY = {
     "u2": TensorProto.UINT2,
 }
 """It shows these as arrays of another type that hold the same bytes."""
-_POLL_MILLISECONDS = 50
 
 
 class OpenVinoSession(Session):
-    """A `CompiledModel`. Its outputs go by position, since it merges and drops their names."""
+    """A `CompiledModel`. Values go by position, since it merges and drops their names."""
 
     def __init__(
         self, compiled: Any, outputs: Sequence[str], file: ModelFile, *, timed: bool
@@ -47,10 +50,9 @@ class OpenVinoSession(Session):
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Value]) -> list[Value]:
         with plain_errors():
             request = self._compiled.create_infer_request()
-            for index, port in enumerate(self._compiled.inputs):
-                (name,) = port.names & feeds.keys()
-                _fill(request.get_input_tensor(index), feeds[name])
-            _infer(request)
+            for name, tensor in zip(self._file.inputs, request.input_tensors, strict=True):
+                _fill(tensor, feeds[name])
+            request.infer(share_outputs=True)
             made = dict(zip(self._outputs, request.output_tensors, strict=True))
             if self._timed and not self._seconds:
                 self._seconds = self._profile(request)
@@ -76,17 +78,6 @@ def plain_errors() -> Iterator[None]:
     except RuntimeError as error:
         kind = NotImplementedError if _UNSUPPORTED.search(str(error)) else RuntimeError
         raise kind(" ".join(_BOILERPLATE.sub("", str(error)).split())) from error
-
-
-def _infer(request: Any) -> None:
-    """Wait in short spells, since Python handles no Ctrl-C while this thread is inside OpenVINO."""
-    request.start_async()
-    try:
-        while not request.wait_for(_POLL_MILLISECONDS):
-            pass
-    except KeyboardInterrupt:
-        request.cancel()
-        raise
 
 
 def _fill(tensor: Any, value: Value) -> None:

@@ -193,7 +193,7 @@ class WholeModel:
         return file, session
 
     def _file_for(self, feeds: Mapping[str, Value]) -> ModelFile:
-        inputs = _input_types(self.graph, feeds, self._is_branch)
+        inputs = _input_types(self.graph, feeds, self._is_branch, self._runtime.needs_ranks)
         if self._file is None or self._file[0] != inputs:
             self._sessions.clear()
             self._optimised.clear()
@@ -216,7 +216,7 @@ def _coarsest(values: Mapping[str, Value]) -> float:
 
 
 def _input_types(
-    graph: Graph, feeds: Mapping[str, Value], is_branch: bool
+    graph: Graph, feeds: Mapping[str, Value], is_branch: bool, needs_ranks: bool
 ) -> dict[str, Declared | None]:
     """Return the declared types of the feeds, completed from the values.
 
@@ -228,7 +228,7 @@ def _input_types(
     for name, declared in types.items():
         value = feeds[name]
         if is_branch and is_tensor(value) and not isinstance(declared, OptionalType):
-            unsized = None if "If" in operators else (None,) * value.ndim
+            unsized = None if "If" in operators and not needs_ranks else (None,) * value.ndim
             types[name] = TensorType(value.dtype, value.shape if "Scan" in operators else unsized)
         elif declared is None or (isinstance(declared, TensorType) and declared.dtype is None):
             types[name] = type_of(value)

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import onnxscope as ox
-from onnxscope.cli.devices import configured
+from onnxscope.cli.settings import configured
 from tests.support.models import cubing
 
 pytestmark = pytest.mark.usefixtures("files")
@@ -51,7 +51,14 @@ def test_settings_go_to_each_device_that_takes_them():
     ]
 
 
-@pytest.mark.parametrize("side", ["float16", "a,b/model.onnx", "ort"])
+def test_properties_reach_openvino(command):
+    _, printed, _ = command(
+        "run model.onnx -d openvino --property EXECUTION_MODE_HINT=ACCURACY --json"
+    )
+    assert json.loads(printed)["device_details"]["properties"]["EXECUTION_MODE_HINT"] == "ACCURACY"
+
+
+@pytest.mark.parametrize("side", ["float16", "a,b/model.onnx", "ort", "openvino:HETERO:GPU,CPU"])
 def test_without_settings_a_side_stays_as_it_is(side):
     assert configured([side], {"optimization": (), "config": {}}) == [side]
 
@@ -61,6 +68,8 @@ def test_without_settings_a_side_stays_as_it_is(side):
     [
         ("run model.onnx --config a=1", "as a device"),
         ("sweep model.onnx x.npz -c float16 --optimization all", "as a device"),
+        ("run model.onnx -d ort --property A=1", "needs OpenVINO as a device"),
+        ("run model.onnx -d ort --provider-option cuda:a=1", "'cuda:a' is for a provider"),
         ("check model.onnx -d ort --config a", "not KEY=VALUE"),
         ("check model.onnx -d ort --custom-op-library absent.so", "absent.so' is no library"),
         ("run model.onnx -d ort --optimization 99", "'disabled', 'basic'"),
