@@ -23,6 +23,10 @@ class InputError(OnnxScopeError):
     """An input, a saved value or an argument is missing or does not fit the model."""
 
 
+class ReadError(InputError):
+    """What a file held cannot be had: it has changed since, or there is no room for a copy."""
+
+
 class DeviceError(OnnxScopeError):
     """The device is unknown or cannot be used on this machine."""
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, lru_cache, wraps
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeAlias, TypeGuard, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, SupportsIndex, TypeAlias, TypeGuard, TypeVar
 
 import ml_dtypes
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 from onnx import helper
 
@@ -43,18 +45,49 @@ _Rest = ParamSpec("_Rest")
 _Result = TypeVar("_Result")
 
 
-class MappedArray(np.ndarray[Any, Any]):
-    """A tensor in a file. `fetch` is called whenever `to_host` or NumPy takes from it."""
+class LazyTensor(NDArrayOperatorsMixin):
+    """A stand-in for an array in a file. It knows its type, and all else goes through `fetch`.
 
-    fetch: Callable[[], HostArray] | None = None
+    It is a proxy that passes for an array. NumPy would read a subclass's memory without asking.
+    """
 
-    def __array_finalize__(self, source: Any) -> None:
-        if isinstance(source, MappedArray) and source.fetch:
-            source.fetch()
+    base = None
 
-    def __array_wrap__(self, result: Any, context: Any = None, scalar: bool = False) -> Any:
-        self.__array_finalize__(self)
-        return result[()] if scalar else result
+    def __init__(self, dtype: DType, shape: Sequence[int], fetch: Callable[[], HostArray]) -> None:
+        self.dtype, self.shape, self.fetch = dtype, tuple(shape), fetch
+        self.ndim, self.size = len(shape), math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> HostArray:
+        return np.array(self.fetch(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        options = {name: to_host(option) for name, option in options.items()}
+        return getattr(ufunc, method)(*map(to_host, operands), **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(name)
+        return getattr(self.fetch(), name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.fetch()[index]
+
+    def __len__(self) -> int:
+        return len(self.fetch())
+
+    def __bool__(self) -> bool:
+        return bool(self.fetch())
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self.fetch().__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(self.fetch())
 
 
 class Splice(NamedTuple):
@@ -240,8 +273,8 @@ def to_host(value: Value) -> Value:
         return value
     if isinstance(value, list):
         return value.on_host() if isinstance(value, Items) else [*map(to_host, value)]
-    if type(value) is MappedArray:
-        return value.fetch() if value.fetch else np.asarray(value)
+    if type(value) is LazyTensor:
+        return value.fetch()
     if not is_on_gpu(value):
         return value
     if (latest := _DOWNLOADS.get()) is None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, TypeAlias
 
 from onnxscope.errors import InputError
+from onnxscope.reading import finish_reading
 from onnxscope.text import printable
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -40,6 +41,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        finish_reading(target)
         partial.replace(target)
     except (MemoryError, OSError, ValueError) as error:
         raise InputError(f"Cannot write {os.fspath(path)!r}: {write_failure(error)}.") from error

@@ -108,7 +108,7 @@ def _inputs_from(other: Trace | Path, model: Path, other_is_model: bool) -> Inpu
     """Return what the other side ran on, or None if neither has run, so that any inputs will do."""
     if isinstance(other, Path) and other_is_model:
         return None
-    graph = load(model).graph
+    graph = load(model, lazily=True).graph
     if isinstance(other, Trace):
         given = inputs_of(other)
     else:

@@ -19,11 +19,19 @@ MaskOption: TypeAlias = Any
 """An array that is nonzero where elements count, an input's name, or such arrays by value name."""
 
 
+def kept_mask(mask: MaskOption) -> MaskOption:
+    """Return the option with copies of its arrays, which the caller may fill again."""
+    if isinstance(mask, Mapping):
+        return {name: kept_mask(each) for name, each in mask.items()}
+    if mask is None or isinstance(mask, str):
+        return mask
+    return plain_array(from_foreign(mask), "The mask").copy()
+
+
 class Mask:
     """The elements that count in a comparison. The others, such as padding, are left out."""
 
     def __init__(self, mask: MaskOption, journal: Journal) -> None:
-        self._option = mask
         self._by_name: dict[str, _Cover] = {}
         self._shared: _Cover | None = None
         self.is_idle = mask is not None
@@ -37,6 +45,7 @@ class Mask:
                 self._by_name[name] = _Cover(each, journal)
         elif mask is not None:
             self._shared = _Cover(mask, journal)
+        self._option = kept_mask(mask)
 
     def renewed(self, journal: Journal) -> Mask:
         """Return the same mask for the journal that an edit or Ctrl-C has given the run."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -15,6 +16,7 @@ from onnxscope.comparison.alignment import Alignment, Evaluate, Match, align
 from onnxscope.errors import InputError, NodeError
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.run import Run
+from onnxscope.storage import Storage
 from onnxscope.text import listing
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.saved import read_saved
@@ -172,7 +174,7 @@ class RecordedRun(Reference):
 
 
 def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None = None) -> Reference:
-    """Read the other side, without copying its values. Some must line up with ours."""
+    """Read the other side. Some of its values must line up with ours."""
     graph, foreseen = ours.journal.graph, _Foreseen(ours)
     evaluate = partial(_evaluated, ours)
     if isinstance(side, Trace):
@@ -269,7 +271,8 @@ def _read(side: Side, graph: Graph, names: Mapping[str, str] | None) -> dict[str
     if isinstance(side, str | os.PathLike):
         known = (*graph.value_names, *(names if isinstance(names, Mapping) else ()))
         types = {**dict.fromkeys(known), **graph.types}
-        side = read_saved(side, inputs=graph.required_inputs, outputs=graph.outputs, types=types)
+        saved = read_saved(side, inputs=graph.required_inputs, outputs=graph.outputs, types=types)
+        return {name: value for name, value in saved.items() if value is not None}
     if not isinstance(side, Mapping):
         raise InputError(
             "Values to compare are a Trace, a mapping from names to arrays, or a path to saved "
@@ -277,18 +280,24 @@ def _read(side: Side, graph: Graph, names: Mapping[str, str] | None) -> dict[str
         )
     if odd := [name for name in side if not isinstance(name, str)]:
         raise InputError(f"Values to compare are named by strings, not by {odd[0]!r}.")
-    return {name: _value(name, value) for name, value in side.items() if value is not None}
+    storage = Storage()
+    return {name: _copy(name, value, storage) for name, value in side.items() if value is not None}
 
 
-def _value(name: str, given: Any) -> Value:
+def _copy(name: str, given: Any, storage: Storage) -> Value:
+    """Copy a caller's value. Even a read-only array can be a view of a buffer that is reused."""
     given = from_foreign(given)
     if isinstance(given, dict):
-        return given
+        return {
+            key: deepcopy(from_foreign(item)) if _is_0d(item) else item
+            for key, item in given.items()
+        }
     if isinstance(given, tuple) and len(given) == 1 and _is_an_item(given[0]):
-        return _value(name, given[0])  # What a forward hook gets from many a layer.
+        return _copy(name, given[0], storage)  # What a forward hook gets from many a layer.
     if isinstance(given, list | tuple) and all(map(_is_an_item, given)):
-        return [_value(name, item) for item in given]
-    return plain_array(given, f"The value {name!r} to compare")
+        return [_copy(name, item, storage) for item in given]
+    subject = f"value {name!r} to compare"
+    return storage.copy(plain_array(given, f"The {subject}"), f"the {subject}")
 
 
 def _check_map(name: str, given: dict[Any, Any]) -> None:

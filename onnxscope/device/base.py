@@ -34,7 +34,7 @@ class Room(Protocol):
     def admit(self, block: HostArray) -> HostArray:
         """Take in a block of bytes, and return it as it now lies."""
 
-    def paged(self, view: HostArray) -> HostArray:
+    def paged(self, view: HostArray) -> Value:
         """Return what the run is to keep for a view of an admitted block."""
 
 

@@ -43,6 +43,7 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         self._result = subject if isinstance(subject, Displayable) else None
         self._presenter = Presenter(subject, self._publish)
         self._views = 0
+        self._is_closed = False
         super().__init__(_key=uuid.uuid4().hex)
         self._presenter.repaint()
         self.on_msg(self._receive)
@@ -67,10 +68,21 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         with replacing(target) as file:
             file.write(content)
 
+    def open(self) -> None:
+        """Put off connecting until `model_id` is read: the kernel holds a connected widget."""
+
+    @property
+    def model_id(self) -> str:
+        """Connect to the front end, since the widget is being displayed or put into another."""
+        if not self._is_closed:
+            super().open()
+        return str(super().model_id)
+
     def close(self) -> None:
         """Remove every view, and stop following the debugger."""
         if presenter := getattr(self, "_presenter", None):  # Also called if __init__ has failed.
             presenter.seen = False
+        self._is_closed = True
         super().close()
 
     def __repr__(self) -> str:
@@ -93,7 +105,7 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
             return to_html(self._presenter.program, cursor, repr(self))
 
     def _publish(self, screen: Screen) -> None:
-        if self.comm is not None:
+        if not self._is_closed:
             with self.hold_sync():
                 for part, content in screen.items():
                     self._set_part(f"_{part}", content)

@@ -6,13 +6,17 @@ import json
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import onnx
 from google.protobuf import json_format
 
 from onnxscope.errors import ModelError
 from onnxscope.model.skeleton import read_skeleton
+from onnxscope.reading import Source
 from onnxscope.text import printable
 
 LFS_POINTER = b"version https://git-lfs"
@@ -42,17 +46,28 @@ _TEXT_FORMATS = {  # The first word of each. A binary model starts like none of 
 
 def read_skeleton_or_file(path: Path) -> onnx.ModelProto:
     """Read a model, leaving its large weights in the file where that is possible."""
-    return read_skeleton(path) or read_file(path)
+    if path.is_file():  # A pipe can be read only once.
+        with _opened(path) as file:
+            if skeleton := read_skeleton(file):
+                return skeleton
+    return read_file(path)
 
 
 def read_file(path: Path) -> onnx.ModelProto:
-    subject = repr(os.fspath(path))
+    with _opened(path) as file:
+        data = file.read()
+    return parse(data, repr(os.fspath(path)), path.suffix.lower())
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    source = Source(path)
     try:
-        data = path.read_bytes()
+        with source.open() as file:
+            yield file
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise ModelError(f"Cannot read the model {subject}: {reason}.") from error
-    return parse(data, subject, path.suffix.lower())
+        raise ModelError(f"Cannot read the model {source.name}: {reason}.") from error
 
 
 def parse(data: bytes, subject: str, extension: str = "") -> onnx.ModelProto:

@@ -40,14 +40,18 @@ def load(
     functions: Iterable[onnx.FunctionProto] = (),
     attributes: Sequence[onnx.AttributeProto] = (),
     may_read: MayRead | None = None,
+    lazily: bool = False,
 ) -> Program:
-    """Return the model as a frozen program. Inline weights are copied, external ones mapped.
+    """Return the model as a frozen program. It has its own copy of every weight.
 
-    `opsets` and `functions` serve a bare graph or node, and `attributes` a function.
+    `opsets` and `functions` serve a bare graph or node, and `attributes` a function. `lazily` is
+    for a model that is only looked at: its large external weights are copied at their first use.
     """
     if isinstance(model, Program):
         return model
     path = path_of(model)
+    held = model.large_initializers if isinstance(model, ModelContainer) else {}
+    tensors = TensorReader(path, held, may_read, lazily)  # From here on, the file must not change.
     proto = files.read_skeleton_or_file(path) if path else in_memory(model)
     versions = _imported_opsets(proto)
     try:
@@ -62,9 +66,8 @@ def load(
     elif isinstance(proto, onnx.NodeProto):
         proto = _graph_around(proto)
 
-    held = model.large_initializers if isinstance(model, ModelContainer) else {}
     local = Functions(functions)
-    lowering = Lowering(TensorReader(path, held, may_read), local)
+    lowering = Lowering(tensors, local)
     context = Context(IMPLIED_OPSETS | versions)
     try:
         local.check_calls(proto.node)
@@ -75,8 +78,9 @@ def load(
     except ModelError as error:
         subject = repr(os.fspath(path)) if path else "the model"
         raise ModelError(f"Cannot load {subject}: {error}") from error.__cause__
+    tensors.check()
     name = printable(path.name if path else graph.name or "model")
-    return Program(name, graph, versions, path and path.absolute())
+    return Program(name, graph, versions, path and path.absolute(), tensors.sources)
 
 
 def path_of(model: Model) -> Path | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope.model.declared import Declared
+from onnxscope.reading import Source
 from onnxscope.text import printable
 from onnxscope.values import HostArray, is_tensor
 
@@ -148,3 +149,5 @@ class Program:
     graph: Graph
     opsets: Mapping[str, int]
     path: Path | None = None
+    sources: tuple[Source, ...] = ()
+    """The files that it was read from, as they were then."""

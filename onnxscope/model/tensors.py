@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-import mmap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 import onnx
@@ -16,7 +17,10 @@ from onnx import helper, numpy_helper
 
 from onnxscope.errors import ModelError
 from onnxscope.model.files import LFS_POINTER
+from onnxscope.model.folders import data_files
 from onnxscope.model.skeleton import OWN_FILE, left_in_file
+from onnxscope.reading import Source
+from onnxscope.storage import Storage
 from onnxscope.text import printable
 from onnxscope.values import HostArray, bits_of, freeze
 
@@ -24,6 +28,8 @@ MayRead: TypeAlias = Callable[[Path], bool]
 """Asked before opening any file that another one names."""
 
 _READING_THREADS = 4
+_WORTH_POSTPONING = 2**16  # Bytes.
+_COPIES: WeakValueDictionary[tuple[Path, int, int], HostArray] = WeakValueDictionary()
 
 
 def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
@@ -39,9 +45,10 @@ def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
 
 
 class TensorReader:
-    """Reads one model's tensors. External data is memory-mapped, each file once.
+    """Reads one model's tensors. Each is a copy, so the model can be exported again.
 
     `held` has the external tensors that a `ModelContainer` keeps in memory, by location.
+    With `lazily`, a large external one is a stand-in that makes its copy when it is first used.
     """
 
     def __init__(
@@ -49,16 +56,28 @@ class TensorReader:
         model_path: Path | None,
         held: Mapping[str, HostArray] | None = None,
         may_read: MayRead | None = None,
+        lazily: bool = False,
     ) -> None:
         self._model_path = model_path
         self._held = held or {}
         self._may_read = may_read
-        self._mapped: dict[str, memoryview] = {}
+        self._lazily = lazily
+        self._sources = {OWN_FILE: Source(model_path)} if model_path else {}
+        self._storage = Storage()
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return tuple(self._sources.values())
+
+    def check(self) -> None:
+        """Raise if a file has changed meanwhile, since the tensors may be from two exports."""
+        for source in self.sources:
+            source.check()
 
     def dense(self, tensor: onnx.TensorProto) -> HostArray:
         try:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                return freeze(self._external(tensor))
+                return self._external(tensor)
             return freeze(numpy_helper.to_array(tensor))
         except (KeyError, MemoryError, OSError, TypeError, ValueError) as error:
             reason = printable(str(error))
@@ -90,48 +109,49 @@ class TensorReader:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, start = entries.get("location", ""), int(entries.get("offset", 0))
         if location in self._held:
-            return self._held[location].view()
-        dtype, size = helper.tensor_dtype_to_np_dtype(tensor.data_type), math.prod(tensor.dims)
-        length = int(entries.get("length", 0)) or math.ceil(size * bits_of(dtype) / 8)
-        data = self._bytes(location, start, length)
-        if bits_of(dtype) < 8:  # Several elements share a byte, so onnx has to unpack them.
-            inline = onnx.TensorProto(data_type=tensor.data_type, dims=tensor.dims)
-            inline.raw_data = data.tobytes()
-            return numpy_helper.to_array(inline)
-        return np.require(np.frombuffer(data, dtype).reshape(tuple(tensor.dims)), requirements="A")
-
-    def _bytes(self, location: str, start: int, length: int) -> memoryview:
-        if location == OWN_FILE and self._model_path:
-            # Not mapped: people export over a model while they still look at its trace.
-            return np.fromfile(self._model_path, np.uint8, length, offset=start).data
-        file = self._map(location)
-        if not 0 <= start <= start + length <= len(file):
+            return self._storage.copy(np.asarray(self._held[location]), repr(tensor.name))
+        code, shape = tensor.data_type, tuple(tensor.dims)
+        dtype = helper.tensor_dtype_to_np_dtype(code)
+        needed = (math.prod(shape) * bits_of(dtype) + 7) // 8
+        length = int(entries.get("length", 0)) or needed
+        source = self._source(location)
+        if not 0 <= start <= start + length <= source.size:
             raise ValueError(
-                f"it ends at byte {start + length:,} of {location!r}, which has {len(file):,}. "
+                f"it ends at byte {start + length:,} of {location!r}, which has {source.size:,}. "
                 "Download or export that file again"
             )
-        return file[start : start + length]
+        storage, is_inline = self._storage, location == OWN_FILE
 
-    def _map(self, location: str) -> memoryview:
-        if location not in self._mapped:
-            with self._locate(location).open("rb") as file:
-                empty = file.seek(0, 2) == 0
-                data = b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            if data[: len(LFS_POINTER)] == LFS_POINTER:
-                raise ValueError(
-                    f"its data file {location!r} is a git-LFS pointer. Run `git lfs pull` to get it"
-                )
-            self._mapped[location] = memoryview(data)
-        return self._mapped[location]
+        @cache
+        def read() -> HostArray:
+            place = source, start, length
+            data = _in_memory(*place) if is_inline else _in_storage(*place, storage)
+            if bits_of(dtype) < 8:  # Several elements share a byte, so onnx has to unpack them.
+                packed = onnx.TensorProto(data_type=code, dims=shape, raw_data=data.tobytes())
+                return storage.copy(numpy_helper.to_array(packed), source.name)
+            return data.view(dtype).reshape(shape)
+
+        is_sound = length == needed and min(shape, default=0) >= 0 and not dtype.hasobject
+        if self._lazily and is_sound and not is_inline and length > _WORTH_POSTPONING:
+            return cast(HostArray, storage.watched(dtype, shape, read))
+        return read()
+
+    def _source(self, location: str) -> Source:
+        if location not in self._sources:
+            source = Source(self._locate(location))
+            with source.open() as file:
+                if file.read(len(LFS_POINTER)) == LFS_POINTER:
+                    raise ValueError(
+                        f"its data file {location!r} is a git-LFS pointer. "
+                        "Run `git lfs pull` to get it"
+                    )
+            self._sources[location] = source
+        return self._sources[location]
 
     def _locate(self, location: str) -> Path:
         if self._model_path is None:
             raise ValueError(f"its data is in {location!r}; pass the model's path instead")
-        # In the Hugging Face cache, the model and its data are both links into one other folder.
-        folders = (self._model_path.parent.resolve(), self._model_path.resolve().parent)
-        candidates = [(folder / location).resolve() for folder in folders]
-        inside = [path for path in candidates if any(map(path.is_relative_to, folders))]
-        if not inside:
+        if not (inside := [*data_files(self._model_path, location)]):
             raise ValueError(
                 f"its data file {location!r} lies outside the model's folder. Move it there"
             )
@@ -143,3 +163,27 @@ class TensorReader:
         raise ValueError(
             f"its data file {location!r} is missing from the model's folder. Put it there"
         )
+
+
+def _in_memory(source: Source, start: int, length: int) -> HostArray:
+    """Read into memory, which suits the model's own file: it holds 2 GB at most."""
+    with source.open() as file:
+        return freeze(np.fromfile(file, np.uint8, length, offset=start))
+
+
+def _in_storage(source: Source, start: int, length: int, storage: Storage) -> HostArray:
+    """Copy bytes, unless an earlier load has the same: most comparisons load one model twice."""
+    source.check()
+    data = _COPIES.get(place := (source.path, start, length))
+    if data is None or not _are_equal(source.chunks(start, length), data):
+        data = _COPIES[place] = storage.keep(source.chunks(start, length), length, source.name)
+    source.check()
+    return data
+
+
+def _are_equal(chunks: Iterable[bytes], data: HostArray) -> bool:
+    for chunk in chunks:
+        if chunk != data[: len(chunk)].tobytes():
+            return False
+        data = data[len(chunk) :]
+    return True

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from onnxscope.device.base import Device, is_out_of_memory
-from onnxscope.errors import DeviceError, DeviceNodeError, NodeError, warn
+from onnxscope.errors import DeviceError, DeviceNodeError, NodeError, ReadError, warn
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime import control
 from onnxscope.runtime.backend import Backend, Execution, Outcome
@@ -190,6 +190,8 @@ class Interpreter:
         A full GPU gets a second try with more room. A node moves to the next device only if it is
         unsupported or out of memory, since any other failure may be the user's bug.
         """
+        if isinstance(error, ReadError):  # The node is not at fault, and must not be judged so.
+            raise error
         (backend, *others), refusals, has_made_room = self._engine.backends, [], False
         timed, rounds, moved = self._log is not None, self._rounds, self._engine.moved
         while True:

@@ -19,7 +19,7 @@ _Subject = TypeVar("_Subject")
 def open_trace(
     path: PathLike, *, model: PathLike | None = None, new_ops: NewOps | None = None
 ) -> Trace:
-    """Open what `Trace.save` wrote. The file is mapped, and a value is read when it is needed.
+    """Open what `Trace.save` wrote. A value is read from the file when it is first needed.
 
     `model` says where the model is now, if the trace refers to its weights. A file holds no code,
     so `new_ops` gives your own kernels again, for where a comparison has to run their nodes.

@@ -6,9 +6,8 @@ from collections.abc import Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
 
 from onnxscope.errors import OnnxScopeError
-from onnxscope.model.program import Program
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.sweeping.job import Job
+from onnxscope.sweeping.job import Job, Programs
 from onnxscope.sweeping.worker import Summary, Worker, forget, summarise
 from onnxscope.text import printable
 
@@ -18,13 +17,15 @@ Results = Generator[tuple[int, Inputs, Summary], None, None]
 _MOST_PENDING = 64
 
 
-def in_process(job: Job, program: Program, samples: Iterator[Sample]) -> Results:
-    worker = Worker(job, program)
+def in_process(job: Job, programs: Programs, samples: Iterator[Sample]) -> Results:
+    worker = Worker(job, programs)
     for index, inputs in samples:
         yield index, inputs, worker.summary(inputs)
 
 
-def in_executor(job: Job, samples: Iterator[Sample], executor: Executor) -> Results:
+def in_executor(
+    job: Job, programs: Programs, samples: Iterator[Sample], executor: Executor
+) -> Results:
     """If the executor breaks, the samples in hand are still given, and then its error is raised."""
     pending: dict[Future[Summary | None], Sample] = {}
     # It starts with one, or every first task would ask for its own copy of the model.
@@ -50,6 +51,8 @@ def in_executor(job: Job, samples: Iterator[Sample], executor: Executor) -> Resu
                 if (summary := _outcome(future)) is None:
                     submit(index, inputs, job)
                 else:
+                    for source in (*programs.candidate.sources, *programs.baseline.sources):
+                        source.check()  # Each worker loads the files itself, in its own time.
                     room = min(room + 1, _MOST_PENDING)
                     yield index, inputs, summary
     finally:

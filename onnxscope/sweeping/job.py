@@ -7,12 +7,13 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxscope.comparison.mask import MaskOption
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
-from onnxscope.model.loading import Model, Proto, path_of
+from onnxscope.model.loading import Model, Proto, load, path_of
+from onnxscope.model.program import Program
 from onnxscope.runtime.options import options_from
 
 
@@ -23,6 +24,11 @@ class Contender:
     model: Model
     options: Mapping[str, Any]
     label: str
+
+
+class Programs(NamedTuple):
+    candidate: Program
+    baseline: Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +42,13 @@ class Job:
     mask: MaskOption
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    @property
-    def has_one_model(self) -> bool:
-        return self.candidate.model is self.baseline.model
+    def load(self) -> Programs:
+        """Load both sides' models, and one that they share only once."""
+        candidate, is_shared = (
+            load(self.candidate.model),
+            self.candidate.model is self.baseline.model,
+        )
+        return Programs(candidate, candidate if is_shared else load(self.baseline.model))
 
 
 def contenders(model: Model, candidate: Any, baseline: Any) -> tuple[Contender, Contender]:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from onnxscope.comparison.mask import MaskOption
+from onnxscope.comparison.mask import MaskOption, kept_mask
 from onnxscope.comparison.tables import strict
 from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError, OnnxScopeError, warn
-from onnxscope.model.loading import Model, load
+from onnxscope.model.loading import Model
 from onnxscope.model.program import Node, Program
 from onnxscope.progress import progress
 from onnxscope.runtime.feeds import Inputs
@@ -58,6 +58,7 @@ def sweep(
             f"executor is one of concurrent.futures, not {type(executor).__name__}. "
             "For Dask, pass client.get_executor()."
         )
+    names, mask = dict(names) if isinstance(names, Mapping) else names, kept_mask(mask)
     job = Job(*contenders(model, candidate, baseline), Tolerances(rtol, atol, allow), names, mask)
     return Sweep(job, Samples(samples), executor)
 
@@ -91,7 +92,8 @@ class Sweep(Displayable):
         self._samples: list[Sample] = []
         self._notes: dict[str, str] = {}
         """The first of each kind. What follows a colon can differ from sample to sample."""
-        self._program = program = load(job.candidate.model)
+        self._programs = job.load()
+        program = self._programs.candidate
         self._title = f"{program.name}: {job.candidate.label} against {job.baseline.label}"
         nodes = {node.id: node for node in program.graph.walk()}
         tally, self._unfinished = Tally(nodes), ""
@@ -146,6 +148,8 @@ class Sweep(Displayable):
             raise InputError(f"There is no sample {index!r}. There are {len(self._samples):,}.")
         given = self._source.inputs(int(index)) if inputs is None else inputs
         debugger, name = self._worker.debugger(given), self._source.name(int(index))
+        if inputs is None:
+            self._source.check(int(index), cursor_of(debugger).journal.feeds)
         caption = f"Sample {name} of the sweep of {self._title}. {self._counts()}"
         cursor_of(debugger).caption = caption
         return debugger
@@ -171,15 +175,15 @@ class Sweep(Displayable):
     @cached_property
     def _worker(self) -> Worker:
         """For `debug`, since those that compared the samples are gone."""
-        return Worker(self._job, self._program)
+        return Worker(self._job, self._programs)
 
     def _collect(self, executor: Executor | None, nodes: Mapping[int, Node], tally: Tally) -> None:
         job, source = self._job, self._source
         samples = source.read()
         results = (
-            in_executor(job, samples, executor)
+            in_executor(job, self._programs, samples, executor)
             if executor
-            else in_process(job, self._program, samples)
+            else in_process(job, self._programs, samples)
         )
         with closing(results), progress("Sweeping", "sample") as show:
             for index, inputs, summary in results:
@@ -230,7 +234,7 @@ class Overview(NamedTuple):
 
 
 def overview_of(result: Sweep) -> Overview:
-    return Overview(result._program, result._remarks(), result._source.has_inputs)
+    return Overview(result._programs.candidate, result._remarks(), result._source.has_inputs)
 
 
 def _figures(errors: Distribution) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from typing import Any
 
 from onnxscope.errors import InputError
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.sweeping.worker import Summary
+from onnxscope.sweeping.worker import Summary, fingerprint
 from onnxscope.text import printable
+from onnxscope.values import Value
 from onnxscope.writing import checked_path
 
 _KEPT = 16
@@ -21,7 +22,7 @@ _FILES_OF_VALUES = (".json", ".npy", ".npz", ".safetensors")
 
 
 class Samples:
-    """Where the samples cannot be indexed, it keeps the worst and the first that failed."""
+    """A data set. It keeps the worst samples and the first that failed, and rereads the rest."""
 
     def __init__(self, given: Any) -> None:
         if isinstance(given, str | os.PathLike):
@@ -37,6 +38,7 @@ class Samples:
         self._is_indexed = hasattr(given, "__getitem__") and hasattr(given, "__len__")
         self._paths: dict[int, Path] = {}
         self._kept: dict[int, Inputs] = {}
+        self._fingerprints: dict[int, int | None] = {}
         self._failed = 0
         self._worst: list[tuple[bool, float, int]] = []
 
@@ -59,7 +61,8 @@ class Samples:
         return printable(self._paths[index].name) if index in self._paths else str(index)
 
     def consider(self, index: int, inputs: Inputs, summary: Summary) -> None:
-        if self._is_indexed or index in self._paths:
+        self._fingerprints[index] = summary.fingerprint
+        if index in self._paths:
             return
         if not summary.failure:
             self._kept[index] = inputs
@@ -76,11 +79,26 @@ class Samples:
         if index in self._paths or index in self._kept:
             return self._paths.get(index) or self._kept[index]
         if self._is_indexed:
-            found: Inputs = self._given[index]
+            try:
+                found: Inputs = self._given[index]
+            except LookupError as error:
+                raise self._changed(index) from error
             return found
         raise InputError(
             f"Sample {index} came from an iterator, of which only the {_KEPT} worst and the first "
             f"{_KEPT} that failed are kept. Pass its inputs too: debug({index}, inputs)."
+        )
+
+    def check(self, index: int, feeds: Mapping[str, Value]) -> None:
+        """Raise unless these inputs are the ones that the sample was compared on."""
+        if self._fingerprints[index] not in (None, fingerprint(feeds)):
+            raise self._changed(index)
+
+    def _changed(self, index: int) -> InputError:
+        where = f", {os.fspath(self._paths[index])!r}," if index in self._paths else ""
+        return InputError(
+            f"Sample {index}{where} has changed since the sweep. Sweep again, or pass its inputs "
+            f"too: debug({index}, inputs)."
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+import zlib
 from collections import OrderedDict
 from typing import NamedTuple
 
@@ -16,13 +17,13 @@ from onnxscope.comparison.unexposed.examination import examine
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.session import Debugger
 from onnxscope.errors import OnnxScopeError
-from onnxscope.model.program import Program
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.options import prepare
 from onnxscope.runtime.run import Run
-from onnxscope.sweeping.job import Job
+from onnxscope.sweeping.job import Job, Programs
 from onnxscope.text import printable
-from onnxscope.values import HostArray
+from onnxscope.trace.file.values import checksum
+from onnxscope.values import HostArray, Value, is_tensor
 
 _JOBS_KEPT = 2
 
@@ -38,17 +39,17 @@ class Summary(NamedTuple):
     errors: HostArray = np.empty((0, 2), np.float32)
     """The largest local and total error of each of the `nodes`."""
     notes: tuple[str, ...] = ()
+    fingerprint: int | None = None
+    """Of its inputs, if they could be read."""
 
 
 class Worker:
-    """Compares samples. It prepares each side once, and loads a model that they share once."""
+    """Compares samples. It prepares each side once."""
 
-    def __init__(self, job: Job, program: Program | None = None) -> None:
-        """`program` is the candidate's model, if that has been loaded."""
+    def __init__(self, job: Job, programs: Programs) -> None:
         self._job = job
-        self._candidate = prepare(program or job.candidate.model, **job.candidate.options)
-        model = self._candidate.program if job.has_one_model else job.baseline.model
-        self._baseline = prepare(model, **job.baseline.options)
+        self._candidate = prepare(programs.candidate, **job.candidate.options)
+        self._baseline = prepare(programs.baseline, **job.baseline.options)
 
     def summary(self, inputs: Inputs) -> Summary:
         try:
@@ -65,7 +66,9 @@ class Worker:
                 summary = Summary(f"The baseline fails. {error}")
             else:
                 summary = _summary(self._blame(candidate, baseline))
-            return summary._replace(notes=(*notes, *summary.notes))
+            return summary._replace(
+                notes=(*notes, *summary.notes), fingerprint=fingerprint(candidate.journal.feeds)
+            )
         except OnnxScopeError as error:
             return Summary(str(error))
         except Exception as error:  # Whatever it is, the other samples go on.
@@ -96,7 +99,7 @@ def summarise(key: str, inputs: Inputs, job: Job | None = None) -> Summary | Non
         if key not in _workers:
             if job is None:
                 return None
-            _workers[key] = Worker(job)
+            _workers[key] = Worker(job, job.load())
             if len(_workers) > _JOBS_KEPT:
                 _workers.popitem(last=False)
         worker = _workers[key]
@@ -106,6 +109,18 @@ def summarise(key: str, inputs: Inputs, job: Job | None = None) -> Summary | Non
 def forget(key: str) -> None:
     with _lock:
         _workers.pop(key, None)
+
+
+def fingerprint(value: Value) -> int:
+    """Return a checksum of checked inputs, which is the same in every process."""
+    if isinstance(value, dict):
+        value = [[key, item] for key, item in value.items()]
+    if isinstance(value, list):
+        value = [*map(fingerprint, value)]
+    elif is_tensor(value):
+        content = value.tolist() if value.dtype.hasobject else checksum(np.asarray(value))
+        value = value.dtype.name, value.shape, content
+    return zlib.crc32(ascii(value).encode())
 
 
 def _summary(blame: Blame) -> Summary:

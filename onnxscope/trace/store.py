@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import mmap
-import tempfile
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from weakref import WeakSet
 
 import numpy as np
 
-from onnxscope.values import HostArray, Items, MappedArray, Value, relocate_items
+from onnxscope.storage import RESIDENT_BYTES, Storage
+from onnxscope.values import HostArray, Items, LazyTensor, Value, relocate_items
 
-RESIDENT_BYTES = 2**28
 _SMALL = 1024  # Bytes. Standing in for less would take as much memory as it frees.
-_ALIGNMENT = 64
-_FIRST_FILE = 2**26
 
 
 class Store:
@@ -31,13 +26,12 @@ class Store:
     def __init__(self, limit: int, given: Iterable[Value]) -> None:
         self.has_spilled = False
         self._threshold = limit * 3 // 4
-        self._pager = Pager(min(limit // 4, RESIDENT_BYTES))
+        self._storage = Storage(min(limit // 4, RESIDENT_BYTES))
         # Weights and inputs stay whatever happens, so their views are free.
         self._free = {id(_block_of(value)) for value in given if isinstance(value, np.ndarray)}
         self._blocks: dict[int, HostArray] = {}
         self._bytes = 0
         self._sequences: set[int] = set()  # Those counted. Their steps keep the ids unique.
-        self._file: _SpillFile | None = None
 
     @property
     def is_full(self) -> bool:
@@ -67,14 +61,16 @@ class Store:
         self.count([block])
         return block
 
-    def paged(self, view: HostArray) -> HostArray:
+    def paged(self, view: HostArray) -> Value:
         """Return a view of an admitted block, as a stand-in if that went into a file."""
-        return self._pager.watched(view) if _file_of(_block_of(view)) in self._pager.files else view
+        if _file_of(_block_of(view)) not in self._storage.files:
+            return view
+        return self._storage.watched(view.dtype, view.shape, lambda: view)
 
     def spill(self, relocate: Callable[[Callable[[Value], Value]], None]) -> None:
         """Write every block, and have `relocate` swap the values. `OSError` changes nothing."""
         places = {key: self._write(block) for key, block in self._blocks.items()}
-        moved: dict[int, tuple[Value, MappedArray]] = {}  # With the original, so ids stay unique.
+        moved: dict[int, tuple[Value, Value]] = {}  # With the original, so ids stay unique.
 
         def move(value: Value) -> Value:
             if type(value) is not np.ndarray or not value.size:
@@ -82,7 +78,7 @@ class Store:
             if id(value) not in moved:
                 if (mapped := self._on_disk(value, places)) is None:
                     return value
-                moved[id(value)] = value, self._pager.watched(mapped)
+                moved[id(value)] = value, self.paged(mapped)
             return moved[id(value)][1]
 
         relocate(partial(_moved_throughout, move))
@@ -101,7 +97,7 @@ class Store:
         """The strides stay, so that later nodes add in the same order and give the same bits."""
         block = _block_of(value)
         if id(block) not in places:
-            return value if _file_of(block) in self._pager.files else None
+            return value if _file_of(block) in self._storage.files else None
         file, start = places[id(block)]
         offset = start + value.ctypes.data - block.ctypes.data
         return np.ndarray(value.shape, value.dtype, file, offset, value.strides)
@@ -112,34 +108,8 @@ class Store:
         return _file_of(block) is None and _in_memory_order(block).flags.c_contiguous
 
     def _write(self, block: HostArray) -> tuple[mmap.mmap, int]:
-        if self._file is None or self._file.room < block.nbytes:
-            # Each mapping takes a file descriptor, so the files double in size.
-            size = 2 * len(self._file.mapped) if self._file else _FIRST_FILE
-            self._file = _SpillFile(max(size, block.nbytes))
-            self._pager.files.add(self._file.mapped)
         data = _in_memory_order(block).reshape(-1).view(np.uint8).data
-        return self._file.mapped, self._file.append(data)
-
-
-class _SpillFile:
-    """A temporary file without a name. It goes with the last value in it, or with the process.
-
-    It is written with calls and not through the mapping, where a full disk would be fatal.
-    """
-
-    def __init__(self, size: int) -> None:
-        self._file = tempfile.TemporaryFile(buffering=0, prefix="onnxscope-")  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._file.truncate(size)
-        self.mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ)
-        self.room = size
-
-    def append(self, data: memoryview) -> int:
-        start = self._file.seek(len(self.mapped) - self.room)
-        self.room = max(self.room - len(data) - -len(data) % _ALIGNMENT, 0)
-        while data:
-            data = data[self._file.write(data) :]
-        return start
+        return self._storage.write([data], len(data))
 
 
 def _moved_throughout(move: Callable[[Value], Value], value: Value) -> Value:
@@ -166,37 +136,3 @@ def _in_memory_order(block: HostArray) -> HostArray:
     return block.transpose(sorted(range(block.ndim), key=lambda axis: -block.strides[axis]))
 
 
-class Pager:
-    """Hands pages back to the system after each `budget` bytes that are read.
-
-    Arrays over them stay valid: a page that is needed again comes from the system's file cache.
-    """
-
-    def __init__(self, budget: int = RESIDENT_BYTES) -> None:
-        self.files: WeakSet[mmap.mmap] = WeakSet()
-        self._budget = budget
-        self._read: set[int] = set()
-        self._bytes_read = 0
-
-    def watched(self, array: HostArray, check: Callable[[], None] | None = None) -> MappedArray:
-        """Return a stand-in for an array over one of the `files`. `check` runs before each read."""
-
-        def fetch() -> HostArray:
-            self._note(array)
-            if check:
-                check()
-            return array
-
-        mapped = array.view(MappedArray)
-        mapped.fetch = fetch
-        return mapped
-
-    def _note(self, array: HostArray) -> None:
-        if id(array) in self._read:
-            return
-        if self._bytes_read + array.nbytes > self._budget and hasattr(mmap, "MADV_DONTNEED"):
-            self._read, self._bytes_read = set(), 0
-            for file in list(self.files):
-                file.madvise(mmap.MADV_DONTNEED)
-        self._read.add(id(array))
-        self._bytes_read += array.nbytes

@@ -58,7 +58,9 @@ class Presenter:
         elif self._sampler:
             self.program = self._sampler.overview.program
         else:
-            self.program = load(subject.model if isinstance(subject, Case) else subject)
+            self.program = load(
+                subject.model if isinstance(subject, Case) else subject, lazily=True
+            )
         stage = self._arrange(cursor)
         if self._sampler:
             with stage.reporting():  # The workers may have had a device or files that we lack.

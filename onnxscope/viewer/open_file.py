@@ -14,8 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from onnxscope.reading import Stamp, stamp_of
 from onnxscope.viewer.bounds import Bounds
-from onnxscope.viewer.stamps import stamp_of
 
 # -P, or a numpy.py in the server's folder would be executed.
 _WORKER = [sys.executable, "-P", "-m", "onnxscope.viewer.worker"]
@@ -28,7 +28,7 @@ class OpenFile:
         self.path = path
         self.opening = secrets.token_hex(8)
         """Tells this loading of the file from every other."""
-        self._stamps: dict[str, list[int] | None] = {}
+        self._stamps: dict[str, Stamp] = {}
         self._closed = False
         self._latest: Future[bytes] | None = None
         self._thread = ThreadPoolExecutor(1, "onnxscope")

@@ -1,7 +1,7 @@
 """The process that shows one file: `python -m onnxscope.viewer.worker`.
 
-Parsing and layout hold Python's lock for seconds, and a mapped file that is cut short kills its
-reader. Neither may happen to the server, which every notebook depends on.
+Parsing and layout hold Python's lock for seconds, and a large file can use up the memory. Neither
+may happen to the server, which every notebook depends on.
 
 Each message is a line of JSON. The first says what to open, and is answered with the stamps of the
 files that were read, and then with the first screen. Each later one is a list of commands.
@@ -12,17 +12,18 @@ from __future__ import annotations
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
+from onnxscope.reading import stamp_of
 from onnxscope.runtime.recorder import reopened
 from onnxscope.text import printable
 from onnxscope.view.presenter import Presenter, Screen
 from onnxscope.view.wire import to_json
 from onnxscope.viewer.bounds import Bounds
-from onnxscope.viewer.stamps import stamp_of
 
 
 class _Screens:
@@ -58,8 +59,8 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
         return bounds.admit(file)
 
     try:
-        is_trace = path.suffix.lower() == ".onnxtrace"
-        subject = reopened(path, may_read=may_read) if is_trace else load(path, may_read=may_read)
+        read = reopened if path.suffix.lower() == ".onnxtrace" else partial(load, lazily=True)
+        subject = read(path, may_read=may_read)
         presenter = Presenter(subject, screens.publish, sealed=True)
     except Exception as error:
         known = isinstance(error, OnnxScopeError)

@@ -7,8 +7,8 @@ import pytest
 from onnx import numpy_helper
 
 import onnxscope as ox
+from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import load
-from onnxscope.model.skeleton import read_skeleton
 from tests.support.models import chain
 
 DTYPES = [
@@ -38,7 +38,7 @@ def contents(model):
 def test_weights_of_every_kind_come_through(tmp_path, external):
     path, expected = tmp_path / "model.onnx", contents(with_weights(DTYPES))
     onnx.save(with_weights(DTYPES), path, save_as_external_data=external)
-    assert read_skeleton(path).ByteSize() < 2000
+    assert read_skeleton_or_file(path).ByteSize() < 2000
     assert contents(path) == expected != "refused"
 
 

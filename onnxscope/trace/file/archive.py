@@ -1,10 +1,9 @@
-"""Write a journal as a ZIP archive, and map one back."""
+"""Write a journal as a ZIP archive, and read one back."""
 
 from __future__ import annotations
 
 import gc
 import json
-import mmap
 import os
 import re
 import struct
@@ -19,6 +18,7 @@ from onnxscope.device.base import CPU
 from onnxscope.errors import InputError, OnnxScopeError
 from onnxscope.model.program import Program
 from onnxscope.model.tensors import MayRead
+from onnxscope.reading import Source
 from onnxscope.trace.file.fields import (
     dtype_name,
     items,
@@ -33,7 +33,14 @@ from onnxscope.trace.file.program import ProgramReader, ProgramWriter
 from onnxscope.trace.file.reference import refer_to, referred_weights
 from onnxscope.trace.file.values import ALIGNMENT, ValueReader, ValueWriter
 from onnxscope.trace.journal import Edit, Journal, Options
-from onnxscope.trace.saved.damage import DAMAGE, SAVE_AGAIN, open_archive, open_file, reason
+from onnxscope.trace.saved.damage import (
+    DAMAGE,
+    SAVE_AGAIN,
+    open_archive,
+    open_file,
+    reason,
+    size_of,
+)
 from onnxscope.values import Value, is_float
 from onnxscope.writing import replacing
 
@@ -107,9 +114,8 @@ def _read(file: IO[bytes], path: Path, model: Path | None, may_read: MayRead | N
     with open_archive(file) as archive:
         manifest = _manifest(archive)
         source, weights = referred_weights(manifest.get("weights"), path, model, may_read)
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         try:
-            reader = ValueReader(repr(os.fspath(path)), mapped, _span(archive, mapped), weights)
+            reader = ValueReader(Source(path), _span(archive, file), weights)
             for found in typed(_read_json(archive, "values.json"), list):
                 reader.add(found)
             parts = ProgramReader(_read_json(archive, "model.json"), reader.values)
@@ -194,15 +200,16 @@ def _aligned(name: str, header_start: int) -> zipfile.ZipInfo:
     return member
 
 
-def _span(archive: zipfile.ZipFile, file: mmap.mmap) -> range:
+def _span(archive: zipfile.ZipFile, file: IO[bytes]) -> range:
     """Return where the tensors lie in the file."""
     member = archive.getinfo(_TENSORS)
     if member.compress_type != zipfile.ZIP_STORED:
-        raise ValueError("it has been compressed, so its tensors cannot be mapped")
-    if 0 <= member.header_offset <= len(file) - _HEADER.size:
-        mark, *lengths = _HEADER.unpack_from(file, member.header_offset)
+        raise ValueError("it has been compressed, so its tensors cannot be read one by one")
+    if 0 <= member.header_offset <= (size := size_of(file)) - _HEADER.size:
+        file.seek(member.header_offset)
+        mark, *lengths = _HEADER.unpack(file.read(_HEADER.size))
         start = member.header_offset + _HEADER.size + sum(lengths)
-        if mark == b"PK\x03\x04" and start + member.file_size <= len(file):
+        if mark == b"PK\x03\x04" and start + member.file_size <= size:
             return range(start, start + member.file_size)
     raise ValueError("its tensors are not where it says")
 

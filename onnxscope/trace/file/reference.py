@@ -15,9 +15,10 @@ from onnxscope.errors import InputError
 from onnxscope.model.loading import load
 from onnxscope.model.program import Program
 from onnxscope.model.tensors import MayRead
+from onnxscope.reading import Source
 from onnxscope.trace.file.fields import malformed
 from onnxscope.trace.file.values import checksum
-from onnxscope.values import HostArray, to_host
+from onnxscope.values import HostArray
 
 
 def refer_to(program: Program, trace: Path) -> tuple[dict[str, str], dict[int, str]]:
@@ -27,14 +28,14 @@ def refer_to(program: Program, trace: Path) -> tuple[dict[str, str], dict[int, s
     """
     if program.path is None:
         raise InputError("weights='reference' needs a trace of a model that was given as a path.")
-    digest, theirs = _sha256(program.path), load(program.path).graph.weights
+    theirs, digest = load(program.path, lazily=True).graph.weights, _sha256(program.path)
     path = os.fspath(program.path)
     with suppress(ValueError):  # Windows has no way from one drive to another.
         path = os.path.relpath(program.path.parent.resolve() / program.path.name, _folder(trace))
     same = {
         id(weight): name
         for name, weight in program.graph.weights.items()
-        if name in theirs and _fingerprint(to_host(weight)) == _fingerprint(theirs[name])
+        if name in theirs and _fingerprint(weight) == _fingerprint(theirs[name])
     }
     return {"path": Path(path).as_posix(), "sha256": digest}, same
 
@@ -55,7 +56,7 @@ def referred_weights(
     present = [place for place in allowed if place.is_file()]
     for place in present:
         if _sha256(place) == digest:
-            return place, load(place, may_read=may_read).graph.weights
+            return place, load(place, may_read=may_read, lazily=True).graph.weights
     trouble = "has changed" if present else "is not there"
     named = str((*present, *allowed, path)[0])
     raise InputError(
@@ -73,5 +74,5 @@ def _fingerprint(array: HostArray) -> object:
 
 
 def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
+    with Source(path).open() as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

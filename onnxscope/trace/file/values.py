@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import base64
 import math
-import mmap
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import IO, Any
 
@@ -15,30 +14,33 @@ from google.protobuf.message import Message
 from onnx import AttributeProto, helper
 
 from onnxscope.device.memory import total_memory
-from onnxscope.errors import InputError
+from onnxscope.errors import ReadError
 from onnxscope.model.protos import attribute_proto
+from onnxscope.reading import Source
+from onnxscope.storage import Storage, pieces_of
 from onnxscope.trace.file.fields import dtype_name, items, malformed, read_dtype, row, typed
-from onnxscope.trace.store import Pager
+from onnxscope.trace.saved.damage import SAVE_AGAIN
 from onnxscope.values import (
+    DType,
     HostArray,
     Items,
-    MappedArray,
+    LazyTensor,
     Value,
     as_text,
-    describe,
     freeze,
     from_foreign,
     is_on_gpu,
+    to_host,
+    type_text,
 )
 
 ALIGNMENT = 64
 _POINTER = 8  # Bytes.
-_CHUNK = 2**22  # Elements. A view is packed so many at a time.
 
 
 def checksum(array: HostArray) -> int:
     crc = 0
-    for piece in _pieces(array):
+    for piece in pieces_of(array):
         crc = zlib.crc32(piece, crc)
     return crc
 
@@ -94,7 +96,7 @@ class ValueWriter:
     def _write(self, array: HostArray) -> dict[str, int]:
         self._size += self._data.write(bytes(-self._size % ALIGNMENT))
         offset, crc = self._size, 0
-        for piece in _pieces(array):
+        for piece in pieces_of(array):
             self._size += self._data.write(piece)
             crc = zlib.crc32(piece, crc)
         return {"offset": offset, "crc32": crc}
@@ -103,14 +105,10 @@ class ValueWriter:
 class ValueReader:
     """Makes values of rows, and reads no tensor's bytes. `span` is where those lie in the file."""
 
-    def __init__(
-        self, name: str, file: mmap.mmap, span: range, weights: Mapping[str, HostArray]
-    ) -> None:
+    def __init__(self, source: Source, span: range, weights: Mapping[str, HostArray]) -> None:
         self.values: list[Value] = []
-        self._name, self._file, self._span, self._weights = name, file, span, weights
+        self._tensors, self._span, self._weights = _Tensors(source), span, weights
         self._room = total_memory()
-        self._pager = Pager()
-        self._pager.files.add(file)
 
     def add(self, found: Any) -> None:
         self.values.append(self._value(found))
@@ -147,7 +145,7 @@ class ValueReader:
                 return key, row(self.values, number)
         raise malformed("entry of a map", pair)
 
-    def _tensor(self, dtype: Any, shape: tuple[int, ...], found: Mapping[str, Any]) -> HostArray:
+    def _tensor(self, dtype: Any, shape: tuple[int, ...], found: Mapping[str, Any]) -> Value:
         if min(shape, default=0) < 0:
             raise malformed("shape", shape)
         if dtype == np.object_:
@@ -157,37 +155,57 @@ class ValueReader:
             weight = self._weights.get(name := typed(found["weight"], str))
             if weight is None or (weight.dtype, weight.shape) != (dtype, shape):
                 raise ValueError(f"its model no longer has the weight {name!r} as it was")
-            why = f"The weight {name!r} has changed in the model that {self._name} refers to."
-            return self._guarded(weight, lambda: checksum(weight) == crc, why)
+            return self._tensors.referred(name, weight, crc)
         offset = typed(found.get("offset"), int)
         if not 0 <= offset <= len(self._span) - size:
             raise ValueError(f"a tensor of {size:,} bytes at {offset:,} lies beyond its data")
-        file, start = self._file, self._span.start + offset
-        array = np.frombuffer(file, dtype, math.prod(shape), start).reshape(shape)
-        why = f"{self._name} is damaged, or was overwritten: a {describe(array)} in it has changed."
-        # Reading a page that the file no longer has would kill the process.
-        return self._guarded(
-            array, lambda: file.size() >= len(file) and checksum(array) == crc, why
-        )
+        np.broadcast_to(0, shape)  # NumPy limits the rank and the sizes, also of an empty array.
+        return self._tensors.embedded(dtype, shape, self._span.start + offset, crc)
 
-    def _guarded(self, array: HostArray, is_intact: Callable[[], bool], why: str) -> MappedArray:
+
+class _Tensors:
+    """Makes stand-ins that copy a tensor out of a file at its first use, if its checksum holds."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._storage = source, Storage()
+        self._copies: dict[tuple[int, int, int], HostArray] = {}  # Rows can share their bytes.
+
+    def embedded(self, dtype: DType, shape: tuple[int, ...], start: int, crc: int) -> LazyTensor:
+        place = start, math.prod(shape) * dtype.itemsize, crc
+
         @cache
-        def check() -> None:
+        def fetch() -> HostArray:
+            if place not in self._copies:
+                chunks = self._verified(*place, type_text(dtype, shape))
+                self._copies[place] = self._storage.keep(chunks, place[1], self._source.name)
+            return self._copies[place].view(dtype).reshape(shape)
+
+        self._source.postpone(fetch)
+        return self._storage.watched(dtype, shape, fetch)
+
+    def referred(self, name: str, weight: HostArray, crc: int) -> LazyTensor:
+        is_intact = cache(lambda: checksum(weight) == crc)
+
+        def fetch() -> Any:
             if not is_intact():
-                raise InputError(why)
+                raise ReadError(
+                    f"The weight {name!r} has changed in the model that {self._source.name} "
+                    "refers to."
+                )
+            return to_host(weight)
 
-        return self._pager.watched(array, check)
+        return LazyTensor(weight.dtype, weight.shape, fetch)
 
-
-def _pieces(array: HostArray) -> Iterator[memoryview]:
-    """Yield the bytes in row-major, little-endian order."""
-    if array.size <= _CHUNK or array.flags.c_contiguous:
-        packed = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-        yield packed.reshape(-1).view(np.uint8).data
-    else:
-        rows = _CHUNK * len(array) // array.size
-        for start in range(0, len(array), rows or 1):
-            yield from _pieces(array[start : start + rows] if rows else array[start])
+    def _verified(self, start: int, size: int, crc: int, kind: str) -> Iterator[bytes]:
+        found = 0
+        for chunk in self._source.chunks(start, size):
+            found = zlib.crc32(chunk, found)
+            yield chunk
+        if found != crc:
+            self._source.check()
+            raise ReadError(
+                f"{self._source.name} is damaged: a {kind} in it has changed. {SAVE_AGAIN}."
+            )
 
 
 def _is_plain(value: Value) -> bool:

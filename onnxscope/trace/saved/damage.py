@@ -8,7 +8,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -16,6 +16,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from onnxscope.errors import OnnxScopeError
+from onnxscope.reading import Source
 from onnxscope.text import printable
 from onnxscope.values import DType, HostArray, type_text
 
@@ -64,10 +65,10 @@ def by_name(pairs: Iterable[tuple[str, _Item]]) -> dict[str, _Item]:
     return values
 
 
-def open_file(path: Path) -> IO[bytes]:
+def open_file(path: Path) -> AbstractContextManager[IO[bytes]]:
     if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
         raise ValueError("it is not a regular file")
-    return path.open("rb")
+    return Source(path).open()
 
 
 def size_of(file: IO[bytes]) -> int:

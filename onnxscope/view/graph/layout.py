@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import graphviz
 import pygraphviz
 
+from onnxscope.errors import OnnxScopeError
 from onnxscope.model.program import Node
 from onnxscope.view.graph.diagram import Box, Diagram, Wire
 from onnxscope.view.graph.folding import Group
 from onnxscope.view.graph.labels import Label, LabelPlacer, Point
 from onnxscope.view.graph.texts import sans_width, shorten
+from onnxscope.writing import write_failure
 
 _POINTS_PER_INCH = 72
 _HEADROOM = 6  # Graphviz lets a frame nearly touch the box above it.
@@ -50,8 +52,14 @@ class Layout:
 
 def lay_out(diagram: Diagram) -> Layout:
     source = to_graphviz(diagram, blank=True).source
-    with _GRAPHVIZ_LOCK:
-        placed = json.loads(pygraphviz.AGraph(string=source).draw(format="json0", prog="dot"))
+    try:
+        with _GRAPHVIZ_LOCK:
+            placed = json.loads(pygraphviz.AGraph(string=source).draw(format="json0", prog="dot"))
+    except OSError as error:
+        raise OnnxScopeError(
+            f"Drawing needs a temporary file, which cannot be written ({write_failure(error)}). "
+            "Set TMPDIR to a folder with room for it."
+        ) from error
     *_, width, height = _numbers(placed["bb"])
 
     def point(text: str) -> Point:

@@ -36,7 +36,6 @@ def read(tmp_path_factory):
             tracemalloc.stop()
 
     def write_and_read(write):
-        path.unlink(missing_ok=True)  # An earlier trace may still map it.
         write(path)
         found, peak = read_with_peak()
         # One of Python's own tables may happen to grow. What the file causes comes every time.
