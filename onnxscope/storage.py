@@ -29,7 +29,7 @@ Pieces = Iterable[bytes | memoryview]
 class Storage:
     """Holds bytes in temporary files, which have no names and go with the last array over them.
 
-    After each `resident` bytes read through `watched`, it hands their pages back to the system.
+    After each `resident` bytes read through its stand-ins, it hands their pages back to the system.
     Arrays over them stay valid: a page that is needed again comes from the system's file cache.
     """
 
@@ -73,10 +73,14 @@ class Storage:
         data = self.keep(pieces_of(array), array.nbytes, subject)
         return data.view(array.dtype).reshape(array.shape)
 
-    def watched(
+    def watched(self, array: HostArray) -> LazyTensor:
+        """Return a stand-in for an array over one of the `files`, which counts each read."""
+        return self.lazy(array.dtype, array.shape, lambda: array)
+
+    def lazy(
         self, dtype: DType, shape: Sequence[int], fetch: Callable[[], HostArray]
     ) -> LazyTensor:
-        """Return a stand-in for the array that `fetch` gives, which counts it as read."""
+        """Return such a stand-in for the array that `fetch` gives."""
         return LazyTensor(dtype, shape, lambda: self._note(fetch()))
 
     def _note(self, array: HostArray) -> HostArray:

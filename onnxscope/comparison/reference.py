@@ -13,13 +13,16 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from onnxscope.comparison.alignment import Alignment, Evaluate, Match, align
+from onnxscope.difference.arithmetic import NO_FLOAT, SIX_DIGITS, Format
 from onnxscope.errors import InputError, NodeError
+from onnxscope.model.declared import TensorType
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.run import Run
 from onnxscope.storage import Storage
 from onnxscope.text import listing
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.saved import read_saved
+from onnxscope.trace.saved.trtexec import Printed
 from onnxscope.trace.steps import Frame, Frames, Step, Values, innermost
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import HostArray, Value, from_foreign, is_tensor, plain_array, to_host
@@ -41,6 +44,8 @@ class Reference(Protocol):
     journal: Journal | None = None
     graph: Graph | None = None
     frames: Frames = ()
+    resolution: Format = NO_FLOAT
+    """The format that their floats were rounded to when they were saved, if any."""
 
     def __contains__(self, name: str) -> bool:
         match = self.alignment.matches.get(name)
@@ -112,6 +117,12 @@ class SavedValues(Reference):
     alignment: Alignment
     in_branches: Mapping[str, Value]
     """Those that are named as values inside an If. It runs a branch once, so a name is enough."""
+    resolution: Format = NO_FLOAT
+
+    def remarks(self) -> Iterator[str]:
+        yield from self.alignment.layouts.remarks()
+        if self.resolution is SIX_DIGITS:
+            yield "trtexec prints six digits, so an error that is smaller cannot show."
 
     def calls_of(self, node: Node, ours: Sequence[Frame]) -> Sequence[Frame] | None:
         names = (name for call in ours for name in _names_in_branches(node, call.graph))
@@ -192,7 +203,7 @@ def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None =
         if theirs.error or not theirs.ended:
             return reference
     else:
-        values = _read(side, graph, names)
+        values, resolution = _read(side, ours.journal, names)
         inner = {n for node in graph.nodes for n in _names_in_branches(node, *node.bodies.values())}
         inner -= {*graph.value_names, *(names if isinstance(names, Mapping) else ())}
         in_branches = {name: values.pop(name) for name in inner & values.keys()}
@@ -201,7 +212,7 @@ def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None =
             if isinstance(value := values[match.name], dict):
                 _check_map(match.name, value)
         alignment = _with_inputs(alignment, {*ours.journal.feeds} & {*graph.weights})
-        reference = SavedValues(values, alignment, in_branches)
+        reference = SavedValues(values, alignment, in_branches, resolution)
         if in_branches:
             return reference
     if not (reference.compared_outputs(graph) or any(n in reference for n in graph.producers)):
@@ -267,12 +278,18 @@ class _Foreseen(Mapping[str, Value]):
         return sum(1 for _ in self)
 
 
-def _read(side: Side, graph: Graph, names: Mapping[str, str] | None) -> dict[str, Value]:
+def _read(
+    side: Side, ours: Journal, names: Mapping[str, str] | None
+) -> tuple[dict[str, Value], Format]:
+    """Return saved values, and the format that they were rounded to."""
     if isinstance(side, str | os.PathLike):
+        graph = ours.graph
         known = (*graph.value_names, *(names if isinstance(names, Mapping) else ()))
-        types = {**dict.fromkeys(known), **graph.types}
+        seen = {n: TensorType(v.dtype, None) for n, v in ours.values.items() if is_tensor(v)}
+        types = {**dict.fromkeys(known), **seen, **graph.types}
         saved = read_saved(side, inputs=graph.required_inputs, outputs=graph.outputs, types=types)
-        return {name: value for name, value in saved.items() if value is not None}
+        values = {name: value for name, value in saved.items() if value is not None}
+        return values, SIX_DIGITS if isinstance(saved, Printed) else NO_FLOAT
     if not isinstance(side, Mapping):
         raise InputError(
             "Values to compare are a Trace, a mapping from names to arrays, or a path to saved "
@@ -281,7 +298,7 @@ def _read(side: Side, graph: Graph, names: Mapping[str, str] | None) -> dict[str
     if odd := [name for name in side if not isinstance(name, str)]:
         raise InputError(f"Values to compare are named by strings, not by {odd[0]!r}.")
     storage = Storage()
-    return {name: _copy(name, value, storage) for name, value in side.items() if value is not None}
+    return {n: _copy(n, value, storage) for n, value in side.items() if value is not None}, NO_FLOAT
 
 
 def _copy(name: str, given: Any, storage: Storage) -> Value:

@@ -129,7 +129,7 @@ class Track:
 
     def narrowed(self, name: str) -> Format:
         """Return the format of their value, if that is coarser than ours."""
-        theirs = format_of(self.other.held(name))
+        theirs = max(format_of(self.other.held(name)), self.other.resolution)
         return theirs if NO_FLOAT < format_of(self.held(name)) < theirs else NO_FLOAT
 
     @property
@@ -164,13 +164,13 @@ class Track:
             self.shadow[name] = both.operand or as_operand(theirs, ours)
         if total.off:
             self.differing.add(name)
-        disagree = total.nonfinite > 0
+        disagree, narrowed = total.nonfinite > 0, self.narrowed(name)
         self.lineages[name] = Lineage(
             precision=max(upstream.precision, own),
             faulty=upstream.faulty,
             blamed=upstream.blamed,
-            narrowed=self.narrowed(name),
-            rounds=format_of(ours) != format_of(theirs),
+            narrowed=narrowed,
+            rounds=format_of(ours) != format_of(theirs) or narrowed is not NO_FLOAT,
             error=total.error,
             off=total.off > 0,
             nan_ours=(disagree and bool((~np.isfinite(mine) & np.isfinite(other)).any()))

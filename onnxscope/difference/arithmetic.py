@@ -24,7 +24,7 @@ class Format(NamedTuple):
 
     @property
     def is_half(self) -> bool:
-        return self.unit > SINGLE.unit
+        return self.unit >= HALF.unit
 
     def rounded(self, values: HostArray, *, truncate: bool = False) -> HostArray:
         """Round float32 to this format's digits, whatever its range."""
@@ -39,6 +39,8 @@ NO_FLOAT = Format(0.0, 0.0, "")
 # Few kernels are written to float64's last bits: many keep a constant or a step in less.
 DOUBLE = Format(2.0**-40, 2.0**-1022, "float64")
 SINGLE = Format(2.0**-24, 2.0**-126, "float32")
+SIX_DIGITS = Format(2.0**-19, 2.0**-126, "six digits")
+"""Floats as C++ prints them. They are off by up to three units, which `stored_error` covers."""
 TF32 = Format(2.0**-11, 2.0**-126, "TF32")
 HALF = Format(2.0**-11, 2.0**-14, "float16")
 BRAIN = Format(2.0**-8, 2.0**-126, "bfloat16")

@@ -4,22 +4,34 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeAlias
+
+MayRead: TypeAlias = Callable[[Path], bool]
+"""Asked before opening any file that another one names."""
 
 _HUB_REPOSITORY = re.compile("(models|datasets|spaces)--.+")
 
 
-def data_files(model: Path, location: str) -> Iterator[Path]:
-    """Yield the files that a `location` in a model may stand for, with their links followed."""
+def data_file(model: Path, location: str, may_read: MayRead | None) -> Path:
+    """Return the file that a `location` in a model stands for, or raise why there is none."""
     own = (model.parent.resolve(), model.resolve().parent)
+    refusals = []
     for folder in _linking_folders(model):
-        named = Path(os.path.normpath(folder / location))
         # A link may lead into the cache's blobs, but the model itself may not name one.
-        allowed = (*own, *(_hub_blobs(folder) if named.is_relative_to(folder) else ()))
-        found = Path(os.path.realpath(folder / location))
-        if any(map(found.is_relative_to, allowed)):
-            yield found
+        is_named_inside = Path(os.path.normpath(folder / location)).is_relative_to(folder)
+        allowed = (*own, *_hub_blobs(folder)) if is_named_inside else own
+        path = Path(os.path.realpath(folder / location))
+        if not any(map(path.is_relative_to, allowed)):
+            refusals.append("lies outside the model's folder. Move it there")
+        elif may_read and not may_read(path):
+            refusals.append("may not be read from here")
+        elif path.is_file():
+            return path
+        else:
+            refusals.append("is missing from the model's folder. Put it there")
+    raise ValueError(f"its data file {location!r} {refusals[0]}")
 
 
 def linked_folders(model: Path) -> list[Path]:

@@ -15,9 +15,10 @@ from onnx.model_container import ModelContainer
 from onnxscope.errors import InputError, ModelError
 from onnxscope.model import files
 from onnxscope.model.calls import Functions, canonical_domain
+from onnxscope.model.folders import MayRead
 from onnxscope.model.lowering import Context, Lowering, opsets_of
 from onnxscope.model.program import Program
-from onnxscope.model.tensors import MayRead, TensorReader
+from onnxscope.model.tensors import TensorReader
 from onnxscope.text import printable
 from onnxscope.writing import checked_path
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import TypeAlias, cast
+from typing import cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,15 +17,12 @@ from onnx import helper, numpy_helper
 
 from onnxscope.errors import ModelError
 from onnxscope.model.files import LFS_POINTER
-from onnxscope.model.folders import data_files
+from onnxscope.model.folders import MayRead, data_file
 from onnxscope.model.skeleton import OWN_FILE, left_in_file
 from onnxscope.reading import Source
 from onnxscope.storage import Storage
 from onnxscope.text import printable
-from onnxscope.values import HostArray, bits_of, freeze
-
-MayRead: TypeAlias = Callable[[Path], bool]
-"""Asked before opening any file that another one names."""
+from onnxscope.values import DType, HostArray, bits_of, freeze
 
 _READING_THREADS = 4
 _WORTH_POSTPONING = 2**16  # Bytes.
@@ -110,35 +107,40 @@ class TensorReader:
         location, start = entries.get("location", ""), int(entries.get("offset", 0))
         if location in self._held:
             return self._storage.copy(np.asarray(self._held[location]), repr(tensor.name))
-        code, shape = tensor.data_type, tuple(tensor.dims)
-        dtype = helper.tensor_dtype_to_np_dtype(code)
+        source, shape = self._source(location), tuple(tensor.dims)
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         needed = (math.prod(shape) * bits_of(dtype) + 7) // 8
         length = int(entries.get("length", 0)) or needed
-        source = self._source(location)
         if not 0 <= start <= start + length <= source.size:
             raise ValueError(
                 f"it ends at byte {start + length:,} of {location!r}, which has {source.size:,}. "
                 "Download or export that file again"
             )
-        storage, is_inline = self._storage, location == OWN_FILE
 
-        @cache
         def read() -> HostArray:
-            place = source, start, length
-            data = _in_memory(*place) if is_inline else _in_storage(*place, storage)
-            if bits_of(dtype) < 8:  # Several elements share a byte, so onnx has to unpack them.
-                packed = onnx.TensorProto(data_type=code, dims=shape, raw_data=data.tobytes())
-                return storage.copy(numpy_helper.to_array(packed), source.name)
-            return data.view(dtype).reshape(shape)
+            if location == OWN_FILE:
+                return self._array(_in_memory(source, start, length), dtype, shape)
+            return self._array(_in_storage(source, start, length, self._storage), dtype, shape)
 
+        is_large = location != OWN_FILE and length > _WORTH_POSTPONING
         is_sound = length == needed and min(shape, default=0) >= 0 and not dtype.hasobject
-        if self._lazily and is_sound and not is_inline and length > _WORTH_POSTPONING:
-            return cast(HostArray, storage.watched(dtype, shape, read))
+        if self._lazily and is_large and is_sound:
+            return cast(HostArray, self._storage.lazy(dtype, shape, cache(read)))
         return read()
+
+    def _array(self, data: HostArray, dtype: DType, shape: tuple[int, ...]) -> HostArray:
+        if bits_of(dtype) >= 8:
+            return data.view(dtype).reshape(shape)
+        # Several elements share a byte, so onnx has to unpack them.
+        code = helper.np_dtype_to_tensor_dtype(dtype)
+        packed = onnx.TensorProto(data_type=code, dims=shape, raw_data=data.tobytes())
+        return freeze(numpy_helper.to_array(packed))
 
     def _source(self, location: str) -> Source:
         if location not in self._sources:
-            source = Source(self._locate(location))
+            if self._model_path is None:
+                raise ValueError(f"its data is in {location!r}; pass the model's path instead")
+            source = Source(data_file(self._model_path, location, self._may_read))
             with source.open() as file:
                 if file.read(len(LFS_POINTER)) == LFS_POINTER:
                     raise ValueError(
@@ -147,22 +149,6 @@ class TensorReader:
                     )
             self._sources[location] = source
         return self._sources[location]
-
-    def _locate(self, location: str) -> Path:
-        if self._model_path is None:
-            raise ValueError(f"its data is in {location!r}; pass the model's path instead")
-        if not (inside := [*data_files(self._model_path, location)]):
-            raise ValueError(
-                f"its data file {location!r} lies outside the model's folder. Move it there"
-            )
-        if self._may_read and not (inside := [*filter(self._may_read, inside)]):
-            raise ValueError(f"its data file {location!r} may not be read from here")
-        for path in inside:
-            if path.is_file():
-                return path
-        raise ValueError(
-            f"its data file {location!r} is missing from the model's folder. Put it there"
-        )
 
 
 def _in_memory(source: Source, start: int, length: int) -> HostArray:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from onnxscope.model.tensors import MayRead
+from onnxscope.model.folders import MayRead
 from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.trace.file.archive import is_trace_file, read_journal
 from onnxscope.trace.trace import Trace

@@ -65,7 +65,7 @@ class Store:
         """Return a view of an admitted block, as a stand-in if that went into a file."""
         if _file_of(_block_of(view)) not in self._storage.files:
             return view
-        return self._storage.watched(view.dtype, view.shape, lambda: view)
+        return self._storage.watched(view)
 
     def spill(self, relocate: Callable[[Callable[[Value], Value]], None]) -> None:
         """Write every block, and have `relocate` swap the values. `OSError` changes nothing."""

@@ -34,7 +34,7 @@ def translate(model: Model) -> str:
     if path := path_of(model):
         proto: Message = files.read_file(path)
         try:
-            _take_in_weights(proto, TensorReader(path))
+            _take_in_weights(proto, TensorReader(path, lazily=True))
         except ModelError as error:
             raise ModelError(f"Cannot translate {str(path)!r}: {error}") from error.__cause__
     else:

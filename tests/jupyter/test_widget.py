@@ -1,4 +1,6 @@
+import gc
 import html
+import weakref
 from xml.etree import ElementTree
 
 import graphviz
@@ -7,6 +9,8 @@ import pygraphviz
 import pytest
 
 import onnxscope as ox
+from onnxscope.trace.trace import journal_of
+from tests.support.files import full_disk
 from tests.support.models import HOSTILE, chain, hostile, parse
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -41,6 +45,35 @@ def test_a_closed_widget_lets_the_debugger_go_on():
     ox.show(debugger).close()
     debugger.resume()
     assert debugger.done
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda widget: None,
+        lambda widget: widget.to_svg(),
+        lambda widget: (widget._repr_mimebundle_(), widget.close()),
+    ],
+)
+def test_a_picture_that_nobody_holds_lets_its_trace_go(use):
+    trace = ox.record(chain(), [[4]])
+    journal = weakref.ref(journal_of(trace))
+    use(ox.show(trace))
+    del trace
+    gc.collect()
+    assert journal() is None
+
+
+def test_a_widget_connects_with_its_screen_once_it_is_put_into_another():
+    widget = ox.show(ox.record(chain(), [[4]]))
+    assert widget.comm is None
+    assert ipywidgets.VBox([widget]).get_state()["children"] == [f"IPY_MODEL_{widget.comm.comm_id}"]
+    assert "Sqrt" in str(widget.get_state()["_graph"])
+
+
+def test_a_full_disk_while_drawing():
+    with full_disk(0), pytest.raises(ox.OnnxScopeError, match=r"Drawing needs .* Set TMPDIR"):
+        ox.show(chain()).to_svg()
 
 
 def test_save(tmp_path):

@@ -7,6 +7,7 @@ from onnx import helper, numpy_helper
 from onnx.model_container import make_large_model, make_large_tensor_proto
 
 import onnxscope as ox
+from tests.support.files import full_disk
 from tests.support.models import chain, floats, parse
 
 X = {"x": floats(4, 12)}
@@ -192,11 +193,12 @@ def test_a_container_with_weights_in_memory():
     model = chain()
     model.graph.initializer[0].CopyFrom(make_large_tensor_proto("#two", "two", 1, ()))
     two = np.array(2, np.float32)
-    assert ox.record(make_large_model(model.graph, {"#two": two}), X)["y"].tolist() == Y
-    assert two.flags.writeable
+    trace = ox.record(make_large_model(model.graph, {"#two": two}), X)
+    two[...] = 0
+    assert (trace["y"].tolist(), trace["two"]) == (Y, 2)
 
 
-def test_a_model_over_2_gb_opens_without_reading_its_weights(tmp_path):
+def test_a_model_over_2_gb_is_drawn_without_reading_its_weights(tmp_path):
     rows, path = 3 << 20, tmp_path / "model.onnx"
     model = parse("g (int64 row) => (float[256] y) { y = Gather(table, row) }")
     model.graph.initializer.append(make_large_tensor_proto("table", "table", 1, (rows, 256)))
@@ -204,14 +206,21 @@ def test_a_model_over_2_gb_opens_without_reading_its_weights(tmp_path):
     with (tmp_path / "table").open("wb") as file:  # All but its last row is a hole.
         file.seek((rows - 1) * 1024)
         file.write(np.arange(256, dtype=np.float32).tobytes())
+    with full_disk(2**20):
+        assert "Gather" in ox.show(path).to_svg()
+    with pytest.raises(ox.ModelError, match="exceed the 2 GB"):
+        ox.translate(path)
+
+    table, used = model.graph.initializer[0], 1 << 16
+    table.dims[0] = used
+    table.external_data.add(key="offset", value=str((rows - used) * 1024))
+    onnx.save(model, path)
     tracemalloc.start()
     trace = ox.record(path, [-1])
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert trace["y"].tolist() == list(range(256))
-    assert peak < 1 << 24
-    with pytest.raises(ox.ModelError, match="exceed the 2 GB"):
-        ox.translate(path)
+    assert peak < trace["table"].nbytes / 4
 
 
 def test_a_model_from_before_opset_imports():

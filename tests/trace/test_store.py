@@ -1,6 +1,5 @@
 import gc
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -10,6 +9,7 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
+from tests.support.files import full_disk
 from tests.support.models import chain, counting_up, looping
 from tests.support.networks import convolutional, transformer
 from tests.support.node_cases import cases_by_operator, chosen
@@ -105,13 +105,8 @@ def test_values_that_a_gpu_gives_up_go_on_to_the_disk(cuda, folder):
 
 
 def test_a_full_disk_ends_the_run_and_keeps_the_trace_so_far():
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
-    try:
-        with pytest.warns(RuntimeWarning, match="File too large.*TMPDIR.*memory_limit"):
-            trace = ox.record(counting_up(9), [np.zeros(MIB, np.float32)], memory_limit=2**22)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with full_disk(2**20), pytest.warns(RuntimeWarning, match="too large.*TMPDIR.*memory_limit"):
+        trace = ox.record(counting_up(9), [np.zeros(MIB, np.float32)], memory_limit=2**22)
     assert (trace.error.node.outputs, trace["v4"][-1]) == (("v5",), 4)
 
 

@@ -9,6 +9,8 @@ import onnx
 import pytest
 
 import onnxscope as ox
+from onnxscope.cli.lab import open_in_lab
+from tests.support.files import in_hub_cache
 from tests.support.models import chain, parse
 
 _AUTHORIZER = """
@@ -153,3 +155,14 @@ _jupyter_server_extension_points()
 print(*{name.partition(".")[0] for name in set(sys.modules) - before})"""
     added = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert added - sys.stdlib_module_names <= {"onnxscope", "jupyter_server"}
+
+
+def test_show_lets_the_viewer_follow_the_hub_caches_links(start, tmp_path, monkeypatch):
+    model, commands = in_hub_cache(tmp_path / "hub"), []
+    with monkeypatch.context() as patch:
+        patch.setattr("os.execv", lambda _, command: None)
+        patch.setattr("subprocess.call", commands.append)
+        open_in_lab(model)
+    server = start(*(option for option in commands[0] if "link_targets" in option))
+    (server.root / "m.onnx").symlink_to(model)
+    assert "MatMul" in str(server.tab("m.onnx").send()["screens"])

@@ -16,8 +16,8 @@ from typing import IO, Any
 
 from onnxscope.device.base import CPU
 from onnxscope.errors import InputError, OnnxScopeError
+from onnxscope.model.folders import MayRead
 from onnxscope.model.program import Program
-from onnxscope.model.tensors import MayRead
 from onnxscope.reading import Source
 from onnxscope.trace.file.fields import (
     dtype_name,

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from onnxscope.errors import InputError
+from onnxscope.model.folders import MayRead
 from onnxscope.model.loading import load
 from onnxscope.model.program import Program
-from onnxscope.model.tensors import MayRead
 from onnxscope.reading import Source
 from onnxscope.trace.file.fields import malformed
 from onnxscope.trace.file.values import checksum

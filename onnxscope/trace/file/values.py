@@ -181,7 +181,7 @@ class _Tensors:
             return self._copies[place].view(dtype).reshape(shape)
 
         self._source.postpone(fetch)
-        return self._storage.watched(dtype, shape, fetch)
+        return self._storage.lazy(dtype, shape, fetch)
 
     def referred(self, name: str, weight: HostArray, crc: int) -> LazyTensor:
         is_intact = cache(lambda: checksum(weight) == crc)

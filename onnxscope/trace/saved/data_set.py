@@ -100,7 +100,7 @@ def _is_optional(message: onnx.SequenceProto, declared: Declared | None) -> bool
 
 def _value(message: Any, tensors: TensorReader, size: int) -> Value:
     if isinstance(message, onnx.TensorProto):
-        return _tensor(message, tensors, size)
+        return checked_tensor(message, tensors, size)
     if len(UnknownFieldSet(message)):
         raise ValueError(f"it has fields that a {message.DESCRIPTOR.name} lacks")
     if isinstance(message, onnx.MapProto):
@@ -117,7 +117,7 @@ def _value(message: Any, tensors: TensorReader, size: int) -> Value:
     return [_value(item, tensors, size) for items in held.values() for item in items]
 
 
-def _tensor(tensor: onnx.TensorProto, tensors: TensorReader, size: int) -> HostArray:
+def checked_tensor(tensor: onnx.TensorProto, tensors: TensorReader, size: int) -> HostArray:
     is_inline = tensor.data_location != onnx.TensorProto.EXTERNAL
     if min(tensor.dims, default=0) < 0 or (is_inline and math.prod(tensor.dims) > _DENSEST * size):
         raise ValueError(f"its shape, {list(tensor.dims)[:8]}, does not fit its data")

@@ -31,8 +31,10 @@ from onnxscope.trace.saved.npy import (
     read_npy_files,
     read_npz,
 )
+from onnxscope.trace.saved.ort_dump import ORT_SUFFIX, dumped_files, read_ort_dump
 from onnxscope.trace.saved.polygraphy import read_polygraphy, warn_of_iterations
 from onnxscope.trace.saved.safetensors import read_safetensors, read_shards
+from onnxscope.trace.saved.trtexec import TRTEXEC_START, as_json, read_trtexec
 from onnxscope.values import Value
 from onnxscope.writing import checked_path
 
@@ -54,7 +56,7 @@ def read_saved(
     outputs: Sequence[str] | None,
     types: Mapping[str, Declared | None] | None = None,
 ) -> dict[str, Value]:
-    """Read .npz, .npy, safetensors, Polygraphy's JSON, or a folder of .npy files or of test data.
+    """Read a file or a folder of values, in any of the formats in docs/saved-values.md.
 
     ONNX's test data is numbered, so `inputs` and `outputs` name the values that carry no name.
     With `outputs=None`, only its inputs are read. `types` has the model's values, each with its
@@ -77,6 +79,8 @@ def _read_file(path: Path, wanted: Wanted) -> dict[str, Value]:
         # First, as it starts with a length, which can look like the start of any other format.
         if re.match(rb".{4}\0{4}\s*\{", start, re.DOTALL):
             return read_safetensors(path)
+        if path.suffix.lower() == ORT_SUFFIX:
+            return read_ort_dump([path], wanted)
         if start.startswith(b"PK"):
             return read_npz(file, wanted)
         if start.startswith(MAGIC):
@@ -89,7 +93,7 @@ def _read_file(path: Path, wanted: Wanted) -> dict[str, Value]:
         # A bracket has to come before any word, so that a large foreign file is not read whole.
         if path.suffix.lower() == ".json" or re.match(rb"\W*[\[{]", start):
             return _read_json(path, file, wanted)
-    raise ValueError(f"it is not an .npz, .npy, safetensors or Polygraphy JSON file. {_SAVEZ}")
+    raise ValueError(f"it is not an .npz, .npy, safetensors, Polygraphy or trtexec file. {_SAVEZ}")
 
 
 def _read_one_array(stem: str, file: IO[bytes], wanted: Wanted) -> dict[str, Value]:
@@ -110,13 +114,21 @@ def _read_one_array(stem: str, file: IO[bytes], wanted: Wanted) -> dict[str, Val
 
 def _read_json(path: Path, file: IO[bytes], wanted: Wanted) -> dict[str, Value]:
     try:
-        document = json.load(file, object_pairs_hook=by_name)
+        text = _decoded(file.read())
+        is_trtexec = TRTEXEC_START.match(text)
+        document = json.loads(as_json(text) if is_trtexec else text, object_pairs_hook=by_name)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"it is not valid JSON ({error}). {SAVE_AGAIN}, as UTF-8") from error
+    if is_trtexec:
+        return read_trtexec(document, wanted)
     match document:
         case {"weight_map": dict(places)} if "polygraphy_class" not in places:
             return read_shards(path, places)
     return read_polygraphy(document, wanted)
+
+
+def _decoded(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data))
 
 
 def _read_folder(folder: Path, wanted: Wanted) -> dict[str, Value]:
@@ -128,6 +140,8 @@ def _read_folder(folder: Path, wanted: Wanted) -> dict[str, Value]:
             raise ValueError(f"it holds several data sets: {listing(sets)}. Name one of them")
         with within(sets[0]):
             return _read_folder(folder / sets[0], wanted)
+    if dumped := dumped_files(folder):
+        return read_ort_dump(dumped, wanted)
     if files := npy_files(folder):
         return read_npy_files(files, wanted)
     if iterations := [name for name in entries if re.fullmatch(r"(?i)[0-9]+\.json", name)]:
@@ -136,4 +150,6 @@ def _read_folder(folder: Path, wanted: Wanted) -> dict[str, Value]:
         warn_of_iterations(len(iterations))
         return values
     others = f"If the values are in one of {listing(entries)}, name that" if entries else _SAVEZ
-    raise ValueError(f"the folder holds no .npy files and no input_N.pb or output_N.pb. {others}")
+    raise ValueError(
+        f"the folder holds no .npy or .tensorproto files and no input_N.pb or output_N.pb. {others}"
+    )

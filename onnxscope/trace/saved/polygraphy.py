@@ -20,8 +20,8 @@ from onnxscope.trace.saved.npy import read_npy
 from onnxscope.values import DType, HostArray, Value
 
 _FOREIGN = (
-    "it is JSON, but not as a current Polygraphy writes it for --save-inputs or --save-outputs. "
-    "Save values by name with numpy.savez"
+    "it is JSON, but not as a current Polygraphy writes it for --save-inputs or --save-outputs, "
+    "nor as trtexec does for --exportOutput. Save values by name with numpy.savez"
 )
 _TORCH_STORAGES = {
     "BFloat16": "bfloat16",

@@ -85,7 +85,8 @@ def test_large_views_are_packed_and_shared_bytes_are_stored_once(tmp_path):
 
 def test_it_is_a_stored_zip_whose_tensors_are_aligned(tmp_path):
     trace = reopened(ox.record(*transformer()), tmp_path)
-    assert {value.ctypes.data % 64 for value in trace.values()} == {0}
+    data = (tmp_path / "run.onnxtrace").read_bytes()
+    assert {data.index(trace[name].tobytes()) % 64 for name in ("table", "gain", "hidden")} == {0}
     with zipfile.ZipFile(tmp_path / "run.onnxtrace") as archive:
         assert archive.testzip() is None
         assert {member.compress_type for member in archive.infolist()} == {zipfile.ZIP_STORED}

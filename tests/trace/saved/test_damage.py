@@ -28,6 +28,8 @@ SAMPLES = {
     "deflated.npz": zipped(ARRAYS, zipfile.ZIP_DEFLATED),
     "x.safetensors": (DATA / "typed.safetensors").read_bytes(),
     "x.json": RESULTS,
+    "trtexec.json": (DATA / "trtexec.json").read_bytes(),
+    "x.tensorproto": from_array(X, "x").SerializeToString(),
     "input_0.pb": from_array(X, "x").SerializeToString(),
     "input_1.pb": from_array(np.ones(5, ml_dtypes.int4)).SerializeToString(),
     "input_2.pb": from_list([{"a": 1.0}], "x").SerializeToString(),
