@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import os
 import tempfile
 import threading
 import weakref
@@ -45,7 +46,7 @@ class Storage:
     def write(self, pieces: Pieces, size: int) -> tuple[mmap.mmap, int]:
         """Put `size` bytes in a file, and return its mapping and their offset."""
         with self._lock:
-            if self._file is None or self._file.room < size:
+            if self._file is None or not self._file.takes(size):
                 # Each mapping takes a file descriptor, so the files double in size.
                 grown = 2 * len(self._file.mapped) if self._file else _FIRST_FILE
                 self._file = _File(max(grown, size))
@@ -103,17 +104,21 @@ class _File:
         weakref.finalize(self, self._file.close)
         self._file.truncate(size)
         self.mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ)
-        self.room = size
+        self._room, self._writer = size, os.getpid()
+
+    def takes(self, size: int) -> bool:
+        """After a fork, two processes would write to the same place."""
+        return size <= self._room and self._writer == os.getpid()
 
     def append(self, pieces: Pieces) -> int:
         """Return where the bytes start. After a failure, their room is free again."""
-        start = self._file.seek(len(self.mapped) - self.room)
+        start = self._file.seek(len(self.mapped) - self._room)
         for piece in pieces:
             rest = memoryview(piece)
             while rest:
                 rest = rest[self._file.write(rest) :]
         end = self._file.tell()
-        self.room = max(len(self.mapped) - end - -end % _ALIGNMENT, 0)
+        self._room = max(len(self.mapped) - end - -end % _ALIGNMENT, 0)
         return start
 
 

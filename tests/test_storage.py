@@ -1,5 +1,6 @@
 """A comparison has its own copy of the caller's arrays, and copies need little memory."""
 
+import multiprocessing
 import subprocess
 import sys
 from pathlib import Path
@@ -72,6 +73,20 @@ def test_a_copy_is_equal_and_read_only(array, in_memory, monkeypatch):
     copy = Storage().copy(array, "it")
     assert np.array_equal(copy, array)
     assert (copy.dtype, copy.flags.writeable) == (array.dtype, False)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_does_not_write_over_its_parents_copies(monkeypatch):
+    monkeypatch.setattr("onnxscope.storage._IN_MEMORY", 0)
+    storage, fork = Storage(), multiprocessing.get_context("fork")
+    storage.copy(normal(1000), "it")
+    turn = fork.Event()
+    child = fork.Process(target=lambda: turn.wait() and storage.copy(np.zeros(1000), "it"))
+    child.start()
+    ours = storage.copy(np.ones(1000), "it")
+    turn.set()
+    child.join()
+    assert (child.exitcode, ours.all()) == (0, True)
 
 
 def test_reading_a_large_trace_takes_less_memory_than_the_trace(tmp_path):

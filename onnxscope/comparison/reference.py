@@ -298,7 +298,17 @@ def _read(
     if odd := [name for name in side if not isinstance(name, str)]:
         raise InputError(f"Values to compare are named by strings, not by {odd[0]!r}.")
     storage = Storage()
-    return {n: _copy(n, value, storage) for n, value in side.items() if value is not None}, NO_FLOAT
+    values = {
+        name: value if _is_ours(value, ours.values.get(name)) else _copy(name, value, storage)
+        for name, value in side.items()
+        if value is not None
+    }
+    return values, NO_FLOAT
+
+
+def _is_ours(given: Any, ours: Value) -> bool:
+    """Whether it is the run's own array. That never changes, and the report says that it is."""
+    return isinstance(ours, np.ndarray) and given is to_host(ours)
 
 
 def _copy(name: str, given: Any, storage: Storage) -> Value:

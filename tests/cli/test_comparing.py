@@ -71,3 +71,15 @@ def test_coarser_arithmetic_fails_unless_it_is_allowed(command):
     np.savez("half.npz", x=x, b=b, y=-half(np.sqrt(b)))
     assert command("compare model.onnx half.npz")[0] == 1
     assert command("compare model.onnx half.npz --allow float16")[0] == 0
+
+
+def test_the_dumps_of_trtexec_and_of_onnx_runtime(command):
+    Path("dump").mkdir()
+    for name, value in {**np.load("x.npz"), **np.load("right.npz")}.items():
+        onnx.save_tensor(onnx.numpy_helper.from_array(value, name), f"dump/{name}.tensorproto")
+    assert command("compare model.onnx dump")[0] == 0
+    for last, status in (("-5", 0), ("-5.1", 1), ("-nan", 1)):
+        text = f'[ {{ "name" : "y", "dimensions" : "2", "values" : [ -3, {last} ] }} ]'
+        Path("out.json").write_text(text)
+        assert command("compare model.onnx out.json --inputs dump")[0] == status
+        assert command("compare dump out.json")[0] == status
