@@ -4,8 +4,8 @@
 
 A runtime that hands over nothing fuses one random pair of nodes, unless the value between them is
 exposed, and scales their result. A fault counts if it moves the model's output by over 1e-4. Each
-model also runs on ONNX Runtime as it is, whose fusions must give no culprit. The exit status is 1 if
-a fault is missed, or a sound fusion is blamed.
+model also runs on ONNX Runtime as it is, whose fusions must give no culprit. The exit status is 1
+if a fault is missed, or a sound fusion is blamed.
 """
 
 from __future__ import annotations

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from onnxscope.recorder import record
     from onnxscope.runtime.choice import devices
     from onnxscope.runtime.evaluator import Evaluator
-    from onnxscope.runtime.recorder import open_trace
+    from onnxscope.runtime.opening import open_trace
     from onnxscope.runtime.sessions.openvino import OpenVinoDevice
     from onnxscope.runtime.sessions.ort import OrtDevice
     from onnxscope.runtime.sessions.registered import register_device
@@ -85,7 +85,7 @@ _HOMES = {
     "runtime.sessions.openvino": ("OpenVinoDevice",),
     "runtime.sessions.ort": ("OrtDevice",),
     "runtime.sessions.registered": ("register_device",),
-    "runtime.recorder": ("open_trace",),
+    "runtime.opening": ("open_trace",),
     "sweeping.result": ("Sweep", "sweep"),
     "trace.events": ("Event",),
     "trace.steps": ("Step",),

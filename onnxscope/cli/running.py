@@ -14,7 +14,7 @@ from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.recorder import record
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.recorder import opened
+from onnxscope.runtime.opening import opened
 from onnxscope.trace.file.archive import SUFFIX
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import Value, describe, to_host

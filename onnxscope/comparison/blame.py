@@ -30,8 +30,8 @@ from onnxscope.comparison.outputs import (
 )
 from onnxscope.comparison.reference import Reference
 from onnxscope.comparison.rounding.allowance import Local
-from onnxscope.comparison.rounding.recognition import Recognised
 from onnxscope.comparison.rounding.fusion import fuses_exposed
+from onnxscope.comparison.rounding.recognition import Recognised
 from onnxscope.comparison.rounding.sentinels import with_our_sentinels
 from onnxscope.comparison.sequences import Abridged, Abridger
 from onnxscope.comparison.track import Lineage, Track

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -15,12 +15,13 @@ from onnxscope.comparison.finding import Finding, finding_of
 from onnxscope.comparison.rounding.recognition import Recognised
 from onnxscope.comparison.track import Track
 from onnxscope.difference.arithmetic import ALLOWED, ECONOMIES
+from onnxscope.difference.bounds import quantizes
 from onnxscope.difference.metrics import UNKNOWN, Difference, flat, measure
 from onnxscope.difference.tolerance import Tolerance
 from onnxscope.model.program import Node
 from onnxscope.runtime.parts import cut_out, frames_of, graph_of, outputs_among
 from onnxscope.runtime.run import Run
-from onnxscope.text import listing, printable
+from onnxscope.text import count, listing, printable
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step
 from onnxscope.trace.unexposed import Miscompilation, Unexposed
@@ -205,9 +206,7 @@ class _Fault:
     def _explanation(self) -> str:
         fault, side = self.miscompilation, self.side
         how, device = fault.optimization, side.run.journal.options.device
-        nodes = ", ".join(map(str, fault.nodes[:_LISTED]))
-        if len(fault.nodes) > _LISTED:
-            nodes += f" and {len(fault.nodes) - _LISTED:,} more"
+        nodes = _listed(fault.nodes)
         when = f"From the level {how.level!r} on" if how.workaround else "With no value exposed"
         if how.operators:
             sentences = [f"{when}, {device} turns {nodes} into {', '.join(how.operators)}."]
@@ -217,6 +216,8 @@ class _Fault:
             sentences.append(f"It fails: {fault.failure}.")
         else:
             sentences.append(evidence(*self._sides(fault.value), self._difference))
+        if how.cause:
+            sentences.append(how.cause)
         if how.optimizers:
             sentences.append(f"Disabling {listing(how.optimizers)} avoids it.")
         return printable(" ".join(sentences))
@@ -240,3 +241,10 @@ class _Fault:
             types=graph.types,
             opsets=journal.program.opsets,
         )
+
+
+def _listed(nodes: Sequence[Node]) -> str:
+    """Name some nodes, and only count those that quantize around them."""
+    named = ([node for node in nodes if not quantizes(node)] or nodes)[:_LISTED]
+    others = len(nodes) - len(named)
+    return ", ".join(map(str, named)) + (f" and {count(others, 'other node')}" if others else "")

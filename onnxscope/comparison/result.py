@@ -21,7 +21,7 @@ from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError, warn
 from onnxscope.progress import progress
-from onnxscope.runtime.recorder import opened
+from onnxscope.runtime.opening import opened
 from onnxscope.runtime.run import Run
 from onnxscope.trace.trace import Trace, journal_of
 

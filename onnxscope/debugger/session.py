@@ -25,8 +25,8 @@ from onnxscope.recorder import model_and_inputs
 from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps
 from onnxscope.runtime.feeds import Inputs
+from onnxscope.runtime.opening import opened
 from onnxscope.runtime.options import options_from, prepare
-from onnxscope.runtime.recorder import opened
 from onnxscope.runtime.run import Run
 from onnxscope.trace.journal import MAX_EVENTS, Journal
 from onnxscope.trace.names import RunValues

@@ -13,7 +13,7 @@ from onnxscope.errors import InputError
 from onnxscope.jupyter import still
 from onnxscope.jupyter.patches import rebased
 from onnxscope.report.page import to_html
-from onnxscope.runtime.recorder import opened
+from onnxscope.runtime.opening import opened
 from onnxscope.text import count
 from onnxscope.view import modules
 from onnxscope.view.presenter import Presenter, Screen

@@ -311,14 +311,17 @@ class _Writer:
         model, feeds = self._part(branch, branch.nodes, scope)
         results = dict(zip(branch.outputs, known[0].outcome[0], strict=False))
         try:
-            outcomes, notes = model.outcomes_behind(results, feeds, timed=self._timed)
+            outcomes, notes, lead_there = model.outcomes_behind(results, feeds, timed=self._timed)
         except RefusedError as error:
             self._note([f"{node} is one step, without the values inside it: {error.reason}."])
             return
         self._note(notes)
+        if lead_there:
+            known[0] = known[0]._replace(is_entered=True)
+            self.journal.in_session.discard(node)
+        else:  # The runtime has fused nodes inside. The run goes on from the exposed values.
+            self._depart(scope, node.outputs)
         self._expect(branch.nodes, outcomes)
-        known[0] = known[0]._replace(is_entered=True)
-        self.journal.in_session.discard(node)
 
     def _part(
         self, graph: Graph, nodes: Sequence[Node], scope: Scope
@@ -389,7 +392,7 @@ class _Writer:
                 self._pending.append(edit)
 
     def _replace(self, scope: Scope, edit: Edit) -> None:
-        self._changed.update((edit.name, *(n for f in scope.frames for n in f.node.outputs)))
+        self._depart(scope, [edit.name])
         scope = scope.owner(edit.name)
         given, old = edit.value, scope[edit.name]
         if caster := self.engine.caster:
@@ -398,7 +401,11 @@ class _Writer:
         self.interpreter.assign(scope, edit.name, value)
         if scope is self._top:
             self.journal.edited.add(edit.name)
-        for node in self._ahead:  # The session computed them from the old value.
+
+    def _depart(self, scope: Scope, names: Iterable[str]) -> None:
+        """Drop what the sessions have computed ahead, since some values will not be theirs."""
+        self._changed.update(names, *(frame.node.outputs for frame in scope.frames))
+        for node in self._ahead:
             if self.interpreter.known.pop(node, None):
                 self.journal.in_session.discard(node)
         self._ahead = set()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.storage import RESIDENT_BYTES, Storage
-from onnxscope.values import HostArray, Items, LazyTensor, Value, relocate_items
+from onnxscope.values import HostArray, Items, Value, relocate_items
 
 _SMALL = 1024  # Bytes. Standing in for less would take as much memory as it frees.
 
@@ -134,5 +134,3 @@ def _file_of(block: HostArray) -> mmap.mmap | None:
 
 def _in_memory_order(block: HostArray) -> HostArray:
     return block.transpose(sorted(range(block.ndim), key=lambda axis: -block.strides[axis]))
-
-

@@ -24,6 +24,8 @@ class Optimization:
     """Those that have to be disabled."""
     workaround: str = ""
     """A line of Python that avoids the fault."""
+    cause: str = ""
+    """A sentence on how one of the `operators` is known to go wrong."""
 
 
 @dataclass(frozen=True, eq=False)

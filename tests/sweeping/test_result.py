@@ -139,7 +139,7 @@ def test_notes_that_differ_only_in_their_figures_are_told_once(register):
             graph.node[-2].op_type = "Identity"
 
     register("npu", rewriting(fuse_wrongly))
-    assert repr(ox.sweep(chain(), samples(), candidate="npu")).count("Exposing values") == 1
+    assert repr(ox.sweep(chain(), samples(), candidate="npu")).count("Unexposed") == 1
 
 
 def test_it_says_when_both_sides_give_nan():

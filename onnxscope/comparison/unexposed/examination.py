@@ -71,6 +71,7 @@ def _differences(run: Run, runtime: Runtime, whole: Probe) -> Unexposed:
     """Tell faults from rounding, and from arithmetic that is coarser throughout."""
     graph, allow = run.journal.graph, run.journal.options.device_details.get("allow")
     search, economies = Search(run, runtime, allow), list[Economy]()
+    survey: Dump = whole
     if not (faults := search.again(_KNOWN.get(run.engine, ()))):
         if economies := _economies(survey := search.survey(whole), allow):
             allow = max(economy.format for economy in economies).name.lower()
@@ -80,7 +81,8 @@ def _differences(run: Run, runtime: Runtime, whole: Probe) -> Unexposed:
     outputs = {name: value for name, value in _moved(whole).items() if name in graph.outputs}
     # To a quantized model, a step up or down is rounding.
     is_excused = not faults and any(map(quantizes, graph.walk()))
-    differing = () if is_excused else whole.judged(allow).differing_outputs()
+    with_outputs = whole if isinstance(survey, Probe) else survey
+    differing = () if is_excused else with_outputs.judged(allow).differing_outputs()
     named = [(economy.scope, economy.format.name) for economy in economies]
     return Unexposed("", outputs, [name for name in differing if name in outputs], faults, named)
 
@@ -101,7 +103,8 @@ def _moved(probe: Probe) -> Mapping[str, Value]:
 
     def is_near(result: Value, exposed: Value) -> bool:
         usual = Tolerances().at(precision, (flat(result).dtype, flat(exposed).dtype))
-        if measure(result, exposed, replace(usual, rtol=usual.rtol * _NEAR)).off:
+        found = measure(result, exposed, usual)
+        if found.off or found.relative_l2 > usual.rtol * _NEAR:
             return False
         # Small elements can be far off beside large ones, as scores are beside boxes.
         each = measure(result, exposed, Tolerance(usual.rtol * _FAR, usual.floor))

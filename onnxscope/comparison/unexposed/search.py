@@ -8,25 +8,24 @@ for as long as it goes wrong. So whatever is reported has been seen to happen, i
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import partial
 from itertools import islice
 
 from onnxscope.comparison.finding import Finding
+from onnxscope.comparison.known import known_difference
 from onnxscope.comparison.unexposed.probe import Dump, Probe
 from onnxscope.comparison.unexposed.reduction import fewest, fewest_nodes, lookalikes
-from onnxscope.errors import DeviceError
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.random import draws
 from onnxscope.runtime.parts import frames_of, graph_of, is_constant, outputs_among
 from onnxscope.runtime.run import Run
 from onnxscope.runtime.sessions.runtime import Runtime
-from onnxscope.runtime.sessions.whole import RefusedError
+from onnxscope.runtime.sessions.whole import RefusedError, WholeModel
 from onnxscope.trace.steps import Frames, innermost
 from onnxscope.trace.unexposed import Miscompilation, Optimization
-from onnxscope.values import describe
+from onnxscope.values import Value, describe
 
 _CUTS, _FEWEST_BETWEEN = 32, 8  # Of a survey; nodes.
 _REGIONS = 4  # So many are narrowed, apart from their repeats in other layers.
@@ -47,12 +46,12 @@ class Search:
         run, journal = whole.run, whole.run.journal
         if whole.failure:
             return whole
-        if optimised := whole.optimised():
-            with suppress(RefusedError, DeviceError):
-                values = optimised.values(journal.feeds)
-                names = (name for name in values if name in journal.graph.producers)
-                kept = (n for n in names if describe(values[n]) == describe(journal.values[n]))
-                return Dump(run, {**{name: values[name] for name in kept}, **whole.values})
+        if (optimised := whole.optimised()) and (values := _values_of(optimised, whole)):
+            names = (name for name in values if name in journal.graph.producers)
+            kept = (
+                name for name in names if describe(values[name]) == describe(journal.values[name])
+            )
+            return Dump(run, {**{name: values[name] for name in kept}, **whole.values})
         for cuts in filter(None, (_cuts(run, 0), _cuts(run, 0.5))):
             probe = Probe(run, cuts)  # A cut can go through the very fusion.
             if not probe.failure and (self._culprits(probe) or not self._culprits(whole)):
@@ -69,7 +68,8 @@ class Search:
             if new and not _holds_any(new[0].nodes, found):
                 found += new
                 found += self._repeats(new[0], found) if len(regions) > 1 else []
-        if not found and self.shows(whole):
+        is_cleared = not (regions or isinstance(survey, Probe))  # With the very outputs in it.
+        if not (found or is_cleared) and self.shows(whole):
             found = self._narrowed(graph.nodes)
         return found
 
@@ -187,11 +187,15 @@ class Search:
         runtime, levels = self._runtime, self._runtime.levels
         if level == levels[0]:
             return Optimization(level)
-        made = optimised.graph.nodes if (optimised := probe.optimised()) else ()
         disabled = sorted(fewest(runtime.optimizers(), partial(self._cures, probe)))
         cure = runtime.restricted(levels[-1 if disabled else levels.index(level) - 1], disabled)
-        operators = (node.operator for node in made)
-        return Optimization(level, (*operators,), (*disabled,), cure.as_code())
+        found = Optimization(level, optimizers=(*disabled,), workaround=cure.as_code())
+        if not (optimised := probe.optimised()):
+            return found
+        graph, values = optimised.graph, _values_of(optimised, probe) or {}
+        reads = {**graph.weights, **probe.run.journal.feeds, **values}
+        cause = next(filter(None, (known_difference(node, reads) for node in graph.nodes)), "")
+        return replace(found, operators=(*(node.operator for node in graph.nodes),), cause=cause)
 
     def _cures(self, probe: Probe, disabled: Sequence[str]) -> bool:
         cured = probe.on(self._runtime.restricted(self._runtime.levels[-1], disabled))
@@ -217,6 +221,14 @@ def suspects_in(run: Run, runtime: Runtime, frames: Frames) -> list[Node]:
         return is_as_computed and not draws(node, None if journal.keep else step.inputs)
 
     return [*filter(repeats, (frames[-1] if frames else journal).graph.nodes)]
+
+
+def _values_of(optimised: WholeModel, probe: Probe) -> dict[str, Value] | None:
+    """Return all values of what an optimiser has made of a probe's model, if that runs again."""
+    try:
+        return optimised.outputs([*optimised.graph.producers], probe.run.journal.feeds)
+    except RefusedError:
+        return None
 
 
 def _holds_any(nodes: Sequence[Node], faults: Sequence[Miscompilation]) -> bool:

@@ -83,10 +83,6 @@ class WholeModel:
         with self._refusing():
             return self._run(names, feeds, self._runtime.levels[-1])
 
-    def values(self, feeds: Mapping[str, Value]) -> dict[str, Value]:
-        """Return every top-level value that it computes."""
-        return self.outputs([*self.graph.producers], feeds)
-
     def optimised(self, outputs: Sequence[str], feeds: Mapping[str, Value]) -> WholeModel | None:
         """Return the model that the runtime makes of this one, to be run as it is, or None."""
         with self._lock:
@@ -136,19 +132,25 @@ class WholeModel:
 
     def outcomes_behind(
         self, results: Mapping[str, Value], feeds: Mapping[str, Value], *, timed: bool
-    ) -> tuple[dict[Node, Outcome], list[str]]:
-        """Return the `outcomes` of a branch, or refuse unless they lead to its If's `results`.
+    ) -> tuple[dict[Node, Outcome], list[str], bool]:
+        """Return the `outcomes` of a branch, and whether they lead to its If's `results`.
 
-        A session gives no value from inside a body, so the branch runs as a model of its own.
+        A session gives no value from inside a body, so the branch runs as a model of its own. It
+        may differ from the If only by being exposed. Otherwise it is refused.
         """
         graph = self.graph
         outcomes, notes = self.outcomes(feeds, timed=timed) if graph.producers else ({}, [])
         values = {**graph.weights, **feeds}
         for node, (made, _) in outcomes.items():
             values |= by_name(node.outputs, made)
-        if change := _difference({n: values[n] for n in results}, results, _coarsest(values)):
+        coarsest = _coarsest(values)
+        if not (change := _difference({n: values[n] for n in results}, results, coarsest)):
+            return outcomes, notes, True
+        with self._refusing():
+            unexposed = self._run([*results], feeds, self._runtime.exposed_level)
+        if _difference(unexposed, results, coarsest):
             raise RefusedError(self._runtime.name, f"when its branch runs as a model, {change}")
-        return outcomes, notes
+        return outcomes, notes, False
 
     def _run(
         self, names: Sequence[str], feeds: Mapping[str, Value], level: str | None

@@ -67,7 +67,14 @@ def _miscompilation(
     found: dict[str, Any], journal: Journal, nodes: Mapping[int, Node], values: Sequence[Value]
 ) -> Miscompilation:
     level, index = found["level"], found["worst_index"]
-    names = ((*map(wording, typed(found[key], list)),) for key in ("operators", "optimizers"))
+    operators, optimizers = (items(found[key], str) for key in ("operators", "optimizers"))
+    optimization = Optimization(
+        level if level is None else wording(level),
+        tuple(map(wording, operators)),
+        tuple(map(wording, optimizers)),
+        wording(found["workaround"]),
+        wording(found["cause"]),
+    )
     fault = Miscompilation(
         tuple(nodes[number] for number in items(found["nodes"], int)),
         typed(found["value"], str),
@@ -75,9 +82,7 @@ def _miscompilation(
         wording(found["failure"]),
         None if index is None else items(index, int),
         typed(found["tolerance"], float),
-        Optimization(
-            level and wording(level), next(names), next(names), wording(found["workaround"])
-        ),
+        optimization,
     )
     is_in_a_graph = any(graph.order.keys() >= {*fault.nodes} for graph in journal.graph.graphs())
     if not (is_in_a_graph and any(fault.value in node.outputs for node in fault.nodes)):
