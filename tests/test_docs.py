@@ -84,6 +84,12 @@ def test_devices(reader, register, no_cupy):
     assert names["optimised"].device_details["optimization"] == "extended"
 
 
+def test_optimisers(reader):
+    assert [f.optimization for f in run("docs/optimisers.md", reader)["comparison"].culprits] == [
+        None
+    ]
+
+
 def test_trace_files(reader):
     run("docs/trace-files.md", reader)
     assert {"values.npz", "timeline.json", "case"} < {path.name for path in Path().iterdir()}

@@ -21,7 +21,7 @@ from onnxscope.difference.tolerance import Tolerance
 from onnxscope.model.program import Node
 from onnxscope.runtime.parts import cut_out, frames_of, graph_of, outputs_among
 from onnxscope.runtime.run import Run
-from onnxscope.text import count, listing, printable
+from onnxscope.text import count, printable
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step
 from onnxscope.trace.unexposed import Miscompilation, Unexposed
@@ -46,6 +46,15 @@ class UnexposedRuns:
         for name in step.node.outputs if self._faults else ():
             if (fault := self._faults.get((step.node, name))) and fault.counts:
                 yield fault.finding(step, name, self._top)
+
+    def sides(self, finding: Finding) -> tuple[Value, Value] | None:
+        """Return a culprit's actual and expected value: one of them is the optimised run's."""
+        fault = self._faults.get((finding.node, finding.value)) if finding.optimization else None
+        if not fault or fault.miscompilation.failure:
+            return None
+        optimised, exposed = fault.sides(fault.miscompilation.value)
+        is_actual = fault.side.is_ours == self._criteria.ours_is_actual
+        return (optimised, exposed) if is_actual else (exposed, optimised)
 
     @cached_property
     def economies(self) -> list[Recognised]:
@@ -179,7 +188,7 @@ class _Fault:
         fault = self.miscompilation
         if fault.failure:
             return True
-        return self.side.counts(fault.value, *self._sides(fault.value), by_default=True)
+        return self.side.counts(fault.value, *self.sides(fault.value), by_default=True)
 
     @cached_property
     def _run(self) -> Journal:
@@ -189,7 +198,7 @@ class _Fault:
         has_run = journal.positions_of(last) and journal.step_of(last, frames_of(journal, last))
         return journal if has_run and journal.keep is None else run.again().finish().journal
 
-    def _sides(self, name: str) -> tuple[Value, Value]:
+    def sides(self, name: str) -> tuple[Value, Value]:
         """Return what the runtime gives when it may optimise, and what it gives when not."""
         fault, journal = self.miscompilation, self._run
         exposed = journal.values_at(len(journal.stops), frames_of(journal, fault.node))[name]
@@ -200,7 +209,7 @@ class _Fault:
         fault = self.miscompilation
         if fault.failure:
             return UNKNOWN._replace(error=math.inf, off=1, size=1)
-        found = measure(*self._sides(fault.value), Tolerance(fault.tolerance))
+        found = measure(*self.sides(fault.value), Tolerance(fault.tolerance))
         return found._replace(off=max(found.off, 1), worst_index=fault.worst_index)
 
     def _explanation(self) -> str:
@@ -215,25 +224,25 @@ class _Fault:
         if fault.failure:
             sentences.append(f"It fails: {fault.failure}.")
         else:
-            sentences.append(evidence(*self._sides(fault.value), self._difference))
+            sentences.append(evidence(*self.sides(fault.value), self._difference))
         if how.cause:
             sentences.append(how.cause)
         if how.optimizers:
-            sentences.append(f"Disabling {listing(how.optimizers)} avoids it.")
+            sentences.append(f"Disabling {' and '.join(how.optimizers)} avoids it.")
         return printable(" ".join(sentences))
 
     def _reproduction(self) -> Reproduction:
         fault, journal = self.miscompilation, self._run
         outputs = outputs_among(graph_of(journal, fault.node), fault.nodes)
         graph, inputs = cut_out(journal, fault.nodes, outputs)
-        result, exposed = map(flat, self._sides(fault.value))
+        result, exposed = map(flat, self.sides(fault.value))
         usual = self.side.criteria.tolerances.at(0, (exposed.dtype, exposed.dtype)).rtol
         rtol, atol = tight_enough(result, exposed, usual, fault.worst_index)
         return Reproduction(
             nodes=graph.nodes,
             weights=graph.weights,
             inputs=inputs,
-            expected={name: self._sides(name)[1] for name in outputs},
+            expected={name: self.sides(name)[1] for name in outputs},
             actual={name: to_host(value) for name, value in fault.results.items()},
             rtol=rtol,
             atol=atol,

@@ -69,10 +69,12 @@ class Scene:
         """Return the actual value, and the expected one if there is one to set beside it."""
         ours, blame = self.value(name), self.cursor.blame if self.cursor else None
         other = self.track and self.track.owner(name).other
-        if blame and other and name in other and is_tensor(ours):
-            theirs = other.value(name, ours)
-            if is_tensor(theirs) and ours.shape == theirs.shape:
-                return blame.criteria.oriented(ours, theirs)
+        if blame and is_tensor(ours):
+            both = blame.unexposed.sides(self.findings[name]) if name in self.findings else None
+            if not both and other and name in other:
+                both = blame.criteria.oriented(ours, other.value(name, ours))
+            if both and all(is_tensor(side) and side.shape == ours.shape for side in both):
+                return both
         return ours, None
 
     def type_of(self, name: str) -> str:

@@ -190,6 +190,7 @@ def _why_absent(opened: _Opened, scene: Scene) -> str:
 
 
 def _finding_details(finding: Finding) -> dict[str, Any]:
+    code = finding.optimization and finding.optimization.workaround
     errors = {
         "local error": finding.local_error,
         "total error": finding.total_error,
@@ -197,6 +198,6 @@ def _finding_details(finding: Finding) -> dict[str, Any]:
     }
     return {
         "verdict": finding.verdict,
-        "explanation": printable(finding.explanation),
+        "explanation": printable(finding.explanation + (f" Workaround: {code}" if code else "")),
         "facts": [[name, error_text(e)] for name, e in errors.items() if not math.isnan(e)],
     }

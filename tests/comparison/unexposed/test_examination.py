@@ -244,7 +244,7 @@ def test_a_model_that_the_runtime_cannot_load_is_not_ok_and_blames_no_node():
 
 
 def not_a_layer_norm():
-    """microsoft/onnxruntime#31144: without keepdims the means lie across the rows."""
+    """Without keepdims the means lie across the rows."""
     model = weighted(
         """g (float[8, 8] x) => (float[8, 8] y) { t = Tanh(x)
         mean = ReduceMean<axes = [-1], keepdims = 0>(t) d = Sub(t, mean) d2 = Pow(d, two)
@@ -260,7 +260,7 @@ def not_a_layer_norm():
 
 
 def a_cast_that_is_lost():
-    """microsoft/onnxruntime#32416: the optimised model reads a value that it no longer has."""
+    """The optimised model reads a value that it no longer has."""
     text = """g (float[4] x) => (float[4] y) { t = Tanh(x)
         c = Cast<to = 1>(t) r = Div(one, one) s = Mul(r, c) y = Sigmoid(s) }"""
     return weighted(text, one=ONE), {"x": normal(4)}, "c r s", ()

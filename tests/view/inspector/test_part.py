@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
+from benchmarks.miscompilations import WrongFusion
 from tests.support.models import chain, floats, looping, normal, parse, single
 from tests.view.inspector.support import cells, inspecting, passing, value_of
 from tests.view.support import Viewer
@@ -14,6 +15,15 @@ def test_a_comparison_opens_on_its_culprit_with_the_sides_as_given():
     assert viewer.inspected == ("head/shift", "b")
     focus = dict(viewer.screen["inspector"]["value"]["closeUp"]["table"]["focus"])
     assert focus == {"actual": "16", "expected": "9", "difference": "7"}
+
+
+def test_a_wrong_fusion_shows_what_the_optimised_run_gave(register):
+    register("npu", WrongFusion(["b"], 2.0))
+    sides = [ox.record(chain(), [[4]], device=device) for device in ("npu", "cpu")]
+    for order, numbers in ((1, ("6", "3")), (-1, ("3", "6"))):
+        viewer = Viewer(ox.compare(*sides[::order]))
+        focus = dict(value_of(viewer)["closeUp"]["table"]["focus"])
+        assert (viewer.inspected[1], focus["actual"], focus["expected"]) == ("c", *numbers)
 
 
 def test_the_difference_is_actual_minus_expected_whichever_side_has_the_model():
