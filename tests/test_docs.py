@@ -85,9 +85,8 @@ def test_devices(reader, register, no_cupy):
 
 
 def test_optimisers(reader):
-    assert [f.optimization for f in run("docs/optimisers.md", reader)["comparison"].culprits] == [
-        None
-    ]
+    (culprit,) = run("docs/optimisers.md", reader)["comparison"].culprits
+    assert culprit.optimization is None
 
 
 def test_trace_files(reader):

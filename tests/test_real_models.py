@@ -82,10 +82,7 @@ def test_onnx_runtime_as_a_device_has_no_culprit(run):
     theirs = ox.record(path, inputs, device="ort")
     assert {step.device for step in theirs.steps} == {"ort:cpu"}
     assert set(theirs) == set(ours)
-    for culprit in ox.compare(theirs, ours).culprits:  # Some processors do have this fault.
-        assert "on AVX2 without VNNI it saturates" in culprit.optimization.cause
-        unsaturated = ox.OrtDevice(config={"session.x64quantprecision": 1})
-        assert ox.compare(ox.record(path, inputs, device=unsaturated), ours).culprits == []
+    assert ox.compare(theirs, ours).culprits == []
 
 
 @on_main_models

@@ -106,7 +106,7 @@ class UnexposedRuns:
         faults = {}
         for side in reversed(self._sides):
             for each in side.found.miscompilations:
-                if place := self._place(side, each):
+                if not each.saturates and (place := self._place(side, each)):
                     node, name, region = place
                     faults[node, name] = _Fault(side, each, region)
         return faults

@@ -98,7 +98,7 @@ class Kernels(dict[Node, NodeKernel]):
             if is_known:
                 advice = _NOT_ON_ITS_CPU
             elif node.domain.startswith(MICROSOFT) and not ort_schemas():
-                advice = "Install a recent onnxruntime to run it, or pass a kernel in new_ops"
+                advice = "Install onnxruntime 1.22 or later to run it, or pass a kernel in new_ops"
             raise NotImplementedError(f"{lacking}. {advice}") from None
 
     def _runs_on_ort_cpu(self, node: Node, schema: Any) -> bool:

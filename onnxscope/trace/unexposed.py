@@ -42,6 +42,8 @@ class Miscompilation:
     worst_index: tuple[int, ...] | None = None
     tolerance: float = 0.0
     optimization: Optimization = Optimization()
+    saturates: bool = False
+    """Whether the cause is the processor's integer arithmetic, for which no node is blamed."""
 
     @property
     def node(self) -> Node:

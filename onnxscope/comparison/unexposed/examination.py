@@ -15,6 +15,7 @@ from onnxscope.difference.bounds import quantizes
 from onnxscope.difference.metrics import flat, measure
 from onnxscope.difference.tolerance import Tolerance, Tolerances, precision_of
 from onnxscope.ops.random import draws
+from onnxscope.ops.registry import has_trait
 from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.parts import is_constant
 from onnxscope.runtime.run import Run
@@ -116,17 +117,21 @@ def _moved(probe: Probe) -> Mapping[str, Value]:
 
 def _notes(found: Unexposed, runtime: Runtime) -> Iterator[str]:
     subject = f"Unexposed, as its users run it, {runtime.name}"
-    for fault in found.miscompilations[:1]:
-        what = "fails at" if fault.failure else "goes wrong at"
-        note = f"{subject} {what} {fault.node}."
+    if fault := next((each for each in found.miscompilations if not each.saturates), None):
+        note = f"{subject} {'fails' if fault.failure else 'goes wrong'} at {fault.node}."
         if level := fault.optimization.level:
             note += f" The lowest optimisation level at which it does is {level!r}."
         yield note
+    elif found.failure:
+        yield f"{subject} fails: {found.failure}."
+    elif found.differing and not found.miscompilations:
+        yield f"{subject} gives other outputs, through rounding: {listing(found.differing, 3)}."
+    saturating = (node for each in found.miscompilations if each.saturates for node in each.nodes)
+    if products := [node.label for node in saturating if has_trait(node, "product")]:
+        yield (
+            f"{subject} saturates the integer products of {listing(products, 3)}, as x86 does "
+            "without VNNI. Weights of 7 bits avoid that: quantize with reduce_range=True. "
+            + runtime.without_saturation
+        ).rstrip()
     if ("activations", INT8.name) in found.economies and runtime.without_int8:
         yield f"{subject} multiplies in int8. {runtime.without_int8}"
-    if found.miscompilations:
-        return
-    if found.failure:
-        yield f"{subject} fails: {found.failure}."
-    elif found.differing:
-        yield f"{subject} gives other outputs, through rounding: {listing(found.differing, 3)}."

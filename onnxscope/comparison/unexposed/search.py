@@ -17,6 +17,7 @@ from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.known import known_difference
 from onnxscope.comparison.unexposed.probe import Dump, Probe
 from onnxscope.comparison.unexposed.reduction import fewest, fewest_nodes, lookalikes
+from onnxscope.comparison.unexposed.saturation import with_7_bit_weights
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.random import draws
 from onnxscope.runtime.parts import frames_of, graph_of, is_constant, outputs_among
@@ -85,7 +86,9 @@ class Search:
             probe = Probe.of_nodes(self._run, {n for each in faults for n in each.nodes}, outputs)
             for fault in faults if self.shows(probe) else ():
                 if seen := self._seen(probe, fault.nodes):
-                    found.append(replace(seen, optimization=fault.optimization))
+                    found.append(
+                        replace(seen, optimization=fault.optimization, saturates=fault.saturates)
+                    )
         return found
 
     def with_workaround(self, whole: Probe, faults: list[Miscompilation]) -> list[Miscompilation]:
@@ -121,13 +124,19 @@ class Search:
         return probe if self.shows(probe) else None
 
     def _narrowed(self, suspects: Sequence[Node]) -> list[Miscompilation]:
-        """Shrink a region at the lowest level where it is wrong. Higher ones have other faults."""
-        runtime, levels = self._runtime, self._runtime.levels
+        """Shrink a region, without slipping into another fault that only a part of it has.
+
+        So it stays at the lowest level where it is wrong, and no other fusion may appear.
+        """
+        runtime, levels, fusions = self._runtime, self._runtime.levels, None
         if len(levels) > 1:
-            if not self._tried(suspects):
+            if not (region := self._tried(suspects)):
                 return []
-            lower = map(runtime.restricted, levels[:-1])
-            runtime = next((each for each in lower if self._tried(suspects, each)), runtime)
+            for lower in map(runtime.restricted, levels[:-1]):
+                if probe := self._tried(suspects, lower):
+                    runtime, region = lower, probe
+                    break
+            fusions = _fusions(region)
         verdicts: dict[frozenset[Node], bool] = {}
         latest: Probe | None = None  # Each that has the fault is smaller than those before it.
 
@@ -135,7 +144,8 @@ class Search:
             nonlocal latest
             if (key := frozenset(nodes)) not in verdicts:
                 probe = self._tried(nodes, runtime)
-                verdicts[key], latest = bool(probe), probe or latest
+                verdicts[key] = bool(probe and (fusions is None or _fusions(probe) <= fusions))
+                latest = probe if verdicts[key] else latest
             return verdicts[key]
 
         nodes = fewest_nodes([node for node in suspects if not is_constant(node)], show)
@@ -143,12 +153,13 @@ class Search:
             return []
         if inner := [*self._in_branches(nodes)]:
             return inner
-        seen = self._seen(latest, nodes)
-        return (
-            [replace(seen, optimization=self._diagnosed(latest, runtime.levels[-1]))]
-            if seen
-            else []
-        )
+        if not (seen := self._seen(latest, nodes)):
+            return []
+        if not seen.failure and (narrow := with_7_bit_weights(latest.run)):
+            probe = Probe(narrow)
+            if not (probe.failure or self.shows(probe)):
+                return [replace(seen, saturates=True)]
+        return [replace(seen, optimization=self._diagnosed(latest, runtime.levels[-1]))]
 
     def _in_branches(self, nodes: Sequence[Node]) -> Iterator[Miscompilation]:
         journal = self._run.journal
@@ -229,6 +240,12 @@ def _values_of(optimised: WholeModel, probe: Probe) -> dict[str, Value] | None:
         return optimised.outputs([*optimised.graph.producers], probe.run.journal.feeds)
     except RefusedError:
         return None
+
+
+def _fusions(probe: Probe) -> set[str]:
+    """Return the operators that an optimiser has brought into a probe's model."""
+    made = optimised.graph.nodes if (optimised := probe.optimised()) else ()
+    return {node.operator for node in made} - {n.operator for n in probe.run.journal.graph.nodes}
 
 
 def _holds_any(nodes: Sequence[Node], faults: Sequence[Miscompilation]) -> bool:

@@ -84,6 +84,7 @@ class OrtRuntime(Runtime):
 
     host = _HOST
     without_int8 = 'The session entry "session.qdq_matmulnbits_accuracy_level" = "1" stops that.'
+    without_saturation = 'So does the session entry "session.x64quantprecision" = "1".'
 
     def __init__(self, settings: OrtDevice) -> None:
         self._settings = settings

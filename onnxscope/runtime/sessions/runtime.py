@@ -103,8 +103,8 @@ class Runtime(Device):
     levels: Sequence[str | None] = (None,)
     """The optimisation levels up to that of a plain run, lowest first."""
     exposed_level: str | None = None
-    without_int8 = ""
-    """How to keep its optimiser from computing in int8, if that is known."""
+    without_int8 = without_saturation = ""
+    """How to keep its optimiser from products in int8, and from those that saturate, if known."""
     needs_ranks = False
     """Whether it refuses an input whose rank is not declared."""
 

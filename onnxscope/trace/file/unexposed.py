@@ -28,6 +28,7 @@ def unexposed_json(found: Unexposed, values: ValueWriter) -> dict[str, Any]:
             "failure": fault.failure,
             "worst_index": fault.worst_index,
             "tolerance": float(fault.tolerance),
+            "saturates": fault.saturates,
             **asdict(fault.optimization),
         }
 
@@ -83,6 +84,7 @@ def _miscompilation(
         None if index is None else items(index, int),
         typed(found["tolerance"], float),
         optimization,
+        typed(found["saturates"], bool),
     )
     is_in_a_graph = any(graph.order.keys() >= {*fault.nodes} for graph in journal.graph.graphs())
     if not (is_in_a_graph and any(fault.value in node.outputs for node in fault.nodes)):

@@ -319,6 +319,32 @@ def test_int8_that_only_the_optimiser_chooses_is_reported_with_its_cure():
     assert against_cpu(model, inputs, ox.OrtDevice(config={entry: "1"})).ok
 
 
+def a_product_of_large_codes():
+    text = """g (float[8, 64] x) => (float[8, 32] y) {
+        q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) v = DequantizeLinear(w, t, o)
+        p = MatMul(d, v) r = QuantizeLinear(p, wide, z) y = DequantizeLinear(r, wide, z) }"""
+    codes = np.random.default_rng(0).integers(-127, 128, (64, 32), np.int8)
+    scales = {"s": ONE / 60, "t": ONE / 127, "wide": ONE / 8}
+    return weighted(text, w=codes, z=np.uint8(128), o=np.int8(0), **scales), {"x": normal(8, 64)}
+
+
+def test_products_that_saturate_are_not_ok_and_no_node_is_at_fault(tmp_path):
+    model, inputs = a_product_of_large_codes()
+    (shipped,) = session_for(model.SerializeToString()).run(None, inputs)
+    saturates = np.abs(shipped - plain_session(model).run(None, inputs)[0]).max() > 1  # 8 steps.
+    trace = reopened(ox.record(model, inputs, device="ort"), tmp_path)
+    comparison = ox.compare(trace, dict(trace))
+    assert (comparison.ok, comparison.culprits) == (not saturates, [])
+    assert ("saturates the integer products of 'MatMul#3'" in words(comparison)) == saturates
+    cured = ox.OrtDevice(config={"session.x64quantprecision": 1})
+    assert list(ox.record(model, inputs, device=cured).notes) == []
+
+
+def test_a_wrong_fusion_of_such_a_product_is_not_taken_for_saturation(register):
+    register("npu", WrongFusion(["v"]))
+    assert regions(against_cpu(*a_product_of_large_codes())) == [["v", "p"]]
+
+
 def a_folded_norm_before_a_flat_tail():
     text = """g (float[1, 8, 64, 64] x) => (float[1, 4, 64, 64] y) {
         c = Conv(x, w) b = BatchNormalization(c, s, h, m, v) y = Sigmoid(b) }"""
