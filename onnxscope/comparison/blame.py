@@ -16,7 +16,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from onnxscope.comparison.alignment.samples import is_rebatched
-from onnxscope.comparison.classify import UNOBSERVED, Pair, classify
+from onnxscope.comparison.classify import UNOBSERVED, Pair, Reason, classify
 from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.explain import differing_attributes, explain
 from onnxscope.comparison.export import reproduction
@@ -338,6 +338,9 @@ class Blame:
 
     def _judge_value(self, pair: Pair, both: Abridged) -> None:
         track, node, name, found = pair.track, pair.node, pair.name, classify(pair)
+        is_vague = found.reason is Reason.OWN_ERROR and pair.lineage.in_region and not track.frames
+        if is_vague and self.unexposed.reproduces(name, pair.theirs):
+            found = found._replace(reason=Reason.OPTIMISED)
         verdict, words = found.reason.verdict, explain(pair, found, self.journal, self.weights)
         reproduce = partial(
             reproduction, self.run.engine, self.criteria, track, name, pair.overall, found, words

@@ -55,6 +55,7 @@ class Reason(Enum):
     NOT_FINITE = "culprit", "Its inputs differ only by rounding."
     INPUTS_DIFFER = "inherited", "It differs because its inputs already do."
     CULPRIT_INSIDE = "inherited", "It differs because of a culprit in its body."
+    OPTIMISED = "inherited", "The other side has what this runtime gives when it optimises."
     NAN_INPUTS = "inherited", "Its inputs already hold NaN or infinity."
     CANNOT_RUN = (
         "inherited",

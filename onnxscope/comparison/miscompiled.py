@@ -16,7 +16,7 @@ from onnxscope.comparison.rounding.recognition import Recognised
 from onnxscope.comparison.track import Track
 from onnxscope.difference.arithmetic import ALLOWED, ECONOMIES
 from onnxscope.difference.bounds import quantizes
-from onnxscope.difference.metrics import UNKNOWN, Difference, flat, measure
+from onnxscope.difference.metrics import UNKNOWN, Difference, flat, is_comparable, measure
 from onnxscope.difference.tolerance import Tolerance
 from onnxscope.model.program import Node
 from onnxscope.runtime.parts import cut_out, frames_of, graph_of, outputs_among
@@ -46,6 +46,17 @@ class UnexposedRuns:
         for name in step.node.outputs if self._faults else ():
             if (fault := self._faults.get((step.node, name))) and fault.counts:
                 yield fault.finding(step, name, self._top)
+
+    def reproduces(self, name: str, theirs: Value) -> bool:
+        """Whether their output is what our runtime gives when it miscompiles the model."""
+        found = next((side.found for side in self._sides if side.is_ours), None)
+        if not (
+            found and found.miscompilations and name in found.differing and name in found.outputs
+        ):
+            return False
+        shipped = to_host(found.outputs[name])
+        tolerance = self._criteria.tolerances.at(0, (flat(shipped).dtype, flat(theirs).dtype))
+        return not self._criteria.measure(name, shipped, theirs, tolerance).off
 
     def sides(self, finding: Finding) -> tuple[Value, Value] | None:
         """Return a culprit's actual and expected value: one of them is the optimised run's."""
@@ -209,15 +220,17 @@ class _Fault:
         fault = self.miscompilation
         if fault.failure:
             return UNKNOWN._replace(error=math.inf, off=1, size=1)
-        found = measure(*self.sides(fault.value), Tolerance(fault.tolerance))
-        return found._replace(off=max(found.off, 1), worst_index=fault.worst_index)
+        sides = self.sides(fault.value)
+        found = measure(*sides, Tolerance(fault.tolerance))
+        at = fault.worst_index if is_comparable(*sides) else None
+        return found._replace(off=max(found.off, 1), worst_index=at)
 
     def _explanation(self) -> str:
         fault, side = self.miscompilation, self.side
         how, device = fault.optimization, side.run.journal.options.device
         nodes = _listed(fault.nodes)
         when = f"From the level {how.level!r} on" if how.workaround else "With no value exposed"
-        if how.operators:
+        if how.operators and how.operators != tuple(node.operator for node in fault.nodes):
             sentences = [f"{when}, {device} turns {nodes} into {', '.join(how.operators)}."]
         else:
             sentences = [f"{when}, {device} goes wrong on {nodes}."]
@@ -237,7 +250,7 @@ class _Fault:
         graph, inputs = cut_out(journal, fault.nodes, outputs)
         result, exposed = map(flat, self.sides(fault.value))
         usual = self.side.criteria.tolerances.at(0, (exposed.dtype, exposed.dtype)).rtol
-        rtol, atol = tight_enough(result, exposed, usual, fault.worst_index)
+        rtol, atol = tight_enough(result, exposed, usual, self._difference.worst_index)
         return Reproduction(
             nodes=graph.nodes,
             weights=graph.weights,

@@ -37,7 +37,7 @@ def report(blame: Blame) -> str:
         lines += _wrapped(" ".join(parting(blame)))
     else:
         lines += _wrapped(" ".join(about_the_arithmetic(blame)), "")
-    lines += workarounds(blame)
+    lines += [f"Workaround: {code}" for code in workarounds(blame)]
     return "\n".join(map(printable, [*lines, *_about_the_devices(blame), *remarks(blame)]))
 
 
@@ -68,9 +68,9 @@ def headline(blame: Blame) -> str:
 
 
 def workarounds(blame: Blame) -> list[str]:
-    """Give the lines of code that keep an optimiser from its faults."""
+    """Return the lines of code that keep an optimiser from its faults."""
     codes = (each.optimization.workaround for each in blame.culprits() if each.optimization)
-    return [f"Workaround: {code}" for code in dict.fromkeys(codes) if code]
+    return [*filter(None, dict.fromkeys(codes))]
 
 
 def about_the_arithmetic(blame: Blame) -> list[str]:

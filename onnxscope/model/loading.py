@@ -61,6 +61,7 @@ def load(
         raise InputError(
             f"opsets maps domains to versions, as {{'': 21}} does, not {opsets!r}."
         ) from error
+    ir_version = getattr(proto, "ir_version", None)
     if isinstance(proto, onnx.ModelProto):
         functions = (*proto.functions, *functions)
         proto = proto.graph
@@ -81,7 +82,7 @@ def load(
         raise ModelError(f"Cannot load {subject}: {error}") from error.__cause__
     tensors.check()
     name = printable(path.name if path else graph.name or "model")
-    return Program(name, graph, versions, path and path.absolute(), tensors.sources)
+    return Program(name, graph, versions, path and path.absolute(), tensors.sources, ir_version)
 
 
 def path_of(model: Model) -> Path | None:

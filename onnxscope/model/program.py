@@ -151,3 +151,14 @@ class Program:
     path: Path | None = None
     sources: tuple[Source, ...] = ()
     """The files that it was read from, as they were then."""
+    ir_version: int | None = None
+    """That of the `ModelProto` that it is, if it is one."""
+
+    @property
+    def defaults(self) -> list[str]:
+        """The weights that a caller may override, and that an optimiser must not fold.
+
+        Before IR version 4, every weight had to be an input.
+        """
+        is_old = self.ir_version is not None and self.ir_version < 4
+        return [] if is_old else [name for name in self.graph.inputs if name in self.graph.weights]

@@ -92,6 +92,11 @@ class Standalone(TensorWriter):
             return {}
         return {output.name: declared_type(output.type) for output in inferred.graph.output}
 
+    def rename(self, names: Iterable[str]) -> None:
+        """Give the graph's nodes these names, in order."""
+        for node, name in zip(self._model.graph.node, names, strict=False):
+            node.name = name
+
     def annotate(self, types: Mapping[str, Declared]) -> None:
         """Declare the types of intermediate values."""
         graph = self._model.graph
@@ -105,7 +110,9 @@ class Standalone(TensorWriter):
         self._model.graph.node.append(helper.make_node("Identity", [name], [copy]))
         return copy
 
-    def save(self, outputs: Mapping[str, Declared | None], name: str | None = None) -> Path:
+    def save(
+        self, outputs: Mapping[str, Declared | None], name: str | None = None, least_ir: int = 0
+    ) -> Path:
         """Write the file, with these outputs and the lowest IR version that serves.
 
         A `name` puts it in another file of the same folder.
@@ -115,6 +122,7 @@ class Standalone(TensorWriter):
         graph.output.extend(value_infos(outputs, outputs))
         self._model.ir_version = max(
             helper.find_min_ir_version_for(self._model.opset_import, ignore_unknown=True),
+            least_ir,
             _IR_OF_FUNCTIONS if self._functions else _IR_OF_WEIGHTS,
             *map(_ir_of_element, self._element_types),
             *(_ir_of_type(value.type) for value in (*graph.input, *graph.output)),

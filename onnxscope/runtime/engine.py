@@ -26,6 +26,7 @@ from onnxscope.runtime.sessions.runtime import Runtime
 from onnxscope.runtime.sessions.whole import WholeModel
 from onnxscope.text import count
 from onnxscope.trace.journal import Options
+from onnxscope.trace.unexposed import Miscompilation
 from onnxscope.values import Value, to_host
 
 _PROBLEMS_SHOWN = 10
@@ -64,10 +65,14 @@ class Engine:
         """Whether another runtime's kernels do the work, so that a node alone costs a session."""
         self.body_device = CPU if self.uses_runtime else first
         """Where loops slice and stack their values."""
-        self.whole: WholeModel | None = None
-        """What runs the model in one session, or None if its nodes run one by one."""
+        self.unexposed: WholeModel | None = None
+        """What runs the model as a runtime's users do, or None if that is not asked about."""
         if isinstance(first, Runtime) and not options.node_by_node and graph.producers:
-            self.whole = WholeModel(first, program, options.seed, len(options.devices) > 1)
+            self.unexposed = WholeModel(first, program, options.seed, len(options.devices) > 1)
+        self.whole = None if new_ops else self.unexposed
+        """What runs the model in one session, or None if its nodes run one by one."""
+        self.miscompilations: list[Miscompilation] = []
+        """Those that its runs have met so far."""
         self.moved: set[tuple[str, str]] = set()
         """The operators that have moved to a later device, with that device. Each warns once."""
 

@@ -50,7 +50,7 @@ def prepare(
             f"precision needs onnxscope's own kernels, on 'cpu' or 'cuda'. For {runtimes[0]}, "
             "convert the model."
         )
-    if one_by_one := isinstance(devices[0], Runtime) and bool(node_by_node or kernels):
+    if (is_runtime := isinstance(devices[0], Runtime)) and (node_by_node or kernels):
         notes += (f"With {'node_by_node' if node_by_node else 'new_ops'}, each node ran alone.",)
     program = load(model)
     patterns = checked_items(keep_float32, str, "keep_float32", "names, globs or operators")
@@ -66,7 +66,7 @@ def prepare(
         None if seed is None else int(seed),
         dtype,
         frozenset(node.id for node in with_bodies(kept)),
-        one_by_one,
+        is_runtime and bool(node_by_node),
         memory_limit,
         max_events,
         notes,

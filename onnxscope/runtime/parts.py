@@ -40,14 +40,16 @@ def cut_out(
     """
     frames = frames_of(journal, next(iter(nodes)))
     graphs = [journal.graph, *(frame.graph for frame in frames)]
-    values = journal.values_at(len(journal.stops), frames)
-    given = {*journal.feeds, *(edit.name for edit in journal.edits)}
+    edited = {edit.name for edit in journal.edits}
     made = {name for node in nodes for name in node.outputs}
     constants, weights, feeds, types = [], {}, {}, {}
-    for name in dict.fromkeys(name for node in nodes for name in node.reads if name not in made):
+    readers = {name: node for node in nodes for name in node.reads if name not in made}
+    for name, reader in readers.items():
+        values = journal.values_at(journal.positions_of(reader)[0], frames)
         owner = next(graph for graph in reversed(graphs) if name in graph.value_names)
         producer = owner.producers.get(name)
-        if name in given or not (name in owner.weights or is_constant(producer)):
+        is_fixed = name in owner.weights or (is_constant(producer) and name not in edited)
+        if name in journal.feeds or not is_fixed:
             feeds[name] = to_host(values[name])
         elif producer:
             constants.append(producer)
@@ -59,7 +61,7 @@ def cut_out(
     part = replace(
         graph,
         nodes=(*constants, *sorted(nodes, key=graph.order.__getitem__)),
-        inputs=tuple(feeds),
+        inputs=(*feeds, *filter(weights.__contains__, journal.program.defaults)),
         outputs=tuple(dict.fromkeys(outputs)),
         weights=weights,
         types=types | {name: graph.types[name] for name in made & graph.types.keys()},

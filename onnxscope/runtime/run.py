@@ -177,7 +177,7 @@ class Run:
         """Return what some finished nodes of one graph did, as the run of a model of their own."""
         old = self.journal
         graph, feeds = cut_out(old, nodes, outputs)
-        engine = Engine(replace(old.program, graph=graph), old.options)
+        engine = Engine(replace(old.program, graph=graph, ir_version=None), old.options)
         writer = _Writer(engine, Journal(engine.program, old.options, feeds), False, False)
         for node in graph.nodes:
             step = old.step_of(node, frames_of(old, node))
@@ -240,8 +240,8 @@ class _Writer:
         self.engine, self.journal, self.enters_bodies = engine, journal, enters_bodies
         self.interpreter = Interpreter(engine, journal, release=journal.keep is not None)
         self.refusal = ""
-        self.first_session: list[tuple[dict[Node, Outcome], list[str]]] = []
-        """What the unedited model's has given. Runs that repeat a paused one share it."""
+        self.first_session: tuple[dict[Node, Outcome], list[str]] | None = None
+        """What that of the whole model has given. A run that repeats a paused one takes it over."""
         self._timed = timed
         self._pending = list(journal.edits)
         self._changed: set[str] = set()  # The values that edits have had a part in.
@@ -293,9 +293,11 @@ class _Writer:
         if scope.frames or self._changed or overrides or self._overridden:
             model, feeds = self._part(graph, self._nodes_to_run(graph, first, overrides), scope)
         try:
-            kept = self.first_session if model is self.engine.whole else []
-            kept[:] = kept or [model.outcomes(feeds, timed=self._timed)]
-            ((outcomes, notes),) = kept
+            if model is not self.engine.whole:
+                outcomes, notes = model.outcomes(feeds, timed=self._timed)
+            else:
+                self.first_session = self.first_session or model.outcomes(feeds, timed=self._timed)
+                outcomes, notes = self.first_session
         except RefusedError as error:
             self.refusal, outcomes, notes = str(error), {}, [str(error)]
         self._note(notes)

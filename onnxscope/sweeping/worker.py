@@ -133,7 +133,7 @@ def _summary(blame: Blame) -> Summary:
     at_outputs = (blame.findings_in(()).get(name) for name in blame.top.graph.outputs)
     culprits = tuple(dict.fromkeys(finding.node.id for finding in blame.culprits()))
     doubt = blame.outputs_match() and why_agreement_is_empty(blame)
-    notes = (*about_the_arithmetic(blame), *workarounds(blame))
+    notes = (*about_the_arithmetic(blame), *(f"A workaround is {c}" for c in workarounds(blame)))
     with np.errstate(over="ignore"):
         table = np.array([*largest.values()], np.float32).reshape(-1, 2)
     return Summary(

@@ -181,6 +181,8 @@ def write_case(
         or output_type(_typical(value, actual.get(name), dtypes), hints[name], usual)
         for name, value in expected.items()
     }
+    if opsets:
+        model.annotate({n: kind for n, kind in graph.types.items() if n not in graph.outputs})
     model.save(hints | output_types)
     # The actual values get no folder, which ONNX Runtime's test runner would take for a data set.
     for stem, values, types in (

@@ -75,7 +75,7 @@ class Options:
     keep_float32: frozenset[int] = frozenset()
     """The ids of the nodes that compute in float32 instead."""
     node_by_node: bool = False
-    """Whether a runtime gets each node as a model of its own."""
+    """Whether a runtime is to get each node as a model of its own, as it does with `new_ops`."""
     memory_limit: int | None = None
     max_events: int = MAX_EVENTS
     notes: tuple[str, ...] = ()

@@ -57,7 +57,7 @@ class Unexposed:
 
     failure: str = ""
     outputs: Mapping[str, Value] = field(default_factory=dict)
-    """The outputs that are not as good as equal to the trace's."""
+    """The outputs that are not equal to the trace's."""
     differing: Sequence[str] = ()
     """Those of them that are beyond the tolerance."""
     miscompilations: Sequence[Miscompilation] = ()

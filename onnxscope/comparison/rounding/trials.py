@@ -12,6 +12,7 @@ from onnxscope.comparison.recompute import recomputed
 from onnxscope.comparison.track import Track
 from onnxscope.difference.arithmetic import (
     HALF,
+    INT8,
     NO_FLOAT,
     SINGLE,
     Arithmetic,
@@ -200,13 +201,20 @@ class _Noise:
             is_shown = node is self._last and node.inputs[position] in self._trials.track.other
             may_be_rounded = is_shown and held.is_half and value.size > 1
             if sums(node) or may_be_rounded or not _is_whole(value, held):
-                moved[position] = self._moved(value, error, held)
+                moved[position] = self._moved(value, max(error, self._rescaling(node)), held)
                 if node.op_type == "QuantizeLinear" and position == 0:
                     moved[0] = self._less_cancelled(moved[0], node, operands)
             if has_trait(node, "discontinuous") or quantizes(node):
                 is_true_tie = _are_whole(value, _BY_CHANCE / held.unit)
                 moved[position] = np.where(is_true_tie, value, moved[position])
         return moved
+
+    def _rescaling(self, node: Node) -> float:
+        """A Softmax that is fused with its quantizer may round 1 / scale to a whole number."""
+        track = self._trials.track
+        maker = track.graph.producers.get(node.inputs[0]) if quantizes(node) else None
+        is_fused = maker and maker.op_type == "Softmax" and node.inputs[0] not in track.other
+        return 2 * INT8.unit if is_fused else 0.0
 
     def _result(self, value: Value, error: float, held: Format, floor: float = 0.0) -> Value:
         if not is_tensor(value) or format_of(value) is NO_FLOAT:

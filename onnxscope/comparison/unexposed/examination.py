@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from weakref import WeakKeyDictionary
+from collections.abc import Iterator
 
 import numpy as np
 
-from onnxscope.comparison.unexposed.probe import Dump, Probe
+from onnxscope.comparison.unexposed.probe import Probe
 from onnxscope.comparison.unexposed.search import Search, suspects_in
-from onnxscope.difference.arithmetic import INT8, Economy
+from onnxscope.difference.arithmetic import INT8
 from onnxscope.difference.bounds import quantizes
 from onnxscope.difference.metrics import flat, measure
 from onnxscope.difference.tolerance import Tolerance, Tolerances, precision_of
 from onnxscope.ops.random import draws
 from onnxscope.ops.registry import has_trait
-from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.parts import is_constant
 from onnxscope.runtime.run import Run
 from onnxscope.runtime.sessions.runtime import Runtime
 from onnxscope.text import listing
-from onnxscope.trace.unexposed import Miscompilation, Unexposed
+from onnxscope.trace.journal import Journal
+from onnxscope.trace.unexposed import Unexposed
 from onnxscope.values import Value, to_host
 
-_NEAR, _FAR, _FEW = 0.1, 10, 0.01  # Times the tolerance of a type; a share of the elements.
-# A sweep meets the same faults in every sample.
-_KNOWN: WeakKeyDictionary[Engine, Sequence[Miscompilation]] = WeakKeyDictionary()
+_NEAR = 0.1  # Times the tolerance of a type, for the relative L2 error.
+# Rounding leaves only elements near 0 far off for their size: so many times the tolerance, and at
+# most this share of them. Small elements can be wrong beside large ones, as scores beside boxes.
+_FAR_OFF = ((10, 1e-2), (100, 1e-3))
 
 
 @np.errstate(all="ignore")
@@ -34,7 +33,7 @@ def examine(run: Run) -> None:
     """Fill in `journal.unexposed`, once, if a runtime has had the model. The run may be paused."""
     journal = run.journal
     runtime = journal.options.devices[0]
-    if journal.unexposed or not isinstance(runtime, Runtime) or not run.engine.whole:
+    if journal.unexposed or not isinstance(runtime, Runtime) or not run.engine.unexposed:
         return
     finished = run if journal.ended else run.again().finish()
     found = Unexposed() if finished.journal.error else _examined(finished, runtime)
@@ -43,62 +42,50 @@ def examine(run: Run) -> None:
 
 
 def _examined(run: Run, runtime: Runtime) -> Unexposed:
+    """Probe the whole model or, where some nodes would not give the same again, the others."""
     journal, suspects = run.journal, suspects_in(run, runtime, ())
     others = [node for node in {*journal.graph.nodes} - {*suspects} if not is_constant(node)]
     whole = None if journal.edits or not all(map(draws, others)) else Probe(run)
-    if whole and not (whole.failure or _moved(whole)):
-        return Unexposed()
+    if whole and _is_near(whole):
+        return Unexposed(outputs=_unequal_outputs(whole, journal))
     if journal.keep is not None:
         return _examined(run.again().finish(), runtime)
-    if others or not whole:  # What would not come out the same again is fed instead.
-        part = Probe.of_nodes(run, suspects) if suspects else None
-        whole = whole if whole and whole.failure and not (part and part.failure) else part
-    if whole and whole.failure:
-        return _failure(run, runtime, whole)
-    return _differences(run, runtime, whole) if whole and _moved(whole) else Unexposed()
+    if whole and (whole.failure or not others):
+        return _searched(run, runtime, whole)
+    if not suspects:
+        return Unexposed()
+    if _is_near(part := Probe.of_nodes(run, suspects)):
+        return Unexposed(outputs=_unequal_outputs(part, journal))
+    return _searched(run, runtime, part)
 
 
-def _failure(run: Run, runtime: Runtime, whole: Probe) -> Unexposed:
-    search = Search(run, runtime, None, whole.failure)
-    if not (faults := search.again(_KNOWN.get(run.engine, ()))):
-        faults = search.with_workaround(whole, search.miscompilations(whole, whole))
-        _KNOWN[run.engine] = faults
-    if not run.journal.in_session:  # If any one node makes it refuse, that is for its opset.
-        faults = [each for each in faults if len(each.nodes) > 1 or each.optimization.workaround]
-    return Unexposed(whole.failure, miscompilations=faults)
+def _searched(run: Run, runtime: Runtime, probe: Probe) -> Unexposed:
+    journal, search = run.journal, Search(run, runtime, probe)
+    faults = search.miscompilations()
+    if probe.failure:
+        if not journal.in_session:  # If any one node makes it refuse, that is for its opset.
+            faults = [f for f in faults if len(f.nodes) > 1 or f.optimization.workaround]
+        return Unexposed(probe.failure, miscompilations=faults)
+    outputs = _unequal_outputs(probe, journal)
+    differing = [name for name in search.differing_outputs() if name in outputs]
+    if not faults and any(map(quantizes, journal.graph.walk())):  # A step up or down is rounding.
+        errors = {
+            n: measure(outputs[n], to_host(journal.values[n]), Tolerance(0)) for n in differing
+        }
+        limit = Tolerances(allow="int8").allowed
+        differing = [name for name in differing if not errors[name].relative_l2 < limit]
+    economies = [(economy.scope, economy.format.name) for economy in search.economies]
+    return Unexposed("", outputs, differing, faults, economies)
 
 
-def _differences(run: Run, runtime: Runtime, whole: Probe) -> Unexposed:
-    """Tell faults from rounding, and from arithmetic that is coarser throughout."""
-    graph, allow = run.journal.graph, run.journal.options.device_details.get("allow")
-    search, economies = Search(run, runtime, allow), list[Economy]()
-    survey: Dump = whole
-    if not (faults := search.again(_KNOWN.get(run.engine, ()))):
-        if economies := _economies(survey := search.survey(whole), allow):
-            allow = max(economy.format for economy in economies).name.lower()
-        search = Search(run, runtime, allow)
-        faults = search.with_workaround(whole, search.miscompilations(whole, survey))
-        _KNOWN[run.engine] = [replace(fault, results={}) for fault in faults]
-    outputs = {name: value for name, value in _moved(whole).items() if name in graph.outputs}
-    # To a quantized model, a step up or down is rounding.
-    is_excused = not faults and any(map(quantizes, graph.walk()))
-    with_outputs = whole if isinstance(survey, Probe) else survey
-    differing = () if is_excused else with_outputs.judged(allow).differing_outputs()
-    named = [(economy.scope, economy.format.name) for economy in economies]
-    return Unexposed("", outputs, [name for name in differing if name in outputs], faults, named)
+def _unequal_outputs(probe: Probe, journal: Journal) -> dict[str, Value]:
+    """Return those that differ at all, since the user may ask for any tolerance."""
+    results = ((n, probe.values[n]) for n in journal.graph.outputs if n in probe.values)
+    return {n: v for n, v in results if measure(v, to_host(journal.values[n]), Tolerance(0, 0)).off}
 
 
-def _economies(survey: Dump, allow: str | None) -> list[Economy]:
-    """Return those that nothing asks for. Products with quantized weights may run in int8."""
-    blame, nodes = survey.judged(allow), survey.run.journal.graph.walk()
-    found = [each for each in blame.economies if not each.is_asked_for]
-    if blame.culprits() and any(node.op_type == "DequantizeLinear" for node in nodes):
-        found += [each for each in survey.judged("int8").economies if each.economy.format is INT8]
-    return [each.economy for each in found if not each.is_ours]
-
-
-def _moved(probe: Probe) -> Mapping[str, Value]:
-    """Return the results that are not as good as equal to the run's. Only those need judging."""
+def _is_near(probe: Probe) -> bool:
+    """Whether its results are as good as equal to the run's, and so need no judging."""
     journal = probe.run.journal
     precision = precision_of(*{event.dtype for event in journal.events if event.dtype})
 
@@ -107,12 +94,11 @@ def _moved(probe: Probe) -> Mapping[str, Value]:
         found = measure(result, exposed, usual)
         if found.off or found.relative_l2 > usual.rtol * _NEAR:
             return False
-        # Small elements can be far off beside large ones, as scores are beside boxes.
-        each = measure(result, exposed, Tolerance(usual.rtol * _FAR, usual.floor))
-        return each.off <= each.size * _FEW
+        limits = ((Tolerance(usual.rtol * times, usual.floor), share) for times, share in _FAR_OFF)
+        return all(measure(result, exposed, far).off <= found.size * share for far, share in limits)
 
     results = probe.values.items()
-    return {name: v for name, v in results if not is_near(v, to_host(journal.values[name]))}
+    return not probe.failure and all(is_near(v, to_host(journal.values[n])) for n, v in results)
 
 
 def _notes(found: Unexposed, runtime: Runtime) -> Iterator[str]:

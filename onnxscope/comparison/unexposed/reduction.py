@@ -49,7 +49,7 @@ def fewest(items: Sequence[_Item], suffice: Callable[[Sequence[_Item]], bool]) -
     return needed
 
 
-def lookalikes(graph: Graph, nodes: Sequence[Node]) -> list[list[Node]]:
+def repeats_of(graph: Graph, nodes: Sequence[Node]) -> list[list[Node]]:
     """Return the other places where the same operators are wired alike, as in other layers."""
     taken, found = set(nodes), []
     for end in graph.nodes:

@@ -9,121 +9,134 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from difflib import SequenceMatcher
-from functools import partial
 from itertools import islice
 
-from onnxscope.comparison.finding import Finding
-from onnxscope.comparison.known import known_difference
-from onnxscope.comparison.unexposed.probe import Dump, Probe
-from onnxscope.comparison.unexposed.reduction import fewest, fewest_nodes, lookalikes
-from onnxscope.comparison.unexposed.saturation import with_7_bit_weights
+from onnxscope.comparison.unexposed.diagnosis import (
+    is_in_int8,
+    optimization_of,
+    saturates,
+    with_one_workaround,
+)
+from onnxscope.comparison.unexposed.probe import Dump, Probe, Symptom
+from onnxscope.comparison.unexposed.reduction import fewest_nodes, repeats_of
+from onnxscope.difference.arithmetic import INT8, Economy
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.random import draws
+from onnxscope.runtime.overrides import ifs_around
 from onnxscope.runtime.parts import frames_of, graph_of, is_constant, outputs_among
 from onnxscope.runtime.run import Run
 from onnxscope.runtime.sessions.runtime import Runtime
-from onnxscope.runtime.sessions.whole import RefusedError, WholeModel
+from onnxscope.trace.journal import Edit, Stop
 from onnxscope.trace.steps import Frames, innermost
-from onnxscope.trace.unexposed import Miscompilation, Optimization
-from onnxscope.values import Value, describe
+from onnxscope.trace.unexposed import Miscompilation
+from onnxscope.values import describe
 
 _CUTS, _FEWEST_BETWEEN = 32, 8  # Of a survey; nodes.
 _REGIONS = 4  # So many are narrowed, apart from their repeats in other layers.
-_SAME_WORDS = 0.6
 
 
 class Search:
-    """Looks into a finished run whose unexposed twin is wrong, or has ended in a `failure`.
+    """Looks into a finished run, of which the unexposed probe `whole` is wrong or has failed."""
 
-    `allow` is as for `compare`.
-    """
+    def __init__(self, run: Run, runtime: Runtime, whole: Probe) -> None:
+        self._run, self._runtime, self._whole = run, runtime, whole
+        self._symptom = Symptom(whole.failure, run.journal.options.device_details.get("allow"))
+        self._with_outputs: Dump = whole
+        self.economies: list[Economy] = []
+        """Those that it has met and that nothing asks for. It allows them from then on."""
 
-    def __init__(self, run: Run, runtime: Runtime, allow: str | None, failure: str = "") -> None:
-        self._run, self._runtime, self._allow, self._failure = run, runtime, allow, failure
+    def miscompilations(self) -> Sequence[Miscompilation]:
+        """Return what is wrong. A sweep meets the same faults again, so those are tried first."""
+        whole, known = self._whole, self._run.engine.miscompilations
+        if (found := self._again(known)) and self._are_all(found):
+            return found
+        survey = self._survey(whole)
+        if not whole.failure:
+            self._allow(self._symptom.economies(survey))
+        allowed = self._symptom.allow
+        found = self._located(whole, survey)
+        if self._symptom.allow != allowed:
+            found = self._located(whole, survey)
+        faults = with_one_workaround(whole, self._symptom, self._runtime, found)
+        new = (fault for fault in faults if not _holds_any(fault.nodes, known))
+        known += [replace(fault, results={}) for fault in new]
+        return faults
 
-    def survey(self, whole: Probe) -> Dump:
+    def differing_outputs(self) -> list[str]:
+        return self._with_outputs.judged(self._symptom.allow).differing_outputs()
+
+    def _allow(self, economies: Sequence[Economy]) -> None:
+        self.economies += economies
+        if economies:
+            coarsest = max(economy.format for economy in self.economies)
+            self._symptom = replace(self._symptom, allow=coarsest.name.lower())
+
+    def _are_all(self, faults: Sequence[Miscompilation]) -> bool:
+        """Whether the model is sound once the values inside these faults are exposed."""
+        inner = (name for fault in faults for node in fault.nodes for name in node.outputs)
+        return self._symptom.is_absent(Probe(self._whole.run, inner))
+
+    def _survey(self, whole: Probe) -> Dump:
         """Return a probe's results with some inner values, of a run that is still optimised."""
-        run, journal = whole.run, whole.run.journal
-        if whole.failure:
-            return whole
-        if (optimised := whole.optimised()) and (values := _values_of(optimised, whole)):
-            names = (name for name in values if name in journal.graph.producers)
-            kept = (
-                name for name in names if describe(values[name]) == describe(journal.values[name])
-            )
-            return Dump(run, {**{name: values[name] for name in kept}, **whole.values})
-        for cuts in filter(None, (_cuts(run, 0), _cuts(run, 0.5))):
+        run, ours, culprits = whole.run, whole.run.journal.values, self._symptom.culprits
+        if values := whole.optimised_values():
+            names = values.keys() & run.journal.graph.producers.keys()
+            kept = {n: values[n] for n in names if describe(values[n]) == describe(ours[n])}
+            survey = Dump(run, {**kept, **whole.values})
+            if whole is self._whole:
+                self._with_outputs = survey
+            return survey
+        for cuts in () if whole.failure else filter(None, (_cuts(run, 0), _cuts(run, 0.5))):
             probe = Probe(run, cuts)  # A cut can go through the very fusion.
-            if not probe.failure and (self._culprits(probe) or not self._culprits(whole)):
+            if not probe.failure and (culprits(probe) or not culprits(whole)):
                 return probe
         return whole
 
-    def miscompilations(self, whole: Probe, survey: Dump) -> list[Miscompilation]:
+    def _located(self, whole: Probe, survey: Dump) -> list[Miscompilation]:
         """Return what is wrong in a probe of one graph."""
         graph, found = whole.run.journal.graph, list[Miscompilation]()
-        regions = [] if survey is whole else [each.region for each in self._culprits(survey)]
+        regions = [] if survey is whole else [f.region for f in self._symptom.culprits(survey)]
         unexplained = (region for region in regions if not _holds_any(region, found))
         for region in islice(unexplained, _REGIONS):
             new = self._narrowed(region) or self._narrowed(_ancestors(graph, region[-1]))
             if new and not _holds_any(new[0].nodes, found):
                 found += new
                 found += self._repeats(new[0], found) if len(regions) > 1 else []
-        is_cleared = not (regions or isinstance(survey, Probe))  # With the very outputs in it.
-        if not (found or is_cleared) and self.shows(whole):
-            found = self._narrowed(graph.nodes)
+        is_cleared = not regions and survey is self._with_outputs is not whole
+        if found or is_cleared or not self._symptom.shows(whole):
+            return found
+        rest = [node for node in graph.nodes if not is_constant(node)]
+        while new := self._narrowed(rest):
+            found += new
+            rest = [node for node in rest if not _holds_any([node], new)]
+            if len(found) >= _REGIONS or not (rest and len(new[0].nodes) > 1 and self._tried(rest)):
+                break
         return found
-
-    def again(self, known: Sequence[Miscompilation]) -> list[Miscompilation]:
-        """Return those of some faults that show on this run's values, in one session a graph."""
-        journal, by_graph = self._run.journal, dict[Graph, list[Miscompilation]]()
-        for fault in known:
-            if journal.positions_of(fault.node):
-                by_graph.setdefault(graph_of(journal, fault.node), []).append(fault)
-        found = []
-        for graph, faults in by_graph.items():
-            outputs = [name for each in faults for name in outputs_among(graph, each.nodes)]
-            probe = Probe.of_nodes(self._run, {n for each in faults for n in each.nodes}, outputs)
-            for fault in faults if self.shows(probe) else ():
-                if seen := self._seen(probe, fault.nodes):
-                    found.append(
-                        replace(seen, optimization=fault.optimization, saturates=fault.saturates)
-                    )
-        return found
-
-    def with_workaround(self, whole: Probe, faults: list[Miscompilation]) -> list[Miscompilation]:
-        """Give all faults the one line of code that puts the whole model right, if there is one."""
-        disabled = sorted({name for each in faults for name in each.optimization.optimizers})
-        if not disabled:
-            return faults
-        if not self._cures(whole, disabled):  # There, another optimiser takes over.
-            disabled = sorted(fewest(self._runtime.optimizers(), partial(self._cures, whole)))
-        if not disabled:
-            return faults
-        code = self._runtime.restricted(self._runtime.levels[-1], disabled).as_code()
-        return [replace(f, optimization=replace(f.optimization, workaround=code)) for f in faults]
-
-    def shows(self, probe: Probe) -> bool:
-        """Whether it has the fault. A part of a model may well fail for a reason of its own."""
-        if self._failure:
-            return SequenceMatcher(None, probe.failure, self._failure).ratio() > _SAME_WORDS
-        if probe.failure:
-            return False
-        economies = probe.judged(self._allow).economies
-        is_coarse = any(not (each.is_ours or each.is_asked_for) for each in economies)
-        return is_coarse or bool(self._culprits(probe))
-
-    def _culprits(self, dump: Dump) -> list[Finding]:
-        """In execution order."""
-        return [each for each in dump.judged(self._allow).findings if each.verdict == "culprit"]
 
     def _tried(self, nodes: Iterable[Node], runtime: Runtime | None = None) -> Probe | None:
         """Return a probe of some nodes, if it has the fault."""
         suspects = [node for node in nodes if not is_constant(node)]
         probe = Probe.of_nodes(self._run, suspects, runtime=runtime)
-        return probe if self.shows(probe) else None
+        return probe if self._symptom.shows(probe) else None
 
     def _narrowed(self, suspects: Sequence[Node]) -> list[Miscompilation]:
+        runtime, probe = self._smallest(suspects)
+        if not probe:
+            return []
+        nodes = [node for node in probe.run.journal.graph.nodes if not is_constant(node)]
+        if inner := [*self._in_branches(nodes)]:
+            return inner
+        if is_in_int8(probe):
+            self._allow([Economy("activations", INT8)])
+            return []
+        if not (seen := self._seen(probe, nodes)):
+            return []
+        if saturates(probe, self._symptom):
+            return [replace(seen, saturates=True)]
+        how = optimization_of(probe, self._symptom, self._runtime, runtime.levels[-1])
+        return [replace(seen, optimization=how)]
+
+    def _smallest(self, suspects: Sequence[Node]) -> tuple[Runtime, Probe | None]:
         """Shrink a region, without slipping into another fault that only a part of it has.
 
         So it stays at the lowest level where it is wrong, and no other fusion may appear.
@@ -131,7 +144,7 @@ class Search:
         runtime, levels, fusions = self._runtime, self._runtime.levels, None
         if len(levels) > 1:
             if not (region := self._tried(suspects)):
-                return []
+                return runtime, None
             for lower in map(runtime.restricted, levels[:-1]):
                 if probe := self._tried(suspects, lower):
                     runtime, region = lower, probe
@@ -148,18 +161,8 @@ class Search:
                 latest = probe if verdicts[key] else latest
             return verdicts[key]
 
-        nodes = fewest_nodes([node for node in suspects if not is_constant(node)], show)
-        if not (nodes and latest):
-            return []
-        if inner := [*self._in_branches(nodes)]:
-            return inner
-        if not (seen := self._seen(latest, nodes)):
-            return []
-        if not seen.failure and (narrow := with_7_bit_weights(latest.run)):
-            probe = Probe(narrow)
-            if not (probe.failure or self.shows(probe)):
-                return [replace(seen, saturates=True)]
-        return [replace(seen, optimization=self._diagnosed(latest, runtime.levels[-1]))]
+        fewest_nodes([node for node in suspects if not is_constant(node)], show)
+        return runtime, latest
 
     def _in_branches(self, nodes: Sequence[Node]) -> Iterator[Miscompilation]:
         journal = self._run.journal
@@ -168,16 +171,32 @@ class Search:
             for call in journal.calls_of(node, innermost(frames)) or ():
                 suspects = suspects_in(self._run, self._runtime, (*frames, call))
                 if suspects and (branch := self._tried(suspects)):
-                    yield from self.miscompilations(branch, self.survey(branch))
+                    yield from self._located(branch, self._survey(branch))
 
     def _repeats(
         self, fault: Miscompilation, found: Sequence[Miscompilation]
     ) -> list[Miscompilation]:
         journal = self._run.journal
         suspects = {*suspects_in(self._run, self._runtime, frames_of(journal, fault.node))}
-        alike = lookalikes(graph_of(journal, fault.node), fault.nodes)
+        alike = repeats_of(graph_of(journal, fault.node), fault.nodes)
         new = (nodes for nodes in alike if suspects >= {*nodes} and not _holds_any(nodes, found))
-        return self.again([replace(fault, nodes=(*n,), value=n[-1].outputs[0]) for n in new])
+        return self._again([replace(fault, nodes=(*n,), value=n[-1].outputs[0]) for n in new])
+
+    def _again(self, faults: Sequence[Miscompilation]) -> list[Miscompilation]:
+        """Return those of some faults that show on this run's values, in one session a graph."""
+        journal, by_graph = self._run.journal, dict[Graph, list[Miscompilation]]()
+        for fault in faults:
+            if journal.positions_of(fault.node):
+                by_graph.setdefault(graph_of(journal, fault.node), []).append(fault)
+        found = []
+        for graph, alike in by_graph.items():
+            outputs = [name for each in alike for name in outputs_among(graph, each.nodes)]
+            probe = Probe.of_nodes(self._run, {n for each in alike for n in each.nodes}, outputs)
+            for fault in alike if self._symptom.shows(probe) else ():
+                if seen := self._seen(probe, fault.nodes):
+                    how, is_arithmetic = fault.optimization, fault.saturates
+                    found.append(replace(seen, optimization=how, saturates=is_arithmetic))
+        return found
 
     def _seen(self, probe: Probe, nodes: Sequence[Node]) -> Miscompilation | None:
         """Return what went wrong in some of a probe's nodes."""
@@ -186,60 +205,40 @@ class Search:
         outputs = outputs_among(graph, nodes)
         if probe.failure:
             return Miscompilation(nodes, outputs[-1], failure=probe.failure)
-        unequal = (each for each in probe.judged(self._allow).findings if each.max_abs_error > 0)
-        findings = self._culprits(probe) or unequal  # Coarse arithmetic has no culprit.
+        unequal = (f for f in probe.judged(self._symptom.allow).findings if f.max_abs_error > 0)
+        findings = self._symptom.culprits(probe) or unequal  # Coarse arithmetic has no culprit.
         if not (wrong := next((each for each in findings if each.value in outputs), None)):
             return None
         results = {name: probe.values[name] for name in outputs}
         return Miscompilation(nodes, wrong.value, results, "", wrong.worst_index, wrong.tolerance)
 
-    def _diagnosed(self, probe: Probe, level: str | None) -> Optimization:
-        """Find what becomes of a small model that is wrong at a level, and by which optimisers."""
-        runtime, levels = self._runtime, self._runtime.levels
-        if level == levels[0]:
-            return Optimization(level)
-        disabled = sorted(fewest(runtime.optimizers(), partial(self._cures, probe)))
-        cure = runtime.restricted(levels[-1 if disabled else levels.index(level) - 1], disabled)
-        found = Optimization(level, optimizers=(*disabled,), workaround=cure.as_code())
-        if not (optimised := probe.optimised()):
-            return found
-        graph, values = optimised.graph, _values_of(optimised, probe) or {}
-        reads = {**graph.weights, **probe.run.journal.feeds, **values}
-        cause = next(filter(None, (known_difference(node, reads) for node in graph.nodes)), "")
-        return replace(found, operators=(*(node.operator for node in graph.nodes),), cause=cause)
-
-    def _cures(self, probe: Probe, disabled: Sequence[str]) -> bool:
-        cured = probe.on(self._runtime.restricted(self._runtime.levels[-1], disabled))
-        return not (cured.failure or self.shows(cured))
-
 
 def suspects_in(run: Run, runtime: Runtime, frames: Frames) -> list[Node]:
     """Return the nodes of a graph that would give the run's values again, on a sound runtime."""
-    journal, edited = run.journal, {edit.name for edit in run.journal.edits}
-    set_late = {edit.name for edit in journal.edits if edit.position is not None}
-    moved = {
-        outermost
-        for step in journal.steps
-        if step.kernel != runtime.kernel and not step.node.bodies and journal.counts(step.frames)
-        for outermost in (step.node, *(frame.node for frame in step.frames))
-    }
+    journal = run.journal
+    others = set(ifs_around(journal.graph, journal.edits))
+    for step in journal.steps:  # Those that another device or the user's own kernel has computed.
+        if step.kernel != runtime.kernel and not step.node.bodies and journal.counts(step.frames):
+            others.update((step.node, *(frame.node for frame in step.frames)))
+    for edit in journal.edits:
+        others.update(_disturbed_by(edit, journal.stops))
 
     def repeats(node: Node) -> bool:
-        step = journal.step_of(node, frames)
-        if not step or is_constant(node) or node in moved or (edited and node.bodies):
+        if node in others or is_constant(node) or not (step := journal.step_of(node, frames)):
             return False
-        is_as_computed = edited.isdisjoint(node.outputs) and set_late.isdisjoint(node.reads)
-        return is_as_computed and not draws(node, None if journal.keep else step.inputs)
+        return not draws(node, None if journal.keep else step.inputs)
 
     return [*filter(repeats, (frames[-1] if frames else journal).graph.nodes)]
 
 
-def _values_of(optimised: WholeModel, probe: Probe) -> dict[str, Value] | None:
-    """Return all values of what an optimiser has made of a probe's model, if that runs again."""
-    try:
-        return optimised.outputs([*optimised.graph.producers], probe.run.journal.feeds)
-    except RefusedError:
-        return None
+def _disturbed_by(edit: Edit, stops: Sequence[Stop]) -> Iterator[Node]:
+    """Yield the nodes whose results no longer follow from the values that the others have read."""
+    yield from (stop.node for stop in stops if edit.name in stop.node.outputs)
+    if edit.position is not None:
+        before, after = stops[: edit.position], stops[edit.position :]
+        yield from (frame.node for stop in after[:1] for frame in stop.frames)
+        if any(edit.name in stop.node.reads for stop in after):
+            yield from (stop.node for stop in before if edit.name in stop.node.reads)
 
 
 def _fusions(probe: Probe) -> set[str]:

@@ -7,6 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from itertools import count
 from pathlib import Path
 
@@ -32,7 +33,7 @@ class ModelFile:
             folder = Path(tempfile.mkdtemp(prefix="onnxscope-"))
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
             self._model = Standalone(graph, folder / "model.onnx", opsets, _INLINE_BYTES)
-        self.folder, self.inputs = folder, graph.inputs
+        self.folder, self.inputs = folder, graph.required_inputs
         self.node_names = self._model.node_names
         self.producers = {
             output: name
@@ -43,6 +44,8 @@ class ModelFile:
         self._graph, self._types = graph, graph.types
         self._copies: dict[str, str] = {}
         self._numbers = count()
+        self._names, self._least_ir = self.node_names, 0
+        self._original: ModelFile | None = None
 
     def constants_among(self, names: Sequence[str]) -> dict[str, Value]:
         """Return those of the values that Constant nodes hold."""
@@ -62,12 +65,20 @@ class ModelFile:
                 self._copies[name] = self._model.copy_of(name)
         return [self._copies.get(name, name) for name in names]
 
+    def as_given(self, ir_version: int) -> ModelFile:
+        """Return it with what a runtime may refuse in the user's: the IR version, and the names."""
+        given = copy(self)
+        given._names, given._least_ir = [node.name for node in self._graph.nodes], ir_version
+        given._original = self  # The folder goes with that.
+        return given
+
     def giving(self, outputs: Sequence[str]) -> Path:
         """Write the model with these outputs."""
         inner: dict[str, Declared | None] = {name: self._types.get(name) for name in outputs}
         self._model.annotate({n: kind for n, kind in self._types.items() if n not in inner})
+        self._model.rename(self._names)
         with _writing():
-            return self._model.save(inner, f"model-{next(self._numbers)}.onnx")
+            return self._model.save(inner, f"model-{next(self._numbers)}.onnx", self._least_ir)
 
 
 class Session:

@@ -78,10 +78,15 @@ class WholeModel:
             self._parts[key] = part
         return part
 
-    def outputs(self, names: Sequence[str], feeds: Mapping[str, Value]) -> dict[str, Value]:
-        """Run as in production: optimised, and with only these values as outputs."""
+    def outputs(
+        self, names: Sequence[str], feeds: Mapping[str, Value], *, as_given: bool = False
+    ) -> dict[str, Value]:
+        """Run as in production: optimised, and with only these values as outputs.
+
+        Unless the model is to run `as_given`, what only a runtime's loader objects to is mended.
+        """
         with self._refusing():
-            return self._run(names, feeds, self._runtime.levels[-1])
+            return self._run(names, feeds, self._runtime.levels[-1], as_given)
 
     def optimised(self, outputs: Sequence[str], feeds: Mapping[str, Value]) -> WholeModel | None:
         """Return the model that the runtime makes of this one, to be run as it is, or None."""
@@ -153,12 +158,16 @@ class WholeModel:
         return outcomes, notes, False
 
     def _run(
-        self, names: Sequence[str], feeds: Mapping[str, Value], level: str | None
+        self,
+        names: Sequence[str],
+        feeds: Mapping[str, Value],
+        level: str | None,
+        as_given: bool = False,
     ) -> dict[str, Value]:
         graph = self.graph
         given = {**graph.weights, **feeds}
         if computed := tuple(dict.fromkeys(name for name in names if name in graph.producers)):
-            _, session = self._session(computed, feeds, level, True, False)
+            _, session = self._session(computed, feeds, level, True, False, as_given)
             given |= zip(computed, session.run(computed, feeds), strict=True)
         return {name: given[name] for name in names}
 
@@ -169,12 +178,15 @@ class WholeModel:
         level: str | None,
         keeps: bool,
         profiles: bool,
+        as_given: bool = False,
     ) -> tuple[ModelFile, Session]:
-        runtime, key = self._runtime, (outputs, level, profiles)
+        runtime, key = self._runtime, (outputs, level, profiles, as_given)
         # A session draws on from its seed, so only a new one repeats a run.
         keeps = keeps and not (self._draws and self._seed is not None)
         with self._lock:
             file = self._file_for(feeds)
+            if as_given and self._program.ir_version:
+                file = file.as_given(self._program.ir_version)
             if keeps and key in self._sessions:
                 self._sessions.move_to_end(key)
                 return file, self._sessions[key]
@@ -199,7 +211,7 @@ class WholeModel:
         if self._file is None or self._file[0] != inputs:
             self._sessions.clear()
             self._optimised.clear()
-            self._file = inputs, ModelFile(_closed(self.graph, inputs), self._program.opsets)
+            self._file = inputs, ModelFile(_closed(self._program, inputs), self._program.opsets)
         return self._file[1]
 
     @contextmanager
@@ -237,12 +249,13 @@ def _input_types(
     return types
 
 
-def _closed(graph: Graph, inputs: Mapping[str, Declared | None]) -> Graph:
-    """Return the graph with exactly these inputs. Every node has a name, for the profile's sake."""
+def _closed(program: Program, inputs: Mapping[str, Declared | None]) -> Graph:
+    """Return the graph that is fed these inputs. Every node has a name, for the profile's sake."""
+    graph, defaults = program.graph, program.defaults
     return replace(
         graph,
         nodes=tuple(node if node.name else replace(node, name=node.label) for node in graph.nodes),
-        inputs=tuple(inputs),
+        inputs=tuple(dict.fromkeys((*inputs, *defaults))),
         weights={name: weight for name, weight in graph.weights.items() if name not in inputs},
         types={**graph.types, **{name: kind for name, kind in inputs.items() if kind}},
     )

@@ -101,4 +101,7 @@ def _has_element(value: Value, index: tuple[int, ...] | None) -> bool:
 
 
 def _named(found: Any, values: Sequence[Value]) -> dict[str, Value]:
-    return {name: row(values, number) for name, number in typed(found, dict).items()}
+    named = {name: row(values, number) for name, number in typed(found, dict).items()}
+    if not all(v is None or is_tensor(v) or isinstance(v, list | dict) for v in named.values()):
+        raise malformed("set of results", found)
+    return named

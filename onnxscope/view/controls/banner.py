@@ -13,7 +13,6 @@ from onnxscope.comparison.report import (
     headline,
     parting,
     remarks,
-    workarounds,
 )
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
@@ -77,9 +76,7 @@ class _Verdict:
         worst, nodes = findings[self._worst], len(self._nodes)
         lead = f"{nodes:,} culprits. The worst" if nodes > 1 else "Culprit"
         title = f"{lead}: {suspects_of(worst)}"
-        detail = " ".join(
-            [worst.explanation, *about_the_arithmetic(self.blame), *workarounds(self.blame)]
-        )
+        detail = " ".join([worst.explanation, *about_the_arithmetic(self.blame)])
         return _news("bad", title, printable(detail), ["finding", self._worst])
 
     def all_clear(self, *, is_final: bool) -> News:

@@ -160,6 +160,37 @@ def test_replaced_values_and_random_draws_hide_no_fault_and_are_none(npu):
     assert (list(sound.notes), ox.compare(sound, dict(sound)).ok) == ([], True)
 
 
+@pytest.mark.parametrize(("position", "name"), [(0, "one"), (1, "a"), (3, "a")])
+def test_setting_a_value_that_the_nodes_read_keeps_their_fault(position, name, npu):
+    debugger = ox.debug(chain(), X, device="npu", against="cpu")
+    debugger.goto(position)
+    debugger.set_value(name, debugger.values[name])
+    debugger.resume()
+    assert regions(debugger.comparison) == [["b", "c"]]
+
+
+def test_a_kernel_of_the_users_own_leaves_the_other_nodes_examined(npu):
+    options = {"new_ops": {"Neg": lambda x: -x}}
+    assert regions(against_cpu(chain(), X, options=options)) == [["b", "c"]]
+
+
+def test_the_users_own_wrong_output_is_no_second_culprit(register):
+    register("npu", WrongFusion(["b"]))
+    comparison = ox.compare(ox.record(chain(), X, device="npu"), {"y": floats(-3.3, -5.5)})
+    assert regions(comparison) == [["b", "c"]]
+
+
+def test_a_sweep_finds_a_second_fault_that_only_a_later_sample_shows(register):
+    register("npu", WrongFusion(["a", "c"]))
+    model = parse("""g (float[N] x, float[N] z) => (float[N] b, float[N] d) {
+        a = Neg(x) b = Abs(a) c = Neg(z) d = Relu(c) }""")
+    result = ox.sweep(model, [[[1], [1]], [[1], [-1]]], candidate="npu")
+    assert {each.node.outputs[0]: each.blamed for each in result.nodes if each.blamed} == {
+        "b": 2,
+        "d": 1,
+    }
+
+
 def test_a_fault_in_a_kernel_is_not_laid_to_the_optimiser(register):
     fusing = WrongFusion(["c"])
 
@@ -186,11 +217,17 @@ def test_the_users_own_tolerance_and_mask_hold_for_it(register):
     assert not against_cpu(chain(), inputs, mask=dict.fromkeys("cy", (0, 1))).ok
 
 
+def test_a_tolerance_tighter_than_ours_holds_too(register):
+    register("npu", WrongFusion(["b"], 1 + 1e-6))
+    assert against_cpu(chain(), X).ok
+    assert not against_cpu(chain(), X, rtol=0, atol=0).ok
+
+
 def test_small_outputs_that_are_wrong_beside_large_ones_are_seen(register):
     register("npu", WrongFusion(["a"]))
     model = parse("""g (float[N] x, float[N] boxes) => (float[M] y) {
         a = Neg(x) scores = Sigmoid(a) y = Concat<axis = 0>(boxes, scores) }""")
-    assert regions(against_cpu(model, [normal(8) + 5, normal(8) * 1e4])) == [["a", "scores"]]
+    assert regions(against_cpu(model, [normal(1) + 5, normal(300) * 1e4])) == [["a", "scores"]]
 
 
 @pytest.mark.parametrize("gain", [1.1, None])
@@ -273,14 +310,24 @@ def an_avoided_overflow():
     return weighted(text, one=ONE), inputs, "r s", ("Div",)
 
 
+def a_rank_that_is_lost():
+    """With 1 / a * b as b / a, the 1 no longer broadcasts."""
+    text = "g (float[4] a, float[4] b) => (y) { r = Div(one, a) y = Mul(r, b) }"
+    inputs = {"a": normal(4), "b": normal(4, seed=1)}
+    return weighted(text, one=np.full((1, 1), ONE)), inputs, "r y", ("Div",)
+
+
 def works(session, inputs, expected):
     try:
-        return np.allclose(session().run(None, inputs)[0], expected, atol=1e-4)
+        (result,) = session().run(None, inputs)
+        return result.shape == expected.shape and np.allclose(result, expected, atol=1e-4)
     except onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument:
         return False
 
 
-@pytest.mark.parametrize("bug", [not_a_layer_norm, a_cast_that_is_lost, an_avoided_overflow])
+@pytest.mark.parametrize(
+    "bug", [not_a_layer_norm, a_cast_that_is_lost, an_avoided_overflow, a_rank_that_is_lost]
+)
 def test_onnx_runtimes_own_faults_are_named_with_their_workaround(bug, tmp_path):
     model, inputs, region, operators = bug()
     onnx.save(model, path := tmp_path / "model.onnx")
@@ -300,6 +347,33 @@ def test_onnx_runtimes_own_faults_are_named_with_their_workaround(bug, tmp_path)
     script = comparison.culprits[0].export(tmp_path / "bug") / "reproduce.py"
     status = subprocess.run([sys.executable, script], capture_output=True).returncode
     assert status == (1 if operators else 2)
+
+
+def test_a_weight_that_can_be_overridden_is_not_folded_as_it_is_not_for_the_user():
+    model, inputs, *_ = an_avoided_overflow()
+    model.graph.input.append(onnx.helper.make_tensor_value_info("one", onnx.TensorProto.FLOAT, ()))
+    assert np.isinf(session_for(model.SerializeToString()).run(None, inputs)).all()
+    assert against_cpu(model, inputs, "ort").ok
+
+
+@pytest.mark.parametrize("flaw", ["same node name", "IR version"])
+def test_what_only_the_loader_refuses_is_not_ok(flaw):
+    model = chain()
+    if flaw == "IR version":
+        model.ir_version = 99
+    else:
+        model.graph.node[0].name = model.graph.node[1].name
+    comparison = against_cpu(model, X, "ort")
+    assert (comparison.ok, comparison.culprits) == (False, [])
+    assert flaw in words(comparison)
+
+
+def test_an_export_keeps_the_declared_types_that_mislead_the_optimiser(tmp_path):
+    model = parse("""g (float[N, 4] x) => (int64[2] y) <float[1, 4] a> {
+        a = Neg(x) s = Shape(a) y = Neg(s) }""")
+    comparison = against_cpu(model, [normal(3, 4)], "ort")
+    script = comparison.culprits[0].export(tmp_path / "bug") / "reproduce.py"
+    assert subprocess.run([sys.executable, script], capture_output=True).returncode == 1
 
 
 def test_int8_that_only_the_optimiser_chooses_is_reported_with_its_cure():
@@ -340,9 +414,10 @@ def test_products_that_saturate_are_not_ok_and_no_node_is_at_fault(tmp_path):
     assert list(ox.record(model, inputs, device=cured).notes) == []
 
 
-def test_a_wrong_fusion_of_such_a_product_is_not_taken_for_saturation(register):
+def test_a_wrong_fusion_of_such_a_product_is_taken_neither_for_saturation_nor_for_int8(register):
     register("npu", WrongFusion(["v"]))
-    assert regions(against_cpu(*a_product_of_large_codes())) == [["v", "p"]]
+    for allow in (None, "int8"):
+        assert regions(against_cpu(*a_product_of_large_codes(), allow=allow)) == [["v", "p"]]
 
 
 def a_folded_norm_before_a_flat_tail():
@@ -351,6 +426,14 @@ def a_folded_norm_before_a_flat_tail():
     vectors = {"s": normal(4, seed=1), "m": normal(4, seed=2), "v": 1 + normal(4, seed=3) ** 2}
     model = weighted(text, w=normal(4, 8, 1, 1) / 5, h=np.full(4, -15 * ONE), **vectors)
     return model, [normal(1, 8, 64, 64, seed=4)]
+
+
+def a_quantized_softmax():
+    text = """g (float[64, 8] x) => (float[64, 8] y) { q = QuantizeLinear(x, s, z)
+        d = DequantizeLinear(q, s, z) p = Softmax(d) r = QuantizeLinear(p, t, o)
+        y = DequantizeLinear(r, t, o) }"""
+    codes = {"z": np.uint8(128), "o": np.uint8(0)}
+    return weighted(text, s=ONE / 10, t=ONE / 255, **codes), [normal(64, 8) * 3]
 
 
 def a_quantized_product():
@@ -362,7 +445,14 @@ def a_quantized_product():
 
 
 @pytest.mark.parametrize(
-    "network", [convolutional, transformer, a_folded_norm_before_a_flat_tail, a_quantized_product]
+    "network",
+    [
+        convolutional,
+        transformer,
+        a_folded_norm_before_a_flat_tail,
+        a_quantized_product,
+        a_quantized_softmax,
+    ],
 )
 def test_rounding_after_a_sound_fusion_is_no_finding(network):
     model, inputs = network()

@@ -1,6 +1,6 @@
 import pytest
 
-from onnxscope.comparison.unexposed.reduction import fewest, fewest_nodes, lookalikes
+from onnxscope.comparison.unexposed.reduction import fewest, fewest_nodes, repeats_of
 from onnxscope.model.loading import load
 from tests.support.models import counting_up, parse
 
@@ -28,9 +28,9 @@ def test_the_fewest_items_are_the_earliest_that_suffice():
     assert fewest(range(50), lambda some: False) == []
 
 
-def test_lookalikes_have_the_same_operators_and_wiring():
+def test_repeats_have_the_same_operators_and_wiring():
     graph = load(parse(FORKED)).graph
-    assert [*map(names, lookalikes(graph, [graph.producers[name] for name in "ac"]))] == [
+    assert [*map(names, repeats_of(graph, [graph.producers[name] for name in "ac"]))] == [
         ["f", "g"]
     ]
-    assert lookalikes(graph, [graph.producers[name] for name in "de"]) == []
+    assert repeats_of(graph, [graph.producers[name] for name in "de"]) == []
