@@ -26,7 +26,7 @@ import onnxscope as ox
 from benchmarks.make_models import BUILDERS, CACHE, build
 from benchmarks.ort_dumps import Values, plain_session
 
-_FLOAT_MODELS = ("minilm", "resnet50", "distilgpt2", "whisper-tiny-encoder")
+_SPOILED = ("minilm", "resnet50", "resnet50-qdq", "distilgpt2")
 
 
 class WrongFusion:
@@ -123,7 +123,7 @@ def main() -> int:
         if sound.culprits:
             print(sound, file=sys.stderr)
         passed &= not sound.culprits
-        if name in _FLOAT_MODELS and arguments.faults:
+        if name in _SPOILED and arguments.faults:
             named, sessions = _planted(path, inputs, right, arguments.faults, arguments.gain)
             cells += [f"{named} of {len(sessions)}", f"{min(sessions)} to {max(sessions)}"]
             passed &= named == len(sessions)
