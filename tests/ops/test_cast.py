@@ -29,7 +29,7 @@ from tests.support.oracle import (
 INF, NAN = math.inf, math.nan
 EXACT = (0, 0)
 PLAIN = st.sampled_from((*FLOATS, *INTEGERS, bool, object))
-ALL = [element_type(code) for code in TensorProto.DataType.values() if code]
+ALL = [element_type(code, "to") for code in TensorProto.DataType.values() if code]
 REAL = [dtype for dtype in ALL if dtype.kind != "c"]
 NARROW = [dtype for dtype in REAL if is_float(dtype) and dtype.itemsize <= 2 and dtype != E8M0]
 FLOAT8 = ["FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ"]
@@ -94,7 +94,7 @@ def test_every_half_to_a_narrow_float(name, saturate):
 @pytest.mark.parametrize("name", OVERFLOWS)
 def test_overflow_without_saturation(name):
     low, high, expected = OVERFLOWS[name]
-    dtype = element_type(name)
+    dtype = element_type(name, "to")
     result = cast(floats(low, high - 1), dtype, saturate=0)
     assert_same(result, np.full(2, expected, dtype))
 

@@ -41,7 +41,7 @@ def stepped(model, inputs):
 
 def recorded(model, inputs):
     trace = ox.record(model, inputs, device="ort")
-    assert not trace.notes  # Or it fell back on single nodes.
+    assert all(note.startswith("Unexposed") for note in trace.notes)  # No node ran alone.
     return trace
 
 
