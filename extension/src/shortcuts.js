@@ -19,27 +19,53 @@ function spelling({ key, shiftKey }) {
 }
 
 /**
- * Plain keys are the widget's, so that S steps and does not save. Chords such as Ctrl+S and
- * Shift+Enter stay the notebook's.
+ * Shift+Enter and its kin run the cell, as they do everywhere in a notebook.
+ * @param {KeyboardEvent} event
+ */
+const runsTheCell = (event) =>
+  event.key === "Enter" && (event.shiftKey || isChord(event)) && !isTyping(event);
+
+/**
+ * Press a chord again outside the notebook, where Ctrl+S saves but Ctrl+Backspace merges no cells.
+ * @param {KeyboardEvent} event
+ */
+function passToApplication(event) {
+  const isUnused = document.body.dispatchEvent(new KeyboardEvent(event.type, event));
+  if (!isUnused) event.preventDefault();
+}
+
+/**
+ * Keys that are pressed in the widget are the widget's, so that C runs on and X cuts no cell.
  * @param {HTMLElement} root
  * @param {Shortcut[]} shortcuts
  * @param {AbortSignal} signal
  */
 export function listenForKeys(root, shortcuts, signal) {
   root.tabIndex = -1;
+  // JupyterLab gives the focus to the cell after some clicks, such as one with Shift.
+  const takeFocus = () => root.matches(":focus-within") || root.focus({ preventScroll: true });
+  root.addEventListener("pointerdown", takeFocus, { capture: true });
+
   /** @param {KeyboardEvent} event */
-  const share = (event) => {
-    const theirs = isChord(event) || (event.shiftKey && event.key === "Enter");
-    root.toggleAttribute("data-lm-suppress-shortcuts", !theirs || isTyping(event));
+  const hideFromJupyterLab = (event) => {
+    const { target } = event;
+    if (!(target instanceof Element && root.contains(target))) return;
+    // Its cell commands match the focused element itself, so marking the root is not enough.
+    for (let at = target; root.contains(at); at = /** @type {Element} */ (at.parentElement)) {
+      at.toggleAttribute("data-lm-suppress-shortcuts", !runsTheCell(event));
+    }
   };
   // JupyterLab listens on the document, so only the window hears a key before it does.
-  window.addEventListener("keydown", share, { capture: true, signal });
+  window.addEventListener("keydown", hideFromJupyterLab, { capture: true, signal });
+
   root.addEventListener("keydown", (event) => {
-    if (event.defaultPrevented || isChord(event) || isTyping(event)) return;
-    const shortcut = shortcuts.find(({ keys }) => keys === spelling(event));
-    if (!shortcut) return;
-    event.preventDefault();
+    if (runsTheCell(event)) return;
     event.stopPropagation();
+    if (event.defaultPrevented) return;
+    if (isChord(event)) return passToApplication(event);
+    const shortcut = shortcuts.find(({ keys }) => keys === spelling(event));
+    if (!shortcut || isTyping(event)) return;
+    event.preventDefault();
     shortcut.run();
   });
 }
