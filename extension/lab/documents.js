@@ -1,6 +1,7 @@
 // The tab as one of JupyterLab's documents, whose content is never downloaded and never saved.
 
 import { FILE_TYPES } from "./file-types.js";
+import { saveCopy } from "./save-copy.js";
 import { createViewer } from "./viewer.js";
 
 /** @import { Lab } from "./plugin.js" */
@@ -9,9 +10,17 @@ export const VIEWER = "onnxscope";
 
 /**
  * @param {Lab} lab
- * @param {any} settings Those of the connection to the server.
+ * @param {any} app
  */
-export function createFactories({ docregistry, services, widgets }, settings) {
+export function createFactories(lab, app) {
+  const { docregistry, services, widgets } = lab;
+  const settings = app.serviceManager.serverSettings;
+  // While a workspace is being restored, each of its tabs is in front for a moment.
+  let isRestored = false;
+  const restored = app.restored.then(() => {
+    isRestored = true;
+  });
+
   class Models extends docregistry.TextModelFactory {
     get name() {
       return VIEWER;
@@ -27,7 +36,13 @@ export function createFactories({ docregistry, services, widgets }, settings) {
     createNewWidget(context) {
       neverWrite(context);
       const content = new widgets.Widget();
-      const viewer = createViewer(content.node, () => context.localPath, request);
+      const isInSight = () => isRestored && content.isVisible;
+      const viewer = createViewer(content.node, () => context.localPath, request, isInSight);
+      const checkSoon = () => restored.then(() => requestAnimationFrame(viewer.check));
+      Object.assign(content, { onAfterAttach: checkSoon, onAfterShow: checkSoon });
+      const revert = context.revert.bind(context);
+      context.revert = () => revert().then(viewer.reload); // Reload from Disk
+      context.saveAs = () => saveCopy(lab, app, context.path, VIEWER);
       content.disposed.connect(viewer.dispose);
       return new docregistry.DocumentWidget({ content, context });
     }
@@ -52,7 +67,7 @@ export function createFactories({ docregistry, services, widgets }, settings) {
  */
 function neverWrite(context) {
   context.model.readOnly = true;
-  for (const method of ["save", "saveAs", "createCheckpoint", "restoreCheckpoint"]) {
+  for (const method of ["save", "createCheckpoint", "restoreCheckpoint"]) {
     context[method] = async () => {};
   }
 }

@@ -59,7 +59,7 @@ function addViewer(lab, app) {
     const icon = new lab.ui.LabIcon({ name: `onnxscope:${type.name}`, svgstr: svg });
     docRegistry.addFileType({ ...type, icon, contentType: "file", fileFormat: "base64" });
   }
-  const { models, tabs } = createFactories(lab, app.serviceManager.serverSettings);
+  const { models, tabs } = createFactories(lab, app);
   const tracker = new lab.apputils.WidgetTracker({ namespace: "onnxscope" });
   tabs.widgetCreated.connect((/** @type {any} */ _, /** @type {any} */ tab) => {
     tab.title.icon = docRegistry.getFileTypesForPath(tab.context.path)[0]?.icon;

@@ -10,6 +10,7 @@ import { parse } from "../src/wire.js";
  * @typedef {object} Reply
  * @property {string | null} opening Tells one loading of the file from every other.
  * @property {string} [note] Why it was loaded again.
+ * @property {boolean} [moved] It was loaded again only because it has another name.
  * @property {Screen[]} [screens]
  * @property {string} [error]
  */
@@ -72,11 +73,11 @@ export function connect(path, request, receive) {
       waiting.push([action, target]);
       exchange();
     },
-    reload() {
+    /** Make the next check load the file again, changed or not. */
+    forget() {
       afresh = true;
-      exchange();
     },
-    /** Let the server unload the file. The next command loads it again. */
+    /** Let the server unload the file. The next check loads it again. */
     release() {
       request(address, { method: "DELETE", keepalive: true }).catch(() => {});
     },

@@ -12,11 +12,14 @@ const CHECK_MS = 2000;
  * @param {HTMLElement} element
  * @param {() => string} path
  * @param {Request} request
+ * @param {() => boolean} isInSight
  */
-export function createViewer(element, path, request) {
+export function createViewer(element, path, request, isInSight) {
   const connection = connect(path, request, receive);
   /** @type {ReturnType<typeof mount> | null} */
   let screen = null;
+  /** @type {Record<string, any>} The parts of the screen, as they last came. */
+  let shown = {};
   element.classList.add("ox-viewer");
   showLoading();
 
@@ -33,11 +36,24 @@ export function createViewer(element, path, request) {
 
   function reload() {
     showLoading();
-    connection.reload();
+    connection.forget();
+    check();
+  }
+
+  /** A tab that is out of sight asks for nothing, however many a workspace restores. */
+  function check() {
+    if (!document.hidden && isInSight()) connection.check();
+  }
+
+  /** @param {typeof shown} screen An earlier one, of the same content. */
+  function returnTo({ controls, inspector, tables }) {
+    if (controls?.position) connection.send("seek", controls.position.index);
+    if (inspector?.node) connection.send("find", [inspector.node.id, null]);
+    if (tables) connection.send("open_tab", tables.open);
   }
 
   /** @type {(reply: Reply, isNew: boolean) => void} */
-  function receive({ screens = [], error, note }, isNew) {
+  function receive({ screens = [], error, note, moved }, isNew) {
     if (error) {
       if (element.querySelector(".ox-instead [role=alert]")?.textContent === error) return;
       return showInstead(h("p", { role: "alert" }, error), button("Try again", reload));
@@ -47,21 +63,20 @@ export function createViewer(element, path, request) {
       fill(element);
       screen = mount(element, connection.send);
     }
+    if (moved) returnTo(shown);
+    shown = Object.assign({}, shown, ...screens);
     for (const parts of screens) screen?.show(parts);
-    if (note) screen?.show({ controls: { ...screens.at(-1)?.controls, message: note } });
+    if (note) screen?.show({ controls: { ...shown.controls, message: note } });
   }
 
-  // A tab that is out of sight loads nothing, however many a workspace restores.
-  const check = () => !document.hidden && element.clientWidth > 0 && connection.check();
   const timer = setInterval(check, CHECK_MS);
-  const sight = new IntersectionObserver(check);
-  sight.observe(element);
   window.addEventListener("pagehide", connection.release);
 
   return {
+    check,
+    reload,
     dispose() {
       clearInterval(timer);
-      sight.disconnect();
       window.removeEventListener("pagehide", connection.release);
       screen?.remove();
       connection.close();

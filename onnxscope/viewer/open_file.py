@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,29 @@ from onnxscope.viewer.bounds import Bounds
 _WORKER = [sys.executable, "-P", "-m", "onnxscope.viewer.worker"]
 
 
+@dataclass
+class Opening:
+    """One loading of a file, with the stamps of all the files that it read."""
+
+    path: Path
+    name: str = field(default_factory=lambda: secrets.token_hex(8))
+    stamps: dict[str, Stamp] = field(default_factory=dict)
+
+    def is_current(self, path: Path) -> bool:
+        """Whether `path`, and each file that holds its weights, is still what was loaded."""
+        return path == self.path and all(stamp_of(p) == s for p, s in self.stamps.items())
+
+    def has_moved_to(self, path: Path) -> bool:
+        """Whether `path` is the same file, renamed. That changes only a stamp's last entry."""
+        then, now = self.stamps.get(str(self.path)), stamp_of(path)
+        return bool(path != self.path and then and now and then[:-1] == now[:-1])
+
+
 class OpenFile:
     """Each answer is JSON for the browser: {"screens": [...]} or {"error": "..."}."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.opening = secrets.token_hex(8)
-        """Tells this loading of the file from every other."""
-        self._stamps: dict[str, Stamp] = {}
+        self.opening = Opening(path)
         self._closed = False
         self._latest: Future[bytes] | None = None
         self._thread = ThreadPoolExecutor(1, "onnxscope")
@@ -42,10 +57,12 @@ class OpenFile:
         return self._latest is not None and not self._latest.done()
 
     async def load(self, bounds: Bounds) -> bytes:
+        opening = self.opening
+
         def work() -> bytes:
-            self._stamps = {str(self.path): stamp_of(self.path)}
-            self._write({"path": str(self.path), "bounds": asdict(bounds)})
-            self._stamps = json.loads(self._read()) | self._stamps
+            opening.stamps = {str(opening.path): stamp_of(opening.path)}
+            self._write({"path": str(opening.path), "bounds": asdict(bounds)})
+            opening.stamps = json.loads(self._read()) | opening.stamps
             return self._read()
 
         return await self._answer(work)
@@ -56,10 +73,6 @@ class OpenFile:
             return self._read()
 
         return await self._answer(work)
-
-    def has_changed(self) -> bool:
-        """Whether the file, or one that holds its weights, is no longer what was loaded."""
-        return any(stamp_of(path) != stamp for path, stamp in self._stamps.items())
 
     def close(self) -> None:
         self._closed = True

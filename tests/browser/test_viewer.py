@@ -81,6 +81,36 @@ def test_the_tab_follows_its_file_from_damaged_to_whole_to_changed(lab, page):
         page.evaluate("jupyterapp.shell.currentWidget.close()")
 
 
+def test_a_tab_is_renamed_copied_reloaded_and_rests_while_hidden(lab, page):
+    shutil.copy(lab.folder / "run.onnxtrace", lab.folder / "old.onnxtrace")
+    viewer, commands = double_click(lab, page, "old.onnxtrace").first, Notebook(page)
+    press(viewer, "Go to it")
+    expect(viewer.locator(".ox-counter")).to_have_text("17 / 25")
+    with page.expect_response(lambda response: '"seek"' in (response.request.post_data or "")):
+        settle(page, "jupyterapp.shell.currentWidget.context.rename('new.onnxtrace')")
+    expect(viewer.locator(".ox-counter")).to_have_text("17 / 25")
+    expect(viewer.locator(".ox-label")).to_have_text("/norm/Pow")
+    expect(viewer.locator(".ox-message")).to_be_hidden()
+
+    commands.command("docmanager:reload")
+    expect(viewer.locator(".ox-counter")).to_have_text("25 / 25")
+
+    commands.command("docmanager:save-as")
+    page.locator(".jp-Dialog input").fill("copy.onnxtrace")
+    page.locator(".jp-Dialog .jp-mod-accept").click()
+    expect(page.locator(".ox-viewer .ox-counter")).to_have_count(2)
+    assert (lab.folder / "copy.onnxtrace").read_bytes() == (
+        lab.folder / "run.onnxtrace"
+    ).read_bytes()
+
+    asked = []
+    page.on("request", lambda r: "/onnxscope/tabs/" in r.url and asked.append(r.post_data))
+    for _ in range(2):  # The hidden tab's turn would come between two of the other's.
+        with page.expect_request("**/onnxscope/tabs/*"):
+            pass
+    assert not any("new.onnxtrace" in (body or "") for body in asked)
+
+
 def run_all(page):
     wait_for_the_kernel(page)
     Notebook(page).command("notebook:run-all-cells")
@@ -144,4 +174,5 @@ def test_notebook_7_shows_the_viewer_and_the_widget(notebook_7, own_page):
         tab.locator(".jp-Toolbar").get_by_text("Debug in notebook").click()
     widget = run_all(opening.value)
     press(widget, "Step")
-    expect(widget.locator(".ox-counter")).to_have_text("1 / 25")
+    widget.page.keyboard.type("xs")
+    expect(widget.locator(".ox-counter")).to_have_text("2 / 25")

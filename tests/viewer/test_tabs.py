@@ -114,6 +114,26 @@ def test_a_changed_file_is_loaded_again_and_old_commands_are_dropped(server):
     assert tab.post()[0] == 404
 
 
+def test_a_tab_from_before_the_server_started_gets_the_file_as_it_is_now(server):
+    onnx.save(failing(), server.root / "replaced.onnx")
+    tab = server.tab("replaced.onnx")
+    tab.opening = "of another server"
+    assert "loaded again" in tab.send()["note"]
+    assert tab.screen["controls"]["title"].endswith("3 nodes")
+
+
+def test_a_renamed_file_has_moved_unless_it_has_changed_too(server):
+    tab = opened(server, "first.onnx")
+    tab.path = (server.root / tab.path).rename(server.root / "second.onnx").name
+    reply = tab.send()
+    assert (reply["moved"], reply["note"]) == (True, "")
+    tab.path = (server.root / tab.path).rename(server.root / "third.onnx").name
+    onnx.save(failing(), server.root / tab.path)
+    reply = tab.send()
+    assert not reply["moved"]
+    assert "has changed" in reply["note"]
+
+
 def test_weights_that_go_and_come_back_are_noticed(server):
     model, weights = chain(), server.root / "outer.data"
     for weight in model.graph.initializer:
@@ -159,6 +179,10 @@ def test_only_so_many_files_stay_open_and_none_outlives_the_server(serving, tmp_
         assert first.send(["fold", None])["note"] == ""
         assert second.send()["screens"] == []
         assert "closed to save memory" in second.send(["fold", None])["note"]
+        assert third.send()["screens"] == []
+        onnx.save(failing(), server.root / "3.onnx")
+        assert "has changed" in third.send()["note"]
+        assert third.screen["controls"]["title"].endswith("3 nodes")
         third.close()
         first.close()
         workers = eventually(lambda: len(found := server.workers()) == 1 and found)
