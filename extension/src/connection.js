@@ -2,13 +2,41 @@
 
 import { h } from "./dom.js";
 
+/** @import { Controls } from "./controls.js" */
+/** @import { Model } from "./widget.js" */
+
 const PATIENCE_MS = 2000;
+const ENDINGS = ["restarting", "autorestarting", "starting", "terminating", "dead"];
 
 /**
- * @param {(content: unknown) => void} transmit Throws once the kernel has gone.
+ * Tell every view, also one that opens later, that nothing runs any more.
+ * @param {Model} model
+ */
+function loseKernel(model) {
+  const idle = { activity: "", moving: false, busy: false, gone: true };
+  model.set("_controls", { ...model.get("_controls"), ...idle });
+}
+
+/**
+ * Notice at once when the kernel ends. Only JupyterLab and Notebook show a widget their kernel.
+ * @param {Model} model
+ * @returns {() => void} Stops watching.
+ */
+export function watchKernel(model) {
+  const kernel = model.widget_manager?.kernel;
+  const check = () => (kernel.isDisposed || ENDINGS.includes(kernel.status)) && loseKernel(model);
+  const signals = [kernel?.statusChanged, kernel?.disposed];
+  for (const signal of signals) signal?.connect(check);
+  return () => {
+    for (const signal of signals) signal?.disconnect(check);
+  };
+}
+
+/**
+ * @param {Model} model
  * @param {string} peer What answers.
  */
-export function createConnection(transmit, peer) {
+export function createConnection(model, peer) {
   const element = h("div", { className: "ox-waiting", ariaLive: "polite" });
   let waiting = 0;
 
@@ -22,9 +50,9 @@ export function createConnection(transmit, peer) {
   /** @param {unknown} content */
   function tell(content) {
     try {
-      transmit(content);
+      if (!model.get("_controls").gone) model.send(content);
     } catch {
-      say("The kernel has gone. Run the cell again.");
+      loseKernel(model);
     }
   }
 
@@ -33,9 +61,11 @@ export function createConnection(transmit, peer) {
     tell,
     /** @type {import("./screen.js").Send} Unlike `tell`, it expects an answer. */
     send(action, target) {
+      if (model.get("_controls").gone) return;
       waiting ||= setTimeout(() => say(`Waiting for the ${peer}…`), PATIENCE_MS);
       tell({ action, target });
     },
-    answered: () => say(""),
+    /** @param {Controls} controls */
+    answered: ({ gone }) => say(gone ? "The kernel has gone. Run the cell again." : ""),
   };
 }

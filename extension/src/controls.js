@@ -34,6 +34,7 @@ import { createTimeline } from "./timeline.js";
  * @property {number} answers How many seeks it has carried out.
  * @property {number} heard How many commands it has had. So each one changes this part.
  * @property {string} message
+ * @property {boolean} [gone] The browser sets it when the kernel has ended.
  */
 
 const FULL_SCREEN = "M9.5 2.5h4v4M13.5 2.5l-4 4M6.5 13.5h-4v-4M2.5 13.5l4-4";

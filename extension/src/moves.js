@@ -23,7 +23,8 @@ const MOVES = [
  * @param {Controls} controls
  * @param {Position} position
  */
-function isPossible(move, { moving, activity }, { index, done, depth }) {
+function isPossible(move, { moving, activity, gone }, { index, done, depth }) {
+  if (gone) return false;
   if (move === "pause") return activity !== "";
   if (["restart", "resume_back", "back"].includes(move)) return index > 0 && !moving;
   return !done && !moving && (move !== "finish" || depth > 0);

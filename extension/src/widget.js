@@ -1,6 +1,6 @@
 // The anywidget entry point: it joins the parts of the screen to the widget's traits.
 
-import { createConnection } from "./connection.js";
+import { createConnection, watchKernel } from "./connection.js";
 import { createControls } from "./controls.js";
 import { div, h } from "./dom.js";
 import { createGraph } from "./graph.js";
@@ -13,10 +13,14 @@ import { createTables } from "./tables.js";
 /**
  * @typedef {object} Model
  * @property {(trait: string) => any} get
+ * @property {(trait: string, value: object) => void} set Changes it in the browser only.
  * @property {(event: string, listener: () => void) => void} on
  * @property {(event: string, listener: () => void) => void} off
  * @property {(content: unknown) => void} send
+ * @property {{kernel?: any}} [widget_manager]
  */
+
+const REST_MS = 400;
 
 /**
  * Call `listener` with a trait's value, patched, now and after each change. A part that the kernel
@@ -55,6 +59,7 @@ function initialize({ model }) {
     if (busy && slices !== answered) model.send({ action: "proceed" });
     answered = busy ? slices : null;
   });
+  return watchKernel(model);
 }
 
 /**
@@ -66,7 +71,7 @@ function keepingFocus(root, repaint) {
   const hadFocus = root.contains(document.activeElement);
   repaint();
   const focused = document.activeElement;
-  const hasFocus = root.contains(focused) && !focused?.closest("[hidden]");
+  const hasFocus = root.contains(focused) && !focused?.closest("[hidden], [inert]");
   if (hadFocus && !hasFocus) root.focus({ preventScroll: true });
 }
 
@@ -80,9 +85,27 @@ function hidingStill(key) {
   return h("style", {}, `${still}, ${output} {display: none !important}`);
 }
 
+/**
+ * Have that picture drawn again once the screen has come to rest, so that no step waits for it.
+ * @param {Model} model
+ * @param {(content: unknown) => void} tell
+ * @param {AbortSignal} signal
+ */
+function keepStillCurrent(model, tell, signal) {
+  let [resting, wasDone] = [0, true];
+  /** @param {import("./controls.js").Controls} controls */
+  const wait = ({ busy, position }) => {
+    const hasJustEnded = position?.done && !wasDone;
+    wasDone = position?.done ?? false;
+    clearTimeout(resting);
+    if (!busy) resting = setTimeout(() => tell({ resting: true }), hasJustEnded ? 0 : REST_MS);
+  };
+  watch(model, "_controls", wait, signal);
+}
+
 /** @param {{model: Model, el: HTMLElement, peer?: string}} context */
 function render({ model, el, peer = "kernel" }) {
-  const connection = createConnection((content) => model.send(content), peer);
+  const connection = createConnection(model, peer);
   const { send } = connection;
   const focusSearch = () => {
     const search = root.querySelector('[aria-label="Search the graph"]');
@@ -96,17 +119,25 @@ function render({ model, el, peer = "kernel" }) {
     _inspector: createInspector(send),
     _tables: createTables(send),
   };
-  const root = div(
-    "ox-root",
-    controls.element,
-    connection.element,
-    div("ox-main", parts._graph.element, parts._inspector.element, parts._tables.element),
+  const main = div(
+    "ox-main",
+    parts._graph.element,
+    parts._inspector.element,
+    parts._tables.element,
   );
+  const root = div("ox-root", controls.element, connection.element, main);
+  const disable = () => {
+    for (const pane of [controls.element, main]) {
+      Object.assign(pane, { inert: true, ariaDisabled: "true" });
+    }
+  };
   el.classList.add("ox-host");
   el.append(root, hidingStill(model.get("_key")));
   const view = new AbortController();
   listenForKeys(root, controls.shortcuts, view.signal);
   watch(model, "_controls", connection.answered, view.signal);
+  watch(model, "_controls", ({ gone }) => gone && keepingFocus(root, disable), view.signal);
+  keepStillCurrent(model, connection.tell, view.signal);
   const repaint = betweenClicks(root);
   for (const [trait, part] of Object.entries(parts)) {
     /** @param {any} content */

@@ -27,6 +27,10 @@ export function mount(el, send) {
   /** @type {import("./widget.js").Model} */
   const model = {
     get: (trait) => traits[trait] ?? {},
+    set(trait, value) {
+      traits[trait] = value;
+      changes.dispatchEvent(new Event(`change:${trait}`));
+    },
     on: (event, listener) => changes.addEventListener(event, listener),
     off: (event, listener) => changes.removeEventListener(event, listener),
     send: (/** @type {any} */ { action, target }) => action && send(action, target),
@@ -36,10 +40,7 @@ export function mount(el, send) {
   return {
     /** @param {Screen} screen */
     show(screen) {
-      for (const [part, content] of Object.entries(screen)) {
-        traits[`_${part}`] = content;
-        changes.dispatchEvent(new Event(`change:_${part}`));
-      }
+      for (const [part, content] of Object.entries(screen)) model.set(`_${part}`, content);
     },
     remove() {
       dispose();

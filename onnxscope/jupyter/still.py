@@ -28,12 +28,35 @@ def is_needed(display_options: dict[str, Any]) -> bool:
     return by_ipython and "JPY_SESSION_NAME" in os.environ
 
 
-def publish(widget_id: str, svg: str, text: str) -> None:
-    """Show the picture as an image, in which no name from a model can be markup."""
-    html = (
-        f'<div class="ox-still ox-still-{widget_id}"><style>{_HIDE_DEAD_VIEW}</style>'
-        f"<pre>{escape(text)}</pre>"
-        f'<img alt="The model\'s graph" src="data:image/svg+xml,{quote(svg, safe=" =:/,;()")}">'
-        "<p><em>Run the cell to make this picture live.</em></p></div>"
-    )
-    publish_display_data({"text/html": html, "image/svg+xml": svg, "text/plain": text})  # type: ignore[no-untyped-call]
+class Still:
+    """The output that stands in for one widget."""
+
+    def __init__(self, key: str) -> None:
+        self._key = key
+        self._shown: tuple[str, str] | None = None
+
+    @property
+    def is_published(self) -> bool:
+        return self._shown is not None
+
+    def publish(self, svg: str, text: str) -> None:
+        """Add the output to the cell that is running."""
+        self._send(svg, text, update=False)
+
+    def update(self, svg: str, text: str) -> None:
+        """Replace the output wherever it is. That marks the notebook as changed."""
+        if (svg, text) != self._shown:
+            self._send(svg, text, update=True)
+
+    def _send(self, svg: str, text: str, *, update: bool) -> None:
+        self._shown = svg, text
+        # In an image, no name from a model can be markup.
+        html = (
+            f'<div class="ox-still ox-still-{self._key}"><style>{_HIDE_DEAD_VIEW}</style>'
+            f"<pre>{escape(text)}</pre>"
+            '<div style="overflow-x: auto"><img style="max-width: none" alt="The model\'s graph"'
+            f' src="data:image/svg+xml,{quote(svg, safe=" =:/,;()")}"></div>'
+            "<p><em>Run the cell to make this picture live.</em></p></div>"
+        )
+        data = {"text/html": html, "image/svg+xml": svg, "text/plain": text}
+        publish_display_data(data, transient={"display_id": self._key}, update=update)  # type: ignore[no-untyped-call]

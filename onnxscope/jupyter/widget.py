@@ -10,7 +10,7 @@ import traitlets
 
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
-from onnxscope.jupyter import still
+from onnxscope.jupyter import interrupts, still
 from onnxscope.jupyter.patches import rebased
 from onnxscope.report.page import to_html
 from onnxscope.runtime.opening import opened
@@ -45,6 +45,8 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         self._views = 0
         self._is_closed = False
         super().__init__(_key=uuid.uuid4().hex)
+        self._still = still.Still(self._key)
+        self._interrupts = interrupts.heard()
         self._presenter.repaint()
         self.on_msg(self._receive)
 
@@ -76,6 +78,7 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         """Connect to the front end, since the widget is being displayed or put into another."""
         if not self._is_closed:
             super().open()
+            interrupts.listen()
         return str(super().model_id)
 
     def close(self) -> None:
@@ -94,11 +97,12 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
     def _repr_mimebundle_(self, **options: Any) -> Any:
         data, metadata = super()._repr_mimebundle_(**options)
         # These two are what a saved notebook shows where there is no kernel.
-        text, picture = repr(self), self.to_svg()
+        text, picture = repr(self), self._presenter.picture()
         if not still.is_needed(options):
             return data | {"text/plain": text, "image/svg+xml": picture}, metadata
-        still.publish(self._key, picture, text)
-        return data | {"text/plain": text.partition("\n")[0]}, metadata
+        self._still.publish(picture, text)
+        # This output is never updated, so it says nothing of the run.
+        return data | {"text/plain": f"Widget of {self._presenter.program.name}"}, metadata
 
     def _to_html(self) -> str:
         with self._presenter.at_rest() as cursor:
@@ -117,10 +121,23 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         setattr(self, trait, content)
 
     def _receive(self, _widget: Widget, command: dict[str, Any], _buffers: object) -> None:
-        if "views" not in command:
-            self._presenter.handle(command.get("action", ""), command.get("target"))
-            return
-        # Each run of a cell leaves a widget behind, which must not slow every later step.
-        self._views = max(self._views + command["views"], 0)
-        self._presenter.catch_up()
-        self._presenter.seen = self._views > 0
+        if "views" in command:
+            # Each run of a cell leaves a widget behind, which must not slow every later step.
+            self._views = max(self._views + command["views"], 0)
+            self._presenter.catch_up()
+            self._presenter.seen = self._views > 0
+        elif "resting" in command:
+            if self._still.is_published:
+                self._still.update(self._presenter.picture(), repr(self))
+        else:
+            self._carry_out(command.get("action", ""), command.get("target"))
+
+    def _carry_out(self, action: str, target: Any) -> None:
+        """An interrupt pauses a run, whether it comes between two slices or within one."""
+        before, self._interrupts = self._interrupts, interrupts.heard()
+        if action == "proceed" and self._interrupts > before:
+            action, target = "move", "pause"
+        try:
+            self._presenter.handle(action, target)
+        except KeyboardInterrupt:
+            self._presenter.handle("move", "pause")

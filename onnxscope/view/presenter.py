@@ -23,6 +23,7 @@ from onnxscope.sweeping.result import Sweep
 from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline
+from onnxscope.view.graph.colouring import BY_KIND
 from onnxscope.view.graph.part import GraphView
 from onnxscope.view.inspector.part import Inspector
 from onnxscope.view.panels.part import Panels
@@ -34,6 +35,7 @@ Screen = dict[str, Any]
 
 # The browser sends these by itself, so they must not take a message away before it is read.
 _UNASKED = frozenset({"proceed", "fill_in", "index", "read_all", "scroll_rows", "magnify"})
+_PAGE_WIDTH = 960  # Pixels. A notebook shrinks a picture to fit, and its text with it.
 
 
 class Presenter:
@@ -71,7 +73,7 @@ class Presenter:
         self._cursor = cursor
         self._stage = stage = Stage(self.program, cursor)
         self.graph = GraphView(stage)
-        timeline = Timeline(stage)
+        self._timeline = timeline = Timeline(stage)
         self._controls = Controls(stage, timeline)
         self._parts: dict[str, Part] = {
             "timeline": timeline,
@@ -111,6 +113,17 @@ class Presenter:
         """Show the moves that were made while nothing displayed them."""
         if not self.seen:
             self.repaint()
+
+    def picture(self) -> str:
+        """Return the graph as SVG for a page, where nobody can zoom or choose a colouring.
+
+        A wide one is cut down to the selection's surroundings. It marks what the banner would name.
+        """
+        self.catch_up()
+        cursor = self._cursor
+        with cursor.lock if cursor else contextlib.nullcontext():
+            marks_births = cursor and not cursor.blame and self._timeline.births
+            return self.graph.to_svg(_PAGE_WIDTH, "NaN" if marks_births else BY_KIND)
 
     @contextlib.contextmanager
     def at_rest(self) -> Iterator[Cursor | None]:

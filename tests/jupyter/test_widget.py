@@ -11,7 +11,7 @@ import pytest
 import onnxscope as ox
 from onnxscope.trace.trace import journal_of
 from tests.support.files import full_disk
-from tests.support.models import HOSTILE, chain, hostile, parse
+from tests.support.models import HOSTILE, chain, hostile, looping, parse
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -135,3 +135,35 @@ def test_a_sweep_has_a_picture_and_a_report_even_if_no_sample_ran(tmp_path, inpu
     assert any("ox-culprit" in classes for classes in boxes) == is_marked
     ox.show(result).save(tmp_path / "report.html")
     assert html.escape(repr(result)) in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_saved_picture_of_a_wide_graph_shows_its_nan_at_full_size():
+    nodes = " ".join(f"v{i} = {'Sqrt' if i == 11 else 'Abs'}(x{i})" for i in range(12))
+    inputs, outputs = (", ".join(f"float {name}{i}" for i in range(12)) for name in "xv")
+    widget = ox.show(ox.debug(parse(f"g ({inputs}) => ({outputs}) {{ {nodes} }}"), [-1.0] * 12))
+    widget._handle_custom_msg({"action": "run_past", "target": 11}, [])
+    picture = ElementTree.fromstring(widget._repr_mimebundle_()[0]["image/svg+xml"])
+    left, _, width, _ = map(float, picture.get("viewBox").split())
+    assert width == float(picture.get("width")) < 1000
+    (marked,) = (box for box in picture if "makes NaN" in "".join(box.itertext()))
+    assert (
+        left < float(marked.get("transform").removeprefix("translate(").split()[0]) < left + width
+    )
+    assert float(ElementTree.fromstring(widget.to_svg()).get("width")) > 1000
+    assert "makes NaN" not in texts(widget.to_svg())
+
+
+def test_an_interrupt_within_a_slice_pauses_the_run():
+    def interrupt_once(step):
+        if step.frames and step.frames[0].iteration == 3 and not raised:
+            raised.append(step)
+            raise KeyboardInterrupt
+
+    debugger, raised = ox.debug(looping(), [[0, 0], 10**9]), []
+    debugger.break_on(interrupt_once)
+    widget = ox.show(debugger)
+    widget._handle_custom_msg({"action": "move", "target": "resume"}, [])
+    while not raised:
+        widget._handle_custom_msg({"action": "proceed"}, [])
+    assert not widget._controls["moving"]
+    assert debugger.stack[0].iteration == 3

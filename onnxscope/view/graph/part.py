@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -73,12 +74,20 @@ class GraphView:
             "backlog": self._slices if readings.unfinished else None,
         }
 
-    def to_svg(self) -> str:
-        """Return a picture that needs nothing else, with any types and colours still missing."""
-        self._readings.types.infer()
-        self._readings.advance(float("inf"))
-        painter, overlay = self._paint(self._stage.scene())
-        return painter.draw(overlay, standalone=True)
+    def to_svg(self, widest: float = math.inf, colouring: str = BY_KIND) -> str:
+        """Return a picture that needs nothing else, with any types and colours still missing.
+
+        It is cut to `widest` around the selection. `colouring` applies if the user has chosen none.
+        """
+        readings, chosen = self._readings, self._readings.colouring
+        try:
+            readings.colour_by(colouring if chosen == BY_KIND else chosen)
+            readings.types.infer()
+            readings.advance(math.inf)
+            painter, overlay = self._paint(self._stage.scene())
+            return painter.draw(overlay, standalone=True, widest=widest, around=self._stage.node)
+        finally:
+            readings.colouring = chosen
 
     def to_graphviz(self) -> Any:
         return to_graphviz(self._pane.layout().diagram)

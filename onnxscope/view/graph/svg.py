@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import cmath
 import json
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -58,14 +59,26 @@ class Painter:
         ]
         self._pieces: dict[Box | Wire, tuple[object, str]] = {}
 
-    def draw(self, overlay: Overlay, *, standalone: bool = False) -> str:
-        """A `standalone` picture carries its own style sheet."""
+    def draw(
+        self,
+        overlay: Overlay,
+        *,
+        standalone: bool = False,
+        widest: float = math.inf,
+        around: Node | None = None,
+    ) -> str:
+        """A `standalone` picture carries its own style sheet. A wide one is cut `around` a node."""
         width, height = self.layout.width + 2 * _SIDE_MARGIN, self.layout.height + 2 * _TOP_MARGIN
+        left: float = -_SIDE_MARGIN
+        if width > widest and around and (box := self.layout.diagram.box_of.get(around)):
+            place = self.layout.boxes[box]
+            centred = place.x + (place.width - widest) / 2
+            left, width = max(left, min(centred, left + width - widest)), widest
         classes = "ox-graph ox-standalone" if standalone else "ox-graph"
         lines = [
             f'<svg xmlns="http://www.w3.org/2000/svg" class="{classes}"'
             f' width="{width:.1f}" height="{height:.1f}"'
-            f' viewBox="{-_SIDE_MARGIN} {-_TOP_MARGIN} {width:.1f} {height:.1f}">'
+            f' viewBox="{left:g} {-_TOP_MARGIN} {width:.1f} {height:.1f}">'
         ]
         if standalone:
             style = Element("style")
