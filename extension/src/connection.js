@@ -18,17 +18,28 @@ function loseKernel(model) {
 }
 
 /**
- * Notice at once when the kernel ends. Only JupyterLab and Notebook show a widget their kernel.
+ * Notice when the kernel ends or is interrupted. Only Jupyter's own pages show a widget the kernel.
  * @param {Model} model
- * @returns {() => void} Stops watching.
+ * @returns {(() => void) | undefined} Stops watching.
  */
 export function watchKernel(model) {
   const kernel = model.widget_manager?.kernel;
+  if (!kernel) return;
   const check = () => (kernel.isDisposed || ENDINGS.includes(kernel.status)) && loseKernel(model);
-  const signals = [kernel?.statusChanged, kernel?.disposed];
-  for (const signal of signals) signal?.connect(check);
+  const signals = [kernel.statusChanged, kernel.disposed];
+  for (const signal of signals) signal.connect(check);
+
+  // Between two slices of a run the kernel ignores an interrupt, and no event tells of one.
+  const requests = new PerformanceObserver((made) => {
+    const isInterrupted = made.getEntries().some((e) => e.name.includes(`${kernel.id}/interrupt`));
+    if (!isInterrupted || !model.get("_controls").activity) return;
+    model.send({ action: "move", target: "pause" });
+  });
+  requests.observe({ type: "resource" });
+
   return () => {
-    for (const signal of signals) signal?.disconnect(check);
+    for (const signal of signals) signal.disconnect(check);
+    requests.disconnect();
   };
 }
 

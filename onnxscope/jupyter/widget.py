@@ -10,7 +10,7 @@ import traitlets
 
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
-from onnxscope.jupyter import interrupts, still
+from onnxscope.jupyter import still
 from onnxscope.jupyter.patches import rebased
 from onnxscope.report.page import to_html
 from onnxscope.runtime.opening import opened
@@ -46,7 +46,6 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         self._is_closed = False
         super().__init__(_key=uuid.uuid4().hex)
         self._still = still.Still(self._key)
-        self._interrupts = interrupts.heard()
         self._presenter.repaint()
         self.on_msg(self._receive)
 
@@ -78,7 +77,6 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         """Connect to the front end, since the widget is being displayed or put into another."""
         if not self._is_closed:
             super().open()
-            interrupts.listen()
         return str(super().model_id)
 
     def close(self) -> None:
@@ -130,14 +128,7 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
             if self._still.is_published:
                 self._still.update(self._presenter.picture(), repr(self))
         else:
-            self._carry_out(command.get("action", ""), command.get("target"))
-
-    def _carry_out(self, action: str, target: Any) -> None:
-        """An interrupt pauses a run, whether it comes between two slices or within one."""
-        before, self._interrupts = self._interrupts, interrupts.heard()
-        if action == "proceed" and self._interrupts > before:
-            action, target = "move", "pause"
-        try:
-            self._presenter.handle(action, target)
-        except KeyboardInterrupt:
-            self._presenter.handle("move", "pause")
+            try:
+                self._presenter.handle(command.get("action", ""), command.get("target"))
+            except KeyboardInterrupt:
+                self._presenter.handle("move", "pause")

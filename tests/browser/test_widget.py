@@ -153,7 +153,11 @@ def test_no_key_in_the_widget_reaches_a_cell_command_and_ctrl_s_saves(lab, page)
 
 
 def test_an_interrupt_pauses_a_run_and_the_kernels_death_ends_it(lab, page):
-    code = "import os\nprint(os.getpid())\nox.debug('model.onnx', [[0, 0], 10**9])"
+    """The kernel is made deaf, as it is between slices and where clicks come on another thread."""
+    code = """import os, signal
+get_ipython().kernel.pre_handler_hook = lambda: signal.signal(signal.SIGINT, signal.SIG_IGN)
+print(os.getpid())
+ox.debug("model.onnx", [[0, 0], 10**9])"""
     widget = open_model(lab, page, looping(), code)
     status = widget.get_by_role("status")
     press(widget, "Run")
