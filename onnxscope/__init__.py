@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from onnxscope.trace.steps import Step
     from onnxscope.trace.trace import Trace
     from onnxscope.translation.source import translate, translate_header
+    from onnxscope.view.inspector.copies import copied
 
 __version__ = "0.1.0"
 
@@ -57,6 +58,7 @@ __all__ = [
     "Trace",
     "assert_close",
     "compare",
+    "copied",
     "debug",
     "devices",
     "get_test_case",
@@ -91,6 +93,7 @@ _HOMES = {
     "trace.steps": ("Step",),
     "trace.trace": ("Trace",),
     "translation.source": ("translate", "translate_header"),
+    "view.inspector.copies": ("copied",),
 }
 
 if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of these.

@@ -7,6 +7,7 @@ import { ReportTables } from "./report-tables.js";
 
 /** @import { Screen } from "../src/wire.js" */
 /** @import { Archive, Place } from "./contents.js" */
+/** @import { Offers } from "./report-graph.js" */
 /** @import { Command } from "./report-tables.js" */
 
 /**
@@ -62,10 +63,12 @@ export function createReplay(archive, publish) {
   }
 
   /** @param {[node: number, body: number] | null} target */
+  const sheetOf = (target) =>
+    archive.sheets.findIndex(({ crumbs }) => `${crumbs.at(-1)?.target}` === `${target}`);
+
+  /** @param {[node: number, body: number] | null} target */
   function openBody(target) {
-    const sheet = archive.sheets.findIndex(
-      ({ crumbs }) => `${crumbs.at(-1)?.target}` === `${target}`,
-    );
+    const sheet = sheetOf(target);
     if (sheet < 0) throw new LeftOut("that body");
     const owner = nodes.get(archive.sheets[graph.sheet].owner ?? -1);
     if (owner?.sheet === sheet) return showNode(owner.id);
@@ -85,6 +88,9 @@ export function createReplay(archive, publish) {
     show_node: showNode,
     run_past: showNode,
     value(value) {
+      const piece = inspector.values.get(value) ?? null;
+      if (place.own && piece !== null)
+        return select({ ...place, value, own: [place.own[0], piece] }, false);
       const owner = values[graph.sheet].get(value)?.node ?? null;
       const stays = place.node !== null && inspector.hasPort(value) && !place.own;
       select({ node: stays ? place.node : owner, value }, false);
@@ -107,6 +113,7 @@ export function createReplay(archive, publish) {
       timeline = archive.timelines.find((other) => other.metric === metric) ?? timeline;
     },
     focus: (index) => inspector.focus(index),
+    error: (error) => inspector.draw(error),
     magnify: (window) => Object.assign(inspector, { magnified: window !== null }),
     open_tab: (title) => tables.open(title),
     group_profile: (grouping) => tables.group(grouping),
@@ -121,6 +128,14 @@ export function createReplay(archive, publish) {
   function carryOut(action, target) {
     if (!Object.hasOwn(commands, action)) throw new LeftOut("what that would show");
     commands[action](target);
+  }
+
+  /** @type {Offers} */
+  function offers(action, target) {
+    if (action === "node") return Number.isInteger(nodes.get(target)?.piece);
+    if (action === "value") return values[graph.sheet].has(target);
+    if (action === "body") return sheetOf(target) >= 0;
+    return Object.hasOwn(commands, action);
   }
 
   /** @param {Command} goal */
@@ -149,8 +164,8 @@ export function createReplay(archive, publish) {
     publish({
       timeline,
       controls: { ...controls, position: standing, answers, message },
-      graph: graph.render(nodes.get(place.node ?? -1)?.box, place.value),
-      inspector: inspector.render(),
+      graph: graph.render(nodes.get(place.node ?? -1)?.box, place.value, offers),
+      inspector: inspector.render(offers),
       tables: tabs,
     });
   }

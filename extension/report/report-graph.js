@@ -5,6 +5,8 @@ import { LeftOut } from "./contents.js";
 /** @import { Graph } from "../src/graph.js" */
 /** @import { Archive, Spot } from "./contents.js" */
 
+/** @typedef {(action: string, target: any) => boolean} Offers Whether a command has an answer. */
+
 export class ReportGraph {
   sheet = 0;
   drawing = 0;
@@ -55,20 +57,24 @@ export class ReportGraph {
 
   /** @param {number} group */
   toggle(group) {
-    const [, around] = this.#sheet.groups[group];
-    const closing = this.#open.includes(group);
-    const found = closing ? this.#turnTo(around, group) : this.#turnTo([...around, group], null);
-    if (!found) throw new LeftOut("that view of the graph");
-    this.trail = closing ? around : [...around, group];
+    const [opened, closed] = this.#toggled(group);
+    if (!this.#turnTo(opened, closed)) throw new LeftOut("that view of the graph");
+    this.trail = opened;
     this.#spot(`g${group}`);
   }
 
   /**
    * @param {string | undefined} box
    * @param {string | null} value
+   * @param {Offers} offers
    * @returns {Graph}
    */
-  render(box, value) {
+  render(box, value, offers) {
+    /** @type {Offers} */
+    const isHere = (action, target) =>
+      action === "toggle"
+        ? this.#nearest(...this.#toggled(target)) !== undefined
+        : offers(action, target);
     const { archive, colouring, highlighted } = this;
     const { lines, looks } = archive.piece(this.#sheet.drawings[this.drawing].piece);
     for (const [number, line] of looks[colouring].changes) lines[number] = line;
@@ -76,7 +82,7 @@ export class ReportGraph {
       return { label: this.#sheet.groups[target][0], action: "toggle", target };
     });
     return {
-      svg: marked(lines, box, value, highlighted),
+      svg: marked(lines, box, value, highlighted, isHere),
       crumbs: [...this.#sheet.crumbs, ...groups],
       spotlight: this.spotlight,
       spotlights: this.spotlights,
@@ -94,11 +100,28 @@ export class ReportGraph {
   }
 
   /**
-   * Of the drawings that fit, take the one most like the present one.
+   * @param {number} group
+   * @returns {[opened: number[], closed: number | null]} What a click on it asks for.
+   */
+  #toggled(group) {
+    const [, around] = this.#sheet.groups[group];
+    return this.#open.includes(group) ? [around, group] : [[...around, group], null];
+  }
+
+  /** @type {(opened: number[], closed: number | null) => boolean} */
+  #turnTo(opened, closed) {
+    const found = this.#nearest(opened, closed);
+    this.drawing = found ?? this.drawing;
+    return found !== undefined;
+  }
+
+  /**
+   * Of the drawings that fit, find the one most like the present one.
    * @param {number[]} opened
    * @param {number | null} closed
+   * @returns {number | undefined}
    */
-  #turnTo(opened, closed) {
+  #nearest(opened, closed) {
     const now = this.#open;
     const fitting = [...this.#sheet.drawings.entries()]
       .filter(([, { open }]) => opened.every((group) => open.includes(group)))
@@ -107,9 +130,7 @@ export class ReportGraph {
         const shared = open.filter((group) => now.includes(group)).length;
         return { number, changes: open.length + now.length - 2 * shared };
       });
-    const [best] = fitting.sort((a, b) => a.changes - b.changes);
-    if (best) this.drawing = best.number;
-    return best !== undefined;
+    return fitting.sort((a, b) => a.changes - b.changes)[0]?.number;
   }
 
   /** @param {string} key */
@@ -124,13 +145,19 @@ export class ReportGraph {
  * @param {string | undefined} box
  * @param {string | null} value
  * @param {boolean} highlighted
+ * @param {Offers} offers
  */
-function marked(lines, box, value, highlighted) {
+function marked(lines, box, value, highlighted, offers) {
   const svg = new DOMParser().parseFromString(lines.join(""), "image/svg+xml").documentElement;
   svg.querySelector(`[data-key="${box}"]`)?.classList.add("ox-selected");
   for (const element of svg.querySelectorAll('[data-action="value"]')) {
     const name = JSON.parse(element.getAttribute("data-target") ?? "");
     element.classList.toggle("ox-selected", name === value);
+  }
+  for (const element of svg.querySelectorAll("[data-action]")) {
+    const target = JSON.parse(element.getAttribute("data-target") ?? "null");
+    const action = element.getAttribute("data-action") ?? "";
+    if (!offers(action, target)) element.removeAttribute("data-action");
   }
   if (!highlighted) for (const piece of svg.children) piece.classList.remove("ox-lit", "ox-dimmed");
   const writer = new XMLSerializer();

@@ -5,9 +5,14 @@ import { clamp } from "./numbers.js";
 /** @typedef {[red: number, green: number, blue: number]} Colour */
 
 const SHADES = 255;
+const PIXEL = Uint8ClampedArray.of(0, 0, 0, 255);
+const WORD = new Uint32Array(PIXEL.buffer);
 
 /** @param {number[]} colour */
-const packed = (colour) => new Uint32Array(new Uint8ClampedArray([...colour, 255]).buffer)[0];
+export function packed(colour) {
+  PIXEL.set(colour);
+  return WORD[0];
+}
 
 export class Palette {
   /**

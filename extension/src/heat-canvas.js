@@ -1,7 +1,7 @@
-// Paint one heat map: a plane, or a grid of tiles with one channel each.
+// Paint one heat map: a plane, an image in colour, or a grid of tiles with one channel each.
 
-import { isLight, specialKind } from "./colours.js";
-import { cellAlong } from "./heat-cells.js";
+import { isLight, packed, specialKind } from "./colours.js";
+import { cellAlong, strongestChannel } from "./heat-cells.js";
 import { clamp } from "./numbers.js";
 
 /** @import { Palette } from "./colours.js" */
@@ -11,6 +11,7 @@ import { clamp } from "./numbers.js";
 const GAP = 2;
 const PIXELS_PER_ELEMENT = 20;
 const [TALLEST, TALLEST_BESIDE_OTHERS, NARROWEST] = [150, 104, 104];
+const USUAL_ROOM = 350; // The inspector's width, beyond which the maps grow with it.
 const [MOST_MARKED, MARK_REACH] = [48, 3];
 
 /** Where the tiles lie. Every pair is down, then across. */
@@ -19,20 +20,25 @@ export class Tiling {
    * @param {Cells} whole
    * @param {number} across
    * @param {number} room The width that one map may take.
+   * @param {boolean} inColour Whether the channels make one tile.
    */
-  constructor({ start, stop, counts, maps }, across, room) {
+  constructor({ start, stop, counts, maps }, across, room, inColour) {
     const [, rows, columns] = stop;
     this.first = start[0];
-    this.count = counts[0];
+    this.count = inColour ? 1 : counts[0];
+    this.inColour = inColour;
     this.across = across;
     // An image keeps its proportions where there is room, and no cell is smaller than a pixel.
     if (across > 1) {
       const width = (room + GAP) / across - GAP;
       this.tile = [clamp((width * rows) / columns, Math.max(counts[1], 12), width), width];
     } else {
-      const tallest = maps.length > 1 ? clamp(room, counts[1], TALLEST_BESIDE_OTHERS) : TALLEST;
-      const height = clamp(rows * PIXELS_PER_ELEMENT, 28, tallest);
-      const least = Math.max(counts[2], Math.min(columns * PIXELS_PER_ELEMENT, NARROWEST));
+      const growth = Math.max((room * maps.length) / USUAL_ROOM, 1);
+      const beside = clamp(room, counts[1], TALLEST_BESIDE_OTHERS * growth);
+      const tallest = maps.length > 1 ? beside : TALLEST * growth;
+      const element = PIXELS_PER_ELEMENT * growth;
+      const height = clamp(rows * element, 28, tallest);
+      const least = Math.max(counts[2], Math.min(columns * element, NARROWEST));
       this.tile = [height, Math.min(Math.max((height * columns) / rows, least), room)];
     }
     this.tile = this.tile.map((pixels) => Math.max(Math.floor(pixels), 1));
@@ -42,7 +48,7 @@ export class Tiling {
 
   /** @param {number} channel */
   cornerOf(channel) {
-    const position = channel - this.first;
+    const position = this.inColour ? 0 : channel - this.first;
     const cell = [Math.floor(position / this.across), position % this.across];
     return cell.map((i, axis) => i * (this.tile[axis] + GAP));
   }
@@ -72,7 +78,8 @@ export function paint(canvas, layers, map, tiling, lens, palette) {
   const [height, width] = tiling.size;
   const image = new ImageData(width, height);
   const pixels = new Uint32Array(image.data.buffer);
-  const { limit } = layers[layers.length - 1].maps[map];
+  const { maps, range } = layers[layers.length - 1];
+  const { limit, title } = maps[map];
   const elements = [lens.elements(0), lens.elements(1)];
   /** @type {Set<string>} */
   const kinds = new Set();
@@ -81,7 +88,7 @@ export function paint(canvas, layers, map, tiling, lens, palette) {
   for (const layer of layers.toReversed()) {
     const [rows, columns] = elements.map((line, a) => line.map((i) => cellAlong(layer, a + 1, i)));
     const isFine = lens.spans.some((span, a) => (layer.steps[a + 1] / span) * lens.pixels[a] < 5);
-    const values = layer.values[map];
+    const [values, plane] = [layer.values[map], layer.counts[1] * layer.counts[2]];
     specks.length = 0;
     for (let tile = 0; tile < tiling.count; tile++) {
       const [top, left] = tiling.cornerOf(tiling.first + tile);
@@ -89,8 +96,13 @@ export function paint(canvas, layers, map, tiling, lens, palette) {
         const first = (tile * layer.counts[1] + row) * layer.counts[2];
         for (let x = 0; row >= 0 && x < columns.length; x++) {
           if (columns[x] < 0) continue;
-          const value = Number(values[first + columns[x]]);
-          pixels[(top + y) * width + left + x] = palette.pixelOf(value, limit);
+          const cell = first + columns[x];
+          const channel = tiling.inColour ? strongestChannel(values, cell) : 0;
+          const value = Number(values[channel * plane + cell]);
+          const isRgb = tiling.inColour && title !== "difference" && Number.isFinite(value);
+          pixels[(top + y) * width + left + x] = isRgb
+            ? packed([0, 1, 2].map((c) => level(Number(values[c * plane + cell]), range)))
+            : palette.pixelOf(value, limit);
           if (Number.isFinite(value) || row === rows[y - 1] || columns[x] === columns[x - 1])
             continue;
           kinds.add(specialKind(value));
@@ -106,6 +118,9 @@ export function paint(canvas, layers, map, tiling, lens, palette) {
   for (const { point, kind } of marked) mark(context, point, palette.special[kind]);
   return { kinds, marks: marked.map(({ point }) => point) };
 }
+
+/** @type {(value: number, range: number[]) => number} Halves cannot overflow. */
+const level = (value, [low, high]) => (255 * (value / 2 - low / 2)) / (high / 2 - low / 2 || 1);
 
 /**
  * The mark that a point is on, or else the point itself.

@@ -1,11 +1,11 @@
 // The cells of heat maps, as the kernel sends them. Every triple is channel, row, column.
 
 /**
- * @typedef {object} HeatMap
- * @property {string} title
+ * @typedef {object} Grid
  * @property {keyof typeof ARRAYS} type
  * @property {DataView} cells Little-endian, in row-major order.
- * @property {number} limit The magnitude that gets the strongest colour.
+ *
+ * @typedef {Grid & {title: string, limit: number}} HeatMap The limit gets the strongest colour.
  */
 
 /**
@@ -15,10 +15,15 @@
  * @property {number[]} steps How many elements a cell spans.
  * @property {number[]} counts
  * @property {boolean} sampled Whether a cell holds its first element, and not the most extreme.
- * @property {HeatMap[]} maps
+ * @property {Grid | null} offsets Which of its elements each cell holds. Null is the first.
+ * @property {number[]} range The least and the greatest number of the sides.
+ * @property {HeatMap[]} maps A cell is the same element in all.
  */
 
-/** @typedef {Layer & {values: ArrayLike<number | bigint>[]}} Cells */
+/**
+ * @typedef {ArrayLike<number | bigint>} Numbers
+ * @typedef {Layer & {values: Numbers[], chosen: Numbers | null}} Cells
+ */
 
 const ARRAYS = {
   float32: Float32Array,
@@ -38,12 +43,14 @@ const ARRAYS = {
  * @returns {Cells}
  */
 export function decode(layer) {
-  const values = layer.maps.map(({ type, cells }) => {
+  /** @param {Grid} grid */
+  const numbers = ({ type, cells }) => {
     // A copy, since a typed array must be aligned and a message's buffers are not.
     const bytes = new Uint8Array(cells.buffer, cells.byteOffset, cells.byteLength).slice();
     return new ARRAYS[type](bytes.buffer);
-  });
-  return { ...layer, values };
+  };
+  const chosen = layer.offsets && numbers(layer.offsets);
+  return { ...layer, values: layer.maps.map(numbers), chosen };
 }
 
 /**
@@ -58,7 +65,7 @@ export function cellAlong({ start, stop, steps }, axis, element) {
 }
 
 /**
- * The cell that holds an element, in the first layer that has one.
+ * The cell that covers a place, in the first layer that has one, and the element that it holds.
  * @param {Cells[]} layers
  * @param {number[]} place
  */
@@ -71,7 +78,20 @@ export function cellAt(layers, place) {
       return [start, Math.min(start + (layer.sampled ? 1 : layer.steps[axis]), layer.stop[axis])];
     });
     const offset = (cell[0] * layer.counts[1] + cell[1]) * layer.counts[2] + cell[2];
-    return { layer, spans, offset };
+    const [chosen, [, rows, columns]] = [Number(layer.chosen?.[offset] ?? 0), layer.steps];
+    const within = [0, Math.floor(chosen / columns) % rows, chosen % columns];
+    return { layer, spans, offset, element: spans.map(([start], axis) => start + within[axis]) };
   }
   return null;
+}
+
+/**
+ * Of the three channels of a cell of an image, the one that is furthest from zero. NaN wins.
+ * @param {Numbers} values
+ * @param {number} offset The cell's, in the first channel.
+ */
+export function strongestChannel(values, offset) {
+  const size = (/** @type {number} */ channel) =>
+    Math.abs(Number(values[(channel * values.length) / 3 + offset]));
+  return [1, 2].reduce((best, c) => (Number.isNaN(size(c)) || size(c) > size(best) ? c : best), 0);
 }

@@ -3,10 +3,11 @@
 import { paletteFor } from "./colours.js";
 import { div, facts, fill, h, iconButton } from "./dom.js";
 import { paint, snapped, Tiling } from "./heat-canvas.js";
-import { cellAt, decode } from "./heat-cells.js";
+import { cellAt, decode, strongestChannel } from "./heat-cells.js";
 import { Lens } from "./heat-lens.js";
-import { clamp, exactText, roundedText } from "./numbers.js";
+import { clamp, counted, exactText, roundedText } from "./numbers.js";
 import { onRelease } from "./pointer.js";
+import { slot } from "./slot.js";
 
 /** @import { Cells, Layer } from "./heat-cells.js" */
 /** @import { Facts, Send } from "./screen.js" */
@@ -50,7 +51,7 @@ export function createHeatMaps(send) {
   const zoomOut = iconButton("M3 8h10", "Shrink the heat map", () => zoom(1 / ZOOM_STEP));
   const fit = iconButton("M3 6V3h3M10 3h3v3M13 10v3h-3M6 13H3v-3", "Whole heat map", () => zoom(0));
   const maps = h("div", { className: "ox-maps", tabIndex: 0, role: "group" });
-  maps.ariaLabel = "Heat map. Arrow keys move the element in focus; plus and minus magnify.";
+  maps.ariaLabel = "Heat map. Plus and minus magnify.";
   const element = div("ox-heat", maps, div("ox-heat-key", legend, zoomIn, zoomOut, fit), tip);
 
   // A change of theme sends no event, but the style sheet makes it start a transition here.
@@ -75,7 +76,8 @@ export function createHeatMaps(send) {
   function createFigure(map) {
     const canvas = h("canvas", { role: "img" });
     const [caption, limit, ring] = [h("figcaption"), h("span"), div("ox-ring")];
-    const figure = h("figure", {}, caption, limit, div("ox-map", canvas, ring));
+    const numbers = slot(tileNumbers);
+    const figure = h("figure", {}, caption, limit, div("ox-map", canvas, numbers.element, ring));
     /** @param {MouseEvent} event */
     const pointOf = ({ clientX, clientY }) => {
       const { top, left } = canvas.getBoundingClientRect();
@@ -104,7 +106,7 @@ export function createHeatMaps(send) {
     };
     canvas.onclick = (event) => {
       const cell = !dragged && cellUnder(map, pointOf(event));
-      if (cell) send("pick", [cell.layer.maps[map].title, cell.spans]);
+      if (cell && shown && !shown.closeUp.reachable) send("focus", indexOf(shown.closeUp, cell));
     };
     canvas.ondblclick = (event) => zoomAt(event.shiftKey ? 1 / ZOOM_STEP : ZOOM_STEP, event);
     canvas.onwheel = (event) => {
@@ -114,7 +116,7 @@ export function createHeatMaps(send) {
     };
     canvas.onmousemove = (event) => hover({ map, point: pointOf(event) });
     canvas.onmouseleave = () => hover(null);
-    return { figure, canvas, caption, limit, ring, marks: /** @type {number[][]} */ ([]) };
+    return { figure, canvas, caption, limit, numbers, ring, marks: /** @type {number[][]} */ ([]) };
   }
 
   function layers() {
@@ -125,7 +127,10 @@ export function createHeatMaps(send) {
   /** @type {(map: number, point: number[]) => ReturnType<typeof cellAt>} */
   function cellUnder(map, point) {
     const { channel, pixel } = tiling.locate(snapped(point, figures[map].marks));
-    return cellAt(layers(), [channel, ...pixel.map((at, axis) => lens.elements(axis)[at])]);
+    const place = pixel.map((at, axis) => lens.elements(axis)[at]);
+    const cell = cellAt(layers(), [channel, ...place]);
+    if (!cell || !tiling.inColour) return cell;
+    return cellAt(layers(), [strongestChannel(cell.layer.values[map], cell.offset), ...place]);
   }
 
   /** @param {typeof hovered} where */
@@ -161,9 +166,14 @@ export function createHeatMaps(send) {
 
   function draw() {
     if (!shown || room === 0) return;
-    const { whole, picture } = shown;
+    const { whole, picture, closeUp } = shown;
     const count = whole.maps.length;
-    tiling = new Tiling(whole, picture.across, (room - SPACING * (count - 1)) / count);
+    tiling = new Tiling(
+      whole,
+      picture.across,
+      (room - SPACING * (count - 1)) / count,
+      closeUp.inColour,
+    );
     lens.pixels = tiling.tile;
     const [middle, corner] = [lens.pixelOf(focus.slice(1)), tiling.cornerOf(focus[0])];
     const kinds = whole.maps.flatMap(({ title, limit }, map) => {
@@ -171,7 +181,9 @@ export function createHeatMaps(send) {
       const painted = paint(figure.canvas, layers(), map, tiling, lens, palette);
       figure.marks = painted.marks;
       figure.canvas.ariaLabel = figure.caption.textContent = title;
-      figure.limit.textContent = `±${roundedText(limit, 2)}`;
+      const isRgb = closeUp.inColour && title !== "difference";
+      figure.limit.textContent = isRgb ? "" : `±${roundedText(limit, 2)}`;
+      figure.numbers.show(tiling.across > 1 && tiling);
       figure.ring.hidden = !middle;
       if (middle)
         figure.ring.style.translate = `${corner[1] + middle[1]}px ${corner[0] + middle[0]}px`;
@@ -183,8 +195,9 @@ export function createHeatMaps(send) {
       .map((kind) => swatch(`rgb(${palette.special[kind]})`, kind));
     const sampled = layers()[0].sampled && h("span", {}, "sampled");
     const hasScale = whole.maps.some((map) => map.limit > 0);
-    const scale =
-      hasScale && h("span", {}, `−${limit}`, swatch(palette.gradient, `+${limit}`, "ox-ramp"));
+    const ramp = h("span", {}, `−${limit}`, swatch(palette.gradient, `+${limit}`, "ox-ramp"));
+    const levels = `RGB from ${whole.range.map((end) => roundedText(end, 3)).join(" to ")}`;
+    const scale = hasScale && (closeUp.inColour ? h("span", {}, levels) : ramp);
     // Such as a dead channel. Without a word, its map would look as if it had failed to load.
     const isBlank = !hasScale && whole.values.every(areZeros);
     const blank = isBlank && h("span", {}, "only zeros in this map");
@@ -197,6 +210,7 @@ export function createHeatMaps(send) {
 
   return {
     element,
+    maps,
     /**
      * @param {CloseUp | null} closeUp
      * @param {number} width
@@ -223,27 +237,42 @@ export function createHeatMaps(send) {
   };
 }
 
+/** @typedef {NonNullable<ReturnType<typeof cellAt>>} Cell */
+
+/** @type {(closeUp: CloseUp, cell: Cell) => number[]} Of the element that a cell holds. */
+const indexOf = ({ index, axes }, { element }) =>
+  index.map((i, a) => element[axes.indexOf(a)] ?? i);
+
+/** @param {Tiling} tiling */
+function tileNumbers(tiling) {
+  return Array.from({ length: tiling.count }, (_, tile) => {
+    const number = h("span", { className: "ox-tile-number" }, `${tiling.first + tile}`);
+    const [top, left] = tiling.cornerOf(tiling.first + tile);
+    number.style.translate = `${left}px ${top}px`;
+    return number;
+  });
+}
+
 /**
  * @param {CloseUp} closeUp
- * @param {NonNullable<ReturnType<typeof cellAt>>} cell
+ * @param {Cell} cell
  */
-function readout({ index, axes, picture }, { layer, spans, offset }) {
-  const subscripts = index.map((i, axis) => {
-    const [start, stop] = spans[axes.indexOf(axis)] ?? [i, i + 1];
-    return stop - start > 1 ? `${start}:${stop}` : start;
-  });
-  const isPooled = spans.some(([start, stop]) => stop - start > 1);
+function readout(closeUp, cell) {
+  const { layer, spans, offset } = cell;
+  const covered = spans.reduce((count, [start, stop]) => count * (stop - start), 1);
+  const rank = layer.maps.length > 1 ? "furthest off" : "most extreme";
   /** @type {Facts} */
   const numbers = layer.maps.map(({ title, type }, map) => {
     const value = layer.values[map][offset];
     const isDerived = title === "difference" && Number.isFinite(value);
     const text = isDerived ? roundedText(Number(value), 6) : exactText(value, type);
     const label = layer.maps.length > 1 ? title : "value";
-    return [picture?.magnitudes ? `|${label}|` : label, text];
+    return [closeUp.picture?.magnitudes ? `|${label}|` : label, text];
   });
   return [
-    div("", `${isPooled ? "most extreme in " : ""}[${subscripts.join(", ")}]`),
+    div("", `[${indexOf(closeUp, cell).join(", ")}]`),
     facts(numbers),
+    covered > 1 && div("ox-faint", `${rank} in a cell of ${counted(covered)}`),
   ];
 }
 

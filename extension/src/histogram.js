@@ -52,9 +52,8 @@ export function histogramView({ counts, low, high, discrete, sampled }, readAll)
   bars.onpointerleave = () => pointed.removeAttribute("d");
   const [first, last] = discrete ? [low, high] : [edge(0), edge(counts.length)];
   const caption = sampled
-    ? button("histogram of a sample", readAll, "ox-jump")
+    ? h("span", {}, "histogram of a sample ", button("(count all)", readAll, "ox-jump"))
     : h("span", {}, "histogram");
-  if (sampled) caption.title = "Count all elements";
   const labels = [h("span", {}, `${first}`), caption, h("span", {}, `${last}`)];
   return div("ox-histogram", bars, div("ox-axis", ...labels));
 }

@@ -1,38 +1,24 @@
 // What can be done with the inspected value: copy its expression, watch it, or set it.
 
-import { copyText } from "./clipboard.js";
-import { button, div, EYE, fill, h, iconButton } from "./dom.js";
+import { button, div, EYE, h, iconButton } from "./dom.js";
+import { createCopier } from "./inspector-copy.js";
 
 /** @import { ValueDetails } from "./inspector-value.js" */
 /** @import { Send } from "./screen.js" */
 
-const ICONS = {
-  copy: "M5.5 5.5h8v8h-8zM2.5 10.5v-8h8",
-  edit: "m2.5 13.5.8-3.3L11 2.5 13.5 5l-7.7 7.7z",
-};
-const NOTICE_MS = 3000;
+const PENCIL = "m2.5 13.5.8-3.3L11 2.5 13.5 5l-7.7 7.7z";
 
 /** @param {Send} send */
 export function createActions(send) {
   /** @type {ValueDetails} */
   let value;
-  let hiding = 0;
 
-  const notice = h("div", { className: "ox-copied", ariaLive: "polite" });
-  const copy = iconButton(ICONS.copy, "Copy the Python expression", async () => {
-    const expression = value.expression ?? "";
-    const copied = await copyText(expression, notice);
-    fill(
-      notice,
-      copied ? "Copied " : "The browser refused. Copy this: ",
-      h("code", {}, expression),
-    );
-    clearTimeout(hiding);
-    if (copied) hiding = setTimeout(() => fill(notice), NOTICE_MS);
-  });
+  const copier = createCopier(send);
   const watch = iconButton(EYE, "Watch this value", () => send("watch", value.name));
 
   const input = h("input", { type: "text", ariaLabel: "New value", spellcheck: false });
+  input.placeholder = "an element, or [1, 2, …]";
+  input.title = "A list takes the place of the whole tensor, and may have another shape";
   /** @param {string} action */
   const set = (action) => send(action, [value.name, input.value]);
   const setElement = button("Set element", () => set("set_element"));
@@ -43,13 +29,13 @@ export function createActions(send) {
     editor.hidden = !open;
     edit.ariaExpanded = String(open);
   };
-  const edit = iconButton(ICONS.edit, "Set this value, in a new run", () => {
+  const edit = iconButton(PENCIL, "Set this value, in a new run", () => {
     showEditor(edit.ariaExpanded !== "true");
     input.focus();
     input.select();
   });
   input.onkeydown = (event) => {
-    if (event.key === "Enter") set("set_element");
+    if (event.key === "Enter") set(setElement.hidden ? "fill" : "set_element");
     if (event.key !== "Escape") return;
     event.stopPropagation();
     showEditor(false);
@@ -57,20 +43,17 @@ export function createActions(send) {
   };
 
   return {
-    buttons: div("ox-actions", copy, watch, edit),
-    panels: [notice, editor],
+    buttons: div("ox-actions", copier.button, watch, edit),
+    panels: [copier.panel, editor],
     /** @param {ValueDetails} next */
     update(next) {
-      if (next.label !== value?.label) fill(notice);
       if (next.label !== value?.label || !next.editable) showEditor(false);
       value = next;
-      copy.hidden = !value.expression;
-      copy.title = `Copy ${value.expression}`;
+      copier.update(value.copies);
       watch.hidden = value.watched === null;
       watch.ariaPressed = String(value.watched);
       edit.hidden = !value.editable;
-      fillAll.hidden = value.closeUp?.axes[2] === null;
-      input.placeholder = fillAll.hidden ? "new value" : `[${value.closeUp?.index.join(", ")}] =`;
+      setElement.hidden = !value.closeUp;
     },
   };
 }

@@ -3,11 +3,12 @@
 import { button, div, facts, h, name, verdictChip } from "./dom.js";
 import { histogramView } from "./histogram.js";
 import { createActions } from "./inspector-actions.js";
-import { indexInput, pager } from "./paging.js";
+import { createComplaint, createIndexBox, pager } from "./paging.js";
 import { slot } from "./slot.js";
 import { createCloseUp } from "./tensor.js";
 
 /** @import { Histogram } from "./histogram.js" */
+/** @import { Copies } from "./inspector-copy.js" */
 /** @import { Facts, Send } from "./screen.js" */
 /** @import { CloseUp } from "./tensor.js" */
 
@@ -20,16 +21,24 @@ import { createCloseUp } from "./tensor.js";
  */
 
 /**
+ * @typedef {object} ErrorChoice What the difference map draws.
+ * @property {string} drawn "total" or "local".
+ * @property {string[]} choices
+ * @property {string} meaning
+ */
+
+/**
  * @typedef {object} ValueDetails
  * @property {string} name
  * @property {string} label
  * @property {string} type
  * @property {string | null} absent Why there is nothing to show.
- * @property {string | null} expression
+ * @property {Copies | null} copies
  * @property {boolean | null} watched Null where nothing runs.
  * @property {boolean} editable
  * @property {{verdict: string, explanation: string, facts: Facts} | null} finding
- * @property {number[] | null} worst
+ * @property {number[] | null} worst By the error that is drawn.
+ * @property {ErrorChoice | null} error
  * @property {number[]} path The positions of the items that are open, outermost first.
  * @property {Items | null} items
  * @property {Facts} facts
@@ -73,6 +82,7 @@ export function createValueView(send) {
     ...(items ? itemViews(items, path, send) : []),
   ]);
   const summary = slot((/** @type {Summary} */ figures) => summaryViews(figures, send));
+  const error = slot((/** @type {ErrorChoice} */ choice) => [errorChooser(choice, send)]);
   const histogram = slot((/** @type {Histogram & Part<"name">} */ bars) => [
     histogramView(bars, () => send("read_all", bars.name)),
   ]);
@@ -81,7 +91,7 @@ export function createValueView(send) {
     { className: "ox-value" },
     div("ox-head", title.element, actions.buttons),
     ...actions.panels,
-    ...[remarks, contents, summary, closeUp, histogram].map((part) => part.element),
+    ...[remarks, contents, summary, error, closeUp, histogram].map((part) => part.element),
   );
   let idling = 0;
 
@@ -101,11 +111,26 @@ export function createValueView(send) {
       actions.update(value);
       contents.show({ path, items });
       summary.show({ name, facts, places, sampled, magnitudes: !!picture?.magnitudes });
+      error.show(value.error);
       histogram.show(value.histogram && { ...value.histogram, name });
       if (sampled && value.readsWhenIdle)
         idling = setTimeout(() => send("read_all", name), IDLE_MS);
     },
   };
+}
+
+/**
+ * @param {ErrorChoice} choice
+ * @param {Send} send
+ */
+function errorChooser({ drawn, choices, meaning }, send) {
+  const buttons = choices.map((error) => {
+    const chooser = button(`${error} error`, () => send("error", error));
+    chooser.ariaPressed = String(error === drawn);
+    return chooser;
+  });
+  const chooser = choices.length > 1 ? buttons : [h("strong", {}, `${drawn} error`)];
+  return div("ox-index ox-error-drawn", ...chooser, h("span", {}, meaning));
 }
 
 /** @typedef {Part<"name" | "facts" | "places" | "sampled"> & {magnitudes: boolean}} Summary */
@@ -151,6 +176,9 @@ function itemViews({ rows, ...range }, path, send) {
   /** @param {number} first */
   const turnTo = (first) => send("list_items", first);
   const pages = pager("items", range, turnTo);
-  pages.append("from", indexInput("First item", range.first, range.total, turnTo));
+  const complaint = createComplaint();
+  const first = createIndexBox("First item", range.total, turnTo, complaint);
+  first.show(range.first);
+  pages.append("from", first.element, complaint);
   return [div("ox-items", ...views), range.total > range.page && pages];
 }

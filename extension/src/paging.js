@@ -1,7 +1,6 @@
 // Controls that choose a place in something long: a page of it, or one index.
 
-import { div, h, iconButton } from "./dom.js";
-import { clamp } from "./numbers.js";
+import { div, fill, h, iconButton } from "./dom.js";
 
 /**
  * @param {string} noun
@@ -18,29 +17,50 @@ export function pager(noun, { first, page, total }, turnTo) {
 }
 
 /**
+ * A box for one index. It outlives repaints, so that none disturbs what is being typed.
  * @param {string} label
- * @param {number} index
  * @param {number} size
  * @param {(index: number) => void} choose
+ * @param {HTMLElement} complaint Where it says why it has refused what was typed.
  */
-export function indexInput(label, index, size, choose) {
-  const input = h("input", {
-    type: "number",
-    min: "0",
-    max: String(size - 1),
-    value: String(index),
-    ariaLabel: label,
-    title: `${label}, from 0 to ${size - 1}`,
-  });
+export function createIndexBox(label, size, choose, complaint) {
+  const range = `from 0 to ${size - 1}`;
+  const limits = { min: "0", max: String(size - 1), required: true };
+  const input = h("input", { type: "number", ...limits, ariaLabel: label });
+  input.title = `${label}, ${range}`;
   input.style.width = `${String(size - 1).length + 4.5}ch`;
-  const commit = () => {
-    input.valueAsNumber = clamp(Math.trunc(input.valueAsNumber) || 0, 0, size - 1);
-    choose(input.valueAsNumber);
+  let [shown, isTyped] = ["", false];
+
+  function restore() {
+    if (input.value === shown) return;
+    input.value = shown;
+    if (input === document.activeElement) input.select(); // As Tab left it.
+  }
+  function commit() {
+    if (!isTyped) return;
+    isTyped = false;
+    const { valid } = input.validity;
+    const typed = input.value && `, not ${input.value}`;
+    fill(complaint, !valid && `${label} is a whole number ${range}${typed}.`);
+    if (valid) choose(input.valueAsNumber);
+    else restore();
+  }
+  input.oninput = () => {
+    isTyped = true;
   };
-  input.onchange = commit;
+  input.onchange = input.onblur = commit;
   // JupyterLab cancels Enter's default action, which is what fires "change".
   input.onkeydown = ({ key }) => {
     if (key === "Enter") commit();
   };
-  return input;
+  return {
+    element: input,
+    /** @param {number} index */
+    show(index) {
+      shown = String(index);
+      if (!isTyped) restore();
+    },
+  };
 }
+
+export const createComplaint = () => h("div", { className: "ox-complaint", role: "status" });

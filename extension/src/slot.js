@@ -24,7 +24,7 @@ export function slot(build) {
       const active = document.activeElement;
       const focused = active && element.contains(active) && identify(active);
       // Removing an input that was typed in fires its "change", which is no choice of the user's.
-      if (focused && active instanceof HTMLInputElement) active.onchange = null;
+      if (focused && active instanceof HTMLInputElement) active.onchange = active.onblur = null;
       fill(element, ...(data ? build(data) : []));
       if (!focused) return;
       /** @type {NodeListOf<HTMLElement>} */

@@ -16,7 +16,8 @@ const TABLE_LINES = 5;
  * @param {Numbers} numbers
  * @param {Send} send
  */
-export function numberTable({ shape, index, axes: [, rowAxis, columnAxis], table, width }, send) {
+export function numberTable({ shape, index, axes, reachable, table, width }, send) {
+  const [, rowAxis, columnAxis] = axes;
   const { start, cells } = table;
   const [row, column] = [rowAxis, columnAxis].map((axis) => (axis === null ? 0 : index[axis]));
   const lastColumn = start[1] + cells[0].length - 1;
@@ -34,7 +35,11 @@ export function numberTable({ shape, index, axes: [, rowAxis, columnAxis], table
     const text = cells[r - start[0]][c - start[1]];
     if (text === undefined) return h("td");
     const moved = index.map((i, axis) => (axis === rowAxis ? r : axis === columnAxis ? c : i));
-    const td = h("td", { title: text, onclick: () => send("focus", moved) }, text);
+    const td = h("td", { title: text }, text);
+    if (!reachable || reachable.some((other) => `${other}` === `${moved}`)) {
+      td.onclick = () => send("focus", moved);
+      td.className = "ox-reachable";
+    }
     td.classList.toggle("ox-selected", r === row && c === column);
     td.classList.toggle("ox-alarm", /^(NaN|-?inf)$/.test(text));
     return td;

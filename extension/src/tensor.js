@@ -3,8 +3,9 @@
 import { button, div, facts, h } from "./dom.js";
 import { createHeatMaps } from "./heat-map.js";
 import { clamp } from "./numbers.js";
-import { indexInput, pager } from "./paging.js";
+import { pager } from "./paging.js";
 import { slot } from "./slot.js";
+import { createIndexControls } from "./tensor-index.js";
 import { numberTable } from "./tensor-numbers.js";
 
 /** @import { Picture } from "./heat-map.js" */
@@ -17,6 +18,8 @@ import { numberTable } from "./tensor-numbers.js";
  * @property {number[]} index The element in focus.
  * @property {(number | null)[]} axes Those that show as channels, rows and columns.
  * @property {number | null} channelAxis The axis that could show as channels.
+ * @property {boolean} inColour Whether its three channels are drawn as red, green and blue.
+ * @property {number[][] | null} reachable In a report, the only elements that can get the focus.
  * @property {Picture | null} picture
  * @property {{start: number[], cells: string[][], focus: Facts}} table
  */
@@ -24,7 +27,6 @@ import { numberTable } from "./tensor-numbers.js";
 /**
  * @typedef {Omit<CloseUp, "picture" | "table">} Slice
  * @typedef {Slice & {page: number}} PlaneControls The page of channels is 0 where none is drawn.
- * @typedef {Slice & {worst: number[] | null}} IndexControls
  */
 
 /** @type {Record<string, [position: number, step: number]>} */
@@ -34,11 +36,11 @@ const ARROWS = { ArrowUp: [1, -1], ArrowDown: [1, 1], ArrowLeft: [2, -1], ArrowR
 export function createCloseUp(send) {
   const heatMaps = createHeatMaps(send);
   const plane = slot((/** @type {PlaneControls} */ slice) => planeControls(slice, send));
-  const indices = slot((/** @type {IndexControls} */ slice) => [indexControls(slice, send)]);
+  const indices = createIndexControls(send);
   const focus = slot((/** @type {Facts} */ pairs) => [div("ox-in-focus", facts(pairs))]);
   const numbers = slot((/** @type {Numbers} */ table) => [numberTable(table, send)]);
   const grid = h("div", { tabIndex: 0, role: "group" }, numbers.element);
-  grid.ariaLabel = "Exact numbers. Arrow keys move the element in focus.";
+  grid.ariaLabel = "Exact numbers";
   const element = div(
     "ox-close-up",
     ...[plane, heatMaps, indices, focus].map((p) => p.element),
@@ -53,7 +55,7 @@ export function createCloseUp(send) {
   element.onkeydown = (event) => {
     const [closeUp] = shown;
     const isTyping = event.target instanceof Element && event.target.matches("input, select");
-    if (!closeUp || isTyping || !(event.key in ARROWS) || event.altKey) return;
+    if (!closeUp || closeUp.reachable || isTyping || !(event.key in ARROWS) || event.altKey) return;
     event.preventDefault();
     event.stopPropagation();
     const [position, step] = ARROWS[event.key];
@@ -77,7 +79,7 @@ export function createCloseUp(send) {
     element.hidden = !closeUp;
     heatMaps.update(closeUp, width);
     if (!closeUp) {
-      for (const part of [plane, indices, focus, numbers]) part.show(null);
+      for (const part of [plane, focus, numbers]) part.show(null);
       return;
     }
     const { picture, table, ...slice } = closeUp;
@@ -85,9 +87,12 @@ export function createCloseUp(send) {
     // The table cuts long strings short.
     const isCut = table.cells.flat().some((text) => text.length > 24);
     index = slice.index;
-    grid.hidden = !hasMany;
+    for (const part of [grid, heatMaps.maps])
+      part.ariaDescription = slice.reachable ? null : "Arrow keys move the element in focus.";
+    grid.hidden = indices.element.hidden = !hasMany;
+    element.classList.toggle("ox-fixed", !!slice.reachable);
     plane.show(slice.axes[1] !== null && { ...slice, page: picture?.page ?? 0 });
-    indices.show(hasMany && { ...slice, worst });
+    indices.update(slice, worst);
     focus.show((!hasMany || isCut || table.focus.length > 1) && table.focus);
     numbers.show(hasMany && { ...slice, table, width });
   }
@@ -100,35 +105,21 @@ export function createCloseUp(send) {
  * @param {Send} send
  */
 function planeControls(plane, send) {
-  const { shape, axes, channelAxis, page } = plane;
-  const toggle = button("Channels", () => send("channels", axes[0] === null));
-  toggle.ariaPressed = String(axes[0] !== null);
-  toggle.title = `Show a grid of all planes along axis ${channelAxis}`;
+  const { shape, axes, channelAxis, inColour, page, reachable } = plane;
+  if (reachable) return [div("ox-index", `rows: axis ${axes[1]}, columns: axis ${axes[2]}`)];
   const choosers = [axisChooser(plane, "rows", send), axisChooser(plane, "columns", send)];
+  if (page === 0 || channelAxis === null) return [div("ox-index", ...choosers)];
+  const isGrid = axes[0] !== null && !inColour;
+  const grid = button("Channels", () => send("channels", !isGrid));
+  grid.ariaPressed = String(isGrid);
+  grid.title = `Show a grid of all planes along axis ${channelAxis}`;
+  const rgb = button("RGB", () => send("rgb", !inColour));
+  rgb.ariaPressed = String(inColour);
+  rgb.title = `Draw the planes along axis ${channelAxis} as red, green and blue`;
   return [
-    div("ox-index", ...choosers, page > 0 && channelAxis !== null && toggle),
-    page > 0 && axes[0] !== null && shape[axes[0]] > page && channelPager(plane, axes[0], send),
+    div("ox-index", ...choosers, grid, shape[channelAxis] === 3 && rgb),
+    isGrid && shape[channelAxis] > page && channelPager(plane, channelAxis, send),
   ];
-}
-
-/**
- * @param {IndexControls} controls
- * @param {Send} send
- */
-function indexControls({ shape, index, worst }, send) {
-  const inputs = index.map((i, axis) => {
-    if (shape[axis] === 1) return h("span", { className: "ox-only-index" }, "0");
-    return indexInput(`Index on axis ${axis}`, i, shape[axis], (to) =>
-      send("focus", index.with(axis, to)),
-    );
-  });
-  const isAway = worst?.some((i, axis) => i !== index[axis]);
-  return div(
-    "ox-index",
-    "element",
-    ...inputs,
-    isAway && button("Go to worst", () => send("focus", worst)),
-  );
 }
 
 /**

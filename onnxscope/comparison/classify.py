@@ -120,7 +120,7 @@ class Pair:
         """What our node makes of their inputs."""
         if self.is_equal:
             return self.ours
-        return _rounded(self.recompute()[0], self.ours, self.lineage)
+        return as_stored(self.recompute()[0], self.ours, self.lineage)
 
     def _measure_total(self) -> tuple[Tolerance, Difference]:
         floor = _FLAT_TAIL if has_trait(self.node, "absolute_error") else 0.0
@@ -290,8 +290,8 @@ def _is_unchecked(pair: Pair) -> bool:
     return describe(pair.ours) == describe(pair.theirs)
 
 
-def _rounded(again: Value, ours: Value, lineage: Lineage) -> Value:
-    """Once our side has left its type's range, another result beyond that range is no news."""
+def as_stored(again: Value, ours: Value, lineage: Lineage) -> Value:
+    """Round a recomputed result to our type, unless our side had left that type's range before."""
     if not is_tensor(again) or lineage.nan_ours:
         return again
     if lineage.underflowed and underflows(again, ours.dtype):

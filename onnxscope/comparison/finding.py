@@ -55,6 +55,9 @@ class Finding:
     other_node: Node | None
     """The node of the other model that gives the value, if the other side has a model."""
     frames: Frames
+    local_index: Index
+    total_index: Index
+    """The elements with the worst local and total error. `worst_index` is one of them."""
     _explain: Callable[[], str]
     _find_region: Callable[[], Sequence[Node]]
     _reproduce: Callable[[], Reproduction] | None
@@ -119,6 +122,8 @@ def finding_of(
         matched_by=match.by if match else None,
         other_node=track.other.producer(value),
         frames=track.frames,
+        local_index=found.local.worst_index,
+        total_index=total.worst_index,
         _find_region=partial(track.suspects, value),
         _reproduce=reproduce,
     )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from onnxscope.debugger.cursor import Cursor
@@ -17,11 +19,15 @@ from onnxscope.trace.steps import Frames
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline
 from onnxscope.view.graph.index import SearchIndex
+from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
 
 # Compressed bytes. With the drawings and the tabs, they keep a report below about 5 MB.
-_FOR_CLOSE_UPS, _FOR_NODES, _FOR_OTHER_RUNS = 1_300_000, 600_000, 100_000
+_FOR_CLOSE_UPS, _FOR_NODES, _FOR_OTHER_RUNS = 1_800_000, 600_000, 100_000
 _MOST_HIGHLIGHTS, _MOST_TERMINALS, _MOST_NODES, _MOST_STEPS = 24, 8, 20_000, 20_000
+
+_Highlights = list[tuple[Node, Frames]]
+_Looks = Iterator[Callable[[], None]]
 
 
 class Rendered(NamedTuple):
@@ -69,19 +75,49 @@ class _Report:
         return Rendered(archive.close(contents), self._drawings.still())
 
     def _look_closely(self) -> None:
-        """At the highlights' results, then at their operands, then at the model's own ends."""
-        graph_of, main = self._stage.pane.graph_of, self._stage.program.graph
-        wanted = [
-            (graph_of(node), frames, name)
-            for side in ("outputs", "inputs")
-            for node, frames in self._highlights
-            for name in filter(None, getattr(node, side)[:_MOST_TERMINALS])
-        ]
-        ends = (*main.outputs[:_MOST_TERMINALS], *main.required_inputs[:_MOST_TERMINALS])
-        wanted += [(main, (), name) for name in ends]
-        for rank, (graph, frames, name) in enumerate(self._archive.within(_FOR_CLOSE_UPS, wanted)):
-            scene = self._scenes.enter(graph, frames)
-            self._details.of_value(name, scene, up_close=True, extremes=rank == 0)
+        """At all around the first highlight, then at the others, then at the model's own ends."""
+        first, others = self._highlights[:1], self._highlights[1:]
+        looks = chain(
+            self._results(first, extremes=True),
+            self._operands(first),
+            self._neighbours(first),
+            self._results(others),
+            self._operands(others),
+            self._ends(),
+            self._neighbours(others),
+        )
+        for look in self._archive.within(_FOR_CLOSE_UPS, looks):
+            look()
+
+    def _results(self, highlights: _Highlights, *, extremes: bool = False) -> _Looks:
+        for node, scene in self._entering(highlights):
+            for name in _first_few(node.outputs):
+                yield partial(self._details.look_closely, name, scene, extremes=extremes)
+
+    def _operands(self, highlights: _Highlights) -> _Looks:
+        for node, scene in self._entering(highlights):
+            for name in _first_few(node.inputs):
+                yield partial(self._details.look_at_operand, node, name, scene)
+
+    def _neighbours(self, highlights: _Highlights) -> _Looks:
+        """The results of the nodes that read a highlight, and the operands of those it reads."""
+        for node, scene in self._entering(highlights):
+            graph, results = scene.graph, {*node.outputs} - {""}
+            readers = (other for other in graph.nodes if results.intersection(other.reads))
+            producers = filter(None, map(graph.producers.get, node.inputs))
+            after = _first_few(name for reader in readers for name in reader.outputs)
+            before = _first_few(name for producer in producers for name in producer.inputs)
+            for name in (*after, *before):
+                yield partial(self._details.look_closely, name, scene)
+
+    def _ends(self) -> _Looks:
+        scene = self._scenes.enter(main := self._stage.program.graph)
+        for name in (*_first_few(main.outputs), *_first_few(main.required_inputs)):
+            yield partial(self._details.look_closely, name, scene)
+
+    def _entering(self, highlights: _Highlights) -> Iterator[tuple[Node, Scene]]:
+        for node, frames in highlights:
+            yield node, self._scenes.enter(self._stage.pane.graph_of(node), frames)
 
     def _nodes(self) -> dict[Node, int | None]:
         """Return each node that can be selected, and its piece if there was room for one."""
@@ -192,6 +228,10 @@ class _Report:
         return {"node": None, "value": next(iter(outputs), None)}
 
 
+def _first_few(names: Iterable[str]) -> Iterator[str]:
+    return islice(filter(None, names), _MOST_TERMINALS)
+
+
 def _controls_and_timelines(stage: Stage) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The first timeline is the one that is shown first."""
     timeline, scene = Timeline(stage), stage.scene()
@@ -206,7 +246,7 @@ def _controls_and_timelines(stage: Stage) -> tuple[dict[str, Any], list[dict[str
     return controls.render(scene) | {"message": stage.take_error()}, timelines
 
 
-def _highlights(stage: Stage, timelines: list[dict[str, Any]]) -> list[tuple[Node, Frames]]:
+def _highlights(stage: Stage, timelines: list[dict[str, Any]]) -> _Highlights:
     """Return the failure, then the worst culprits or, with no other side, where NaN begins."""
     if (cursor := stage.cursor) is None:
         return []

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -41,13 +42,19 @@ _PAGE_WIDTH = 960  # Pixels. A notebook shrinks a picture to fit, and its text w
 class Presenter:
     """Presents a model or any result. `publish` receives each new screen.
 
-    A `sealed` trace can be stepped through, but neither edited nor run any further.
+    A `sealed` trace can be stepped through, but neither edited nor run any further. `file` holds
+    the subject where there is no kernel, so that copied code can read it.
     """
 
     def __init__(
-        self, subject: Any, publish: Callable[[Screen], None], *, sealed: bool = False
+        self,
+        subject: Any,
+        publish: Callable[[Screen], None],
+        *,
+        sealed: bool = False,
+        file: Path | None = None,
     ) -> None:
-        self._publish = publish
+        self._publish, self._file = publish, file
         self._message = ""
         """Why the latest command failed."""
         self._heard = 0
@@ -79,7 +86,7 @@ class Presenter:
             "timeline": timeline,
             "controls": self._controls,
             "graph": self.graph,
-            "inspector": Inspector(stage),
+            "inspector": Inspector(stage, self._file),
             "tables": Panels(stage, sweep_tabs(stage, self._sampler) if self._sampler else {}),
         }
         self._commands = {a: c for part in self._parts.values() for a, c in part.commands.items()}

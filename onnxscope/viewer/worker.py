@@ -61,7 +61,7 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
     try:
         read = reopened if path.suffix.lower() == ".onnxtrace" else partial(load, lazily=True)
         subject = read(path, may_read=may_read)
-        presenter = Presenter(subject, screens.publish, sealed=True)
+        presenter = Presenter(subject, screens.publish, sealed=True, file=path)
     except Exception as error:
         known = isinstance(error, OnnxScopeError)
         reason = str(error) if known else printable(f"{type(error).__name__}: {error}")

@@ -1,8 +1,12 @@
+import re
+
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
-from tests.browser.support import EXAMPLE, open_model, press
+from tests.browser.support import EXAMPLE, open_model, press, row
 from tests.support.lab import Notebook
+from tests.support.models import parse
 from tests.view.inspector.support import passing
 
 VALUES = """
@@ -28,6 +32,17 @@ session = ox.debug("model.onnx", {
     "float8": np.linspace(-448, 448, 9).astype(ml_dtypes.float8_e4m3fn),
 })
 session"""
+
+TWO_FAULTS = """
+import numpy as np
+x, noise = np.random.default_rng(0).normal(size=(2, 20, 112, 112)).astype("f")
+a = np.float32(0.125) * noise - x
+y = -a; y[5, 60, 70] += 0.0625
+ox.compare(ox.record("model.onnx", [x]), dict(a=a, y=y))"""
+IMAGES = """
+import numpy as np
+hwc = np.zeros((16, 16, 3), np.uint8); hwc[:8] = 255, 128, 0
+ox.debug("model.onnx", dict(hwc=hwc, nchw=hwc.transpose(2, 0, 1)[None] / 255))"""
 
 
 def inspect(widget, name):
@@ -86,6 +101,7 @@ def test_heat_maps_slice_zoom_and_pan_down_to_exact_numbers(lab, page):
     expect(selected).to_have_text(str(nchw[1, 19, 1, 0]))
     press(inspector, "Later channels")
     expect(inspector).to_contain_text("channels 64–69 of 70")
+    expect(inspector.locator(".ox-tile-number")).to_have_text([*map(str, range(64, 70))])
     press(inspector, "Channels")
     inspector.get_by_label("Axis of the rows").select_option("0")
     expect(inspector.locator(".ox-numbers tr")).to_have_count(3)
@@ -100,7 +116,7 @@ def test_heat_maps_slice_zoom_and_pan_down_to_exact_numbers(lab, page):
     press(inspector, "Go to max at [600, 500]")
     expect(selected).to_have_text("0.30000000000000004")
     canvas.hover(position=point(canvas, 0.5, 0.5))
-    expect(readout).to_contain_text("most extreme in")
+    expect(readout).to_contain_text("most extreme in a cell of 60")
     page.keyboard.down("Control")
     page.mouse.wheel(0, -100)
     page.keyboard.up("Control")
@@ -126,6 +142,72 @@ def test_heat_maps_slice_zoom_and_pan_down_to_exact_numbers(lab, page):
     expect(inspector).to_contain_text(f"max{2**62 + 39_999_999}")
     expect(inspector.locator(".ox-sampled")).to_have_count(0)
     expect(inspector.locator(".ox-axis")).not_to_contain_text("sample")
+
+
+def test_what_is_pointed_at_typed_and_copied_is_one_element_of_this_run(lab, page):
+    model = parse("g (float[20, 112, 112] x) => (y) { a = Neg(x)  y = Neg(a) }")
+    widget = open_model(lab, page, model, TWO_FAULTS)
+    x, noise = np.random.default_rng(0).normal(size=(2, 20, 112, 112)).astype("f")
+    theirs = x - np.float32(0.125) * noise
+    value = widget.locator(".ox-value")
+    boxes, selected = value.get_by_label("Index on axis"), value.locator(".ox-selected")
+
+    def expect_focus(*index):
+        for axis, i in enumerate(index):
+            expect(boxes.nth(axis)).to_have_value(str(i))
+        expect(selected).to_have_text(str(x[index]))
+
+    row(widget, "y").click()
+    expect(value.locator(".ox-name")).to_have_text("y")
+    for delay, (channel, line) in ((0, ("9", "8")), (40, ("17", "40"))):  # Milliseconds a key.
+        enter(value, "Index on axis 2", "0")
+        boxes.first.select_text()
+        for key in (*channel, "Tab", *line, "Tab", *"55", "Enter"):
+            page.keyboard.press(key, delay=delay)
+        expect_focus(int(channel), int(line), 55)
+    enter(value, "Index on axis 1", "112")
+    expect(value.get_by_role("status")).to_contain_text("from 0 to 111, not 112")
+    expect_focus(17, 40, 55)
+
+    canvas, readout = value.locator("canvas").last, value.locator(".ox-readout")
+    canvas.hover(position=point(canvas, 0.3, 0.6))
+    expect(readout).to_contain_text("furthest off in a cell of 4")
+    *index, actual, expected, gap, _ = re.findall(r"-?\d[\d.e-]*", readout.inner_text())
+    index = tuple(map(int, index))
+    assert (np.float32(actual), np.float32(expected)) == (x[index], theirs[index])
+    assert float(gap) == pytest.approx(x[index] - theirs[index], 1e-5)
+    canvas.click(position=point(canvas, 0.3, 0.6))
+    expect_focus(*index)
+
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    press(value, "Copy the Python expression")
+    press(value, "Copy expected: element")
+    expect(value.locator(".ox-copied")).to_contain_text(str(list(index)))
+    text = page.evaluate("navigator.clipboard.readText()")
+    press(value, "local error")
+    expect(value.locator(".ox-error-drawn")).to_contain_text("recomputed")
+    expect(value.locator(".ox-in-focus")).to_contain_text("difference-0.0625")
+    page.evaluate(
+        "cell => void jupyterapp.shell.currentWidget.model.sharedModel.addCell(cell)",
+        {"cell_type": "code", "source": f"print({text})"},
+    )
+    expect(Notebook(page).run(1)).to_have_text(str(theirs[index]))
+
+
+def test_an_image_is_in_colour_in_either_layout_and_grows_in_full_screen(lab, page):
+    widget = open_model(lab, page, passing("hwc", "nchw"), IMAGES)
+    canvas = widget.locator(".ox-map canvas")
+    corner = "canvas => [...canvas.getContext('2d').getImageData(0, 0, 1, 1).data]"
+    for legend in ("RGB from 0 to 255", "RGB from 0 to 1"):
+        expect(widget.locator(".ox-heat-legend")).to_have_text(legend)
+        assert canvas.evaluate(corner) == [255, 128, 0, 255]
+        press(widget, "RGB")
+        expect(widget.locator(".ox-heat-legend")).not_to_contain_text("RGB")
+        press(widget, "Step")
+    height = canvas.bounding_box()["height"]
+    press(widget, "Full screen")
+    page.wait_for_function(f"document.querySelector('.ox-map canvas').height > {1.4 * height}")
+    press(widget, "Full screen")
 
 
 def test_pointing_at_a_histogram_tells_the_count_of_a_bar(lab, page):
@@ -174,7 +256,7 @@ def test_values_of_every_kind_display_and_are_copied_watched_and_set(lab, page):
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     press(value, "Copy the Python expression")
     expect(value).to_contain_text("Copied")
-    assert page.evaluate("navigator.clipboard.readText()") == """session.values["it's"]"""
+    assert page.evaluate("navigator.clipboard.readText()").startswith("""ox.copied("it's @""")
 
     value.locator(".ox-numbers td").nth(1).click()
     expect(value.locator(".ox-selected")).to_have_text("2")
@@ -185,11 +267,13 @@ def test_values_of_every_kind_display_and_are_copied_watched_and_set(lab, page):
     expect(value.locator(".ox-numbers td")).to_have_text(["1", "7", "3"])
     press(value, "Fill all")
     expect(value.locator(".ox-numbers td")).to_have_text(["7", "7", "7"])
+    enter(value, "New value", "[8, 9]")
+    expect(value.locator(".ox-numbers td")).to_have_text(["8", "9"])
 
     press(widget, "Run")
     expect(inspector).to_contain_text("Inputs and outputs")
     expect(value.locator(".ox-name")).to_have_text("it's_out")
-    expect(value.locator(".ox-numbers td")).to_have_text(["7", "7", "7"])
+    expect(value.locator(".ox-numbers td")).to_have_text(["8", "9"])
     for name, text in (
         ("words", "'<b>bold</b>'''"),
         ("map", "'cat'0.25"),
@@ -211,4 +295,4 @@ def test_values_of_every_kind_display_and_are_copied_watched_and_set(lab, page):
     )
     press(value, "Copy the Python expression")
     expect(value).to_contain_text("Copied")
-    assert page.evaluate("board.readText()") == "session.values['sequence'][27]"
+    assert page.evaluate("board.readText()").startswith("ox.copied('sequence[27] @")

@@ -11,8 +11,36 @@ from playwright.sync_api import expect
 
 import onnxscope as ox
 from onnxscope import example
+from onnxscope.assets import REPORT_CODE
+from onnxscope.report import contents, drawings
+from onnxscope.view.presenter import Presenter
 from tests.browser.support import box, open_tab, press, row, rows
-from tests.support.models import HOSTILE, failing, hostile, looping
+from tests.support.models import HOSTILE, failing, hostile, looping, normal, parse
+
+# The commands that a report does not answer, and the controls that would send them.
+HIDDEN = {
+    "move": ".ox-moves",
+    "compare_with_previous": ".ox-edited input",
+    "hide_shapes": "[aria-label='Hide shape arithmetic']",
+    "toggle_breakpoint": ".ox-dot, button:text-is('Breakpoint')",
+    "add_breakpoint": "[role=tab]:has-text('Breakpoints')",
+    "remove_breakpoint": "[role=tab]:has-text('Breakpoints')",
+    "event": "[role=tab]:has-text('Events')",
+    "watch": "[aria-label^=Watch]",
+    "plane": "[aria-label^='Axis of']",
+    "channels": "button:text-is('Channels')",
+    "rgb": "button:text-is('RGB')",
+    "read_all": "button:text-is('Read all'), .ox-axis button",
+    "open_item": "button.ox-item",
+    "list_items": "[aria-label='Later items'], [aria-label='First item']",
+    "copy": "[aria-label^=Copy]",
+    "set_element": "[aria-label^='Set this value']",
+    "fill": "[aria-label^='Set this value']",
+    # The browser sends these by itself while work is left, and a report has none.
+    "proceed": None,
+    "fill_in": None,
+    "index": None,
+}
 
 
 @pytest.fixture
@@ -89,7 +117,7 @@ def test_the_graph_folds_searches_and_colours(report, comparison):
     expect(title(screen)).to_have_text("/norm/Pow_output_0")
 
 
-def test_a_tensor_shows_its_extremes_and_says_what_is_left_out(report, comparison):
+def test_a_tensor_shows_its_extremes_and_invites_no_click_that_it_refuses(report, comparison):
     screen = report(comparison)
     values = ox.record(example.MODEL, example.INPUTS)["/norm/Pow_output_0"]
     place = ", ".join(map(str, np.unravel_index(values.argmin(), values.shape)))
@@ -99,8 +127,61 @@ def test_a_tensor_shows_its_extremes_and_says_what_is_left_out(report, compariso
     assert np.float16(shown.inner_text()) == values.min()
     press(screen, "Go to worst")
     expect(shown).to_have_text("inf")
-    screen.locator(".ox-numbers td").first.click()
-    expect(screen.get_by_role("alert")).to_contain_text("This report leaves out")
+    for inert, cursor in ((".ox-numbers td:not(.ox-selected)", "auto"), ("canvas", "default")):
+        expect(screen.locator(inert).first).to_have_css("cursor", cursor)
+        screen.locator(inert).first.click()
+        screen.page.keyboard.press("ArrowDown")
+        expect(screen.get_by_text("This report leaves out")).to_have_count(0)
+    expect(shown).to_have_text("inf")
+    expect(screen.locator(".ox-close-up :is(input, select)")).to_have_count(0)
+
+
+def test_a_culprits_operands_open_under_the_worst_element_of_either_error(report):
+    model = parse("g (float[40, 50] x, float[50] b) => (y) { a = Neg(x)  y = Add(a, b) }")
+    x, b = normal(40, 50), normal(50, seed=1)
+    a = -x
+    a[3, 4] += 9
+    y = a + b
+    y[30, 41] += 1
+    screen = report(ox.compare(ox.record(model, [x, b]), {"a": a, "y": y}))
+    for error, worst in (("local", (30, 41)), ("total", (3, 4))):
+        row(screen, "y").click()
+        press(screen.locator(".ox-value"), f"{error} error")
+        expect(screen.locator(".ox-only-index")).to_have_text([*map(str, worst)])
+        for name, number in (("a", -x[worst]), ("b", b[worst[1]])):
+            screen.locator(".ox-port", has=screen.page.get_by_text(name, exact=True)).click()
+            expect(screen.locator(".ox-numbers .ox-selected")).to_have_text(str(number))
+
+
+def test_each_of_the_presenters_commands_is_answered_or_hidden(report):
+    replay = (REPORT_CODE / "replay.js").read_text("utf-8")
+    table = re.search(r"const commands = \{\n(.*?)\n  \};", replay, re.DOTALL)[1]
+    answered = set(re.findall(r"^    (\w+)", table, re.MULTILINE))
+    model = parse(
+        """g (float[1, 3, 300, 300] x, float[7] b) => (y) {
+            s = SplitToSequence<axis = 2>(x)  a = Neg(x)  y = Add(a, b) }"""
+    )
+    debugger = ox.debug(model, [normal(1, 3, 300, 300), normal(7)])
+    debugger.resume()
+    commands = set(Presenter(debugger, lambda _: None)._commands)
+    assert commands - answered == set(HIDDEN)
+
+    screen = report(debugger)
+    open_tab(screen, "Values")
+    for name in ("x", "s"):
+        row(screen, name).click()
+        expect(title(screen)).to_have_text(name)
+        for control in filter(None, HIDDEN.values()):
+            expect(screen.locator(control).locator("visible=true")).to_have_count(0)
+
+
+def test_a_group_or_a_node_that_is_left_out_cannot_be_clicked(report, comparison, monkeypatch):
+    monkeypatch.setattr(contents, "_MOST_NODES", 1)
+    monkeypatch.setattr(drawings, "_MOST", 1)
+    screen = report(comparison)
+    expect(screen.locator(".ox-box").first).to_be_visible()
+    expect(screen.locator("[data-action=toggle]")).to_have_count(0)
+    assert screen.locator("[data-action=node]").count() <= 1
 
 
 def test_the_tabs_sort_filter_and_lead_to_their_nodes(report, comparison):

@@ -31,13 +31,16 @@ def report(tmp_path):
     return lambda subject: Report(subject, tmp_path / "report.html")
 
 
-def test_only_the_culprits_tensors_and_the_ends_are_shown_up_close(report):
+def test_only_the_culprits_neighbourhood_and_the_ends_are_shown_up_close(report):
     trace = ox.record(example.MODEL, example.INPUTS)
     saved = report(ox.compare(trace, example.EXPECTED))
     for name in ("/norm/Pow_output_0", "/norm/Sub_output_0"):
         actual, _, _ = saved.value(name)["closeUp"]["picture"]["detail"]["maps"]
         cells = np.frombuffer(base64.b64decode(actual["cells"]["$bytes"]), actual["type"])
         assert set(cells) <= set(trace[name].ravel().astype(cells.dtype))
+    (reader,) = (s for s in trace.steps if "/norm/Pow_output_0" in s.inputs)
+    producer = next(s for s in trace.steps if "/norm/Sub_output_0" in s.outputs)
+    assert all(saved.value(name)["closeUp"] for name in (*reader.outputs, *producer.inputs))
     elsewhere = saved.value("/norm/Div_output_0")
     assert elsewhere["closeUp"] is None
     assert float(dict(elsewhere["facts"])["max"]) == pytest.approx(
@@ -102,4 +105,5 @@ def test_minilm_with_many_culprits_is_under_5_mb(real_model, report):
     assert len(comparison.culprits) >= 12
     assert len(saved.html.encode()) < 5_000_000
     assert all(node["piece"] is not None for node in saved.contents["nodes"])
-    assert saved.value(comparison.culprits[0].value)["closeUp"]["picture"]
+    worst = comparison.culprits[0]
+    assert all(saved.value(name)["closeUp"] for name in (worst.value, *worst.node.inputs))

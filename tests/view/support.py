@@ -6,9 +6,9 @@ from onnxscope.view.presenter import Presenter
 class Viewer:
     """Stands in for the browser."""
 
-    def __init__(self, subject):
+    def __init__(self, subject, **options):
         self.screen = {}
-        self.presenter = Presenter(subject, self.screen.update)
+        self.presenter = Presenter(subject, self.screen.update, **options)
         self.presenter.repaint()
 
     def send(self, action, target=None):

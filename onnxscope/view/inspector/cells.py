@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -22,7 +23,9 @@ class Cells(NamedTuple):
     sampled: bool
     """Whether a cell holds the first of its elements, and not the most extreme."""
     grids: dict[str, HostArray]
-    """For each side, and for the "difference" of two."""
+    """For each side, and for the "difference" of two. A cell is the same element in all."""
+    offsets: HostArray | None = None
+    """Which of its elements each cell holds, counted in row-major order. None is the first."""
 
 
 def shrink(sides: Sides, most: Sequence[int], *, read_all: bool = False) -> Cells:
@@ -32,51 +35,61 @@ def shrink(sides: Sides, most: Sequence[int], *, read_all: bool = False) -> Cell
     counts = [-(-size // step) for size, step in zip(shape, steps, strict=True)]
     distinct = dict(zip(sides, without_repeats(*sides.values()), strict=True))
     sampled = distinct["actual"].size > GLANCE and not read_all
+    offsets = None
     if sampled or max(steps) == 1:
         # Plain copies keep the subnormal numbers that a GPU's arithmetic would flush to zero.
         firsts = tuple(slice(None, None, step) for step in steps)
         grids = _layers(np, {name: to_host(side[firsts]) for name, side in distinct.items()})
     else:
-        grids = _pooled(distinct, steps)
-    return Cells(steps, sampled, {n: np.broadcast_to(grid, counts) for n, grid in grids.items()})
+        grids, offsets = _pooled(distinct, steps)
+        offsets = np.broadcast_to(offsets, counts)
+    grids = {name: np.broadcast_to(grid, counts) for name, grid in grids.items()}
+    return Cells(steps, sampled, grids, offsets)
 
 
-def most_extreme(sides: Sides, layer: str) -> list[int]:
-    """Return the index of the element that stands for all others in a cell of one map."""
-    distinct = dict(zip(sides, without_repeats(*sides.values()), strict=True))
-    with computing_on(*distinct.values()) as xp:
-        sizes = abs(_layers(xp, distinct)[layer].astype(np.float64))
-        nans = xp.isnan(sizes)
-        place = int((nans if nans.any() else sizes).argmax())
-    return [int(i) for i in np.unravel_index(place, sizes.shape)]
-
-
-def _pooled(sides: Sides, steps: Sequence[int]) -> dict[str, HostArray]:
+def _pooled(sides: Sides, steps: Sequence[int]) -> tuple[dict[str, HostArray], HostArray]:
+    """Return the grids, and each cell's offset."""
     shape = sides["actual"].shape
     counts = [-(-size // step) for size, step in zip(shape, steps, strict=True)]
+    cell = [*map(min, steps, shape)]  # A broadcast axis has been cut to one element.
     grids: dict[str, HostArray] = {}
+    offsets = np.empty(counts, np.min_scalar_type(math.prod(steps) - 1))
     with computing_on(*sides.values()) as xp:
-        for cut in blocks(xp, counts, BLOCK // math.prod(map(min, steps, shape))):
+        for cut in blocks(xp, counts, BLOCK // math.prod(cell)):
             under = tuple(slice(c.start * s, c.stop * s) for c, s in zip(cut, steps, strict=True))
-            for name, layer in _layers(xp, {n: side[under] for n, side in sides.items()}).items():
-                low, high = (_reduced(xp, extreme, layer, steps) for extreme in (xp.min, xp.max))
+            layers = _layers(xp, {name: side[under] for name, side in sides.items()})
+            chosen = to_host(_most_telling(xp, layers, cell))
+            within = np.unravel_index(chosen, cell)
+            corners = np.indices(chosen.shape, sparse=True)
+            places = tuple(c * s + i for c, s, i in zip(corners, cell, within, strict=True))
+            offsets[cut] = np.ravel_multi_index(within, steps)
+            for name, layer in layers.items():
                 if name not in grids:
                     grids[name] = np.empty(counts, layer.dtype)
-                # Negating an integer could overflow. A NaN is in both, and wins either way.
-                grids[name][cut] = np.where(-low.astype(np.float64) > high, low, high)
-    return grids
+                grids[name][cut] = to_host(layer[places])
+    return grids, offsets
 
 
-def _reduced(xp: ArrayModule, extreme: ArrayModule, layer: Array, steps: Sequence[int]) -> Array:
-    """CuPy has no `reduceat`, so each axis is split into whole cells and a remainder."""
-    for axis in sorted(range(layer.ndim), key=lambda axis: -abs(layer.strides[axis])):
-        if steps[axis] > 1:
-            along = xp.moveaxis(layer, axis, 0)
-            whole = len(along) // steps[axis] * steps[axis]
-            parts = [along[:whole].reshape(-1, steps[axis], *along.shape[1:]), along[None, whole:]]
-            cells = xp.concatenate([extreme(part, axis=1) for part in parts if part.size])
-            layer = xp.moveaxis(cells, 0, axis)
-    return to_host(layer)
+def _most_telling(xp: ArrayModule, layers: Sides, cell: Sequence[int]) -> Array:
+    """Find each cell's largest difference or, if it has none, its largest number. NaN wins."""
+    if "difference" not in layers:
+        return _magnitudes(xp, layers["actual"], cell).argmax(-1)
+    gaps = _magnitudes(xp, layers["difference"], cell)
+    worst = gaps.argmax(-1)
+    if (agrees := (gaps <= 0).all(-1)).any():
+        return xp.where(agrees, _magnitudes(xp, layers["actual"], cell).argmax(-1), worst)
+    return worst
+
+
+def _magnitudes(xp: ArrayModule, layer: Array, cell: Sequence[int]) -> Array:
+    """Return the magnitudes by cell, with each cell's along a last axis. -1 fills the edges up."""
+    counts = [-(-size // step) for size, step in zip(layer.shape, cell, strict=True)]
+    split = [n for pair in zip(counts, cell, strict=True) for n in pair]
+    dtype = np.result_type(layer.dtype, np.float32)  # An integer's magnitude could overflow.
+    padded = xp.full([*map(operator.mul, counts, cell)], -1, dtype)
+    padded[*map(slice, layer.shape)] = abs(layer.astype(dtype, copy=False))
+    order = [*range(0, len(split), 2), *range(1, len(split), 2)]
+    return padded.reshape(split).transpose(order).reshape(*counts, -1)
 
 
 @np.errstate(all="ignore")

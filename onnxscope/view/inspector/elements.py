@@ -1,15 +1,27 @@
-"""Elements and attributes as exact text, and typed text as an element."""
+"""Elements and attributes as exact text, and typed text as elements."""
 
 from __future__ import annotations
 
+import ast
 import cmath
 from typing import Any
 
 import numpy as np
 
 from onnxscope.errors import InputError
+from onnxscope.ops.checks import check_fits
 from onnxscope.text import printable
-from onnxscope.values import DType, HostArray, describe, is_float, is_tensor, limits_of, type_text
+from onnxscope.values import (
+    Array,
+    DType,
+    HostArray,
+    describe,
+    is_float,
+    is_tensor,
+    limits_of,
+    to_host,
+    type_text,
+)
 from onnxscope.view.inspector.arrays import real_type
 
 _LISTED = 16
@@ -47,6 +59,51 @@ def attribute_text(value: Any) -> str:
         numbers = f" {attribute_text([*value.flat])}" if 0 < value.size <= 4 else ""
         return describe(value) + numbers
     return printable(str(value)[:80])
+
+
+def edited(old: Array, text: str, index: tuple[int, ...] | None) -> HostArray:
+    """Set one element or, without an index, all. A list takes the place of the whole tensor."""
+    is_one_string = old.dtype.kind == "O" and index is not None  # It may begin with a bracket.
+    if _is_list(text, old.dtype) and not is_one_string:
+        return _parse_list(text, old.dtype)
+    if not old.size:
+        raise InputError("It has no element to set. Type a list, such as [1, 2, 3].")
+    element = parse_element(text, old.dtype)
+    check_fits(old.shape, old.dtype)
+    if index is None:
+        return np.broadcast_to(element, old.shape)
+    new = np.array(to_host(old))
+    new[index] = element[()]
+    return new
+
+
+def _is_list(text: str, dtype: DType) -> bool:
+    """Whether typed text is meant as a list. Numbers need no brackets around them."""
+    return text.lstrip().startswith("[") or (dtype.kind != "O" and "," in text)
+
+
+def _parse_list(text: str, dtype: DType) -> HostArray:
+    """Read nested lists as a tensor, of whatever shape they have. Strings are in quotes."""
+    try:
+        level = [ast.parse(text.strip(), mode="eval").body]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # The last two: deep nesting.
+        raise InputError(f"{element_text(text)} is not a list, such as [1, 2, 3].") from None
+    shape: list[int] = []
+    while lists := [item.elts for item in level if isinstance(item, ast.List | ast.Tuple)]:
+        if len(lists) < len(level) or len({*map(len, lists)}) > 1:
+            raise InputError(f"The lists along axis {len(shape)} differ in length.")
+        shape.append(len(lists[0]))
+        level = [item for items in lists for item in items]
+    elements = [parse_element(_as_typed(item, dtype), dtype)[()] for item in level]
+    return np.array(elements, dtype).reshape(shape)
+
+
+def _as_typed(item: ast.expr, dtype: DType) -> str:
+    if dtype.kind != "O":
+        return ast.unparse(item).replace(" ", "")  # `complex` refuses "1 + 2j".
+    if isinstance(item, ast.Constant) and isinstance(item.value, str):
+        return item.value
+    raise InputError(f"{element_text(ast.unparse(item))} is not a string in quotes.")
 
 
 def parse_element(text: str, dtype: DType) -> HostArray:

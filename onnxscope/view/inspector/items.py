@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onnxscope.text import printable
 from onnxscope.values import Value, describe, is_tensor
 from onnxscope.view.inspector.elements import element_text
 
@@ -35,6 +36,10 @@ def replaced(value: Value, keys: Sequence[Any], item: Value) -> Value:
     copy = value.copy()
     copy[keys[0]] = replaced(value[keys[0]], keys[1:], item)
     return copy
+
+
+def label(name: str, keys: Sequence[Any]) -> str:
+    return printable(name) + subscripts(keys)
 
 
 def subscripts(keys: Sequence[Any]) -> str:

@@ -27,6 +27,15 @@ def value_of(viewer):
     return viewer.screen["inspector"]["value"]
 
 
+def copy(viewer, name=None, side="actual", part="all"):
+    """Press Copy as the browser does, and return the text."""
+    if name:
+        viewer.send("value", name)
+    copies = value_of(viewer)["copies"]
+    viewer.send("copy", text := copies["sides"][side] + copies["parts"][part])
+    return text
+
+
 def cells(layer, title="actual"):
     (heat_map,) = (m for m in layer["maps"] if m["title"] == title)
     return np.frombuffer(heat_map["cells"], heat_map["type"]).reshape(layer["counts"])

@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from onnxscope.view.inspector.cells import most_extreme, shrink
+from onnxscope.view.inspector.cells import shrink
 from tests.support.models import floats, normal
 
 
@@ -17,13 +17,20 @@ def by_definition(plane, rows, columns):
 
 
 @pytest.mark.parametrize("shape", [(701, 403), (1, 300_001), (1000, 3), (5, 7)])
-def test_a_cell_keeps_its_most_extreme_element(place, shape):
+def test_a_cell_is_its_most_extreme_element_in_every_map(place, shape):
     actual, expected = normal(*shape), normal(*shape[::-1], seed=1).T
     actual[-1, -1], actual[0, 1] = np.nan, -np.inf
+    alone = shrink({"actual": place(actual)}, (16, 20))
+    np.testing.assert_array_equal(alone.grids["actual"], by_definition(actual, *alone.steps))
+
     cells = shrink({"actual": place(actual), "expected": expected}, (16, 20))
-    layers = {"actual": actual, "expected": expected, "difference": actual - expected.astype(float)}
-    for name, layer in layers.items():
-        np.testing.assert_array_equal(cells.grids[name], by_definition(layer, *cells.steps))
+    gaps = actual - expected.astype(float)
+    np.testing.assert_array_equal(cells.grids["difference"], by_definition(gaps, *cells.steps))
+    held = np.indices(cells.grids["actual"].shape) * np.reshape(cells.steps, (2, 1, 1))
+    if cells.offsets is not None:
+        held += np.unravel_index(cells.offsets, cells.steps)
+    for name, layer in {"actual": actual, "expected": expected, "difference": gaps}.items():
+        np.testing.assert_array_equal(cells.grids[name], layer[*held])
     assert np.less_equal(cells.grids["actual"].shape, (16, 20)).all()
 
 
@@ -65,7 +72,7 @@ def test_a_broadcast_view_is_exact_without_reading_its_repeats():
     assert (cells.sampled, cells.grids["actual"].tolist()) == (False, [[-2, np.inf]] * 3)
 
 
-def test_the_element_behind_a_cell_is_found_for_each_map(place):
-    sides = {"actual": place(floats(1, -9, 2)), "expected": floats(1, -9, 4)}
-    assert [most_extreme(sides, name) for name in ("actual", "difference")] == [[1], [2]]
-    assert most_extreme({"actual": place(floats(np.inf, np.nan))}, "actual") == [1]
+def test_a_difference_wins_over_a_large_number_that_agrees(place):
+    actual, expected = floats(-np.inf, 2, 1, -9, 3, np.nan), floats(-np.inf, 4, 1, -9, 3, np.nan)
+    grids = shrink({"actual": place(actual), "expected": expected}, [3]).grids
+    np.testing.assert_array_equal([*grids.values()], [[2, -9, np.nan], [4, -9, np.nan], [-2, 0, 0]])

@@ -18,7 +18,7 @@ def test_the_plane_and_the_numbers_go_through_the_element_in_focus(place):
     actual = np.arange(60, dtype=np.float32).reshape(3, 1, 4, 5, 1)
     expected = actual.copy()
     expected[2, 0, 3, 4] = 50
-    view = view_of(actual).focused_on((2, 0, 3, 99, 0))
+    view = view_of(actual).focused_on((2, 0, 3, 4, 0))
     shown = CloseUp({"actual": place(actual), "expected": expected}).render(view)
     assert (shown["axes"], shown["index"]) == ([None, 2, 3], [2, 0, 3, 4, 0])
     assert shown["table"]["focus"] == [["actual", "59"], ["expected", "50"], ["difference", "9"]]
@@ -54,12 +54,27 @@ def test_zooming_in_gives_single_elements_in_their_own_type(place):
     assert np.array_equal(cells(picture["detail"])[0], tensor[590:, :20])
 
 
-def test_a_click_on_a_cell_finds_the_element_that_it_stands_for(place):
-    tensor = np.zeros((2, 40, 50), np.float32)
-    tensor[1, 33, 12] = -4
-    view = view_of(tensor).focused_on((1, 0, 0))
-    picked = CloseUp({"actual": place(tensor)}).pick(view, "actual", [[0, 1], [30, 40], [10, 20]])
-    assert picked.index == (1, 33, 12)
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)], ids=["NCHW", "NHWC"])
+@pytest.mark.parametrize("batch", [slice(None), 0])
+def test_an_image_opens_as_its_three_colours(place, order, batch):
+    nchw = normal(2, 3, 9, 12)
+    tensor = nchw.transpose(order)[batch]
+    shown = CloseUp({"actual": place(tensor)}).render(view_of(tensor))
+    assert shown["inColour"]
+    assert np.array_equal(cells(shown["picture"]["whole"]), nchw[0])
+    assert shown["picture"]["whole"]["range"] == [nchw[0].min(), nchw[0].max()]
+
+
+@pytest.mark.parametrize("shape", [(64, 3, 7, 7), (1, 12, 16, 16), (100, 3)])
+def test_other_tensors_are_no_images(shape):
+    assert not Viewpoint().fitted_to(shape).in_colour
+
+
+def test_the_worst_element_has_the_strongest_colour_though_another_is_further_off():
+    expected = np.array([1000.0, *[1.0] * 9])
+    sides = {"actual": expected + np.array([8, 0, 0.5, *[0] * 7]), "expected": expected}
+    shown = CloseUp(sides, worst=(2,)).render(view_of(expected))
+    assert shown["picture"]["whole"]["maps"][2]["limit"] == 0.5
 
 
 @pytest.mark.parametrize("shape", [(2**28,), (2**14, 2**14), (4, 64, 1024, 1024), (2**27, 2)])

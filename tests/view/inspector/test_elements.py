@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from onnxscope import InputError
-from onnxscope.view.inspector.elements import attribute_text, element_text, parse_element
+from onnxscope.view.inspector.elements import attribute_text, edited, element_text, parse_element
 
 
 @pytest.mark.parametrize(
@@ -75,3 +75,40 @@ def test_other_kinds_of_element_are_read(text, dtype, element):
 def test_what_a_type_cannot_hold_is_refused(text, dtype, message):
     with pytest.raises(InputError, match=message):
         parse_element(text, np.dtype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("[[1, -2.5], [nan, -inf]]", np.float16([[1, -2.5], [np.nan, -np.inf]])),
+        (" 1, 9223372036854775807", np.array([1, 2**63 - 1])),
+        ("[[], []]", np.zeros((2, 0))),
+        ("[true, False]", np.array([True, False])),
+        ("[1 + 2j]", np.array([1 + 2j])),
+        ("""['a, b', "c"]""", np.array(["a, b", "c"], object)),
+    ],
+)
+def test_a_list_replaces_the_tensor_whatever_its_shape(text, wanted):
+    np.testing.assert_array_equal(
+        edited(np.zeros(7, wanted.dtype), text, None), wanted, strict=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("[[1], [2, 3]]", "along axis 1 differ"),
+        ("[1, [2]]", "along axis 1 differ"),
+        ("[1 2]", "is not a list"),
+        ("[" * 500, "is not a list"),
+        ("[1, 300]", "300 does not fit in u8"),
+        ("[print(1)]", "is not a whole number"),
+    ],
+)
+def test_a_bad_list_is_refused(text, why):
+    with pytest.raises(InputError, match=why):
+        edited(np.zeros(2, np.uint8), text, (0,))
+
+
+def test_one_string_may_begin_with_a_bracket():
+    assert edited(np.array(["a", "b"], object), "[CLS]", (0,)).tolist() == ["[CLS]", "b"]

@@ -6,7 +6,7 @@ import pytest
 import onnxscope as ox
 from benchmarks.miscompilations import WrongFusion
 from tests.support.models import chain, floats, looping, normal, parse, single
-from tests.view.inspector.support import cells, inspecting, passing, value_of
+from tests.view.inspector.support import cells, copy, inspecting, passing, value_of
 from tests.view.support import Viewer
 
 
@@ -167,3 +167,40 @@ def test_a_tensor_opens_at_its_first_nan():
     x = np.ones((3, 4, 5), np.float32)
     x[0, 0, 1], x[2, 1, 3] = np.inf, np.nan
     assert value_of(Viewer(ox.debug(passing("x"), {"x": x})))["closeUp"]["index"] == [2, 1, 3]
+
+
+def test_an_index_changes_one_axis_and_is_refused_beyond_its_end():
+    _, viewer = inspecting(np.zeros((4, 5, 6)))
+    viewer.send("focus", [1, None, None])
+    viewer.send("focus", [None, None, 5])
+    viewer.presenter.handle("focus", [2, 5, None])
+    assert viewer.screen["controls"]["message"] == "Axis 1 goes from 0 to 4, so it has no index 5."
+    assert value_of(viewer)["closeUp"]["index"] == [1, 0, 5]
+
+
+def test_a_list_of_another_length_mends_a_failure():
+    model = parse("g (float[2] a, float[3] b) => (y) { n = Neg(a)  y = Add(n, b) }")
+    debugger = ox.debug(model, [[1, 2], [10, 20, 30]])
+    debugger.resume()
+    viewer = Viewer(debugger)
+    viewer.send("value", "b")
+    viewer.send("focus", [2])
+    viewer.send("set_element", ["b", "[10, 20]"])
+    assert value_of(viewer)["closeUp"]["table"]["cells"] == [["10", "20"]]
+    debugger.resume()
+    assert debugger.trace["y"].tolist() == [9, 18]
+
+
+def test_a_value_that_a_function_cannot_see_is_not_editable():
+    model = parse(
+        """g (float[1] x) => (float[1] y) { a = Neg(x)  y = local.F(a) }
+        <domain: "local", opset_import: ["": 20]> F (x) => (b) { b = Abs(x) }""",
+        domains=', "local": 1',
+    )
+    debugger = ox.debug(model, [[5]])
+    debugger.goto(2)
+    viewer = Viewer(debugger)
+    assert eval(copy(viewer, "x"), {}) == -5
+    viewer.send("body", None)
+    assert eval(copy(viewer, "x"), {}) == 5
+    assert not value_of(viewer)["editable"]
