@@ -3,7 +3,7 @@
 import { button, div, facts, h, name, verdictChip } from "./dom.js";
 import { histogramView } from "./histogram.js";
 import { createActions } from "./inspector-actions.js";
-import { createComplaint, createIndexBox, pager } from "./paging.js";
+import { createIndexBox, pager } from "./paging.js";
 import { slot } from "./slot.js";
 import { createCloseUp } from "./tensor.js";
 
@@ -176,9 +176,8 @@ function itemViews({ rows, ...range }, path, send) {
   /** @param {number} first */
   const turnTo = (first) => send("list_items", first);
   const pages = pager("items", range, turnTo);
-  const complaint = createComplaint();
-  const first = createIndexBox("First item", range.total, turnTo, complaint);
+  const first = createIndexBox("First item", range.total, turnTo);
   first.show(range.first);
-  pages.append("from", first.element, complaint);
+  pages.append("from", first.element, first.complaint);
   return [div("ox-items", ...views), range.total > range.page && pages];
 }

@@ -21,14 +21,14 @@ export function pager(noun, { first, page, total }, turnTo) {
  * @param {string} label
  * @param {number} size
  * @param {(index: number) => void} choose
- * @param {HTMLElement} complaint Where it says why it has refused what was typed.
  */
-export function createIndexBox(label, size, choose, complaint) {
+export function createIndexBox(label, size, choose) {
   const range = `from 0 to ${size - 1}`;
   const limits = { min: "0", max: String(size - 1), required: true };
   const input = h("input", { type: "number", ...limits, ariaLabel: label });
   input.title = `${label}, ${range}`;
   input.style.width = `${String(size - 1).length + 4.5}ch`;
+  const complaint = h("div", { className: "ox-complaint", role: "status" });
   let [shown, isTyped] = ["", false];
 
   function restore() {
@@ -55,12 +55,13 @@ export function createIndexBox(label, size, choose, complaint) {
   };
   return {
     element: input,
+    /** Says why what was typed has been refused. */
+    complaint,
     /** @param {number} index */
     show(index) {
+      if (shown !== String(index)) fill(complaint);
       shown = String(index);
       if (!isTyped) restore();
     },
   };
 }
-
-export const createComplaint = () => h("div", { className: "ox-complaint", role: "status" });

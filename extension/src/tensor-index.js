@@ -1,21 +1,21 @@
 // The index of the element in focus, with a box for each axis.
 
 import { button, div, fill, h } from "./dom.js";
-import { createComplaint, createIndexBox } from "./paging.js";
+import { createIndexBox } from "./paging.js";
 
 /** @import { Send } from "./screen.js" */
 /** @import { Slice } from "./tensor.js" */
 
 /** @param {Send} send */
 export function createIndexControls(send) {
-  const [row, complaint] = [div("ox-slot"), createComplaint()];
+  const [row, complaints] = [div("ox-slot"), div("ox-slot")];
   /** @type {number[] | null} */
   let worst = null;
   const goToWorst = button("Go to worst", () => send("focus", worst));
-  const element = div("ox-index", "element", row, goToWorst, complaint);
-  /** @type {{element: HTMLElement, show: (index: number) => void}[]} */
+  const element = div("ox-index", "element", row, goToWorst, complaints);
+  /** @type {{element: HTMLElement, complaint?: HTMLElement, show: (index: number) => void}[]} */
   let boxes = [];
-  let [layout, place] = ["", ""];
+  let layout = "";
 
   /** @type {(slice: Slice, axis: number) => (typeof boxes)[0]} */
   function createBox({ shape, reachable }, axis) {
@@ -30,7 +30,7 @@ export function createIndexControls(send) {
         "focus",
         shape.map((_, a) => (a === axis ? index : null)),
       );
-    return createIndexBox(`Index on axis ${axis}`, shape[axis], choose, complaint);
+    return createIndexBox(`Index on axis ${axis}`, shape[axis], choose);
   }
 
   return {
@@ -40,16 +40,14 @@ export function createIndexControls(send) {
      * @param {number[] | null} worstIndex
      */
     update(slice, worstIndex) {
-      const isTyping = row.contains(document.activeElement);
-      if (place !== `${slice.index}` && !isTyping) fill(complaint);
       if (layout !== `${slice.shape}`) {
         boxes = slice.shape.map((_, axis) => createBox(slice, axis));
         fill(row, ...boxes.map((box) => box.element));
-        fill(complaint);
+        fill(complaints, ...boxes.map((box) => box.complaint));
       }
-      [layout, place, worst] = [`${slice.shape}`, `${slice.index}`, worstIndex];
+      [layout, worst] = [`${slice.shape}`, worstIndex];
       for (const [axis, box] of boxes.entries()) box.show(slice.index[axis]);
-      goToWorst.hidden = !worst || `${worst}` === place;
+      goToWorst.hidden = !worst || `${worst}` === `${slice.index}`;
     },
   };
 }

@@ -23,7 +23,7 @@ from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
 
 # Compressed bytes. With the drawings and the tabs, they keep a report below about 5 MB.
-_FOR_CLOSE_UPS, _FOR_NODES, _FOR_OTHER_RUNS = 1_800_000, 600_000, 100_000
+_FOR_CLOSE_UPS, _FOR_NODES, _FOR_OTHER_RUNS = 1_300_000, 600_000, 100_000
 _MOST_HIGHLIGHTS, _MOST_TERMINALS, _MOST_NODES, _MOST_STEPS = 24, 8, 20_000, 20_000
 
 _Highlights = list[tuple[Node, Frames]]

@@ -166,7 +166,7 @@ def test_what_is_pointed_at_typed_and_copied_is_one_element_of_this_run(lab, pag
             page.keyboard.press(key, delay=delay)
         expect_focus(int(channel), int(line), 55)
     enter(value, "Index on axis 1", "112")
-    expect(value.get_by_role("status")).to_contain_text("from 0 to 111, not 112")
+    expect(value).to_contain_text("from 0 to 111, not 112")
     expect_focus(17, 40, 55)
 
     canvas, readout = value.locator("canvas").last, value.locator(".ox-readout")

@@ -46,17 +46,17 @@ def open_value(name: str, item: Value, keys: list[Any], scene: Scene, error: str
     sides = {s: v for s, v in zip(("actual", "expected"), both, strict=True) if v is not None}
     close_up = None
     if is_tensor(item) and item.size:
-        close_up = CloseUp(sides, None if keys else _worst(finding, error, item.ndim))
+        worst = _worst(finding, errors, error) if finding and not keys else None
+        close_up = CloseUp(sides, worst if worst and len(worst) == item.ndim else None)
     label = items.label(name, keys)
     offers = {s: Offer(f"{s} {label}" if errors else label, value) for s, value in sides.items()}
     return Opened(name, item, keys, finding, track, errors, error, close_up, offers)
 
 
-def _worst(finding: Finding | None, error: str, rank: int) -> Index:
-    if finding is None:
-        return None
-    index = finding.local_index if error == "local" else finding.total_index
-    return index if index and len(index) == rank else None
+def _worst(finding: Finding, errors: list[str], error: str) -> Index:
+    if "local" not in errors:  # One pair of tensors has both, so go where the explanation does.
+        return finding.worst_index
+    return finding.local_index if error == "local" else finding.total_index
 
 
 def _local_sides(name: str, both: tuple[Value, Value], scene: Scene) -> tuple[Value, Value] | None:
