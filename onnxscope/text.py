@@ -26,6 +26,10 @@ def listing(names: Collection[str], limit: int = 5) -> str:
 
 
 def suggestion(name: object, known: Iterable[str]) -> str:
-    """Return a sentence with the nearest known names, or nothing if none is near."""
-    near = difflib.get_close_matches(str(name), list(known), n=3)
+    """Return a sentence with the nearest known names, in any letter case, or nothing."""
+    spellings: dict[str, list[str]] = {}
+    for each in known:
+        spellings.setdefault(each.casefold(), []).append(each)
+    folded = difflib.get_close_matches(str(name).casefold(), spellings, n=3)
+    near = [each for key in folded for each in spellings[key]][:3]
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""

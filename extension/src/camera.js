@@ -73,6 +73,11 @@ export class Camera {
     this.settle();
   }
 
+  /** Zoom in, if the text is too small to read. */
+  makeReadable() {
+    if (this.scale < LEGIBLE) this.zoomBy(READABLE / this.scale);
+  }
+
   /** The sheet's size at scale 1. It forces no reflow. */
   size() {
     const { width = 1, height = 1 } = this.sheet.querySelector("svg")?.viewBox.baseVal ?? {};

@@ -5,7 +5,7 @@ import { createMoves } from "./moves.js";
 import { createNotices } from "./notices.js";
 import { counted } from "./numbers.js";
 import { createHelp } from "./shortcuts.js";
-import { createTimeline } from "./timeline.js";
+import { createTimeline, UNKNOWN_LENGTH } from "./timeline.js";
 
 /** @import { Send } from "./screen.js" */
 
@@ -13,6 +13,7 @@ import { createTimeline } from "./timeline.js";
  * @typedef {object} Position
  * @property {number} index
  * @property {number} length
+ * @property {boolean} growing Whether a body has yet to end, so that the length is only a lower bound.
  * @property {boolean} done
  * @property {number} depth How many calls and loops enclose the node.
  * @property {string} status
@@ -67,6 +68,8 @@ export function createControls(send, focusSearch) {
   const corner = div("ox-toolbar-end", fullScreen, help.element);
   const toolbar = div("ox-toolbar", moves.element, counter, status, model, sides, corner);
   const element = div("ox-controls", toolbar, timeline.element, notices.element);
+  // Elsewhere the arrows go from box to box, or scroll.
+  toolbar.onkeydown = timeline.element.onkeydown = timeline.onArrow;
 
   return {
     element,
@@ -81,7 +84,9 @@ export function createControls(send, focusSearch) {
       model.hidden = !!position; // The graph's breadcrumbs name it, and the counter counts it.
       for (const part of [counter, status, sides]) part.hidden = !position;
       if (position) {
-        counter.textContent = `${counted(position.index)} / ${counted(position.length)}`;
+        const { index, length, growing } = position;
+        counter.textContent = `${counted(index)} / ${counted(length)}${growing ? "+" : ""}`;
+        counter.title = growing ? UNKNOWN_LENGTH : "";
         const words = moving ? [activity] : [position.status, activity];
         status.textContent = status.title = words.filter(Boolean).join(" · ");
         status.ariaBusy = String(activity !== "");

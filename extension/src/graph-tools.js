@@ -1,6 +1,7 @@
 // The switches above the graph, and the legend of its colours.
 
 import { div, fill, h, iconButton } from "./dom.js";
+import { clamp } from "./numbers.js";
 
 /** @import { Send } from "./screen.js" */
 
@@ -12,6 +13,7 @@ import { div, fill, h, iconButton } from "./dom.js";
  * @property {boolean | null} shapesHidden Null if the graph has no shape arithmetic.
  * @property {"upstream" | "downstream" | null} reach
  * @property {boolean} highlighted
+ * @property {[shown: number, last: number] | null} [iteration] In the body of a loop.
  */
 
 const ICONS = {
@@ -36,10 +38,19 @@ export function createTools(send) {
   );
   const fold = iconButton(ICONS.fold, "Fold as at first", () => send("fold"));
   const clear = iconButton("M4 4l8 8M12 4l-8 8", "Clear the highlight", () => send("reach", null));
+  const iteration = h("input", { type: "number", min: "0", title: "The iteration to show" });
+  iteration.ariaLabel = "Iteration";
+  iteration.onchange = () => {
+    const wanted = clamp(Math.round(Number(iteration.value)), 0, Number(iteration.max));
+    iteration.value = String(wanted);
+    send("iteration", wanted);
+  };
+  const iterating = h("label", { hidden: true }, h("span", {}, "Iteration"), iteration);
   const legend = h("div", { className: "ox-key", role: "group", ariaLabel: "Legend" });
 
   return {
     switches: [
+      iterating,
       h("label", {}, h("span", {}, "Colour"), colouring),
       ...reaches.map(({ button }) => button),
       clear,
@@ -56,6 +67,10 @@ export function createTools(send) {
           h("option", { value, disabled: lacking !== "", title: lacking }, value),
         );
         fill(colouring, ...options);
+      }
+      iterating.hidden = !tools.iteration;
+      if (tools.iteration && `${tools.iteration}` !== `${shown?.iteration}`) {
+        [iteration.value, iteration.max] = tools.iteration.map(String);
       }
       shown = tools;
       colouring.value = tools.colouring;

@@ -44,6 +44,7 @@ export function createGraph(send) {
   const minimap = createMinimap(camera, picture);
   const tools = createTools(send);
   const search = createSearch(send, (node) => {
+    camera.makeReadable();
     const box = picture.placeOf(`n${node}`);
     if (box) camera.include(box);
   });

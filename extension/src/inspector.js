@@ -3,13 +3,15 @@
 import { div, h, iconButton } from "./dom.js";
 import { documentationView, nodeView, portViews } from "./inspector-node.js";
 import { createValueView } from "./inspector-value.js";
+import { createLinks } from "./links.js";
 import { slot } from "./slot.js";
 
 /** @import { Documentation, NodeDetails, Ports } from "./inspector-node.js" */
 /** @import { ValueDetails } from "./inspector-value.js" */
+/** @import { Links } from "./links.js" */
 /** @import { Send } from "./screen.js" */
 
-/** @typedef {{node: NodeDetails | null, ports: Ports, value: ValueDetails | null}} Inspector */
+/** @typedef {{node: NodeDetails | null, ports: Ports, links?: Links, value: ValueDetails | null}} Inspector */
 
 const PORTS_IN_SIGHT = 6;
 const BOOK =
@@ -32,12 +34,13 @@ export function createInspector(send) {
   ]);
   const ports = slot((/** @type {Parameters<typeof portViews>[0]} */ all) => portViews(all, send));
   const portList = div("ox-ports", ports.element);
+  const links = createLinks(send);
   const value = createValueView(send);
   const hint = div("ox-hint", "Click a node, a wire or a weight.");
   const element = h(
     "aside",
     { className: "ox-inspector", ariaLabel: "Inspector" },
-    h("section", {}, head.element, documentation.element, portList),
+    h("section", {}, head.element, documentation.element, portList, links.element),
     value.element,
     hint,
   );
@@ -55,6 +58,7 @@ export function createInspector(send) {
       head.show({ node: inspector.node });
       showDocumentation();
       ports.show({ ...inspector.ports, selected });
+      links.show(inspector.links);
       value.update(inspector.value);
       hint.hidden = !!inspector.value;
       if (!isNew) return;

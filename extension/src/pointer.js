@@ -34,3 +34,9 @@ export function betweenClicks(root) {
   });
   return (part, repaint) => (waiting ? waiting.set(part, repaint) : repaint());
 }
+
+/**
+ * By the second click of a double click, something else may have moved under the pointer.
+ * @param {MouseEvent} event
+ */
+export const isFirstClick = (event) => event.detail < 2;

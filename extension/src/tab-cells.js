@@ -1,6 +1,7 @@
 // The heading and the rows of a table.
 
 import { button, CROSS, div, EYE, h, iconButton, name, shape, verdictChip } from "./dom.js";
+import { isFirstClick } from "./pointer.js";
 
 /** @import { Send } from "./screen.js" */
 
@@ -92,7 +93,8 @@ export function rowView({ cells, action }, columns, actions, send) {
  * @param {Send} send
  */
 export function actionButton([icon, label, command, target], send, tabIndex = -1) {
-  const element = iconButton(ICONS[icon], label, () => send(command, target));
+  const element = iconButton(ICONS[icon], label, () => {});
+  element.onclick = (event) => isFirstClick(event) && send(command, target);
   element.classList.add(`ox-row-${icon}`);
   return Object.assign(element, { tabIndex });
 }

@@ -8,7 +8,7 @@ import { createErrorPlot } from "./tab-plot.js";
 /** @import { Plot } from "./tab-plot.js" */
 
 /**
- * @typedef {{name: string, label: string, type: string, summary: string | null, shown: boolean}} Watch
+ * @typedef {{name: string, label: string, type: string, summary: string | null}} Watch
  * @typedef {{size: string, label: string, node: number, weights: string}} Peak
  */
 
@@ -56,10 +56,10 @@ function watchList(send) {
   element.hidden = true;
 
   /** @param {Watch} watch */
-  function line({ name: value, label, type, summary, shown }) {
+  function line({ name: value, label, type, summary }) {
     const chooser = button("", () => send("show_value", value), "");
     chooser.append(name(label));
-    chooser.disabled = !shown;
+    chooser.disabled = summary === null;
     const tone = summary === null ? "ox-faint" : /NaN|\binf\b/.test(summary) ? "ox-watch-bad" : "";
     return h(
       "div",
@@ -67,7 +67,7 @@ function watchList(send) {
       actionButton(["watched", `Stop watching ${label}`, "watch", value], send, 0),
       chooser,
       div("ox-faint", type),
-      h("div", { className: tone, title: summary ?? "" }, summary ?? "not in scope"),
+      h("div", { className: tone, title: summary ?? "" }, summary ?? "not computed yet"),
     );
   }
   return {

@@ -2,6 +2,7 @@
 
 import { div, fill, h } from "./dom.js";
 import { clamp } from "./numbers.js";
+import { isFirstClick } from "./pointer.js";
 import { headRow, layOutColumns, rowView } from "./tab-cells.js";
 
 /** @import { Send } from "./screen.js" */
@@ -184,9 +185,10 @@ export function createRows(title, send) {
     restore();
   }).observe(scroller);
 
-  body.onclick = ({ target }) => {
+  body.onclick = (event) => {
+    const { target } = event;
     const line = /** @type {Element} */ (target).closest("tr");
-    if (!line || !table) return;
+    if (!line || !table || !isFirstClick(event)) return;
     active = Number(line.ariaRowIndex) - 2;
     grid.focus({ preventScroll: true });
     drawRows();

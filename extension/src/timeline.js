@@ -19,6 +19,7 @@ import { onRelease } from "./pointer.js";
  */
 
 const MARK_WIDTH = 10;
+export const UNKNOWN_LENGTH = "The length is unknown until every loop, branch and call has run";
 
 /** @param {Timeline} timeline */
 function drawBars({ bars, stride, length }) {
@@ -78,7 +79,8 @@ export function createTimeline(send) {
     ...["time", "error"].map((name) => h("option", { value: name }, name)),
   );
   metric.onchange = () => send("timeline", metric.value);
-  const element = div("ox-timeline", track, metric);
+  const more = h("div", { className: "ox-track-more", title: UNKNOWN_LENGTH, hidden: true }, "?");
+  const element = div("ox-timeline", track, more, metric);
 
   const placePlayhead = () => {
     const share = slider.valueAsNumber / Math.max(Number(slider.max), 1);
@@ -88,13 +90,24 @@ export function createTimeline(send) {
     if (!position || dragging) return;
     slider.max = String(position.length);
     if (seeker.isIdle()) slider.value = String(position.index);
-    slider.ariaValueText = `${position.index} of ${position.length}: ${position.status}`;
+    const length = `${position.growing ? "at least " : ""}${position.length}`;
+    slider.ariaValueText = `${position.index} of ${length}: ${position.status}`;
+    more.hidden = !position.growing;
     placePlayhead();
   };
-  slider.oninput = () => {
+  const seek = () => {
     seeker.seek(slider.valueAsNumber);
     placePlayhead();
   };
+  /** @param {KeyboardEvent} event */
+  const onArrow = (event) => {
+    const steps = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!steps || !position || event.target === metric || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    slider.stepUp(steps);
+    seek();
+  };
+  slider.oninput = seek;
   slider.onpointerdown = (event) => {
     event.stopPropagation(); // Repaints wait for the end of a click, but must go on in a drag.
     dragging = true;
@@ -143,6 +156,7 @@ export function createTimeline(send) {
 
   return {
     element,
+    onArrow,
     /** @param {Timeline} timeline */
     update(timeline) {
       shown = timeline;

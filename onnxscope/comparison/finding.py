@@ -142,10 +142,14 @@ def suspects_of(finding: Finding) -> str:
 
 def place_of(node: Node, frames: Frames) -> str:
     """Return a node with the calls and iterations around it, innermost first."""
-    around = (
+    return f"{node}{frames_in_words(frames)}"
+
+
+def frames_in_words(frames: Frames) -> str:
+    """Return words such as " in iteration 3 of loop", or "" for the main graph."""
+    return "".join(
         f" in iteration {frame.iteration} of {frame.node.label}"
         if frame.node.is_loop
         else f" in {frame.node.label}"
         for frame in reversed(frames)
     )
-    return f"{node}{''.join(around)}"

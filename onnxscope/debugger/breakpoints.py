@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import count
 
 from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
@@ -19,6 +20,8 @@ class Breakpoint:
     description: str
     nodes: frozenset[Node] = frozenset()
     condition: Callable[[Step], object] | None = None
+    number: int = field(default_factory=count().__next__)
+    """What a widget knows it by. Its place in a list can change while a click is on its way."""
 
     def holds_for(self, step: Step) -> bool:
         try:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import copy
 import math
 import threading
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from time import monotonic
 from typing import Any, NamedTuple
 from weakref import WeakMethod
@@ -16,7 +18,7 @@ from onnxscope.debugger.breakpoints import Breakpoint, before_nodes
 from onnxscope.debugger.history import History
 from onnxscope.debugger.origins import origins
 from onnxscope.errors import InputError, NodeError, UnknownNameError
-from onnxscope.model.program import Node
+from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.run import Run
 from onnxscope.text import suggestion
 from onnxscope.trace.births import BIRTHS, births_at
@@ -40,6 +42,13 @@ class Goal(NamedTuple):
     backwards: bool = False
 
 
+class Sighting(NamedTuple):
+    """A value, and the run of a graph that it belongs to."""
+
+    value: Value
+    frames: Frames
+
+
 class Cursor:
     """A position in a run, with the breakpoints and watches that go with it.
 
@@ -52,12 +61,12 @@ class Cursor:
         self.caption = ""
         """Where the run comes from, if the user did not start it."""
         self.breakpoints: list[Breakpoint] = []
-        self.watches: list[str] = []
-        """The names of the watched values. Each may be in scope or not."""
+        self.watches: dict[str, list[Graph]] = {}
+        """The names of the watched values, each with the graphs that have such a value."""
         self.hit: Breakpoint | None = None
         """The breakpoint that ended the latest move, if one did."""
-        self.subject: Node | None = None
-        """The node just run, if the latest move ended because of it."""
+        self.subject: Step | None = None
+        """The step just run, if the latest move ended because of it."""
         self.pending: Goal | None = None
         """The goal of a move that ran out of time. Any other move gives it up."""
         self.looks_ahead = True
@@ -85,6 +94,21 @@ class Cursor:
         return len(journal.stops) + len(journal.graph.nodes) - entered
 
     @property
+    def length_is_known(self) -> bool:
+        """Whether `length` is final, since no body is running or has yet to run."""
+        journal = self.journal
+        if journal.ended:
+            return True
+        latest = journal.stops[-1]
+        return not latest.frames and journal.graph.order[latest.node] > self._last_with_bodies
+
+    @cached_property
+    def _last_with_bodies(self) -> int:
+        return max(
+            (n for n, node in enumerate(self.journal.graph.nodes) if node.bodies), default=-1
+        )
+
+    @property
     def done(self) -> bool:
         return self.position >= len(self.journal.stops)
 
@@ -107,6 +131,29 @@ class Cursor:
         done = self.journal.steps_done(self.position)
         return self.journal.steps[done - 1] if done else None
 
+    @property
+    def focus(self) -> Frames:
+        """The frames of what matters here. The `subject`'s may have ended with it."""
+        return self.subject.frames if self.subject else self.frames
+
+    def run_of(self, graph: Graph, within: Frames = (), *, earlier: int = 0) -> Frames | None:
+        """Return the frames of a graph's latest run that has begun, or of one that much `earlier`.
+
+        Runs in later iterations than those of `within` do not count.
+        """
+        if graph is self.journal.graph:
+            return None if earlier else ()
+        stops = self.journal.stops
+        starts = self.journal.positions_of(graph.nodes[0]) if graph.nodes else []
+
+        def is_later(start: int) -> bool:
+            pairs = zip(stops[start].frames, within, strict=False)
+            gaps = (a.iteration - b.iteration for a, b in pairs if a.graph is b.graph)
+            return start > self.position or next(filter(None, gaps), 0) > 0
+
+        number = bisect_right(starts, False, key=is_later) - 1 - earlier
+        return stops[starts[number]].frames if number >= 0 else None
+
     def just_run(self) -> list[Step]:
         """Return the steps that finished since the last position: a body's last, and its Loop."""
         first = self.journal.steps_done(self.position - 1) if self.position else 0
@@ -122,27 +169,44 @@ class Cursor:
         return origins(self.journal, stop.node, stop.frames) if stop else []
 
     def by_name(self) -> ByName:
-        """Return the values in scope, with those of the branches that have ended."""
-        return ByName(self.journal, self.values(), self.position)
+        """Return the values in scope, with the `subject`'s results and those of ended branches."""
+        values = self.values()
+        if (step := self.subject) and step.frames != self.frames:
+            own = self.values(step.frames)
+            values = {**{name: own[name] for name in step.node.outputs if name in own}, **values}
+        return ByName(self.journal, values, self.position)
 
     def watched(self) -> dict[str, Value]:
         values = self.by_name()
         return {name: values[name] for name in self.watches if name in values}
 
+    def last_seen(self, name: str, within: Frames) -> Sighting | None:
+        """Return the latest value of a watched name, also if its body or iteration has ended."""
+        journal, found = self.journal, {}
+        for graph in self.watches[name]:
+            for earlier in (1, 0):  # The latest run may not have got as far as the value.
+                if (frames := self.run_of(graph, within, earlier=earlier)) is None:
+                    continue
+                own = journal.values_in(frames[-1], self.position) if frames else self.values(())
+                if name in own:
+                    start = journal.position_of(graph.nodes[0], frames) if frames else None
+                    found[start or 0] = Sighting(own[name], frames)
+        return found[max(found)] if found else None
+
     def watch(self, name: str) -> None:
         """Any value of the model can be watched, also one of a body that has yet to run."""
-        known = {each for graph in self.journal.graph.graphs() for each in graph.value_names}
+        graphs = list(self.journal.graph.graphs())
+        known = {each for graph in graphs for each in graph.value_names}
         if not isinstance(name, str) or name not in known:
             hint = suggestion(name, known)
             raise UnknownNameError(f"The model has no value {name!r} to watch.{hint}")
-        if name not in self.watches:
-            self.watches.append(name)
+        self.watches[name] = [graph for graph in graphs if name in graph.value_names]
 
     def unwatch(self, name: str) -> None:
         if name not in self.watches:
             hint = suggestion(name, self.watches)
             raise UnknownNameError(f"The value {name!r} is not being watched.{hint}")
-        self.watches.remove(name)
+        del self.watches[name]
 
     def listen(self, method: Callable[[], None]) -> None:
         """Call a bound method after each change, for as long as its object lives."""
@@ -170,6 +234,10 @@ class Cursor:
 
     def move(self, goal: Goal, deadline: float = math.inf) -> None:
         """Move to the goal, a breakpoint or an end. At the deadline, the goal is left `pending`."""
+        if goal == Goal() and not self.position and not self.hit:
+            self._check_breakpoints()  # No move has arrived at the first node.
+            if self.hit:
+                return
         known = len(self.journal.stops) - (not self.journal.ended)
         self._stand_at(self.position if goal.position is None else min(goal.position, known))
         while not self._is_at_the_end_of(goal):
@@ -177,8 +245,7 @@ class Cursor:
             if deadline < math.inf:  # Someone is watching, so the findings must keep pace.
                 self.history.judge(deadline)
             if goal.past is not None:
-                ran = any(step.node is goal.past for step in self.just_run())
-                self.subject = goal.past if ran else None
+                self.subject = next((s for s in self.just_run() if s.node is goal.past), None)
             elif goal.position is None:
                 self._check_breakpoints()
             if self.hit or self.subject or len(self.frames) <= goal.depth:
@@ -215,8 +282,17 @@ class Cursor:
             RunValues(ByName(self.journal, in_scope, position))[name]  # Raises if it is unknown.
             raise InputError(f"The branch that has {name!r} has ended. Go back into it first.")
         self.history.branch(position, Edit(name, copy.deepcopy(value), position))
-        self._stand_at(position)
+        self.position, self.subject, self.pending = position, None, None
+        self.hit = self.hit if self.hit and self.hit.nodes else None  # It is still before them.
         self.looks_ahead = True
+
+    def add_breakpoint(self, point: Breakpoint) -> Breakpoint:
+        """Add a breakpoint and return it, or return the one that already stops there."""
+        for other in self.breakpoints:
+            if (other.nodes, other.condition) == (point.nodes, point.condition):
+                return other
+        self.breakpoints.append(point)
+        return point
 
     def toggle_breakpoint(self, node: Node) -> None:
         """Stop before a node or, if breakpoints do that already, take it out of them."""
@@ -236,15 +312,20 @@ class Cursor:
                 f"break_on takes {', '.join(map(repr, CONDITIONS))} or a predicate, not {what!r}."
             )
         if what in BIRTHS:
-            return Breakpoint(
-                CONDITIONS[what], condition=lambda s: what in births_at(self.journal, s)
-            )
+            makes = self._makes_nan if what == "nan" else self._overflows
+            return Breakpoint(CONDITIONS[what], condition=makes)
         if not self.blame:
             raise InputError(
                 "break_on('mismatch') needs something to compare with: "
                 "debug(..., expected=values) or debug(..., against=device)."
             )
         return Breakpoint(CONDITIONS[what], condition=self._is_culprit)
+
+    def _makes_nan(self, step: Step) -> bool:
+        return "nan" in births_at(self.journal, step)
+
+    def _overflows(self, step: Step) -> bool:
+        return "overflow" in births_at(self.journal, step)
 
     def _is_culprit(self, step: Step) -> bool:
         self.history.judge()
@@ -264,6 +345,6 @@ class Cursor:
         node = None if self.done else self.journal.stops[self.position].node
         for point in self.breakpoints:
             if point.condition and (step := next(filter(point.holds_for, self.just_run()), None)):
-                self.hit, self.subject = point, step.node
+                self.hit, self.subject = point, step
             elif node in point.nodes and not self.hit:
                 self.hit = point

@@ -128,8 +128,8 @@ class Debugger(Displayable):
 
     @property
     def last(self) -> Step | None:
-        """The step that finished most recently before this position."""
-        return self._cursor.last
+        """The step that `break_on` has stopped after, or else the one that finished last."""
+        return self._cursor.subject or self._cursor.last
 
     @property
     def values(self) -> Mapping[str, Value]:
@@ -282,8 +282,7 @@ class Debugger(Displayable):
 
     def _add(self, point: Breakpoint) -> Breakpoint:
         with self._cursor.changing():
-            self._cursor.breakpoints.append(point)
-        return point
+            return self._cursor.add_breakpoint(point)
 
 
 def cursor_of(debugger: Debugger) -> Cursor:

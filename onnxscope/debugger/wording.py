@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxscope.comparison.finding import place_of
+from onnxscope.comparison.finding import frames_in_words, place_of
 from onnxscope.comparison.result import Comparison
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.text import listing, printable
 from onnxscope.trace.journal import Journal, Options
 from onnxscope.trace.steps import Values
+from onnxscope.values import describe
 
 _GENERATED = "The inputs were generated from their declared types."
 _PATH_SHOWN = 5
@@ -62,8 +63,7 @@ def notes(cursor: Cursor) -> list[str]:
 
 def place_just_run(cursor: Cursor) -> str:
     """Name the run of the node that the latest move ended because of, or return ""."""
-    steps = (step for step in cursor.just_run() if step.node is cursor.subject)
-    return place_of(step.node, step.frames) if (step := next(steps, None)) else ""
+    return place_of(step.node, step.frames) if (step := cursor.subject) else ""
 
 
 def reason_for_stop(cursor: Cursor) -> str:
@@ -88,7 +88,10 @@ def _details(cursor: Cursor) -> Iterator[str]:
         if len(path) > _PATH_SHOWN:
             yield "  and more, in failure_path"
     if cursor.watches:
-        yield f"Watching {Values(cursor.watched())}"
+        yield f"Watching {Values(in_scope := cursor.watched())}"
+        for name in cursor.watches:
+            if name not in in_scope and (seen := cursor.last_seen(name, cursor.focus)):
+                yield f"  {name!r} was {describe(seen.value)}{frames_in_words(seen.frames)}"
     if cursor.journal.edits:
         yield edits(cursor.journal)
     yield from notes(cursor)

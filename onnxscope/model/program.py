@@ -100,6 +100,14 @@ class Graph:
         return {name: node for node in self.nodes for name in node.outputs if name}
 
     @cached_property
+    def readers(self) -> Mapping[str, list[Node]]:
+        readers: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for name in node.reads:
+                readers.setdefault(name, []).append(node)
+        return readers
+
+    @cached_property
     def order(self) -> Mapping[Node, int]:
         return {node: position for position, node in enumerate(self.nodes)}
 

@@ -3,30 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import replace
 
 from onnxscope.comparison.finding import Finding
 from onnxscope.model.program import Graph, Node
 from onnxscope.trace.steps import Frames
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
-
-
-@dataclass(frozen=True)
-class _Outcome(Scene):
-    """One run of a graph, seen from the end of the recording."""
-
-    run: Frames
-
-    @cached_property
-    def frames(self) -> Frames:
-        return self.run
-
-    @cached_property
-    def current(self) -> Node | None:
-        assert self.cursor
-        return super().current if self.cursor.frames[: len(self.run)] == self.run else None
 
 
 class Scenes:
@@ -50,10 +33,7 @@ class Scenes:
         stage, frames = self._stage, self.run_of(graph) if frames is None else frames
         stage.pane.show(graph)
         if self._latest is None or self._latest[0] != (graph, frames):
-            scene = stage.scene()
-            if stage.cursor and frames is not None:
-                scene = _Outcome(**vars(scene), run=frames)
-            self._latest = (graph, frames), scene
+            self._latest = (graph, frames), replace(stage.scene(), viewed=frames or ())
         return self._latest[1]
 
 

@@ -29,6 +29,11 @@ def innermost(frames: Frames) -> Frame | None:
     return frames[-1] if frames else None
 
 
+def in_iteration(frames: Frames, iteration: int) -> Frames:
+    """Return frames that stand for another iteration of the innermost loop, to look it up by."""
+    return (*frames[:-1], replace(frames[-1], iteration=iteration))
+
+
 def in_branches(frames: Frames) -> bool:
     """Whether only Ifs, if anything, lie around a graph, which then runs once at most."""
     return all(frame.node.is_if for frame in frames)

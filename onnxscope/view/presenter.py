@@ -72,7 +72,7 @@ class Presenter:
             )
         stage = self._arrange(cursor)
         if self._sampler:
-            with stage.reporting():  # The workers may have had a device or files that we lack.
+            with stage.reporting():
                 self._sampler.open_worst()
             self._message = stage.take_error()
 
@@ -94,11 +94,13 @@ class Presenter:
             cursor.listen(self._follow)
         return stage
 
-    def _present(self, run: Cursor) -> Stage:
+    def _present(self, run: Cursor | None) -> Stage:
         """Show another run of the program. Folds, colours, tables and breakpoints stay as set."""
-        if self._cursor is None:
+        if run and self._cursor is None:
             return self._arrange(run)
-        self._cursor.take_over(run)
+        if run and self._cursor:
+            self._cursor.take_over(run)
+            self._stage.cursor = self._cursor
         return self._stage
 
     def handle(self, action: str, target: Any = None) -> None:
@@ -135,7 +137,7 @@ class Presenter:
     @contextlib.contextmanager
     def at_rest(self) -> Iterator[Cursor | None]:
         """Finish looking for the culprit, and lend a cursor of its own at the run's known end."""
-        if self._cursor is None:
+        if self._stage.cursor is None:
             yield None
             return
         cursor, transport = self._stage.running()

@@ -9,14 +9,16 @@ from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.session import cursor_of
 from onnxscope.model.program import Node
 from onnxscope.sweeping.result import Sample, Sweep, overview_of
+from onnxscope.view.controls.banner import unopened
 from onnxscope.view.panels.listing import sortable
 from onnxscope.view.stage import Stage
+from onnxscope.view.wording import message_of
 
 
 class Sampler:
-    """`present` puts a run on screen, and returns the stage that shows it."""
+    """`present` puts any run that it is given on screen, and returns the stage."""
 
-    def __init__(self, sweep: Sweep, present: Callable[[Cursor], Stage]) -> None:
+    def __init__(self, sweep: Sweep, present: Callable[[Cursor | None], Stage]) -> None:
         self.sweep, self._present = sweep, present
         self.overview, self.worst, self.failures = overview_of(sweep), sweep.worst, sweep.failures
         self.sample: Sample | None = None
@@ -33,11 +35,12 @@ class Sampler:
 
     def open(self, sample: Sample, node: Node | None = None) -> None:
         """Run it to its end, and select its culprit, or else the worst run of `node`."""
-        cursor = self._cursor
-        if cursor is None or sample is not self.sample or len(cursor.history.runs) > 1:
-            cursor = cursor_of(self.sweep.debug(sample))
-        cursor.goto(sys.maxsize)
-        cursor.history.judge()
+        try:
+            cursor = self._run(sample)
+        except Exception as error:  # The user's data set can raise anything.
+            self.sample, self._cursor = sample, None
+            self._present(None).show_no_run(unopened(sample, message_of(error)))
+            return
         self.sample, self._cursor = sample, cursor
         stage = self._present(cursor)
         stage.follow_cursor()
@@ -47,3 +50,11 @@ class Sampler:
                 stage.visit(node, worst.frames, worst.value)
             else:
                 stage.reveal(node)
+
+    def _run(self, sample: Sample) -> Cursor:
+        cursor = self._cursor
+        if cursor is None or sample is not self.sample or len(cursor.history.runs) > 1:
+            cursor = cursor_of(self.sweep.debug(sample))
+        cursor.goto(sys.maxsize)
+        cursor.history.judge()
+        return cursor

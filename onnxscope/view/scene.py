@@ -23,17 +23,24 @@ class Scene:
     weights: Mapping[str, Value]
     types: InferredTypes
     cursor: Cursor | None
+    viewed: Frames
+    """The iterations to show. A body that is not among these frames shows its latest run."""
 
     @cached_property
     def frames(self) -> Frames | None:
-        """The frames in which the graph is running, or None if it is not."""
-        if self.cursor is None:
-            return None
-        if self.graph is self.cursor.journal.graph:
-            return ()
-        frames = self.cursor.frames
-        depths = (n for n, frame in enumerate(frames, 1) if frame.graph is self.graph)
-        return frames[:depth] if (depth := next(depths, 0)) else None
+        """The frames of the graph's run that is shown, or None if it has not run."""
+        return self.cursor.run_of(self.graph, self.viewed) if self.cursor else None
+
+    @cached_property
+    def is_running(self) -> bool:
+        """Whether the cursor stands in that run, or in a body inside it."""
+        cursor, frames = self.cursor, self.frames
+        return cursor is not None and frames is not None and cursor.frames[: len(frames)] == frames
+
+    @cached_property
+    def sums_up(self) -> bool:
+        """Whether this is a body of which no run is going on or was asked for."""
+        return not self.is_running and all(frame.graph is not self.graph for frame in self.viewed)
 
     @cached_property
     def values(self) -> Mapping[str, Value]:
@@ -44,7 +51,8 @@ class Scene:
     @cached_property
     def current(self) -> Node | None:
         """The node of this graph that is about to run, is running a body, or has failed."""
-        if self.cursor is None or self.frames is None or (stop := self.cursor.stop) is None:
+        stop = self.cursor.stop if self.cursor and self.is_running else None
+        if stop is None or self.frames is None:
             return None
         return stop.node if stop.frames == self.frames else stop.frames[len(self.frames)].node
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.errors import OnnxScopeError
-from onnxscope.model.program import Node, Program
-from onnxscope.text import printable
-from onnxscope.trace.steps import Frames, Step
+from onnxscope.model.program import Graph, Node, Program
+from onnxscope.trace.steps import Frames, Step, in_iteration
 from onnxscope.view.controls.transport import Transport
 from onnxscope.view.graph.inference import InferredTypes
 from onnxscope.view.graph.pane import GraphPane
 from onnxscope.view.scene import Scene
+from onnxscope.view.wording import message_of
 
 Commands: TypeAlias = Mapping[str, Callable[[Any], object]]
 
@@ -31,6 +31,15 @@ class Part(Protocol):
     def render(self, scene: Scene) -> dict[str, Any]: ...
 
 
+class Standpoint(NamedTuple):
+    """What is shown and selected."""
+
+    graph: Graph
+    viewed: Frames
+    node: Node | None
+    value: str | None
+
+
 class Stage:
     """Without a cursor, the model is only being looked at."""
 
@@ -41,6 +50,12 @@ class Stage:
         self.types = InferredTypes(program)
         self.node: Node | None = None
         self.value: str | None = None
+        self.viewed: Frames = ()
+        """The iterations that are shown. They are the cursor's until the user looks at others."""
+        self.trail: list[Standpoint] = []
+        """Where the user has followed links from, since the cursor moved."""
+        self.instead_of_a_run: dict[str, Any] | None = None
+        """The banner that says why there is no run to show."""
         self.selections = 0
         """Counts them, so that a part can tell a new selection of the same thing."""
         self._followed: object = None
@@ -51,12 +66,9 @@ class Stage:
         """Catch an error, so that it shows in the widget, where the user is looking."""
         try:
             yield
-        except OnnxScopeError as error:
-            self._error = self._error or str(error)
         except Exception as error:
             _LOG.debug("The widget caught an error", exc_info=True)
-            lines = f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())
-            self._error = self._error or "\n".join(map(printable, lines))
+            self._error = self._error or message_of(error)
 
     def take_error(self) -> str:
         """Return the first error since the last call, or ""."""
@@ -68,8 +80,13 @@ class Stage:
             raise OnnxScopeError("This model is not running. Open it with onnxscope.debug.")
         return self.cursor, self.transport
 
+    def show_no_run(self, banner: dict[str, Any]) -> None:
+        """Show the model alone, under a banner, until `cursor` is set again."""
+        self.cursor, self.instead_of_a_run, self._followed = None, banner, None
+        self.pane.highlight(())
+
     def scene(self) -> Scene:
-        return Scene(self.pane.graph, self.pane.weights(), self.types, self.cursor)
+        return Scene(self.pane.graph, self.pane.weights(), self.types, self.cursor, self.viewed)
 
     def select(self, node: Node | None, value: str | None = None) -> None:
         """Select a node of the graph that is shown, and by default its most telling value."""
@@ -79,7 +96,7 @@ class Stage:
     def select_value(self, name: str) -> None:
         node, graph = self.node, self.pane.graph
         if node is None or name not in (*node.reads, *node.outputs):
-            readers = (other for other in graph.nodes if name in other.reads)
+            readers = iter(graph.readers.get(name, ()))
             node = next(readers, None) if name in graph.weights else graph.producers.get(name)
         self.select(node, name)
 
@@ -88,12 +105,21 @@ class Stage:
         self.pane.reveal(node, previous.node if previous else None)
         self.select(node, value)
 
+    def reveal_in(self, frames: Frames, node: Node, value: str | None = None) -> None:
+        """Select a node in one run of its graph, without moving the cursor."""
+        self.viewed = frames
+        self.reveal(node, value)
+
+    def view_iteration(self, iteration: int) -> None:
+        """Show another iteration of the shown body, without moving the cursor."""
+        if frames := self.scene().frames:
+            self.viewed = in_iteration(frames, max(int(iteration), 0))
+            self.select(self.node, self.value)
+
     def visit(self, node: Node, frames: Frames | None = None, value: str | None = None) -> None:
         """Move the cursor to just after a run of a node, and select it there."""
-        cursor, transport = self.running()
+        transport = self.running()[1]
         transport.run_past(node, frames)
-        if frames and not transport.moving and cursor.frames != frames:
-            cursor.back()  # After its last node a body's values are gone, so stop before.
         self._followed = None
         self.follow_cursor()
         if not transport.moving:
@@ -105,18 +131,19 @@ class Stage:
         if cursor is None or self.transport is None:
             return
         self.transport.judge_a_few()
-        place = (cursor.journal, cursor.position)
+        place = (cursor.journal, cursor.position, cursor.subject)
         if self.transport.moving or place == self._followed:
             return
         has_moved, self._followed = self._followed is not None, place
+        self.viewed, self.trail = cursor.focus, []
         if cursor.subject:
-            self.reveal(cursor.subject)
+            self.reveal(cursor.subject.node)
         elif cursor.stop:
             self.reveal(cursor.stop.node, previous=cursor.last)
         elif cursor.blame and (culprits := cursor.blame.culprits()):
-            self.reveal(culprits[0].node, culprits[0].value)
+            self.reveal_in(culprits[0].frames, culprits[0].node, culprits[0].value)
         else:
             self.pane.show_end(self.program.graph)
             self.select(None, next(iter(self.program.graph.outputs), None))
             if has_moved:  # A finished run is first shown from its top.
-                self.pane.point_at_output(self.value)
+                self.pane.point_at_value(self.value, "output")

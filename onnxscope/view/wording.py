@@ -1,10 +1,20 @@
-"""Figures as every part of the screen writes them."""
+"""Figures and errors as every part of the screen writes them."""
 
 from __future__ import annotations
 
 import math
 
+from onnxscope.errors import OnnxScopeError
+from onnxscope.text import printable
 from onnxscope.trace.steps import Frames
+
+
+def message_of(error: Exception) -> str:
+    """Our own errors speak for themselves. Any other gets its type and its notes."""
+    if isinstance(error, OnnxScopeError):
+        return str(error)
+    lines = f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())
+    return "\n".join(map(printable, lines))
 
 
 def error_text(error: float) -> str:

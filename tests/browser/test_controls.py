@@ -80,7 +80,21 @@ def test_a_nan_in_a_loop_is_announced_and_stopped_at_and_the_widget_fills_the_sc
     )
     notebook = lab.new_notebook(page, f"{IMPORTS}d = ox.debug('model.onnx', [2])\nd", *predicates)
     widget = notebook.widget(0)
-    add_breakpoint(widget, "nan")
+    at(widget, "0 / 1+")
+    expect(widget.locator(".ox-track-more")).to_be_visible()
+    widget.get_by_label("Position in the run").click(position={"x": 1, "y": 10})
+    for key, counter in ("Right", "1 / 2+"), ("Right", "2 / 3+"), ("Left", "1 / 3+"):
+        page.keyboard.press(f"Arrow{key}")
+        at(widget, counter)
+
+    for count, text in enumerate(("Sub", "nan"), 1):
+        add_breakpoint(widget, text)
+        expect(rows(widget)).to_have_count(count)
+    rows(widget).first.get_by_role("button").hover()
+    for clicks in (1, 2):  # A double click, slow enough for the next row to move up.
+        page.mouse.down(click_count=clicks)
+        page.mouse.up(click_count=clicks)
+        expect(rows(widget)).to_have_count(1)
     press(widget, "Run")
     birth = "root (Sqrt) in iteration 3 of loop"
     status(widget).to_have_text(f"Breakpoint when NaN appears: after {birth}")
@@ -92,7 +106,7 @@ def test_a_nan_in_a_loop_is_announced_and_stopped_at_and_the_widget_fills_the_sc
     press(widget, "Run")
     status(widget).to_contain_text("holds: after lower (Sub) in iteration 4")
     open_tab(widget, "Stack")
-    expect(row(widget, "about to run")).to_contain_text(re.compile("root.*5$"))
+    expect(row(widget, "just ran")).to_contain_text(re.compile(r"lower.*4f32\[\] = -3"))
     press(widget, "Step out")
     status(widget).to_have_text("Finished")
     press(widget, "Go to it")

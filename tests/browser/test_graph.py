@@ -7,6 +7,12 @@ from playwright.sync_api import expect
 from tests.browser.support import EXAMPLE, IMPORTS, box, open_model, press
 from tests.support.models import looping, parse
 
+POINT_AT_HEIGHT = """(path, y) => Array
+    .from({ length: 200 }, (_, n) => path.getPointAtLength(path.getTotalLength() * n / 200))
+    .map((point) => point.matrixTransform(path.getScreenCTM()))
+    .map((point) => [point.x, point.y])
+    .find((point) => point[1] >= y)"""
+
 
 def test_the_graph_opens_pans_zooms_and_takes_breakpoints(lab, page):
     widget = lab.new_notebook(page, EXAMPLE).widget(0)
@@ -31,6 +37,14 @@ def test_the_graph_opens_pans_zooms_and_takes_breakpoints(lab, page):
 
     widget.locator(".ox-wire .ox-type", has_text="f16[4,1,8,8]").click()
     expect(widget.locator(".ox-value .ox-name")).to_have_text("image")
+    heading = widget.locator(".ox-heading").bounding_box()
+    wire = widget.locator(".ox-wire.ox-selected .ox-line").first
+    crossing = wire.evaluate(POINT_AT_HEIGHT, heading["y"] + heading["height"] / 2)
+    relu.locator(".ox-title").click()
+    expect(relu).to_contain_class("ox-selected")
+    page.mouse.click(*crossing)
+    expect(widget.locator(".ox-value .ox-name")).to_have_text("image")
+    expect(relu).to_be_visible()
     widget.locator(".ox-heading").click()
     expect(box(widget, "Open block1")).to_be_visible()
 
@@ -47,8 +61,8 @@ def test_colours_highlights_and_the_minimap(lab, page):
     legend, norm = widget.get_by_role("group", name="Legend"), box(widget, "Open norm")
     expect(legend).to_contain_text("activation")
     for colouring, key, figure in [
-        ("local error", "≥ 0.01", "∞"),
-        ("total error", "≥ 0.01", "∞"),
+        ("local error", "≥ 0.1", "∞"),
+        ("total error", "≥ 0.1", "∞"),
         ("NaN", "makes NaN", "inf"),
         ("memory", "B", re.compile(r"\d k?B$")),
         ("time", "s", re.compile(r"\d .?s$")),
@@ -93,6 +107,18 @@ def test_a_nameless_model_is_folded_typed_and_searched(lab, page):
     search.press("Enter")
     expect(box(widget, "Reshape#4501")).to_be_in_viewport(ratio=0.99)
     expect(widget.locator(".ox-value .ox-name")).to_have_text("needle")
+    press(widget, "Fold as at first")
+    expect(widget.locator(".ox-group.ox-selected")).to_be_in_viewport(ratio=0.99)
+    for _ in range(6):
+        press(widget, "Zoom out")
+    search.fill("needle")
+    search.press("Enter")
+    expect(box(widget, "Reshape#4501")).to_be_in_viewport(ratio=0.99)
+    assert widget.locator(".ox-sheet").evaluate("e => new DOMMatrix(e.style.transform).a") > 0.75
+    widget.get_by_role("group", name="Read by").get_by_role("button").click()
+    expect(box(widget, "Neg#4502")).to_contain_class("ox-selected")
+    widget.get_by_role("group", name="Back to").get_by_role("button").click()
+    expect(box(widget, "Reshape#4501")).to_contain_class("ox-selected")
     press(widget, "Hide shape arithmetic")
     expect(box(widget, "Reshape#4501")).to_contain_text("shape (computed)")
     expect(box(widget, "Shape#4500")).to_have_count(0)
@@ -109,7 +135,10 @@ def test_a_body_opens_and_a_contradicted_type_is_marked(lab, page):
     expect(widget.locator(".ox-wire.ox-mistyped .ox-type").first).to_have_text("≠ f32[2]")
     crumbs = widget.get_by_role("navigation", name="Enclosing graphs").get_by_role("button")
     box(widget, "loop").locator(".ox-opens").click()
-    expect(crumbs).to_have_text(["model.onnx", "loop: body"])
+    expect(crumbs).to_have_text(["model.onnx", "loop: iteration 2"])
+    widget.get_by_label("Iteration", exact=True).fill("1")
+    page.keyboard.press("Enter")
+    expect(crumbs).to_have_text(["model.onnx", "loop: iteration 1"])
     crumbs.first.click()
     expect(box(widget, "loop")).to_contain_class("ox-selected")
     widget.get_by_label("Search the graph").fill("identity")

@@ -1,5 +1,7 @@
 """A sweep's result, in a real JupyterLab."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.browser.support import box, open_model, open_tab, row, rows
@@ -25,10 +27,12 @@ def test_samples_nodes_and_failures_open_the_debugger(lab, page):
     widget.get_by_label("Filter").fill("not kept")
     expect(rows(widget)).to_have_count(4)
     rows(widget).first.click()
-    expect(widget.get_by_role("alert")).to_contain_text("came from an iterator")
+    expect(widget.locator(".ox-banner")).to_contain_text("came from an iterator")
 
     open_tab(widget, "Failures")
-    expect(row(widget, "20")).to_contain_text("'z'")
+    row(widget, "20").click()
+    expect(widget.locator(".ox-banner")).to_contain_text(re.compile("^Sample 20 cannot .*'z'"))
+    expect(note).to_have_count(0)
 
     open_tab(widget, "Nodes")
     culprit = row(widget, "head/double")

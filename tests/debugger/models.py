@@ -37,3 +37,15 @@ def counting_up():
                 }>
             [after] y = Neg(end)
         }""")
+
+
+def roots():
+    """v = sqrt(v - 1), six times. From 30 that gives 5.39, 2.09, 1.05, 0.214, and then NaN."""
+    return parse("""
+        roots (float[2] x) => (float[2] y) <float one = {1}, int64 six = {6}> {
+            [loop] y = Loop(six, "", x) <
+                body = body (int64 i, bool go, float[2] v) => (bool go, float[2] v2) {
+                    [lower] w = Sub(v, one)
+                    [root] v2 = Sqrt(w)
+                }>
+        }""")

@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 
 import onnxscope as ox
 from onnxscope.debugger.breakpoints import before_nodes, from_text
 from onnxscope.model.loading import load
+from tests.debugger.models import roots
 from tests.support.models import looping, parse
 
 LAYERS = parse("""
@@ -54,3 +56,45 @@ def test_a_scope_that_matches_nothing():
         before_nodes(graph, None, "Neg", "layer.10")
     with pytest.raises(ox.InputError, match="record no scopes"):
         before_nodes(load(looping()).graph, None, None, "body")
+
+
+def test_a_breakpoint_on_the_first_node_stops_each_run_once():
+    debugger = ox.debug(LAYERS, [1])
+    point = debugger.break_at("a")
+    for _ in range(2):
+        debugger.resume()
+        assert (debugger.position, debugger.breakpoints) == (0, [point])
+        debugger.set_value("x", 2)
+        debugger.resume()
+        assert debugger.done
+        debugger.restart()
+
+
+def test_a_breakpoint_is_not_added_twice():
+    debugger = ox.debug(LAYERS)
+    points = [debugger.break_at("c"), debugger.break_on("nan"), debugger.break_on(print)]
+    again = [
+        debugger.break_at("/net/layer.0/Neg"),
+        debugger.break_on("nan"),
+        debugger.break_on(print),
+    ]
+    assert again == points == debugger.breakpoints
+    assert debugger.break_on("overflow") not in points
+
+
+@pytest.mark.parametrize("text", ["abs", "ABS"])
+def test_an_operator_in_another_letter_case_gets_a_hint(text):
+    with pytest.raises(ox.InputError, match="Did you mean 'Abs'"):
+        from_text(load(LAYERS).graph, text)
+
+
+@pytest.mark.parametrize(("start", "iteration"), [(30, 4), (400, 5)])
+def test_a_stop_after_the_last_node_of_a_body_has_its_result(start, iteration):
+    debugger = ox.debug(roots(), [[start, start]])
+    debugger.watch("v2")
+    debugger.break_on("nan")
+    debugger.resume()
+    assert (debugger.last.node.name, debugger.last.frames[-1].iteration) == ("root", iteration)
+    assert np.isnan(debugger.watches["v2"]).all()
+    debugger.resume()
+    assert "'v2' was f32[2] in iteration 5 of loop" in repr(debugger)

@@ -28,3 +28,7 @@ class Viewer:
     def inspected(self):
         inspector = self.screen["inspector"]
         return inspector["node"] and inspector["node"]["label"], inspector["value"]["name"]
+
+    @property
+    def crumbs(self):
+        return [crumb["label"] for crumb in self.screen["graph"]["crumbs"]]

@@ -16,6 +16,7 @@ from onnxscope.comparison.report import (
 )
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
+from onnxscope.sweeping.result import Sample
 from onnxscope.text import printable
 
 News = dict[str, Any]
@@ -90,6 +91,14 @@ class _Verdict:
             title = printable(headline(blame))
             self._final = _news("good" if title == AGREE else "plain", title, detail)
         return self._final
+
+
+def unopened(sample: Sample, reason: str) -> News:
+    """Say why a sample of a sweep cannot be run here, and why it failed in the sweep if it did."""
+    lines = sample.failure if reason in sample.failure else f"{sample.failure}\n{reason}"
+    detail = " · ".join(printable(line.strip()) for line in lines.strip().splitlines())
+    title = f"Sample {printable(sample.name)} cannot be opened."
+    return _news("plain" if sample.ok else "bad", title, detail)
 
 
 def _news(tone: str, title: str, detail: str, goal: list[object] | None = None) -> News:

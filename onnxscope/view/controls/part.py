@@ -46,7 +46,7 @@ class Controls:
     def render(self, scene: Scene) -> dict[str, Any]:
         controls, stage = self.blank(), self._stage
         if not scene.cursor:
-            return controls
+            return controls | {"banner": stage.instead_of_a_run}
         cursor, transport = stage.running()
         controls["notes"] = wording.notes(cursor)
         controls["edit"] = _edit(cursor)
@@ -73,6 +73,7 @@ class Controls:
         return {
             "index": cursor.position,
             "length": cursor.length,
+            "growing": not cursor.length_is_known,
             "done": cursor.done,
             "depth": len(cursor.frames),
             "status": status,

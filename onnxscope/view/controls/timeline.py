@@ -17,6 +17,7 @@ from onnxscope.values import HostArray
 from onnxscope.view.controls.series import Series
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Commands, Stage
+from onnxscope.view.targets import item_at
 from onnxscope.view.wording import error_text, seconds_text
 
 _BARS, _MARKS = 280, 100  # The most that the width has room for. Marks count by kind.
@@ -93,7 +94,7 @@ class Timeline:
 
     def _visit(self, position: int) -> None:
         """Go to just after the node that runs at a position."""
-        stop = self._stage.running()[0].journal.stops[position]
+        stop = item_at(self._stage.running()[0].journal.stops, position, "step")
         self._stage.visit(stop.node, stop.frames)
 
 

@@ -20,6 +20,7 @@ from onnxscope.view.wording import bytes_text, error_text, seconds_text
 BY_KIND = "operator kind"
 
 _SHARES = (0.01, 0.05, 0.2, 0.5)
+_LEAST_RATIO, _GREATEST_RATIO = 2, 10  # Between the errors of neighbouring shades.
 _INFINITE, _CARRIES_NAN, _MAKES_NAN = 1, 2, 3
 
 
@@ -65,7 +66,19 @@ def _of_the_largest(figure: Callable[[float], str], readings: Mapping[Node, floa
     return _stepped([float(f"{largest * share:.1g}") for share in _SHARES], figure)
 
 
-_ERRORS = _stepped((1e-6, 1e-4, 1e-2, 1), lambda error: error_text(error).replace(".0e", "e"))
+def _of_the_errors(readings: Mapping[Node, float]) -> Scale:
+    """Divide the range of the errors evenly, on a log scale. Above 1, all are as bad."""
+    if not (errors := [min(error, 1) for error in readings.values() if error]):
+        return Scale((), {}, _error_figure)
+    largest = max(errors)
+    ratio = min(max((largest / min(errors)) ** (1 / 5), _LEAST_RATIO), _GREATEST_RATIO)
+    return _stepped([float(f"{largest / ratio**n:.1g}") for n in (4, 3, 2, 1)], _error_figure)
+
+
+def _error_figure(error: float) -> str:
+    return error_text(error).replace(".0e", "e")
+
+
 _NANS = Scale(
     (_INFINITE, _CARRIES_NAN, _MAKES_NAN, _MAKES_NAN),
     {2: "infinity", 3: "carries NaN", 5: "makes NaN"},
@@ -74,10 +87,10 @@ _NANS = Scale(
 
 COLOURINGS = {
     "local error": Colouring(
-        partial(_error, "local_error"), lambda _: _ERRORS, "No error", needs_expected=True
+        partial(_error, "local_error"), _of_the_errors, "No error", needs_expected=True
     ),
     "total error": Colouring(
-        partial(_error, "total_error"), lambda _: _ERRORS, "No error", needs_expected=True
+        partial(_error, "total_error"), _of_the_errors, "No error", needs_expected=True
     ),
     "time": Colouring(
         lambda _journal, _blame, step: step.seconds or None,

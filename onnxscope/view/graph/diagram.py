@@ -79,7 +79,7 @@ class Wire:
     source: Box
     target: Box
     values: list[str]
-    """All that pass between the two boxes. The wire goes by the first, which is data if any is."""
+    """All that pass between the two boxes. The first is data, if any is."""
     minor: bool = False
     """It carries only shapes."""
     labelled: bool = False

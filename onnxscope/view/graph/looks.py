@@ -21,6 +21,8 @@ class TypeText(NamedTuple):
 
 
 class WireLook(NamedTuple):
+    value: str
+    """The largest of those that it carries."""
     type: TypeText
     states: frozenset[str]
     """Any of: selected, lit, dimmed."""

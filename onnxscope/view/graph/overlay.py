@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
+from onnxscope.model.declared import TensorType
 from onnxscope.model.program import Node
+from onnxscope.values import is_tensor
 from onnxscope.view.graph.colouring import COLOURINGS
 from onnxscope.view.graph.diagram import Box, Diagram, Wire
 from onnxscope.view.graph.folding import nodes_of
@@ -18,6 +21,7 @@ from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
 
 _UNREMARKABLE = frozenset({"match", "unchecked"})
+_UNKNOWN_SIZE = 16  # More than a shape has elements, and less than most data.
 
 
 class Overlay:
@@ -42,7 +46,7 @@ class Overlay:
 
         self._colouring = COLOURINGS.get(readings.colouring)
         measured = readings.of(readings.colouring, scene)
-        self._scale = self._colouring.scale(measured) if self._colouring else None
+        self._scale = readings.scale(measured)
         self._worst = self._worst_by_box(measured)
         self._remarks = {
             kind: self._worst_by_box(readings.of(kind, scene)) for kind in ("elsewhere", "mistyped")
@@ -86,7 +90,8 @@ class Overlay:
         states = {"selected"} if self._selected_value in wire.values else set()
         if self._lit_boxes:
             states.add("lit" if wire in self._lit_wires else "dimmed")
-        return WireLook(self._type(wire.values[0]), frozenset(states))
+        name = max(wire.values, key=self._extent) if len(wire.values) > 1 else wire.values[0]
+        return WireLook(name, self._type(name), frozenset(states))
 
     def legend(self) -> dict[str, Any]:
         if self._colouring is None or self._scale is None:
@@ -97,11 +102,23 @@ class Overlay:
             note = f"Measuring: {steps:,} to go"
         elif not any(reading for reading, _ in self._worst.values()):
             note = f"{self._colouring.note} so far"
+        elif self._scene.sums_up and any(frame.node.is_loop for frame in self._scene.frames or ()):
+            note = "The worst of all iterations"
         swatches = [[f"ox-shade-{shade}", label] for shade, label in self._scale.labels.items()]
         return {"swatches": swatches, "note": note}
 
     def _type(self, name: str) -> TypeText:
         return self._readings.type_text(name, self._scene)
+
+    def _extent(self, name: str) -> float:
+        """Count a value's elements or, until it exists, guess them from its type."""
+        scene = self._scene
+        if (value := scene.values.get(name)) is not None:
+            return value.size if is_tensor(value) else _UNKNOWN_SIZE
+        declared = scene.types.of(scene.graph, name)
+        if not isinstance(declared, TensorType) or declared.shape is None:
+            return _UNKNOWN_SIZE
+        return math.prod(n if isinstance(n, int) else _UNKNOWN_SIZE for n in declared.shape)
 
     def _is_pending(self, box: Box) -> bool:
         current, graph = self._scene.current, self._scene.graph

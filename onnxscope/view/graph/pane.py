@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from functools import lru_cache
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.values import HostArray
 from onnxscope.view.graph.diagram import Diagram
 from onnxscope.view.graph.folding import Folding, Group
 from onnxscope.view.graph.layout import Layout, lay_out
+from onnxscope.view.targets import item_at
 
 _LAYOUTS_KEPT = 64
 
@@ -74,16 +75,25 @@ class GraphPane:
         """Follow a click on a node that is visible already. Nothing opens or closes."""
         self.revealing = self.folding.ancestors(node)[::-1]
 
-    def point_at_output(self, name: str | None) -> None:
+    def point_at_value(self, name: str | None, kind: str = "") -> None:
+        """Bring an input's or output's box into view, by preference one of this kind, or a stub."""
         boxes = self.layout().diagram.boxes
-        self._spot(next((b.key for b in boxes if b.kind == "output" and b.value == name), ""))
+        own = sorted((box for box in boxes if box.value == name), key=lambda box: box.kind != kind)
+        stubs = (box for box in boxes if any(row.value == name for row in box.rows))
+        self._spot(next((box.key for box in chain(own, stubs) if name), ""))
+
+    def point_at_box_of(self, node: Node) -> None:
+        """Bring a node into view, or the closed group that holds it. Nothing opens."""
+        opened = self._opened()
+        self.revealing = list(takewhile(opened.__contains__, self.folding.ancestors(node)[::-1]))
+        self._spot(self.layout().diagram.box_of[node].key)
 
     def highlight(self, nodes: Collection[Node]) -> None:
         """Light up these nodes and the wires between them, and dim the rest. Empty clears it."""
         self.highlighted = frozenset(nodes)
 
     def toggle(self, group_id: int) -> None:
-        group = self.folding.groups[group_id]
+        group = item_at(self.folding.groups, group_id, "group", "the graph")
         if group in self._opened():
             self._kept_open[self.graph].discard(group)
             self._passing[self.graph].discard(group)

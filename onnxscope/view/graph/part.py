@@ -36,10 +36,11 @@ class GraphView:
         self._reached: tuple[object, frozenset[Node]] = (None, frozenset())
         self.commands: Commands = {
             "toggle": self._pane.toggle,
-            "fold": lambda _: self._pane.fold(),
+            "fold": self._fold,
             "node": self._choose_node,
             "value": stage.select_value,
             "body": self._open_body,
+            "iteration": stage.view_iteration,
             "hide_shapes": self._hide_shapes,
             "colour": self._colour,
             "reach": self._set_reach,
@@ -68,6 +69,7 @@ class GraphView:
                 "legend": legend,
                 "shapesHidden": pane.shapes_hidden if pane.folding.shape_arithmetic else None,
                 "reach": self._reach,
+                "iteration": _iteration(scene),
                 "highlighted": bool(pane.highlighted),
             },
             "index": None if start is None else self._index.page(start),
@@ -105,6 +107,14 @@ class GraphView:
             self._stage.select(node)
         else:  # The view has moved on since the click.
             self._stage.reveal(node)
+
+    def _fold(self, _: object) -> None:
+        pane, node = self._pane, self._stage.node
+        pane.fold()
+        if node and node in pane.graph.order:
+            pane.point_at_box_of(node)
+        else:
+            pane.point_at_value(self._stage.value)
 
     def _open_body(self, target: list[int] | None) -> None:
         """The target is a node's id and the body's position, or None for the main graph."""
@@ -163,9 +173,17 @@ class GraphView:
             self._readings.advance(_SLICE)
 
 
+def _iteration(scene: Scene) -> list[int] | None:
+    """Of a loop's body, return the iteration that is shown and the last one that has begun."""
+    if not (scene.cursor and scene.frames and scene.frames[-1].node.is_loop):
+        return None
+    last = scene.cursor.run_of(scene.graph, scene.frames[:-1]) or scene.frames
+    return [scene.frames[-1].iteration, last[-1].iteration]
+
+
 def _crumbs(model: str, pane: GraphPane, scene: Scene) -> list[dict[str, Any]]:
     """The way from the main graph, through bodies and groups, down to the revealed node."""
-    frames = scene.frames or (scene.cursor.frames if scene.cursor else ())
+    frames = scene.frames or scene.viewed
     iterations = {frame.node: frame.iteration for frame in frames}
     trail: list[tuple[str, str, object]] = [(model, "body", None)]
     for node, body in pane.path():

@@ -14,7 +14,7 @@ from onnxscope.text import listing
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step, by_name, results_of
 from onnxscope.values import Value, describe
-from onnxscope.view.graph.colouring import BY_KIND, COLOURINGS
+from onnxscope.view.graph.colouring import BY_KIND, COLOURINGS, Scale
 from onnxscope.view.graph.inference import disagrees
 from onnxscope.view.graph.looks import TypeText
 from onnxscope.view.graph.survey import Survey
@@ -36,7 +36,6 @@ class Readings:
             self.types.infer()
         self._run: tuple[Journal, Blame | None] | None = None
         self._surveys: dict[str, Survey[Any]] = {}
-        self._latest: dict[Node | None, Step] = {}
 
     def lacking(self, colouring: str) -> str:
         """Say why a colouring is not on offer, or return ""."""
@@ -76,14 +75,20 @@ class Readings:
     def of(self, subject: str, scene: Scene) -> Mapping[Node, Any]:
         """Return each node's reading for the colouring, for "elsewhere" or for "mistyped"."""
         survey = self._wanted().get(subject)
-        return survey.readings(scene.graph, scene.frames) if survey else {}
+        frames = None if scene.sums_up else scene.frames
+        return survey.readings(scene.graph, frames) if survey else {}
+
+    def scale(self, shown: Mapping[Node, float]) -> Scale | None:
+        """Errors have one scale for the whole run, so that one iteration can be set by another."""
+        if (colouring := COLOURINGS.get(self.colouring)) is None:
+            return None
+        survey = self._wanted().get(self.colouring)
+        return colouring.scale(
+            survey.of_all_nodes if survey and colouring.needs_expected else shown
+        )
 
     def type_text(self, name: str, scene: Scene) -> TypeText:
-        """A body that is not running shows the types of its latest run."""
         value, inferred = scene.value(name), self.types.of(scene.graph, name)
-        is_idle = value is None and scene.frames is None
-        if is_idle and (step := self._latest.get(scene.graph.producers.get(name))):
-            value = by_name(step.node.outputs, results_of(step)).get(name)
         if value is None:
             return TypeText(inferred, str(inferred)) if inferred else TypeText()
         actual = describe(value)
@@ -95,8 +100,8 @@ class Readings:
         if (cursor := self._stage.cursor) is None:
             return {}
         if self._run != (run := (cursor.journal, cursor.blame)):
-            self._run, self._surveys, self._latest = run, {}, {}
-        readers: dict[str, Any] = {"elsewhere": self._note_of}
+            self._run, self._surveys = run, {}
+        readers: dict[str, Any] = {"elsewhere": lambda step: step.note or None}
         if self.colouring != BY_KIND:
             readers[self.colouring] = partial(COLOURINGS[self.colouring].read, *run)
         if self.types.inferred:
@@ -109,10 +114,6 @@ class Readings:
         """Count the latest steps that have no verdict yet, if the subject needs one."""
         cursor, colouring = self._stage.cursor, COLOURINGS.get(subject)
         return cursor.history.unjudged if cursor and colouring and colouring.needs_expected else 0
-
-    def _note_of(self, step: Step) -> str | None:
-        self._latest[step.node] = step  # This survey always runs, and sees each step once.
-        return step.note or None
 
     def _mistyped(self, step: Step) -> str | None:
         graph = step.frames[-1].graph if step.frames else self._stage.program.graph

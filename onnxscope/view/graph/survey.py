@@ -25,6 +25,8 @@ class Survey(Generic[Reading]):
         self._read: Callable[[Step], Reading | None] = read
         self._done = 0
         self._worst: dict[Frame | Graph | None, dict[Node, Reading]] = defaultdict(dict)
+        self.of_all_nodes: dict[Node, Reading] = {}
+        """Each node's own worst reading, whichever graph it is in."""
 
     @property
     def remaining(self) -> int:
@@ -45,6 +47,7 @@ class Survey(Generic[Reading]):
 
     def _keep(self, step: Step, reading: Reading) -> None:
         node = step.node
+        self.of_all_nodes[node] = max(self.of_all_nodes.get(node, reading), reading)
         for frame in reversed(step.frames):
             self._raise(frame, node, reading)
             self._raise(frame.graph, node, reading)

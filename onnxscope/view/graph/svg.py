@@ -22,7 +22,7 @@ from onnxscope.view.graph.layout import Layout, Rectangle
 from onnxscope.view.graph.looks import BoxLook, WireLook
 from onnxscope.view.graph.overlay import Overlay
 from onnxscope.view.graph.roles import KINDS, kind_of
-from onnxscope.view.graph.texts import mono_width, shorten
+from onnxscope.view.graph.texts import mono_width, sans_width, shorten
 
 _TOP_MARGIN, _SIDE_MARGIN = 16, 110  # Room for the outermost marks and labels.
 _LONGEST_TOOLTIP = 400
@@ -53,6 +53,7 @@ class Painter:
     def __init__(self, layout: Layout, *, runnable: bool) -> None:
         self.layout, self._runnable = layout, runnable
         self._frames = [_text(_frame(group, place)) for group, place in layout.frames.items()]
+        self._titles = [_text(_title(group, place)) for group, place in layout.frames.items()]
         ancestors = layout.diagram.folding.ancestors
         self._grounds = [
             _text(_ground(place, len(ancestors(group)))) for group, place in layout.frames.items()
@@ -85,8 +86,9 @@ class Painter:
             style.text = (BROWSER_CODE / "graph.css").read_text(encoding="utf-8")
             lines.append(_text(style))
         lines += self._grounds
+        lines += self._frames  # Under the wires, which get the clicks where they cross a heading.
         lines += (self._piece(wire, overlay.wire(wire), self._wire) for wire in self.layout.routes)
-        lines += self._frames  # Above the wires, so that none strikes a heading through.
+        lines += self._titles  # Above the wires, so that none strikes one through.
         lines += (self._piece(box, overlay.box(box), self._box) for box in self.layout.boxes)
         return "\n".join((*lines, "</svg>"))
 
@@ -96,9 +98,9 @@ class Painter:
         return self._pieces[item][1]
 
     def _wire(self, wire: Wire, look: WireLook) -> Element:
-        route, (name, *others) = self.layout.routes[wire], wire.values
+        route, name, others = self.layout.routes[wire], look.value, len(wire.values) - 1
         element = _group("wire", look.type.state, *sorted(look.states), *["minor"] * wire.minor)
-        more = f", and {count(len(others), 'more value')}" if others else ""
+        more = f", and {count(others, 'more value')}" if others else ""
         _clickable(element, "value", name, f"{_typed(name, look.type.full)}{more}")
         start, *rest = (f"{x:.1f} {y:.1f}" for x, y in route.curve)
         path = f"M{start}C{' '.join(rest)}"
@@ -173,10 +175,16 @@ def _frame(group: Group, place: Rectangle) -> Element:
     frame = _placed(_group("frame"), f"g{group.id}", place)
     _add(frame, "rect", "ox-outline", width=place.width, height=place.height, rx=8)
     heading = _clickable(_add(frame, "g", "ox-heading"), "toggle", group.id, f"Close {group.label}")
-    _add(heading, "rect", width=place.width, height=22, rx=8)
-    _add(heading, "path", "ox-chevron", d="M9 9l4 4 4-4")
-    _add(heading, "text", "ox-title", x=23, y=15).text = shorten(group.label)
+    width = min(sans_width(shorten(group.label), 11) + 30, place.width)
+    _add(heading, "rect", width=width, height=22, rx=8)
     return frame
+
+
+def _title(group: Group, place: Rectangle) -> Element:
+    title, x, y = _group("frame-title"), place.x, place.y
+    _add(title, "path", "ox-chevron", d=f"M{x + 9:.1f} {y + 9:.1f}l4 4 4-4")
+    _add(title, "text", "ox-title", x=x + 23, y=y + 15).text = shorten(group.label)
+    return title
 
 
 def _stripe(item: Node | Group, length: float) -> Iterator[tuple[str, float, float]]:

@@ -21,6 +21,7 @@ from onnxscope.view.inspector.expression import expression_in
 from onnxscope.view.inspector.node import node_details, ports
 from onnxscope.view.inspector.opened import Opened, open_value
 from onnxscope.view.inspector.viewpoint import Viewpoint
+from onnxscope.view.navigator import Navigator
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Commands, Stage
 from onnxscope.view.wording import error_text
@@ -41,7 +42,9 @@ class Inspector:
         self._view = Viewpoint()
         self._path: list[int] = []
         self._first_item = 0
+        self._navigator = Navigator(stage)
         self.commands: Commands = {
+            **self._navigator.commands,
             "focus": self._moving(Viewpoint.focused_on),
             "plane": self._moving(lambda view, axes: view.along(*axes)),
             "magnify": self._moving(Viewpoint.zoomed_to),
@@ -67,6 +70,7 @@ class Inspector:
         return {
             "node": node and node_details(node, scene),
             "ports": ports(node, scene),
+            "links": self._navigator.render(scene),
             "value": None if name is None else self._details(self._open(name, scene), scene),
         }
 

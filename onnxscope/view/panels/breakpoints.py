@@ -33,15 +33,16 @@ class Breakpoints:
         """Take "nan", "overflow", "mismatch", an operator, a node's name or glob, or a scope."""
         cursor, text = self._stage.running()[0], str(text).strip()
         if text.lower() in CONDITIONS:
-            cursor.breakpoints.append(cursor.condition(text.lower()))
+            cursor.add_breakpoint(cursor.condition(text.lower()))
         else:
-            cursor.breakpoints.append(from_text(cursor.journal.graph, text))
+            cursor.add_breakpoint(from_text(cursor.journal.graph, text))
 
     def toggle(self, node_id: int) -> None:
         self._stage.running()[0].toggle_breakpoint(self._stage.pane.nodes[node_id])
 
     def remove(self, number: int) -> None:
-        del self._stage.running()[0].breakpoints[number]
+        cursor = self._stage.running()[0]
+        cursor.breakpoints = [point for point in cursor.breakpoints if point.number != number]
 
     def listing(self, scene: Scene) -> Listing[Breakpoint]:
         points = tuple(self._stage.running()[0].breakpoints)
@@ -49,7 +50,7 @@ class Breakpoints:
 
         def remove(point: Breakpoint) -> Action:
             label = f"Remove: {printable(point.description)}"
-            return Action("remove", label, "remove_breakpoint", points.index(point))
+            return Action("remove", label, "remove_breakpoint", point.number)
 
         return Listing(
             items=points,

@@ -16,6 +16,7 @@ from onnxscope.values import tensor_type_text
 from onnxscope.view.panels.listing import Action, Column, Listing
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
+from onnxscope.view.targets import item_at
 from onnxscope.view.wording import frames_text, seconds_text
 
 _Subject: TypeAlias = Node | tuple[Graph, str | None]
@@ -39,7 +40,7 @@ class Events:
     def visit(self, number: int) -> None:
         """Move to just after the node that an event comes from."""
         log = self._caught_up()
-        event = log.journal.events[number]
+        event = item_at(log.journal.events, number, "event")
         if node := log.node_of(event):
             self._stage.visit(node, event.frames, event.name)
 
@@ -87,18 +88,13 @@ class Events:
         return log.latest((scene.graph, stage.value), length)
 
     def _choose(self, number: int) -> None:
-        """The values of a body that has finished can be seen only by going back into it."""
         stage, log = self._stage, self._caught_up()
         event = log.journal.events[number]
-        graph, node = log.graph_of(event), log.node_of(event)
-        if stage.running()[0].frames[: len(event.frames)] != event.frames:
-            readers = (reader for reader in graph.nodes if event.name in reader.reads)
-            if near := node or next(readers, None) or next(iter(graph.nodes), None):
-                stage.visit(near, event.frames, event.name)
-        elif node:
-            stage.reveal(node, event.name)
+        if node := log.node_of(event):
+            stage.reveal_in(event.frames, node, event.name)
         elif event.name:
-            stage.pane.show(graph)
+            stage.viewed = event.frames
+            stage.pane.show(log.graph_of(event))
             stage.select_value(event.name)
 
     def _caught_up(self) -> _Log:

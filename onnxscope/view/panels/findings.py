@@ -12,6 +12,7 @@ from onnxscope.view.panels.error_plot import ErrorPlot
 from onnxscope.view.panels.listing import Column, Listing, Sort, error_column, sortable
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
+from onnxscope.view.targets import item_at
 from onnxscope.view.wording import frames_text
 
 # After the culprits: where else differences start, then what they reach, then the rest.
@@ -27,7 +28,7 @@ class Findings:
         return self._caught_up().culprits
 
     def visit(self, number: int) -> None:
-        self._visit(self._caught_up().blame.findings[number])
+        self._visit(item_at(self._caught_up().blame.findings, number, "finding"))
 
     def listing(self, scene: Scene) -> Listing[Finding]:
         read = self._caught_up()

@@ -22,7 +22,7 @@ class Panels:
     """The table commands go to the open tab. `first` are tabs to put before the usual ones."""
 
     def __init__(self, stage: Stage, first: Mapping[str, Tab]) -> None:
-        self._stage = stage
+        self._stage, self._first = stage, first
         findings, values, events = Findings(stage), ValueMap(stage), Events(stage)
         breakpoints = Breakpoints(stage)
         self._profile, stack = Profile(stage), Stack(stage) if stage.cursor else None
@@ -64,7 +64,9 @@ class Panels:
     @property
     def _titles(self) -> list[str]:
         cursor = self._stage.cursor
-        return [title for title in self._tabs if title != "Findings" or (cursor and cursor.blame)]
+        if cursor is None:
+            return [*self._first, "Values"]
+        return [title for title in self._tabs if title != "Findings" or cursor.blame]
 
     @property
     def _open(self) -> str:

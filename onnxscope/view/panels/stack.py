@@ -36,7 +36,7 @@ class Stack:
         self._cursor.listen(self._follow_failure)
 
     def tally(self) -> int:
-        return len(self._cursor.frames)
+        return len(head.frames) if (head := self._head()) else 0
 
     def toggle_highlight(self, _: object) -> None:
         pane = self._stage.pane
@@ -52,14 +52,14 @@ class Stack:
         ]
         if any(_iteration(entry) >= 0 for entry in entries):
             columns.append(Column("iteration", "number", 80, _iteration_text, key=_iteration))
-        if self._path:
+        if any(entry.step for entry in entries):
             columns.append(Column("gave", "text", 4, _results_text))
         is_lit = self._stage.pane.highlighted == self._lit
         return Listing(
             items=entries,
             columns=columns,
             epoch=entries,
-            choose=lambda entry: self._stage.reveal(entry.node),
+            choose=lambda entry: self._stage.reveal_in(entry.frames, entry.node),
             selected=next((n for n, e in enumerate(entries) if e.node is self._stage.node), None),
             noun="node",
             empty="The run has ended. Go back, and this lists the calls and loops around a node.",
@@ -67,12 +67,24 @@ class Stack:
             extras={"highlighted": is_lit} if self._path else {},
         )
 
+    def _head(self) -> _Entry | None:
+        """The node that the status names or, after the run, the last one of the shown body."""
+        cursor, graph = self._cursor, self._stage.pane.graph
+        if cursor.subject and not self._failure:
+            return _Entry("just ran", cursor.subject.node, cursor.subject.frames, cursor.subject)
+        if stop := cursor.stop:
+            return _Entry("failed" if self._failure else "about to run", stop.node, stop.frames)
+        if frames := cursor.run_of(graph, self._stage.viewed):
+            last = graph.nodes[-1]
+            return _Entry("ran last", last, frames, cursor.journal.step_of(last, frames))
+        return None
+
     def _entries(self) -> list[_Entry]:
-        if (stop := self._cursor.stop) is None:
+        if (head := self._head()) is None:
             return []
-        frames = stop.frames
+        frames = head.frames
         return [
-            _Entry("failed" if self._failure else "about to run", stop.node, frames),
+            head,
             *(_Entry("inside", frames[n].node, frames[:n]) for n in reversed(range(len(frames)))),
             *(_Entry("fed by", step.node, step.frames, step) for step in self._path),
         ]

@@ -11,13 +11,17 @@ from onnxscope.view.panels.listing import Column, Listing, Sort, Tab
 from onnxscope.view.panels.ordering import Ordering
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
+from onnxscope.view.targets import item_at
 
 WINDOW = 128
 """Rows in one message: those in sight, and enough around them to scroll without waiting."""
 
 
 class Table:
-    """A row is a place in the table. A number is a place in the tab's listing."""
+    """A row is a place in the table. A number is a place in the tab's listing.
+
+    The browser's numbers start higher in each epoch, so a late click cannot choose another item.
+    """
 
     def __init__(self, tab: Tab, stage: Stage) -> None:
         self.tab, self._stage = tab, stage
@@ -30,6 +34,8 @@ class Table:
         self._marked: int | None = None
         self._selections: int | None = None
         self._chosen: object = None
+        self._epoch: object = None
+        self._first_number = self._next_number = 0
 
     def filter(self, query: str) -> None:
         self._query = str(query)
@@ -57,9 +63,8 @@ class Table:
 
     def choose(self, number: int) -> None:
         listing = self.tab.listing(self._stage.scene())
-        if not 0 <= number < len(listing.items):
-            raise InputError("That row is no longer in the table.")
-        listing.choose(listing.items[number])
+        number -= self._number_items(listing)
+        listing.choose(item_at(listing.items, number, "row", "the table"))
         self._chosen = listing.epoch, self._stage.selections
         self._marked, self._selections = number, self._stage.selections
 
@@ -79,6 +84,7 @@ class Table:
             self._jump_to(selected)
         start = max(min(self._middle - WINDOW // 2, total - WINDOW), 0)
         shown = (numbers[turned(row)] for row in range(start, min(start + WINDOW, total)))
+        first = self._number_items(listing)
         size = count(len(listing.items), listing.noun)
         return {
             "columns": [_heading(column) for column in listing.columns],
@@ -86,7 +92,7 @@ class Table:
             "query": self._query,
             "total": total,
             "start": start,
-            "rows": [_row(listing, number) for number in shown],
+            "rows": [_row(listing, number, first) for number in shown],
             "selected": selected,
             "jump": self._jump,
             "actions": listing.action is not None,
@@ -95,6 +101,13 @@ class Table:
             "note": listing.note,
             "extras": listing.extras,
         }
+
+    def _number_items(self, listing: Listing[Any]) -> int:
+        """Return the browser's number for the first item."""
+        if listing.epoch != self._epoch:
+            self._epoch, self._first_number = listing.epoch, self._next_number
+        self._next_number = max(self._next_number, self._first_number + len(listing.items))
+        return self._first_number
 
     def _sort_of(self, listing: Listing[Any]) -> Sort:
         """A column can go away, as when the profile is grouped otherwise."""
@@ -151,9 +164,9 @@ def _heading(column: Column[Any]) -> dict[str, Any]:
     return {name: getattr(column, name) for name in ("title", "kind", "width", "hint", "ends")}
 
 
-def _row(listing: Listing[Any], number: int) -> dict[str, Any]:
+def _row(listing: Listing[Any], number: int, first: int) -> dict[str, Any]:
     item = listing.items[number]
-    row = {"number": number, "cells": [_cell(column, item) for column in listing.columns]}
+    row = {"number": first + number, "cells": [_cell(column, item) for column in listing.columns]}
     if listing.action and (action := listing.action(item)):
         row["action"] = list(action)
     return row

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Any
 
-from onnxscope.debugger.cursor import Cursor
+from onnxscope.debugger.cursor import Cursor, Sighting
 from onnxscope.text import printable
 from onnxscope.values import Value, describe
 from onnxscope.view.panels.listing import Action, Column, Listing, Sort
 from onnxscope.view.panels.summary import TINY, glimpse, size_of, summary
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
-from onnxscope.view.wording import bytes_text
+from onnxscope.view.wording import bytes_text, frames_text
 
 _WATCHES_SHOWN = 64
 
@@ -31,7 +32,7 @@ class ValueMap:
 
     def listing(self, scene: Scene) -> Listing[str]:
         cursor, values, selected = scene.cursor, scene.values, self._stage.value
-        names, is_running = list(values), scene.frames is not None
+        names, has_run = list(values), scene.frames is not None
         columns: list[Column[str]] = [
             Column("value", "name", 3, printable),
             Column("from", "text", 112, lambda name: _origin(scene, name)),
@@ -54,16 +55,16 @@ class ValueMap:
         if cursor is None:
             note = "Open the model with onnxscope.debug to see the values that it computes."
         else:
-            note = "" if is_running else "This graph is not running, so it has only its weights."
+            note = "" if has_run else "This graph has not run, so it has only its weights."
         return Listing(
             items=names,
             columns=columns,
             epoch=(cursor and cursor.journal, scene.graph, scene.frames),
             choose=self.show,
             selected=names.index(selected) if selected in values and selected else None,
-            noun="value" if is_running else "weight",
-            empty="No value exists yet." if is_running else "This graph has no weights.",
-            sort=Sort("", descending=is_running),
+            noun="value" if has_run else "weight",
+            empty="No value exists yet." if has_run else "This graph has no weights.",
+            sort=Sort("", descending=has_run),
             action=(lambda name: _watch_action(cursor, name)) if cursor else None,
             note=note,
             extras={"watches": self._watches(scene, cursor)} if cursor else {},
@@ -71,32 +72,41 @@ class ValueMap:
 
     def show(self, name: str) -> None:
         """Select a value, and bring the node that made it, or else one that reads it, into view."""
-        graph = self._stage.pane.graph
-        readers = (node for node in graph.nodes if name in node.reads)
+        stage = self._stage
+        if stage.cursor and name in stage.cursor.watches and (seen := _seen(name, stage.scene())):
+            stage.viewed = seen.frames or stage.viewed
+            stage.pane.show(seen.frames[-1].graph if seen.frames else stage.program.graph)
+        graph = stage.pane.graph
+        readers = iter(graph.readers.get(name, ()))
         if node := graph.producers.get(name) or next(readers, None):
-            self._stage.reveal(node, name)
+            stage.reveal(node, name)
         else:
-            self._stage.select_value(name)
+            stage.select_value(name)
 
     def _watches(self, scene: Scene, cursor: Cursor) -> list[dict[str, Any]]:
-        names = cursor.watches[:_WATCHES_SHOWN]
-        # The shown graph decides what a name means. But a look at another must not blank the list.
-        at_cursor = cursor.values() if any(name not in scene.values for name in names) else {}
         summaries, watches = {}, []
-        for name in names:
-            watch: dict[str, Any] = {
-                "name": name,
-                "label": printable(name),
-                "type": "",
-                "summary": None,
-            }
-            if name in (values := scene.values if name in scene.values else at_cursor):
-                value, known = values[name], self._summaries.get(name)
+        for name in islice(cursor.watches, _WATCHES_SHOWN):
+            watch: dict[str, Any] = {"name": name, "label": printable(name)}
+            if seen := _seen(name, scene):
+                value, known = seen.value, self._summaries.get(name)
                 summaries[name] = known if known and known[0] is value else (value, summary(value))
-                watch |= {"type": describe(value), "summary": summaries[name][1]}
-            watches.append(watch | {"shown": name in scene.values})
+                inside = f" in {frames_text(seen.frames)}" if seen.frames else ""
+                watches.append(
+                    watch | {"type": describe(value) + inside, "summary": summaries[name][1]}
+                )
+            else:
+                watches.append(watch | {"type": "", "summary": None})
         self._summaries = summaries
         return watches
+
+
+def _seen(name: str, scene: Scene) -> Sighting | None:
+    """Return the shown graph's value of a watched name, or else the latest one."""
+    assert scene.cursor
+    if scene.frames is not None and name in scene.values:
+        owner, _ = scene.cursor.journal.versions(name, scene.frames)
+        return Sighting(scene.values[name], owner)
+    return scene.cursor.last_seen(name, scene.frames or ())
 
 
 def _origin(scene: Scene, name: str) -> str:

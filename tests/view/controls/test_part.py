@@ -6,6 +6,7 @@ import pytest
 import onnxscope as ox
 from onnxscope.debugger.session import cursor_of
 from onnxscope.view.controls import transport
+from tests.debugger.models import counting_up
 from tests.support.models import chain, failing, looping
 from tests.view.support import Viewer
 
@@ -182,3 +183,12 @@ def test_a_run_that_finishes_brings_its_output_into_view():
     graph = viewer.screen["graph"]
     spot = ElementTree.fromstring(graph["svg"]).find(f".//*[@data-key='{graph['spotlight']}']")
     assert spot.get("data-target") == '"y"'
+
+
+def test_the_length_is_open_until_the_last_loop_has_ended():
+    debugger = ox.debug(counting_up(), [0, 3])
+    viewer, growing = Viewer(debugger), []
+    while not debugger.done:
+        growing.append(viewer.screen["controls"]["position"]["growing"])
+        debugger.step()
+    assert growing == [True] * 7 + [False]

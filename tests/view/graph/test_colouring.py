@@ -81,3 +81,13 @@ def test_a_colouring_that_is_not_on_offer_says_why(colouring, reason):
     viewer = GraphViewer(chain())
     viewer.presenter.handle("colour", colouring)
     assert reason in viewer.screen["controls"]["message"]
+
+
+@pytest.mark.parametrize("errors", [(1e-7, 0.01, 0.9), (1e-6, 1e-5, 1e-4), (0.01, 0.03, 0.09)])
+def test_the_shades_of_errors_fit_the_run(errors):
+    model = parse("g (double x) => (a, b, c) { [a] a = Abs(x) [b] b = Abs(x) [c] c = Abs(x) }")
+    expected = {name: np.float64(1 / (1 - e)) for name, e in zip("abc", errors, strict=True)}
+    viewer = GraphViewer(ox.debug(model, [1], expected=expected))
+    viewer.colour("total error")
+    shades = {name: shade for shade in range(1, 6) for name in viewer.boxes(f"shade-{shade}")}
+    assert shades["a"] < shades["b"] < shades["c"] == 5

@@ -174,3 +174,13 @@ def test_a_node_that_moved_to_another_device_is_marked_and_so_is_its_group():
     assert viewer.texts("box", "elsewhere") == {"/in/Tan": [[note]]}
     viewer.send("toggle", 1)
     assert viewer.texts("box", "elsewhere") == {"Open in": [[f"/in/Tan: {note}"]]}
+
+
+@pytest.mark.parametrize("runs", [False, True])
+def test_a_wire_with_several_values_goes_by_the_largest(runs):
+    rest = " ".join(f'["{s}/{i}"] {s}{i} = Neg(x)' for s in "ab" for i in range(30))
+    model = parse(f"""g (float[N,8] x) => (y) {{ {rest}
+        ["a/sum"] small = ReduceSum<keepdims = 0>(x)  ["a/abs"] large = Abs(x)
+        ["b/mul"] y = Mul(small, large) }}""")
+    viewer = GraphViewer(ox.record(model, [np.ones((3, 8))]) if runs else model)
+    assert viewer.types()["large"] == ("f32[3,8]" if runs else "f32[N,8]")

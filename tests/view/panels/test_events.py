@@ -45,10 +45,10 @@ def test_an_event_selects_and_its_button_goes_back():
     assert (debugger.node.name, log(tab)[-1]) == ("head/shift", "run_node head/double")
 
 
-def test_an_event_of_a_finished_iteration_goes_back_into_it():
+def test_an_event_of_a_finished_iteration_shows_it():
     debugger = ox.debug(looping(), [[1, 2], 3])
     debugger.resume()
     tab = Tab(debugger, "Events")
     tab.send("filter", "loop[1]")
     tab.click("value or node", "w")
-    assert ([frame.iteration for frame in debugger.stack], tab.inspected[1]) == ([1], "w")
+    assert (tab.crumbs[-1], tab.inspected[1], debugger.done) == ("loop: iteration 1", "w", True)

@@ -75,7 +75,7 @@ def test_a_finding_in_a_loop_leads_to_its_iteration():
     debugger = ox.debug(counting(), [0, 12], expected=ox.record(counting(), [0, 12]))
     tab = Tab(debugger, "Findings")
     tab.click("inside", "loop[7]")
-    assert [frame.iteration for frame in debugger.stack] == [7]
+    assert (tab.crumbs[-1], debugger.values["w"]) == ("loop: iteration 7", 8)
     assert tab.selected("inside") == "loop[7]"
 
 

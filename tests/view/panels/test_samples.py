@@ -25,8 +25,8 @@ def tabs(tab):
 
 
 def refusal(tab, number):
-    tab.presenter.handle("choose_row", number)
-    return tab.screen["controls"]["message"]
+    tab.send("choose_row", number)
+    return "{title} {detail}".format(**tab.screen["controls"]["banner"])
 
 
 def test_it_opens_at_the_culprit_of_the_worst_sample():
@@ -121,7 +121,7 @@ def test_it_says_which_inputs_of_a_stream_were_not_kept():
     tab = Tab(ox.sweep(chain(), ([[i]] for i in range(1, 21)), candidate=SKEWED), "Samples")
     assert tab.column("inputs") == [""] * 16 + ["not kept"] * 4
     assert "Sample 0 came from an iterator" in refusal(tab, 19)
-    assert tab.selected("sample") == "19"
+    assert tab.selected("sample") == "0"
     tab.send("open_tab", "Nodes")
     exact = tab.row("node", "head/shift")
     assert exact["cells"][-1] == "0, not kept"
@@ -142,6 +142,27 @@ def test_a_failure_shows_its_message_and_opens_at_its_node():
     tab.send("open_tab", "Samples")
     tab.click("sample", "0")
     assert not tab.screen["graph"]["tools"]["highlighted"]
+
+
+def test_a_sample_that_cannot_be_read_shows_its_error_and_nothing_of_another_sample():
+    tab = Tab(ox.sweep(chain(), [[[1]], {"z": floats(1)}], candidate="ort"), "Failures")
+    tab.send("add_breakpoint", "Sqrt")
+    assert tab.screen["controls"]["banner"]["tone"] == "good"
+    tab.click("sample", "1")
+    controls = tab.screen["controls"]
+    assert (controls["banner"]["tone"], controls["notes"], controls["position"]) == (
+        "bad",
+        [],
+        None,
+    )
+    assert controls["banner"]["title"] == "Sample 1 cannot be opened."
+    assert controls["banner"]["detail"].count("'z'") == 1
+    assert (tab.selected("sample"), tab.boxes("match"), "Findings" in tabs(tab)) == ("1", [], False)
+    assert tab.screen["inspector"]["value"]["closeUp"] is None
+
+    tab.send("open_tab", "Samples")
+    tab.click("sample", "0")
+    assert (tab.screen["controls"]["banner"]["tone"], tabs(tab)["Breakpoints"]) == ("good", 1)
 
 
 def test_every_sample_fails_in_a_node():
@@ -172,7 +193,7 @@ def test_the_tables_show_even_if_the_worst_sample_is_gone(tmp_path):
     result = ox.sweep(chain(), tmp_path, candidate="float16")
     (tmp_path / "only.npz").unlink()
     screen = Viewer(result).screen
-    assert "only.npz" in screen["controls"]["message"]
+    assert "only.npz" in screen["controls"]["banner"]["title"]
     assert screen["tables"]["table"]["rows"][0]["cells"][1] == "only.npz"
 
 
