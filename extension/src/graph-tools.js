@@ -1,4 +1,4 @@
-// The switches above the graph, and the legend of its colours.
+// The switches above the graph, the legend of its colours, and the choice of an iteration.
 
 import { div, fill, h, iconButton } from "./dom.js";
 import { clamp } from "./numbers.js";
@@ -45,12 +45,16 @@ export function createTools(send) {
     iteration.value = String(wanted);
     send("iteration", wanted);
   };
-  const iterating = h("label", { hidden: true }, h("span", {}, "Iteration"), iteration);
+  const iterating = h(
+    "label",
+    { className: "ox-iteration", hidden: true },
+    h("span", {}, "Iteration"),
+    iteration,
+  );
   const legend = h("div", { className: "ox-key", role: "group", ariaLabel: "Legend" });
 
   return {
     switches: [
-      iterating,
       h("label", {}, h("span", {}, "Colour"), colouring),
       ...reaches.map(({ button }) => button),
       clear,
@@ -58,6 +62,7 @@ export function createTools(send) {
       fold,
     ],
     legend,
+    iterating,
     /** @param {Tools} tools */
     update(tools) {
       if (JSON.stringify(tools) === JSON.stringify(shown)) return;

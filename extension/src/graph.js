@@ -53,6 +53,7 @@ export function createGraph(send) {
   const foot = div(
     "ox-graph-foot",
     tools.legend,
+    tools.iterating,
     iconButton(ICONS.plus, "Zoom in", () => camera.zoomBy(1.25)),
     iconButton(ICONS.minus, "Zoom out", () => camera.zoomBy(0.8)),
     iconButton(ICONS.fit, "Fit the graph", () => camera.fit()),

@@ -157,8 +157,9 @@ export function createTimeline(send) {
   return {
     element,
     onArrow,
-    /** @param {Timeline} timeline */
+    /** @param {Timeline | {bars?: undefined}} timeline It is empty while no run is shown. */
     update(timeline) {
+      if (!timeline.bars) return;
       shown = timeline;
       metric.value = timeline.metric;
       metric.hidden = !timeline.comparing;

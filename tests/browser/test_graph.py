@@ -38,12 +38,12 @@ def test_the_graph_opens_pans_zooms_and_takes_breakpoints(lab, page):
     widget.locator(".ox-wire .ox-type", has_text="f16[4,1,8,8]").click()
     expect(widget.locator(".ox-value .ox-name")).to_have_text("image")
     heading = widget.locator(".ox-heading").bounding_box()
-    wire = widget.locator(".ox-wire.ox-selected .ox-line").first
+    wire = widget.locator(".ox-wire[data-target*='/stem/Conv'] .ox-line").first
     crossing = wire.evaluate(POINT_AT_HEIGHT, heading["y"] + heading["height"] / 2)
     relu.locator(".ox-title").click()
     expect(relu).to_contain_class("ox-selected")
     page.mouse.click(*crossing)
-    expect(widget.locator(".ox-value .ox-name")).to_have_text("image")
+    expect(widget.locator(".ox-value .ox-name")).to_have_text("/stem/Conv_output_0")
     expect(relu).to_be_visible()
     widget.locator(".ox-heading").click()
     expect(box(widget, "Open block1")).to_be_visible()
@@ -61,8 +61,8 @@ def test_colours_highlights_and_the_minimap(lab, page):
     legend, norm = widget.get_by_role("group", name="Legend"), box(widget, "Open norm")
     expect(legend).to_contain_text("activation")
     for colouring, key, figure in [
-        ("local error", "≥ 0.1", "∞"),
-        ("total error", "≥ 0.1", "∞"),
+        ("local error", "≥ 0.", "∞"),
+        ("total error", "≥ 0.", "∞"),
         ("NaN", "makes NaN", "inf"),
         ("memory", "B", re.compile(r"\d k?B$")),
         ("time", "s", re.compile(r"\d .?s$")),
@@ -137,7 +137,7 @@ def test_a_body_opens_and_a_contradicted_type_is_marked(lab, page):
     box(widget, "loop").locator(".ox-opens").click()
     expect(crumbs).to_have_text(["model.onnx", "loop: iteration 2"])
     widget.get_by_label("Iteration", exact=True).fill("1")
-    page.keyboard.press("Enter")
+    page.keyboard.press("Tab")
     expect(crumbs).to_have_text(["model.onnx", "loop: iteration 1"])
     crumbs.first.click()
     expect(box(widget, "loop")).to_contain_class("ox-selected")

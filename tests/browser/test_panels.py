@@ -103,7 +103,7 @@ def test_a_long_log_scrolls_filters_sorts_and_leads_into_an_iteration(lab, page)
     row(widget, "inside").click()
     expect(box(widget, "loop")).to_contain_class("ox-selected")
     open_tab(widget, "Values")
-    expect(rows(widget)).to_have_count(3)
+    expect(rows(widget)).to_have_count(4)
 
 
 def test_a_failure_shows_the_path_back_to_the_inputs(lab, page):

@@ -88,7 +88,7 @@ def test_an_operator_in_another_letter_case_gets_a_hint(text):
         from_text(load(LAYERS).graph, text)
 
 
-@pytest.mark.parametrize(("start", "iteration"), [(30, 4), (400, 5)])
+@pytest.mark.parametrize(("start", "iteration"), [(30, 4), (2000, 5)])
 def test_a_stop_after_the_last_node_of_a_body_has_its_result(start, iteration):
     debugger = ox.debug(roots(), [[start, start]])
     debugger.watch("v2")

@@ -17,17 +17,20 @@ def test_links_open_groups_and_lead_back(debugger):
     walker = Walker(debugger)
     walker.send("value", "image")
     assert [*walker.links("from")] == ["image, input"]
-    start = walker.inspected
-    node, _ = walker.follow("to", "/block1/Conv")
-    walker.send("value", "/block1/Conv_output_0")
-    assert walker.follow("to", "/block1/Add") == ("/block1/Add", "/block1/Conv_output_0")
+    start = walker.follow("from", "image, input")
+    assert (start, walker.screen["graph"]["spotlight"]) == ((None, "image"), "i0")
+    node, _ = walker.follow("to", "/stem/Conv")
+    walker.send("value", "/stem/Conv_output_0")
+    assert walker.follow("to", "/block1/Add") == ("/block1/Add", "/stem/Conv_output_0")
     assert (walker.boxes("selected"), walker.screen["inspector"]["links"]["back"]) == (
         ["/block1/Add"],
         node,
     )
     walker.send("go_back")
     walker.send("go_back")
-    assert (walker.inspected, walker.screen["inspector"]["links"]["back"]) == (start, None)
+    assert walker.inspected == start
+    debugger.step()
+    assert walker.screen["inspector"]["links"]["back"] is None
 
 
 def test_a_carried_value_leads_through_the_iterations():

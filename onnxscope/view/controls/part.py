@@ -82,6 +82,8 @@ class Controls:
         }
 
     def _proceed(self, _: object) -> None:
+        if self._stage.cursor is None:  # The run that asked for this has left the screen.
+            return
         transport = self._stage.running()[1]
         transport.proceed()
         self._timeline.proceed(in_passing=transport.busy)

@@ -84,7 +84,7 @@ class GraphPane:
 
     def point_at_box_of(self, node: Node) -> None:
         """Bring a node into view, or the closed group that holds it. Nothing opens."""
-        opened = self._opened()
+        node, opened = self._host(node), self._opened()
         self.revealing = list(takewhile(opened.__contains__, self.folding.ancestors(node)[::-1]))
         self._spot(self.layout().diagram.box_of[node].key)
 

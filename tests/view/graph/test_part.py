@@ -182,5 +182,5 @@ def test_a_wire_with_several_values_goes_by_the_largest(runs):
     model = parse(f"""g (float[N,8] x) => (y) {{ {rest}
         ["a/sum"] small = ReduceSum<keepdims = 0>(x)  ["a/abs"] large = Abs(x)
         ["b/mul"] y = Mul(small, large) }}""")
-    viewer = GraphViewer(ox.record(model, [np.ones((3, 8))]) if runs else model)
+    viewer = GraphViewer(ox.record(model, [np.ones((3, 8), "f")]) if runs else model)
     assert viewer.types()["large"] == ("f32[3,8]" if runs else "f32[N,8]")
