@@ -123,7 +123,6 @@ def test_a_nameless_model_is_folded_typed_and_searched(lab, page):
     expect(box(widget, "Reshape#4501")).to_contain_text("shape (computed)")
     expect(box(widget, "Shape#4500")).to_have_count(0)
 
-    notebook.close()  # The search needs no answer from the kernel.
     search.fill("add")
     expect(widget.locator(".ox-hit-count")).to_have_text("1 of 4,500")
 

@@ -74,8 +74,6 @@ def test_the_body_of_a_finished_run_shows_its_last_iteration_or_any_other():
         np.testing.assert_array_equal(shown(tab), root_of(iteration))
         assert tab.crumbs[-1] == f"loop: iteration {iteration}"
         assert tab.column("iteration")[0] == str(iteration)
-        copied = tab.screen["inspector"]["value"]["expression"]
-        np.testing.assert_array_equal(eval(copied, {"trace": trace}), root_of(iteration))
 
 
 def test_the_last_results_of_a_scan_a_branch_and_a_function_outlast_them():

@@ -25,8 +25,9 @@ def expression_in(file: Path, program: Program, name: str, scene: Scene) -> str 
     journal, value, trace = cursor.journal, scene.values[name], f"{package}.open_trace({path!r})"
     if name in journal.values and journal.values[name] is value:
         return f"{trace}[{name!r}]"
-    done = journal.steps_done(cursor.position)
-    in_step = _in_step(name, value, journal, done, scene.frames or ())
+    frames = scene.frames or ()
+    start = None if scene.is_running else journal.position_of(scene.graph.nodes[0], frames)
+    in_step = _in_step(name, value, journal, journal.steps_done(start or cursor.position), frames)
     return in_step and f"{trace}.{in_step}"
 
 

@@ -183,9 +183,9 @@ class Inspector:
 
 def _is_in_scope(name: str, scene: Scene) -> bool:
     """Whether a name means the same at the cursor, which may stand in a body of the scene."""
-    if scene.cursor is None or scene.frames is None or name not in scene.values:
+    if scene.cursor is None or not scene.is_running or name not in scene.values:
         return False
-    inner = scene.cursor.frames[len(scene.frames) :]
+    inner = scene.cursor.frames[len(scene.frames or ()) :]
     return not any(frame.node.function or name in frame.graph.value_names for frame in inner)
 
 
