@@ -16,6 +16,7 @@ from onnxscope.comparison.known import known_difference
 from onnxscope.comparison.local import LocalTest
 from onnxscope.comparison.outputs import Weights
 from onnxscope.comparison.track import Lineage, Track
+from onnxscope.difference.arithmetic import SINGLE
 from onnxscope.difference.bounds import quantizes
 from onnxscope.difference.metrics import Difference, Index, flat
 from onnxscope.model.program import Graph, Node
@@ -178,9 +179,11 @@ class _Clues:
             yield f"Its attribute {listing(differing)} differs between the two models."
         if twin and twin.op_type != node.op_type and not self.lineage.in_region:
             yield f"The other model makes it with {twin}."
-        if self._may_be_on_onnxruntime():
+        if self._may_be_on("ort"):
             known = (known_difference(n, {r: track.our(r) for r in n.reads}) for n in self._nodes)
             yield from islice(filter(None, known), 1)
+        if self._may_be_on("cuda") and (tiny := self._subnormal()):
+            yield f"Its input {listing(tiny, 3)} has subnormal numbers, which a GPU takes for 0."
         if self.total.nonfinite and (flushed := self._flushed()):
             yield f"Its input {listing(flushed, 3)} has underflowed to zero in places."
         if self.total.nonfinite and (overflowed := self._overflowed_unseen()):
@@ -201,6 +204,12 @@ class _Clues:
             return
         if self.lineage.in_region:
             yield _about_region(track, track.suspects(self.name), self.total)
+            like = not self.total.nonfinite and self.test.recognition.economy_like(track, self.name)
+            if like:
+                yield (
+                    f"It would be this far off too if one side {like}, as GPUs often do. Compare "
+                    f"inner values to tell, or pass allow={like.format.name.lower()!r}."
+                )
             inner = (output for node in self._nodes for output in node.outputs)
             if not track.frames and (edited := [n for n in inner if n in self.journal.edited]):
                 yield f"Among them, the user replaced {listing(edited, 3)}."
@@ -217,12 +226,22 @@ class _Clues:
         ours = self.journal.replacement(self.name, innermost(self.track.frames))
         return bool(ours) or self.track.other.was_replaced(self.name)
 
-    def _may_be_on_onnxruntime(self) -> bool:
+    def _may_be_on(self, device: str) -> bool:
         """Saved values do not say where they are from."""
         theirs = self.track.other.journal
         return not theirs or any(
-            run.options.device.startswith("ort") for run in (self.journal, theirs)
+            run.options.device.startswith(device) for run in (self.journal, theirs)
         )
+
+    def _subnormal(self) -> list[str]:
+        """Return the operands with such float32 numbers, if they are all that is off."""
+        operands = {name: flat(self.track.our(name)) for name in self.node.reads}
+        counts = {
+            name: np.count_nonzero((np.abs(x) < SINGLE.least_normal) & (x != 0))
+            for name, x in operands.items()
+            if x.dtype == np.float32
+        }
+        return [name for name, number in counts.items() if number >= max(self.total.off, 1)]
 
     def _sides(self, name: str) -> tuple[Value, Value]:
         return (ours := self.track.our(name)), self.track.other.value(name, ours)

@@ -82,7 +82,10 @@ class Recognition:
                 if (
                     economy in asked and economy.scope != "sums"
                 ):  # Those leave no mark of their own.
-                    is_used = any(s.shows(economy, self.arithmetic) for s in specimens)
+                    is_used = any(
+                        s.shows(economy, self.arithmetic) or s.could_be(economy, self.arithmetic)
+                        for s in specimens
+                    )
                 else:
                     is_used = surveys and _is_general(economy, self.arithmetic, specimens)
                 if is_used:
@@ -97,6 +100,13 @@ class Recognition:
         specimens = [Specimen(self._run.engine.plain, side, name) for side in self._sides(track)]
         shown = (e for e in ECONOMIES for s in specimens if s.shows(e, self.arithmetic))
         return next(shown, None)
+
+    def economy_like(self, track: Track, name: str) -> Economy | None:
+        """Return the economy that would explain a long region's error, if it were allowed."""
+        specimens = [Specimen(self._run.engine.plain, side, name) for side in self._sides(track)]
+        return next(
+            (e for e in ECONOMIES for s in specimens if s.could_be(e, self.arithmetic)), None
+        )
 
     def _sides(self, track: Track) -> Iterator[Track]:
         """Yield a track for each side that other kernels than our plain ones may have computed."""

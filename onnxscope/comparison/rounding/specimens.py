@@ -31,6 +31,7 @@ _ELEMENTS, _GLANCE = 1 << 16, 64
 _NOISE, _GROSS = 32 * SINGLE.unit, 0.5  # Relative differences: float32's own, and no rounding's.
 _LIKE, _ALIKE = 0.4, 0.95  # Correlations. In a long region, only the weights' share of it is left.
 _CHANCE = 4  # Standard deviations of a correlation that chance gives.
+_TERMS, _ROWS = 16, 8  # Of a tensor core's step; those of a product that are tried.
 _FEWEST = 4  # Elements. Fewer correlate with anything.
 _EXACTLY, _BROAD = 1 / 50, 0.1  # Shares of the difference: what is left of it, and its median.
 # Shares of a trial's noise, which is four to five times that of real rounding.
@@ -79,7 +80,9 @@ class Specimen:
             return False
         if not economy.leaves_a_mark:
             is_long = scope == "sums" and len(nodes) > 1  # There, any fault looks like noise.
-            return None if is_long else self._is_noisy(economy, arithmetic)
+            if is_long:
+                return None
+            return self._is_summed_in_blocks(economy) or self._is_noisy(economy, arithmetic)
         coarsest = arithmetic.with_economy(economy)
         if scope == "values" and len(nodes) == 1:
             coarsest = coarsest.with_economy(Economy("sums", economy.format))
@@ -92,6 +95,35 @@ class Specimen:
             return _fits(self._picked(self._theirs), economy.format)
         least = _ALIKE if scope == "weights" else max(_LIKE, _CHANCE / self._places.size**0.5)
         return any(self._is_alike(each, min(least, _ALIKE)) for each in self._emulated(economy))
+
+    def could_be(self, economy: Economy, arithmetic: Arithmetic) -> bool:
+        """Whether a long region is off as coarse products would leave it, but lacks their mark.
+
+        Few marks survive many layers, or a norm that was folded into the weights on one side only.
+        """
+        nodes = self.nodes_for(economy, arithmetic)
+        return (
+            economy.scope == "products" and len(nodes) > 1 and self._is_noisy(economy, arithmetic)
+        )
+
+    def _is_summed_in_blocks(self, economy: Economy) -> bool:
+        """Whether a MatMul has the very bits of tensor cores that keep their sums in half.
+
+        They round only after each 16 terms, which in a short sum is too little noise to tell by.
+        """
+        (node, *others), theirs = self._region.nodes, self._theirs
+        if economy != Economy("sums", HALF) or others or node.operator != "MatMul":
+            return False
+        a, b = (self._region.given(name).astype(FLOAT32) for name in node.inputs)
+        if min(a.ndim, b.ndim) < 2:
+            return False
+        a, theirs, sums = a[..., :_ROWS, :], theirs[..., :_ROWS, :], np.float16(0)
+        for start in range(0, a.shape[-1], _TERMS):
+            terms = slice(start, start + _TERMS)
+            sums = (sums + a[..., terms] @ b[..., terms, :]).astype(np.float16)
+        return bool(
+            (sums != theirs).sum() < _EXACTLY * ((a @ b).astype(np.float16) != theirs).sum()
+        )
 
     def _is_noisy(self, economy: Economy, arithmetic: Arithmetic) -> bool:
         """Whether most elements are off, in no pattern, and by what only this economy explains."""
