@@ -23,19 +23,19 @@ if TYPE_CHECKING:
     from onnxscope.display import show
     from onnxscope.errors import DeviceError, InputError, ModelError, NodeError, OnnxScopeError
     from onnxscope.model.program import Node
+    from onnxscope.recorded import Trace, open_trace
     from onnxscope.recorder import record
     from onnxscope.runtime.choice import devices
     from onnxscope.runtime.evaluator import Evaluator
-    from onnxscope.runtime.opening import open_trace
     from onnxscope.runtime.sessions.openvino import OpenVinoDevice
     from onnxscope.runtime.sessions.ort import OrtDevice
     from onnxscope.runtime.sessions.registered import register_device
     from onnxscope.sweeping.result import Sweep, sweep
     from onnxscope.trace.events import Event
     from onnxscope.trace.steps import Step
-    from onnxscope.trace.trace import Trace
     from onnxscope.translation.source import translate, translate_header
     from onnxscope.view.inspector.copies import copied
+    from onnxscope.why.element import Element
 
 __version__ = "0.1.0"
 
@@ -43,6 +43,7 @@ __all__ = [
     "Comparison",
     "Debugger",
     "DeviceError",
+    "Element",
     "Evaluator",
     "Event",
     "Finding",
@@ -87,13 +88,13 @@ _HOMES = {
     "runtime.sessions.openvino": ("OpenVinoDevice",),
     "runtime.sessions.ort": ("OrtDevice",),
     "runtime.sessions.registered": ("register_device",),
-    "runtime.opening": ("open_trace",),
+    "recorded": ("Trace", "open_trace"),
     "sweeping.result": ("Sweep", "sweep"),
     "trace.events": ("Event",),
     "trace.steps": ("Step",),
-    "trace.trace": ("Trace",),
     "translation.source": ("translate", "translate_header"),
     "view.inspector.copies": ("copied",),
+    "why.element": ("Element",),
 }
 
 if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of these.

@@ -12,6 +12,7 @@ from onnxscope.comparison.unexposed.examination import examine
 from onnxscope.errors import InputError, NodeError, warn
 from onnxscope.model.loading import Model
 from onnxscope.progress import progress
+from onnxscope.recorded import Trace
 from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps
 from onnxscope.runtime.feeds import Inputs
@@ -20,7 +21,6 @@ from onnxscope.runtime.overrides import missed_overrides
 from onnxscope.runtime.run import Run
 from onnxscope.trace.events import Hook
 from onnxscope.trace.journal import MAX_EVENTS, Stop
-from onnxscope.trace.trace import Trace
 
 
 def record(

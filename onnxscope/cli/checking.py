@@ -12,16 +12,16 @@ from onnxscope.cli.output import FINDING, FINE, say, say_json
 from onnxscope.cli.running import node_json, recorded
 from onnxscope.cli.settings import configured
 from onnxscope.errors import InputError, ModelError
+from onnxscope.health.report import birth_lines
 from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import load
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.model.validation import Validation
 from onnxscope.ops.random import is_training
+from onnxscope.recorded import Trace, journal_of
 from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.options import prepare
 from onnxscope.text import count, printable
-from onnxscope.trace.health import birth_lines
-from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.trace.unexposed import Unexposed
 from onnxscope.values import Value
 

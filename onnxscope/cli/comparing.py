@@ -18,11 +18,10 @@ from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError, ModelError
 from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import load
+from onnxscope.recorded import Trace, opened
 from onnxscope.runtime.feeds import Inputs, checked_feeds
-from onnxscope.runtime.opening import opened
 from onnxscope.text import count
 from onnxscope.trace.saved import read_saved
-from onnxscope.trace.trace import Trace
 
 _OF_VALUES = (".npy", ".npz", ".safetensors")
 

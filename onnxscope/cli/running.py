@@ -12,11 +12,10 @@ from onnxscope.cli.output import FINDING, FINE, complain, say, say_json
 from onnxscope.cli.settings import configured
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
+from onnxscope.recorded import Trace, journal_of, opened
 from onnxscope.recorder import record
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.opening import opened
 from onnxscope.trace.file.archive import SUFFIX
-from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import Value, describe, to_host
 
 

@@ -9,7 +9,7 @@ from onnxscope.cli.lab import check_lab, open_in_lab
 from onnxscope.display import show
 from onnxscope.errors import InputError, OnnxScopeError
 from onnxscope.model.files import read_skeleton_or_file
-from onnxscope.runtime.opening import opened
+from onnxscope.recorded import opened
 from onnxscope.trace.file.archive import SUFFIX
 
 

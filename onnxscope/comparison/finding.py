@@ -16,7 +16,7 @@ from onnxscope.difference.metrics import Index
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
 from onnxscope.text import printable
-from onnxscope.trace.steps import Frames
+from onnxscope.trace.steps import Frames, frames_in_words
 from onnxscope.trace.unexposed import Optimization
 
 
@@ -143,13 +143,3 @@ def suspects_of(finding: Finding) -> str:
 def place_of(node: Node, frames: Frames) -> str:
     """Return a node with the calls and iterations around it, innermost first."""
     return f"{node}{frames_in_words(frames)}"
-
-
-def frames_in_words(frames: Frames) -> str:
-    """Return words such as " in iteration 3 of loop", or "" for the main graph."""
-    return "".join(
-        f" in iteration {frame.iteration} of {frame.node.label}"
-        if frame.node.is_loop
-        else f" in {frame.node.label}"
-        for frame in reversed(frames)
-    )

@@ -17,6 +17,7 @@ from onnxscope.difference.arithmetic import NO_FLOAT, SIX_DIGITS, Format
 from onnxscope.errors import InputError, NodeError
 from onnxscope.model.declared import TensorType
 from onnxscope.model.program import Graph, Node
+from onnxscope.recorded import Trace, journal_of
 from onnxscope.runtime.run import Run
 from onnxscope.storage import Storage
 from onnxscope.text import listing
@@ -24,7 +25,6 @@ from onnxscope.trace.journal import Journal
 from onnxscope.trace.saved import read_saved
 from onnxscope.trace.saved.trtexec import Printed
 from onnxscope.trace.steps import Frame, Frames, Step, Values, innermost
-from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import HostArray, Value, from_foreign, is_tensor, plain_array, to_host
 
 Side: TypeAlias = Trace | Mapping[str, Any] | str | os.PathLike[str]

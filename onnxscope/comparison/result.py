@@ -17,13 +17,15 @@ from onnxscope.comparison.ranking import harms
 from onnxscope.comparison.reference import Side, reference_for
 from onnxscope.comparison.report import report, why_agreement_is_empty
 from onnxscope.comparison.unexposed.examination import examine
+from onnxscope.comparison.why import why_different
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError, warn
 from onnxscope.progress import progress
-from onnxscope.runtime.opening import opened
+from onnxscope.recorded import Trace, journal_of, opened
 from onnxscope.runtime.run import Run
-from onnxscope.trace.trace import Trace, journal_of
+from onnxscope.trace.steps import Frames
+from onnxscope.why.element import Element
 
 if TYPE_CHECKING:
     import pandas
@@ -136,6 +138,14 @@ class Comparison(Displayable):
     def ok(self) -> bool:
         """Whether no node is at fault, the outputs match, and the arithmetic is as asked for."""
         return self._ok
+
+    def why(self, name: str, index: Any = None, *, frames: Frames = ()) -> Element:
+        """Return one element of a value, with the terms that make it differ.
+
+        Its `path()` ends at the culprit, or at an input. Without an `index`, it is the element
+        with the worst total error. For a value inside a loop, give the `frames` of its finding.
+        """
+        return why_different(self._blame, name, index, frames)
 
     def confirm(self, top: int = 3) -> list[Confirmation]:
         """Put each of the worst culprits right in turn, and see how much nearer the outputs come.

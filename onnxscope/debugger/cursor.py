@@ -18,14 +18,16 @@ from onnxscope.debugger.breakpoints import Breakpoint, before_nodes
 from onnxscope.debugger.history import History
 from onnxscope.debugger.origins import origins
 from onnxscope.errors import InputError, NodeError, UnknownNameError
+from onnxscope.health.births import BIRTHS, Births
 from onnxscope.model.program import Graph, Node
 from onnxscope.runtime.run import Run
 from onnxscope.text import suggestion
-from onnxscope.trace.births import BIRTHS, births_at
 from onnxscope.trace.journal import Edit, Journal, Stop
 from onnxscope.trace.names import ByName, RunValues
 from onnxscope.trace.steps import Frames, Step
 from onnxscope.values import Value
+from onnxscope.why.element import Element
+from onnxscope.why.tracer import Tracer
 
 CONDITIONS = {"nan": "when NaN appears", "overflow": "at an overflow", "mismatch": "at a culprit"}
 
@@ -73,11 +75,18 @@ class Cursor:
         """Whether widgets may compute and judge the run ahead of this position."""
         # JupyterLab delivers clicks on another thread than the one that runs cells.
         self.lock = threading.RLock()
+        self._births = Births(run.journal, sealed=run.sealed)
         self._listeners: list[WeakMethod[Callable[[], None]]] = []
 
     @property
     def journal(self) -> Journal:
         return self.history.runs[-1].journal
+
+    @property
+    def births(self) -> Births:
+        if self._births.journal is not self.journal:
+            self._births = Births(self.journal, sealed=self.history.sealed)
+        return self._births
 
     @property
     def blame(self) -> Blame | None:
@@ -175,6 +184,15 @@ class Cursor:
             own = self.values(step.frames)
             values = {**{name: own[name] for name in step.node.outputs if name in own}, **values}
         return ByName(self.journal, values, self.position)
+
+    def why(self, name: str, index: Any) -> Element:
+        """Return an element of one of the values that `by_name` has."""
+        step, frames = self.subject, self.frames
+        if step and name in step.node.outputs and name not in self.values():
+            frames = step.frames
+        return Tracer(self.journal, sealed=self.history.sealed).ask(
+            name, index, frames, self.position
+        )
 
     def watched(self) -> dict[str, Value]:
         values = self.by_name()
@@ -322,10 +340,10 @@ class Cursor:
         return Breakpoint(CONDITIONS[what], condition=self._is_culprit)
 
     def _makes_nan(self, step: Step) -> bool:
-        return "nan" in births_at(self.journal, step)
+        return "nan" in self.births.at(step)
 
     def _overflows(self, step: Step) -> bool:
-        return "overflow" in births_at(self.journal, step)
+        return "overflow" in self.births.at(step)
 
     def _is_culprit(self, step: Step) -> bool:
         self.history.judge()

@@ -21,18 +21,18 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, checked_items
 from onnxscope.model.loading import Model
 from onnxscope.model.program import Node, Program
+from onnxscope.recorded import Trace, journal_of, opened
 from onnxscope.recorder import model_and_inputs
 from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.runtime.opening import opened
 from onnxscope.runtime.options import options_from, prepare
 from onnxscope.runtime.run import Run
 from onnxscope.trace.journal import MAX_EVENTS, Journal
 from onnxscope.trace.names import RunValues
 from onnxscope.trace.steps import Frame, Step, Values
-from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.values import Value
+from onnxscope.why.element import Element
 
 
 def debug(
@@ -263,6 +263,11 @@ class Debugger(Displayable):
     def unwatch(self, name: str) -> None:
         with self._cursor.changing():
             self._cursor.unwatch(name)
+
+    def why(self, name: str, index: Any = None) -> Element:
+        """Return one element of one of `values`, with its terms, as `Trace.why` does."""
+        with self._cursor.lock:
+            return self._cursor.why(name, index)
 
     def set_value(self, name: str, array: Any) -> None:
         """Replace a value in scope. A new run starts from here; the old one stays in `traces`."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnxscope.comparison.finding import frames_in_words, place_of
+from onnxscope.comparison.finding import place_of
 from onnxscope.comparison.result import Comparison
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.text import listing, printable
 from onnxscope.trace.journal import Journal, Options
-from onnxscope.trace.steps import Values
+from onnxscope.trace.steps import Values, frames_in_words
 from onnxscope.values import describe
 
 _GENERATED = "The inputs were generated from their declared types."

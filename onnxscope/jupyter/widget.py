@@ -12,8 +12,8 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError
 from onnxscope.jupyter import still
 from onnxscope.jupyter.patches import rebased
+from onnxscope.recorded import opened
 from onnxscope.report.page import to_html
-from onnxscope.runtime.opening import opened
 from onnxscope.text import count
 from onnxscope.view import modules
 from onnxscope.view.presenter import Presenter, Screen

@@ -12,6 +12,7 @@ import numpy as np
 from onnxscope.ops.blocks import blocks
 from onnxscope.ops.checks import check_broadcasts_to, check_one_shape, checked_axis
 from onnxscope.ops.registry import op
+from onnxscope.ops.terms.functions import elementwise, softmax_terms
 from onnxscope.values import Array, ArrayModule, HostArray, compute_type
 
 # erf(x) = tanh(x * P(x²)) on [-4, 4]: a minimax fit, highest power first, good to 2e-7 in float32.
@@ -45,7 +46,7 @@ def _in_blocks(kernel: Callable[..., Array], above: int = 16 * _BLOCK) -> Callab
     return blocked
 
 
-@op("Erf", traits=["absolute_error", "approximated", "saturates"])
+@op("Erf", traits=["absolute_error", "approximated", "saturates"], terms=elementwise)
 @functools.partial(_in_blocks, above=_BLOCK)  # It makes many more passes than the others.
 def erf(xp: ArrayModule, x: Array) -> Array:
     if x.dtype != xp.float32:
@@ -72,7 +73,7 @@ def _erf_by_series(xp: ArrayModule, x: Array) -> Array:
     return xp.where(xp.abs(x) >= 6, xp.sign(x), xp.clip(result, -1.0, 1.0))
 
 
-@op("Gelu", traits=["absolute_error", "approximated"])
+@op("Gelu", traits=["absolute_error", "approximated"], terms=elementwise)
 @_in_blocks
 def gelu(xp: ArrayModule, x: Array, *, approximate: str) -> Array:
     if approximate == "none":
@@ -82,19 +83,19 @@ def gelu(xp: ArrayModule, x: Array, *, approximate: str) -> Array:
     raise ValueError(f"approximate must be none or tanh, not {approximate!r}")
 
 
-@op("Swish", traits=["absolute_error", "approximated"])
+@op("Swish", traits=["absolute_error", "approximated"], terms=elementwise)
 @_in_blocks
 def swish(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return _gated(xp, x, sigmoid(xp, x if alpha == 1 else alpha * x))
 
 
-@op("HardSwish")
+@op("HardSwish", terms=elementwise)
 @_in_blocks
 def hard_swish(xp: ArrayModule, x: Array) -> Array:
     return _gated(xp, x, hard_sigmoid(xp, x, alpha=1 / 6, beta=0.5))
 
 
-@op("Mish", traits=["absolute_error", "approximated"])
+@op("Mish", traits=["absolute_error", "approximated"], terms=elementwise)
 @_in_blocks
 def mish(xp: ArrayModule, x: Array) -> Array:
     return _gated(xp, x, xp.tanh(softplus(xp, x)))
@@ -105,19 +106,19 @@ def _gated(xp: ArrayModule, x: Array, gate: Array) -> Array:
     return xp.where(gate == 0, gate, x * gate)
 
 
-@op("GeGLU", traits=["absolute_error"])
+@op("GeGLU", traits=["absolute_error"], terms=elementwise)
 def geglu(xp: ArrayModule, a: Array, b: Array, *, approximate: str) -> Array:
     check_one_shape(a, b)
     return gelu(xp, a, approximate=approximate) * b
 
 
-@op("SwiGLU", traits=["absolute_error"])
+@op("SwiGLU", traits=["absolute_error"], terms=elementwise)
 def swiglu(xp: ArrayModule, a: Array, b: Array, *, alpha: float) -> Array:
     check_one_shape(a, b)
     return swish(xp, a, alpha=alpha) * b
 
 
-@op("Relu", traits=["never_rounds", "saturates"])
+@op("Relu", traits=["never_rounds", "saturates"], terms=elementwise)
 def relu(xp: ArrayModule, x: Array) -> Array:
     if xp is not np or x.size < _BLOCK // 16:
         return xp.maximum(x, 0)
@@ -125,19 +126,24 @@ def relu(xp: ArrayModule, x: Array) -> Array:
     return np.maximum(x, y, out=y)
 
 
-@op("LeakyRelu", traits=["rounds_once"])
+@op("LeakyRelu", traits=["rounds_once"], terms=elementwise)
 def leaky_relu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     if 0 < alpha <= 1:  # `where` takes 20 times as long over mixed signs.
         return xp.maximum(x, x * alpha)
     return xp.where(x < 0, x * alpha, x)
 
 
-@op("ThresholdedRelu", traits=["discontinuous", "never_rounds", "saturates"])
+@op("ThresholdedRelu", traits=["discontinuous", "never_rounds", "saturates"], terms=elementwise)
 def thresholded_relu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x > alpha, x, 0)
 
 
-@op("PRelu", since=7, traits=["rounds_once"])
+@op(
+    "PRelu",
+    since=7,
+    traits=["rounds_once"],
+    terms=lambda query: elementwise(query) if query.node.opset >= 7 else None,
+)
 def prelu(xp: ArrayModule, x: Array, slope: Array) -> Array:
     check_broadcasts_to(slope, x.shape, "the slope")
     return xp.where(x < 0, x * slope, x)
@@ -153,22 +159,22 @@ def prelu_by_channel(xp: ArrayModule, x: Array, slope: Array) -> Array:
     return prelu(xp, x, slope)
 
 
-@op("Elu", traits=["absolute_error", "approximated", "saturates"])
+@op("Elu", traits=["absolute_error", "approximated", "saturates"], terms=elementwise)
 def elu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x), x)
 
 
-@op("Celu", traits=["absolute_error", "approximated", "saturates"])
+@op("Celu", traits=["absolute_error", "approximated", "saturates"], terms=elementwise)
 def celu(xp: ArrayModule, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x / alpha), x)
 
 
-@op("Selu", traits=["absolute_error", "approximated", "saturates"])
+@op("Selu", traits=["absolute_error", "approximated", "saturates"], terms=elementwise)
 def selu(xp: ArrayModule, x: Array, *, alpha: float, gamma: float) -> Array:
     return gamma * elu(xp, x, alpha=alpha)
 
 
-@op("Shrink", traits=["discontinuous", "rounds_once"])
+@op("Shrink", traits=["discontinuous", "rounds_once"], terms=elementwise)
 def shrink(xp: ArrayModule, x: Array, *, bias: float, lambd: float) -> Array:
     return xp.where(x < -lambd, _plus(xp, x, bias), xp.where(x > lambd, _plus(xp, x, -bias), 0))
 
@@ -181,29 +187,29 @@ def _plus(xp: ArrayModule, x: Array, offset: float) -> Array:
     return x.astype(xp.int64) + floor + ((x < -offset) & (floor != offset))
 
 
-@op("Sigmoid", traits=["absolute_error", "approximated", "saturates"])
+@op("Sigmoid", traits=["absolute_error", "approximated", "saturates"], terms=elementwise)
 @_in_blocks
 def sigmoid(xp: ArrayModule, x: Array) -> Array:
     return 1 / (1 + xp.exp(-x))
 
 
-@op("HardSigmoid", traits=["saturates"])
+@op("HardSigmoid", traits=["saturates"], terms=elementwise)
 def hard_sigmoid(xp: ArrayModule, x: Array, *, alpha: float, beta: float) -> Array:
     return xp.clip(alpha * x + beta, 0.0, 1.0)
 
 
-@op("Softplus", traits=["absolute_error", "approximated", "saturates"])
+@op("Softplus", traits=["absolute_error", "approximated", "saturates"], terms=elementwise)
 @_in_blocks
 def softplus(xp: ArrayModule, x: Array) -> Array:
     return xp.maximum(x, 0) + xp.log1p(xp.exp(-xp.abs(x)))
 
 
-@op("Softsign", traits=["approximated"])
+@op("Softsign", traits=["approximated"], terms=elementwise)
 def softsign(xp: ArrayModule, x: Array) -> Array:
     return xp.where(xp.isinf(x), xp.sign(x), x / (1 + xp.abs(x)))
 
 
-@op("Softmax", since=13, exact=True, traits=["approximated"])
+@op("Softmax", since=13, exact=True, traits=["approximated"], terms=softmax_terms)
 def softmax_as_typed(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     """In float16, the exponentials and their sum are rounded too, as the function body has it.
 
@@ -239,7 +245,7 @@ def _softmax_in_blocks(x: HostArray) -> HostArray:
     return y
 
 
-@op("LogSoftmax", since=13, traits=["absolute_error"])
+@op("LogSoftmax", since=13, traits=["absolute_error"], terms=softmax_terms)
 def log_softmax(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     shifted = _below_maximum(x, axis)
     # Leaving the maximum's 1 out of the sum keeps log-probabilities near 0 accurate.

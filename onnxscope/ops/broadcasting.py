@@ -7,6 +7,8 @@ from typing import TypeAlias
 
 from onnxscope.ops.checks import check_broadcasts_to, check_one_shape
 from onnxscope.ops.registry import Trait, op
+from onnxscope.ops.terms.functions import elementwise
+from onnxscope.ops.terms.query import Part, Query, Rule
 from onnxscope.values import Array, ArrayModule
 
 _Function: TypeAlias = Callable[..., Array]
@@ -15,8 +17,13 @@ _BINARY = {"Add", "And", "Div", "Equal", "Greater", "Less", "Mul", "Or", "Pow", 
 _VARIADIC = {"Max", "Mean", "Min", "Sum"}
 
 
-def broadcasting_op(op_type: str, traits: Sequence[Trait] = ()) -> Callable[[_Function], _Function]:
+def broadcasting_op(
+    op_type: str, traits: Sequence[Trait] = (), terms: Rule = elementwise
+) -> Callable[[_Function], _Function]:
     """Register a kernel that broadcasts as NumPy does, and adapt it to the opsets that did not."""
+
+    def rule(query: Query) -> list[Part] | None:
+        return terms(query) if query.setting("axis") is None else None
 
     def register(kernel: _Function) -> _Function:
         def by_attributes(
@@ -31,11 +38,11 @@ def broadcasting_op(op_type: str, traits: Sequence[Trait] = ()) -> Callable[[_Fu
             return kernel(xp, *operands)
 
         if op_type not in _BINARY | _VARIADIC:
-            return op(op_type, traits=traits)(kernel)
+            return op(op_type, traits=traits, terms=rule)(kernel)
         older, since = (by_attributes, 7) if op_type in _BINARY else (alike, 8)
         older.__module__, older.__name__ = kernel.__module__, kernel.__name__
         op(op_type)(older)
-        return op(op_type, since=since, traits=traits)(kernel)
+        return op(op_type, since=since, traits=traits, terms=rule)(kernel)
 
     return register
 

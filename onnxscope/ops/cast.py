@@ -12,6 +12,7 @@ from onnx import TensorProto, helper
 from onnxscope.ops.halves import to_half, widened
 from onnxscope.ops.numerals import format_numbers, parse_numbers
 from onnxscope.ops.registry import op
+from onnxscope.ops.terms.moves import in_order
 from onnxscope.values import (
     NARROW_FLOATS,
     Array,
@@ -57,12 +58,14 @@ def _target_only_on_host(attributes: Mapping[str, Any]) -> bool:
     return only_on_host(element_type(attributes["to"], "to"))
 
 
-@op("Cast", since=24, exact=True, host=_target_only_on_host, traits=["never_rounds"])
+@op(
+    "Cast", since=24, exact=True, host=_target_only_on_host, traits=["never_rounds"], terms=in_order
+)
 def cast(xp: ArrayModule, x: Array, *, to: int, saturate: int, round_mode: str) -> Array:
     return convert(xp, x, element_type(to, "to"), saturate=saturate, round_mode=round_mode)
 
 
-@op("CastLike", since=24, exact=True, traits=["never_rounds"])
+@op("CastLike", since=24, exact=True, traits=["never_rounds"], terms=in_order)
 def cast_like(xp: ArrayModule, x: Array, like: Array, *, saturate: int, round_mode: str) -> Array:
     return convert(xp, x, like.dtype, saturate=saturate, round_mode=round_mode)
 
@@ -85,7 +88,7 @@ def _convert_before_24(xp: ArrayModule, x: Array, dtype: DType, saturate: int) -
     return y
 
 
-@op("BitCast", exact=True, host=_target_only_on_host, traits=["never_rounds"])
+@op("BitCast", exact=True, host=_target_only_on_host, traits=["never_rounds"], terms=in_order)
 def bit_cast(xp: ArrayModule, x: Array, *, to: int) -> Array:
     dtype = element_type(to, "to")
     if dtype.kind == "O":

@@ -12,6 +12,7 @@ from onnxscope.ops.axes import as_tuple, only_number
 from onnxscope.ops.cast import float_type, real_type
 from onnxscope.ops.checks import check_fits, checked_axis
 from onnxscope.ops.registry import Floats, Ints, op
+from onnxscope.ops.terms.moves import moved, moved_by
 from onnxscope.values import (
     FLOAT32,
     NARROW_FLOATS,
@@ -90,7 +91,7 @@ def eye_like(xp: ArrayModule, x: Array, *, dtype: int | None = None, k: int) -> 
     return ones.astype(x.dtype if dtype is None else real_type(dtype, "dtype"))
 
 
-@op("Trilu", numbers=["k"], exact=True, traits=["never_rounds", "selects"])
+@op("Trilu", numbers=["k"], exact=True, traits=["never_rounds", "selects"], terms=moved)
 def triangle(xp: ArrayModule, x: Array, k: Ints | int | None = None, *, upper: int) -> Array:
     if x.ndim < 2:
         raise ValueError(f"the input has rank {x.ndim}, not 2 or more")
@@ -111,6 +112,7 @@ def _nearest_diagonal(k: int, shape: Ints) -> int:
     sizing=["depth"],
     exact=True,
     traits=["never_rounds", "selects"],
+    terms=moved_by(0, data=[2]),
 )
 def one_hot(
     xp: ArrayModule, indices: Array, depth: Floats | float, values: Array, *, axis: int

@@ -7,10 +7,20 @@ from collections.abc import Callable
 from onnxscope.ops.axes import only_number
 from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.terms.query import Box, Query
+from onnxscope.ops.terms.sums import sum_over
 from onnxscope.values import Array, ArrayModule
 
 
-@op("CumSum", numbers=["axis"])
+def _so_far(query: Query) -> Box:
+    index, skipped = query.index, query.setting("exclusive")
+    axis = checked_axis(only_number(query.setting("axis"), "axis"), len(index))
+    at, size = index[axis], query.shape()[axis]
+    span = range(at + skipped, size) if query.setting("reverse") else range(at + 1 - skipped)
+    return *index[:axis], span, *index[axis + 1 :]
+
+
+@op("CumSum", numbers=["axis"], terms=sum_over(_so_far))
 def cumulative_sum(
     xp: ArrayModule, x: Array, axis: Ints | int, *, exclusive: int, reverse: int
 ) -> Array:

@@ -11,10 +11,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.linear import matmul
 from onnxscope.ops.reduce import reduce_sum
 from onnxscope.ops.registry import op
+from onnxscope.ops.terms.query import Part, Query
+from onnxscope.ops.terms.sums import Factors, products, terms
 from onnxscope.values import Array, ArrayModule
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
@@ -26,7 +30,27 @@ class _Factor(NamedTuple):
     labels: str
 
 
-@op("Einsum", traits=["bilinear", "product"])
+def _einsum_terms(query: Query) -> list[Part] | None:
+    """It covers one operand or two, without diagonals, that share the axes which are summed."""
+    shapes = [*map(query.shape, range(len(query.operands)))]
+    labelled, output = _parse(query.setting("equation"), [*map(len, shapes)])
+    at = dict(zip(output, query.index, strict=True))
+    sizes = [dict(zip(*each, strict=True)) for each in zip(labelled, shapes, strict=True)]
+    summed = [{label: n for label, n in own.items() if label not in at} for own in sizes]
+    if len(shapes) > 2 or summed[0] != summed[-1] or [*map(len, sizes)] != [*map(len, shapes)]:
+        return None
+    boxes = [
+        tuple(min(at[label], n - 1) if label in at else range(n) for label, n in own.items())
+        for own in sizes
+    ]
+    if len(boxes) == 1:
+        return [terms(query, 0, boxes[0])]
+    order = np.arange(math.prod(summed[1].values())).reshape([*summed[1].values()])
+    turned = order.transpose([[*summed[1]].index(label) for label in summed[0]])
+    return products(query, Factors(0, boxes[0], turned), Factors(1, boxes[1]))
+
+
+@op("Einsum", traits=["bilinear", "product"], terms=_einsum_terms)
 def einsum(xp: ArrayModule, *operands: Array, equation: str) -> Array:
     terms, output = _parse(equation, [operand.ndim for operand in operands])
     factors = [_diagonal(*pair) for pair in zip(operands, terms, strict=True)]

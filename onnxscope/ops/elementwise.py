@@ -10,6 +10,10 @@ from onnxscope.ops.broadcasting import broadcasting_op
 from onnxscope.ops.cast import convert
 from onnxscope.ops.checks import checked_scalar
 from onnxscope.ops.registry import Trait, op
+from onnxscope.ops.terms.functions import elementwise
+from onnxscope.ops.terms.moves import chosen_operand
+from onnxscope.ops.terms.query import Part, Query, Rule
+from onnxscope.ops.terms.sums import added, averaged, multiplied, subtracted
 from onnxscope.values import Array, ArrayModule, compute_type, limits_of
 
 _UFUNCS: dict[str, tuple[str, list[Trait]]] = {
@@ -29,13 +33,13 @@ _UFUNCS: dict[str, tuple[str, list[Trait]]] = {
     "Ceil": ("ceil", ["discontinuous", "never_rounds"]),
     "Cos": ("cos", ["absolute_error", "approximated"]),
     "Cosh": ("cosh", ["approximated"]),
-    "Equal": ("equal", ["discontinuous", "never_rounds", "selects"]),
+    "Equal": ("equal", ["discontinuous", "finds_nan", "never_rounds", "selects"]),
     "Exp": ("exp", ["approximated", "saturates"]),
     "Expm1": ("expm1", ["absolute_error", "approximated"]),
     "Floor": ("floor", ["discontinuous", "never_rounds"]),
     "Greater": ("greater", ["discontinuous", "never_rounds", "saturates"]),
     "GreaterOrEqual": ("greater_equal", ["discontinuous", "never_rounds", "saturates"]),
-    "IsNaN": ("isnan", ["never_rounds", "selects"]),
+    "IsNaN": ("isnan", ["finds_nan", "never_rounds", "selects"]),
     "Less": ("less", ["discontinuous", "never_rounds", "saturates"]),
     "LessOrEqual": ("less_equal", ["discontinuous", "never_rounds", "saturates"]),
     "Log": ("log", ["absolute_error", "approximated"]),
@@ -58,6 +62,14 @@ _UFUNCS: dict[str, tuple[str, list[Trait]]] = {
     "Tanh": ("tanh", ["absolute_error", "approximated", "saturates"]),
     "Xor": ("logical_xor", []),
 }
+_RULES: dict[str, Rule] = {
+    "Add": added,
+    "Max": chosen_operand,
+    "Min": chosen_operand,
+    "Mul": multiplied,
+    "Sub": subtracted,
+    "Sum": added,
+}
 
 
 def _register_ufunc(op_type: str, name: str, traits: list[Trait]) -> None:
@@ -69,14 +81,14 @@ def _register_ufunc(op_type: str, name: str, traits: list[Trait]) -> None:
 
     kernel = unary if getattr(np, name).nin == 1 else folded
     kernel.__name__ = name
-    broadcasting_op(op_type, traits)(kernel)
+    broadcasting_op(op_type, traits, _RULES.get(op_type, elementwise))(kernel)
 
 
 for _op_type, _ufunc in _UFUNCS.items():
     _register_ufunc(_op_type, *_ufunc)
 
 
-@broadcasting_op("Mean")
+@broadcasting_op("Mean", terms=averaged)
 def mean(xp: ArrayModule, *operands: Array) -> Array:
     return functools.reduce(xp.add, operands) / len(operands)
 
@@ -90,7 +102,7 @@ def divide(xp: ArrayModule, a: Array, b: Array) -> Array:
     return floor + ((floor < 0) & (floor * b != a))  # ONNX rounds towards zero.
 
 
-@op("Mod", since=28, traits=["discontinuous", "rounds_once"])
+@op("Mod", since=28, traits=["discontinuous", "rounds_once"], terms=elementwise)
 def mod(xp: ArrayModule, a: Array, b: Array, *, fmod: int) -> Array:
     """The remainder has the dividend's sign with `fmod`, and else the divisor's."""
     if fmod not in (0, 1):
@@ -141,7 +153,7 @@ def _power_of_integers(xp: ArrayModule, base: Array, exponent: Array) -> Array:
     return xp.where(is_reciprocal & (xp.abs(base) != 1), 0, wrapped)
 
 
-@op("BitShift")
+@op("BitShift", terms=elementwise)
 def bit_shift(xp: ArrayModule, x: Array, amount: Array, *, direction: str) -> Array:
     if direction not in ("LEFT", "RIGHT"):
         raise ValueError(f"direction must be LEFT or RIGHT, not {direction!r}")
@@ -154,13 +166,13 @@ def bit_shift(xp: ArrayModule, x: Array, amount: Array, *, direction: str) -> Ar
     return xp.where(is_defined | (x < 0), x >> amount, 0)
 
 
-@op("IsInf", traits=["never_rounds", "selects"])
+@op("IsInf", traits=["finds_nan", "never_rounds", "selects"], terms=elementwise)
 def is_inf(xp: ArrayModule, x: Array, *, detect_negative: int, detect_positive: int) -> Array:
     wanted = ((x < 0) & bool(detect_negative)) | ((x > 0) & bool(detect_positive))
     return xp.isinf(x) & wanted
 
 
-@op("Clip", exact=True, traits=["never_rounds", "saturates"])
+@op("Clip", exact=True, traits=["never_rounds", "saturates"], terms=chosen_operand)
 def clip(xp: ArrayModule, x: Array, min: Array = None, max: Array = None) -> Array:
     """An omitted bound is the type's extreme finite value, so infinity is clipped even then."""
     limits = limits_of(x.dtype)
@@ -174,6 +186,12 @@ def clip(xp: ArrayModule, x: Array, min: Array = None, max: Array = None) -> Arr
     return xp.minimum(raised, bound(max, limits.max, "max"))
 
 
-@op("Where", exact=True, traits=["never_rounds", "selects"])
+def _where_terms(query: Query) -> list[Part]:
+    condition = query.one(0, query.aligned(0), "chooser")
+    taken = 1 if condition.numbers[0] else 2
+    return [query.one(taken, query.aligned(taken)), condition]
+
+
+@op("Where", exact=True, traits=["never_rounds", "selects"], terms=_where_terms)
 def where(xp: ArrayModule, condition: Array, x: Array, y: Array) -> Array:
     return xp.where(condition, x, y)

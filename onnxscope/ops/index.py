@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from onnxscope.ops.axes import as_tuple, distinct_axes, without
 from onnxscope.ops.checks import checked_axis, checked_indices
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.terms.moves import moved, moved_by
+from onnxscope.ops.terms.query import Part, Query
 from onnxscope.values import Array, ArrayModule
 
 
@@ -13,6 +17,7 @@ from onnxscope.values import Array, ArrayModule
     numbers=["starts", "ends", "axes", "steps"],
     exact=True,
     traits=["never_rounds", "selects"],
+    terms=moved,
 )
 def slice_axes(
     xp: ArrayModule,
@@ -36,7 +41,16 @@ def slice_axes(
     return x[*slices, ...]
 
 
-@op("Gather", exact=True, traits=["never_rounds", "selects"])
+def _gather_terms(query: Query, *, by_element: bool = False) -> list[Part]:
+    index, shape = query.index, query.shape()
+    axis = checked_axis(query.setting("axis"), len(shape))
+    end = axis + (1 if by_element else len(query.shape(1)))
+    chooser = query.one(1, index if by_element else index[axis:end], "chooser")
+    place = int(chooser.numbers[0]) % shape[axis]
+    return [query.one(0, (*index[:axis], place, *index[end:])), chooser]
+
+
+@op("Gather", exact=True, traits=["never_rounds", "selects"], terms=_gather_terms)
 def gather(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
     axis = checked_axis(axis, x.ndim)
     # Flat indices keep the result an array, also for one string.
@@ -44,7 +58,12 @@ def gather(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
     return taken.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 
-@op("GatherElements", exact=True, traits=["never_rounds", "selects"])
+@op(
+    "GatherElements",
+    exact=True,
+    traits=["never_rounds", "selects"],
+    terms=partial(_gather_terms, by_element=True),
+)
 def gather_elements(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
     return x[*element_coordinates(xp, x.shape, indices, axis)]
 
@@ -65,7 +84,12 @@ def element_coordinates(
     return coordinates
 
 
-@op("GatherND", exact=True, traits=["never_rounds", "selects"])
+def _gather_nd_terms(query: Query) -> list[Part]:
+    *tuples, length = query.shape(1)
+    return [*moved(query), query.one(1, (*query.index[: len(tuples)], range(length)), "chooser")]
+
+
+@op("GatherND", exact=True, traits=["never_rounds", "selects"], terms=_gather_nd_terms)
 def gather_nd(xp: ArrayModule, x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     coordinates = tuple_coordinates(x.shape, indices, batch_dims)
     if not coordinates:
@@ -90,7 +114,7 @@ def tuple_coordinates(shape: tuple[int, ...], indices: Array, batch_dims: int = 
     ]
 
 
-@op("Compress", exact=True, traits=["never_rounds", "selects"])
+@op("Compress", exact=True, traits=["never_rounds", "selects"], terms=moved_by(1))
 def compress(xp: ArrayModule, x: Array, condition: Array, *, axis: int | None = None) -> Array:
     if condition.ndim != 1:
         raise ValueError(f"the condition has rank {condition.ndim}, not 1")
@@ -106,7 +130,7 @@ def non_zero(xp: ArrayModule, x: Array) -> Array:
     return xp.stack(xp.nonzero(x))
 
 
-@op("ReverseSequence", exact=True, traits=["never_rounds"])
+@op("ReverseSequence", exact=True, traits=["never_rounds"], terms=moved_by(1))
 def reverse_sequence(
     xp: ArrayModule, x: Array, lengths: Array, *, batch_axis: int, time_axis: int
 ) -> Array:

@@ -7,10 +7,11 @@ import itertools
 from onnxscope.ops.axes import along, as_tuple, only_number, without
 from onnxscope.ops.checks import check_fits, checked_axis
 from onnxscope.ops.registry import Floats, Ints, op
+from onnxscope.ops.terms.moves import joined, moved
 from onnxscope.values import Array, ArrayModule
 
 
-@op("Concat", exact=True, traits=["never_rounds"])
+@op("Concat", exact=True, traits=["never_rounds"], terms=joined)
 def concat(xp: ArrayModule, *parts: Array, axis: int = 1) -> Array:
     axis = checked_axis(axis, parts[0].ndim)
     if ranks := {part.ndim for part in parts} - {parts[0].ndim}:
@@ -23,7 +24,7 @@ def concat(xp: ArrayModule, *parts: Array, axis: int = 1) -> Array:
     return xp.concatenate([first, *others], axis=axis)
 
 
-@op("Tile", since=6, numbers=["repeats"], exact=True, traits=["never_rounds"])
+@op("Tile", since=6, numbers=["repeats"], exact=True, traits=["never_rounds"], terms=moved)
 def tile(xp: ArrayModule, x: Array, repeats: Ints | int) -> Array:
     repeats = as_tuple(repeats)
     if len(repeats) != x.ndim:
@@ -42,7 +43,7 @@ def tile_one_axis(xp: ArrayModule, x: Array, tiles: Floats | float, axis: Floats
     return tile(xp, x, repeats)
 
 
-@op("Split", numbers=["split"], exact=True, traits=["never_rounds", "selects"])
+@op("Split", numbers=["split"], exact=True, traits=["never_rounds", "selects"], terms=moved)
 def split(
     xp: ArrayModule,
     x: Array,

@@ -9,13 +9,14 @@ import numpy as np
 from onnxscope.ops.cast import convert
 from onnxscope.ops.checks import check_broadcasts_to, check_fits
 from onnxscope.ops.registry import op
+from onnxscope.ops.terms.sums import matrix_product
 from onnxscope.values import Array, ArrayModule, HostArray
 
 _EXACT_INTEGERS = {np.float32: 2**24, np.float64: 2**53}
 """Up to where each type holds every integer."""
 
 
-@op("MatMul", traits=["bilinear", "product"])
+@op("MatMul", traits=["bilinear", "product"], terms=matrix_product)
 def matmul(xp: ArrayModule, a: Array, b: Array) -> Array:
     if a.ndim == 0 or b.ndim == 0:
         raise ValueError("a matrix product needs operands of rank 1 or more")
@@ -50,7 +51,7 @@ def repeats_one_row(matrix: Array) -> bool:
     return bool(first[0] == last[0] and (first == last).all() and (matrix == first).all())
 
 
-@op("Gemm", since=29, traits=["bilinear", "product"])
+@op("Gemm", since=29, traits=["bilinear", "product"], terms=matrix_product)
 def gemm(
     xp: ArrayModule,
     a: Array,

@@ -8,13 +8,17 @@ from onnx import TensorProto
 
 from onnxscope.ops.cast import float_type
 from onnxscope.ops.checks import check_broadcasts_to, checked_axis
+from onnxscope.ops.random import is_training
 from onnxscope.ops.reduce import reduce_mean, reduce_sum
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.terms.functions import elementwise, layer_normalised, normalised, root_normalised
+from onnxscope.ops.terms.query import Part, Query
+from onnxscope.ops.terms.sums import over_space
 from onnxscope.values import Array, ArrayModule, DType, compute_type
 
 
 @op("LayerNormalization", typed_like=(1, None, None))  # ONNX Runtime had it before ONNX did.
-@op("LayerNormalization", since=17)
+@op("LayerNormalization", since=17, terms=layer_normalised)
 def layer_normalization(
     xp: ArrayModule,
     x: Array,
@@ -35,7 +39,8 @@ def layer_normalization(
     return y, mean.astype(stash), inverse_deviation.astype(stash)
 
 
-@op("SimplifiedLayerNormalization", typed_like=(1, None))  # ONNX Runtime's RMSNormalization.
+# ONNX Runtime's RMSNormalization.
+@op("SimplifiedLayerNormalization", typed_like=(1, None), terms=root_normalised)
 def simplified_layer_normalization(
     xp: ArrayModule,
     x: Array,
@@ -51,7 +56,7 @@ def simplified_layer_normalization(
     return x * inverse_root * scale, inverse_root.astype(stash)
 
 
-@op("RMSNormalization")
+@op("RMSNormalization", terms=root_normalised)
 def rms_normalization(
     xp: ArrayModule, x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int
 ) -> Array:
@@ -61,7 +66,17 @@ def rms_normalization(
     return y
 
 
-@op("InstanceNormalization")
+def _group_terms(query: Query) -> list[Part]:
+    """An instance is a group of one channel."""
+    (image, channel, *_), channels = query.index, query.shape()[1]
+    size = channels // query.setting("num_groups", channels)
+    first = channel - channel % size
+    group = image, range(first, first + size), *over_space(query)[2:]
+    own = (channel if query.shape(1) == (channels,) else channel // size,)
+    return normalised(query, group, (1, own), (2, own))
+
+
+@op("InstanceNormalization", terms=_group_terms)
 def instance_normalization(
     xp: ArrayModule, x: Array, scale: Array, bias: Array, *, epsilon: float
 ) -> Array:
@@ -69,7 +84,7 @@ def instance_normalization(
     return _scale_channels(y, scale, bias)
 
 
-@op("GroupNormalization", since=21)
+@op("GroupNormalization", since=21, terms=_group_terms)
 def group_normalization(
     xp: ArrayModule,
     x: Array,
@@ -95,7 +110,17 @@ def group_normalization_scaled_by_group(
     return instance_normalization(xp, groups, scale, bias, epsilon=epsilon).reshape(x.shape)
 
 
-@op("BatchNormalization")
+def _batch_terms(query: Query) -> list[Part] | None:
+    if is_training(query.node) or len(query.shape(1)) != 1:
+        return None
+
+    def function(x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Array:
+        return (x - mean) * scale / (variance + query.setting("epsilon")) ** 0.5 + bias
+
+    return elementwise(query, [query.index, *[query.index[1:2] or (0,)] * 4], function)
+
+
+@op("BatchNormalization", terms=_batch_terms)
 def batch_normalization(
     xp: ArrayModule,
     x: Array,

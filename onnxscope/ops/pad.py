@@ -11,6 +11,8 @@ from onnxscope.ops.axes import along, distinct_axes, only_number
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.create import filled
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.terms.moves import moved
+from onnxscope.ops.terms.query import Part, Query
 from onnxscope.values import Array, ArrayModule
 
 
@@ -27,12 +29,17 @@ _SOURCES: dict[str, Callable[[Array, int], Array]] = {
 }
 
 
+def _pad_terms(query: Query) -> list[Part]:
+    return moved(query, value=0) if "value" in query.attributes else moved(query, data=[0, 2])
+
+
 @op(
     "Pad",
     since=2,
     numbers=["pads", "value", "axes"],
     exact=True,
     traits=["never_rounds", "selects"],
+    terms=_pad_terms,
 )
 def pad(
     xp: ArrayModule,

@@ -14,6 +14,8 @@ from onnxscope.ops.axes import only_number
 from onnxscope.ops.cast import float_type, real_type
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.registry import Ints, has_trait, op
+from onnxscope.ops.terms.moves import in_order
+from onnxscope.ops.terms.query import Part, Query
 from onnxscope.values import Array, ArrayModule, HostArray, Value, compute_type
 
 
@@ -96,6 +98,11 @@ def multinomial(
     return samples
 
 
+def _dropout_terms(query: Query) -> list[Part]:
+    """Its mask is drawn, or all true, whatever the data are."""
+    return [] if query.output else in_order(query)
+
+
 @op(
     "Dropout",
     since=7,
@@ -103,6 +110,7 @@ def multinomial(
     exact=True,
     host=lambda _: False,
     traits=["never_rounds"],
+    terms=_dropout_terms,
 )
 def dropout(
     xp: ArrayModule,

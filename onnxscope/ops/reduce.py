@@ -11,6 +11,9 @@ from onnxscope.ops.axes import along, as_tuple
 from onnxscope.ops.cast import convert
 from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.registry import Ints, Trait, op
+from onnxscope.ops.terms.moves import choice, chosen_from
+from onnxscope.ops.terms.query import Part, Query, Rule, number_at
+from onnxscope.ops.terms.sums import along_axis, norm, reduced, sum_over
 from onnxscope.values import Array, ArrayModule, DType, has_nan
 
 _Axes = tuple[int, ...]
@@ -21,6 +24,7 @@ def _reduction(
     op_type: str,
     on_integers: Callable[[_Reduction], _Reduction] | None = None,
     traits: Sequence[Trait] = (),
+    terms: Rule | None = None,
 ) -> Callable[[_Reduction], _Reduction]:
     """Register a function that keeps the reduced axes, adding what all Reduce operators share.
 
@@ -47,7 +51,7 @@ def _reduction(
             return result if keepdims else result.squeeze(chosen)
 
         kernel.__name__ = reduce.__name__
-        op(op_type, numbers=["axes"], traits=traits)(kernel)
+        op(op_type, numbers=["axes"], traits=traits, terms=terms)(kernel)
         return reduce
 
     return register
@@ -74,7 +78,7 @@ def _saturating(reduce: _Reduction) -> _Reduction:
     return reduce_integers
 
 
-@_reduction("ReduceSum", _saturating)
+@_reduction("ReduceSum", _saturating, terms=sum_over(reduced))
 def reduce_sum(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     # NumPy sums pairwise only along contiguous memory; elsewhere float32 error grows with length.
     trailing = x.flags.c_contiguous and min(axes, default=x.ndim) == x.ndim - len(axes)
@@ -83,7 +87,7 @@ def reduce_sum(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     return x.sum(axis=axes, keepdims=True)
 
 
-@_reduction("ReduceMean")
+@_reduction("ReduceMean", terms=sum_over(reduced, is_mean=True))
 def reduce_mean(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     # The mean of nothing is undefined. ONNX Runtime gives 0.
     count = math.prod(x.shape[axis] for axis in axes) or 1
@@ -105,17 +109,17 @@ def reduce_product(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     return x.prod(axis=axes, keepdims=True)
 
 
-@_reduction("ReduceSumSquare", _saturating)
+@_reduction("ReduceSumSquare", _saturating, terms=norm(2))
 def reduce_sum_square(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     return reduce_sum(xp, x * x, axes)
 
 
-@_reduction("ReduceL1", _saturating)
+@_reduction("ReduceL1", _saturating, terms=norm(1))
 def reduce_l1(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     return reduce_sum(xp, xp.abs(x), axes)
 
 
-@_reduction("ReduceL2", _truncating)
+@_reduction("ReduceL2", _truncating, terms=norm(2, takes_root=True))
 def reduce_l2(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     return xp.sqrt(reduce_sum_square(xp, x, axes))
 
@@ -132,14 +136,14 @@ def reduce_log_sum_exp(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     return reduce_log_sum(xp, xp.exp(x - shift), axes) + shift
 
 
-@_reduction("ReduceMax", traits=["never_rounds", "saturates"])
+@_reduction("ReduceMax", traits=["never_rounds", "saturates"], terms=chosen_from(reduced))
 def reduce_max(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     if x.size == 0:
         return xp.full_like(x.sum(axis=axes, keepdims=True), extremes(x.dtype)[0], x.dtype)
     return x.max(axis=axes, keepdims=True)
 
 
-@_reduction("ReduceMin", traits=["never_rounds", "saturates"])
+@_reduction("ReduceMin", traits=["never_rounds", "saturates"], terms=chosen_from(reduced))
 def reduce_min(xp: ArrayModule, x: Array, axes: _Axes) -> Array:
     if x.size == 0:
         return xp.full_like(x.sum(axis=axes, keepdims=True), extremes(x.dtype)[1], x.dtype)
@@ -153,14 +157,18 @@ def extremes(dtype: DType) -> tuple[float, float]:
     return (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
 
 
-@op("ArgMax", traits=["discontinuous", "never_rounds"])
+def _position_terms(query: Query) -> list[Part]:
+    return choice(query, [(0, along_axis(query))], number_at(query.results[0], query.index))
+
+
+@op("ArgMax", traits=["discontinuous", "never_rounds"], terms=_position_terms)
 def arg_max(
     xp: ArrayModule, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Array:
     return _position(xp, xp.argmax, -math.inf, x, axis, keepdims, select_last_index)
 
 
-@op("ArgMin", traits=["discontinuous", "never_rounds"])
+@op("ArgMin", traits=["discontinuous", "never_rounds"], terms=_position_terms)
 def arg_min(
     xp: ArrayModule, x: Array, *, axis: int, keepdims: int, select_last_index: int = 0
 ) -> Array:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from onnxscope.model.program import Node
+from onnxscope.ops.terms.query import Rule
 
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
@@ -19,6 +20,7 @@ Trait: TypeAlias = Literal[
     "bilinear",  # Each element of its result is a sum of products of its operands' elements.
     "constant",  # Its elements are written in its attributes.
     "discontinuous",  # The smallest change to an operand can change its result by a step.
+    "finds_nan",  # Models use it to find NaN or infinity on purpose.
     "interpolates",  # It reads its operand between the elements, at rounded coordinates.
     "never_rounds",  # It moves, picks or tests elements, so its result is exact.
     "product",  # Its work is matrix products, which hardware may do in fewer bits.
@@ -61,6 +63,7 @@ class Kernel:
 KERNELS: dict[tuple[str, str], list[Kernel]] = {}
 """By domain and operator."""
 _TRAITS: dict[tuple[str, str], set[Trait]] = {}
+RULES: dict[tuple[str, str], Rule] = {}
 
 
 def op(
@@ -75,15 +78,18 @@ def op(
     sizing: Sequence[str] = (),
     lacks: Lacks | None = None,
     traits: Sequence[Trait] = (),
+    terms: Rule | None = None,
 ) -> Callable[[_Function], _Function]:
     """Register a kernel for an operator, from version `since` on.
 
     `numbers` names the shape-like inputs, which arrive as Python numbers and lists. An `exact`
     kernel only moves or converts data, so floats narrower than float32 are not widened for it.
     `host` keeps it off the GPU: always, or when a predicate holds for the node's attributes.
-    `sizing` names the float inputs that decide a shape, which no `precision` rounds. `traits` tell
-    the rest of the package about the operator, and hold for all its versions. `lacks` names those
-    of a node's attributes whose values the kernel does not serve, so that another is chosen.
+    `sizing` names the float inputs that decide a shape, which no `precision` rounds. `lacks` names
+    those of a node's attributes whose values the kernel does not serve, so that another is chosen.
+
+    `traits` tell the rest of the package about the operator, and `terms` is its rule for `why`.
+    Both hold for all its versions.
 
     `typed_like` is for operators that ONNX has no schema for. It gives, for each output, the
     position of the input whose dtype it takes, or None to leave it as returned. The function's
@@ -104,6 +110,8 @@ def op(
         )
         KERNELS.setdefault((domain, op_type), []).append(kernel)
         _TRAITS.setdefault((domain, op_type), set()).update(traits)
+        if terms:
+            RULES[domain, op_type] = terms
         return function
 
     return register

@@ -14,6 +14,7 @@ from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.index import element_coordinates, tuple_coordinates
 from onnxscope.ops.reduce import widened_integers
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.terms.moves import moved_by
 from onnxscope.values import Array, ArrayModule, compute_type, kind_of
 
 _UFUNCS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
@@ -24,8 +25,13 @@ _UNDEFINED = {
 }
 
 
-@op("Scatter", exact=True, traits=["never_rounds", "selects"])
-@op("ScatterElements", exact=True, traits=["never_rounds", "selects"])
+@op("Scatter", exact=True, traits=["never_rounds", "selects"], terms=moved_by(1, data=[0, 2]))
+@op(
+    "ScatterElements",
+    exact=True,
+    traits=["never_rounds", "selects"],
+    terms=moved_by(1, data=[0, 2]),
+)
 def scatter_elements(
     xp: ArrayModule, x: Array, indices: Array, updates: Array, *, axis: int, reduction: str = "none"
 ) -> Array:
@@ -33,7 +39,7 @@ def scatter_elements(
     return _scatter(xp, x, coordinates, indices.shape, updates, reduction)
 
 
-@op("ScatterND", exact=True, traits=["never_rounds", "selects"])
+@op("ScatterND", exact=True, traits=["never_rounds", "selects"], terms=moved_by(1, data=[0, 2]))
 def scatter_nd(
     xp: ArrayModule, x: Array, indices: Array, updates: Array, *, reduction: str = "none"
 ) -> Array:
@@ -41,7 +47,7 @@ def scatter_nd(
     return _scatter(xp, x, coordinates, indices.shape[:-1], updates, reduction)
 
 
-@op("TensorScatter", exact=True, traits=["never_rounds", "selects"])
+@op("TensorScatter", exact=True, traits=["never_rounds", "selects"], terms=moved_by(2, data=[0, 1]))
 def tensor_scatter(
     xp: ArrayModule, cache: Array, update: Array, starts: Array = None, *, axis: int, mode: str
 ) -> Array:

@@ -10,6 +10,8 @@ from onnxscope.ops.cast import element_type
 from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.join import concat, cut
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.terms.moves import in_order, moved
+from onnxscope.ops.terms.query import Part, Query, whole
 from onnxscope.values import Array, ArrayModule, HostArray, Items, Value, compute_type, type_text
 
 
@@ -20,7 +22,12 @@ def sequence_empty(xp: ArrayModule, *, dtype: int | None = None) -> list[Array]:
     return []
 
 
-@op("SequenceConstruct", exact=True, traits=["never_rounds"])
+@op(
+    "SequenceConstruct",
+    exact=True,
+    traits=["never_rounds"],
+    terms=lambda query: [query.one(query.index[0], query.index[1:])],
+)
 def sequence_construct(xp: ArrayModule, *tensors: Array) -> list[Array]:
     return list(tensors)
 
@@ -30,12 +37,48 @@ def sequence_length(xp: ArrayModule, sequence: list[Array]) -> HostArray:
     return np.array(len(sequence), np.int64)
 
 
-@op("SequenceAt", numbers=["position"], exact=True, traits=["never_rounds", "selects"])
+def _position(query: Query, default: int = -1) -> int:
+    position: int = only_number(query.setting("position", default), "position")
+    return position + len(query.operands[0]) if position < 0 else position
+
+
+def _at_terms(query: Query) -> list[Part]:
+    return [
+        query.one(0, (_position(query), *query.index)),
+        query.one(1, whole(query.shape(1)), "chooser"),
+    ]
+
+
+def _erase_terms(query: Query) -> list[Part]:
+    item, *rest = query.index
+    return [query.one(0, (item + (item >= _position(query)), *rest))]
+
+
+def _insert_terms(query: Query) -> list[Part]:
+    (item, *rest), position = query.index, _position(query, len(query.operands[0]))
+    if item == position:
+        return [query.one(1, tuple(rest))]
+    return [query.one(0, (item - (item > position), *rest))]
+
+
+@op(
+    "SequenceAt",
+    numbers=["position"],
+    exact=True,
+    traits=["never_rounds", "selects"],
+    terms=_at_terms,
+)
 def sequence_at(xp: ArrayModule, sequence: list[Array], position: Ints | int) -> Array:
     return sequence[_checked_position(position, len(sequence))]
 
 
-@op("SequenceErase", numbers=["position"], exact=True, traits=["never_rounds", "selects"])
+@op(
+    "SequenceErase",
+    numbers=["position"],
+    exact=True,
+    traits=["never_rounds", "selects"],
+    terms=_erase_terms,
+)
 def sequence_erase(
     xp: ArrayModule, sequence: list[Array], position: Ints | int | None = None
 ) -> list[Array]:
@@ -43,7 +86,9 @@ def sequence_erase(
     return Items.spliced(sequence, index, index + 1, [])
 
 
-@op("SequenceInsert", numbers=["position"], exact=True, traits=["never_rounds"])
+@op(
+    "SequenceInsert", numbers=["position"], exact=True, traits=["never_rounds"], terms=_insert_terms
+)
 def sequence_insert(
     xp: ArrayModule, sequence: list[Array], tensor: Array, position: Ints | int | None = None
 ) -> list[Array]:
@@ -64,7 +109,7 @@ def _checked_position(position: Ints | int, length: int) -> int:
     return index % length
 
 
-@op("SplitToSequence", numbers=["split"], exact=True, traits=["never_rounds"])
+@op("SplitToSequence", numbers=["split"], exact=True, traits=["never_rounds"], terms=moved)
 def split_to_sequence(
     xp: ArrayModule, x: Array, split: Ints | int | None = None, *, axis: int, keepdims: int
 ) -> list[Array]:
@@ -80,7 +125,7 @@ def split_to_sequence(
     return cut(x, [min(split, size - start) for start in range(0, size, split)], axis)
 
 
-@op("ConcatFromSequence", traits=["never_rounds"])
+@op("ConcatFromSequence", traits=["never_rounds"], terms=moved)
 def concat_from_sequence(
     xp: ArrayModule, sequence: list[Array], *, axis: int, new_axis: int
 ) -> Array:
@@ -94,7 +139,7 @@ def concat_from_sequence(
     return xp.stack(sequence, axis=checked_axis(axis, len(shape) + 1))
 
 
-@op("Optional", exact=True, traits=["never_rounds"])
+@op("Optional", exact=True, traits=["never_rounds"], terms=in_order)
 def optional(xp: ArrayModule, value: Value = None, *, type: onnx.TypeProto | None = None) -> Value:
     return value
 
@@ -104,7 +149,7 @@ def optional_has_element(xp: ArrayModule, value: Value = None) -> HostArray:
     return np.array(value is not None)
 
 
-@op("OptionalGetElement", exact=True, traits=["never_rounds"])
+@op("OptionalGetElement", exact=True, traits=["never_rounds"], terms=in_order)
 def optional_get_element(xp: ArrayModule, value: Value) -> Value:
     if value is None:
         raise ValueError("the optional is empty")

@@ -9,10 +9,11 @@ import numpy as np
 from onnxscope.ops.axes import as_tuple, distinct_axes
 from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.terms.moves import in_order, moved
 from onnxscope.values import Array, ArrayModule, HostArray, Value
 
 
-@op("Identity", exact=True, traits=["never_rounds"])
+@op("Identity", exact=True, traits=["never_rounds"], terms=in_order)
 def identity(xp: ArrayModule, x: Value) -> Value:
     return x
 
@@ -27,7 +28,7 @@ def size_of(xp: ArrayModule, x: Array) -> HostArray:
     return np.array(x.size, np.int64)
 
 
-@op("Reshape", numbers=["shape"], exact=True, traits=["never_rounds"])
+@op("Reshape", numbers=["shape"], exact=True, traits=["never_rounds"], terms=in_order)
 def reshape(xp: ArrayModule, x: Array, shape: Ints | int, *, allowzero: int = 0) -> Array:
     asked = as_tuple(shape)
     copies = () if allowzero else x.shape
@@ -40,13 +41,13 @@ def reshape(xp: ArrayModule, x: Array, shape: Ints | int, *, allowzero: int = 0)
     return x.reshape(sizes)
 
 
-@op("Flatten", exact=True, traits=["never_rounds"])
+@op("Flatten", exact=True, traits=["never_rounds"], terms=in_order)
 def flatten(xp: ArrayModule, x: Array, *, axis: int) -> Array:
     axis = axis if axis == x.ndim else checked_axis(axis, x.ndim)
     return x.reshape((math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@op("Squeeze", numbers=["axes"], exact=True, traits=["never_rounds"])
+@op("Squeeze", numbers=["axes"], exact=True, traits=["never_rounds"], terms=in_order)
 def squeeze(xp: ArrayModule, x: Array, axes: Ints | int | None = None) -> Array:
     if axes is None or axes == []:
         return x.squeeze()
@@ -56,7 +57,7 @@ def squeeze(xp: ArrayModule, x: Array, axes: Ints | int | None = None) -> Array:
     return x.squeeze(tuple(chosen))
 
 
-@op("Unsqueeze", numbers=["axes"], exact=True, traits=["never_rounds"])
+@op("Unsqueeze", numbers=["axes"], exact=True, traits=["never_rounds"], terms=in_order)
 def unsqueeze(xp: ArrayModule, x: Array, axes: Ints | int) -> Array:
     sizes = list(x.shape)
     for axis in sorted(distinct_axes(axes, x.ndim + len(as_tuple(axes)))):
@@ -64,7 +65,7 @@ def unsqueeze(xp: ArrayModule, x: Array, axes: Ints | int) -> Array:
     return x.reshape(sizes)
 
 
-@op("Transpose", exact=True, traits=["never_rounds"])
+@op("Transpose", exact=True, traits=["never_rounds"], terms=moved)
 def transpose(xp: ArrayModule, x: Array, *, perm: Ints | None = None) -> Array:
     if perm is None:
         return x.T
@@ -73,6 +74,6 @@ def transpose(xp: ArrayModule, x: Array, *, perm: Ints | None = None) -> Array:
     return x.transpose(tuple(perm))
 
 
-@op("Expand", numbers=["shape"], exact=True, traits=["never_rounds"])
+@op("Expand", numbers=["shape"], exact=True, traits=["never_rounds"], terms=moved)
 def expand(xp: ArrayModule, x: Array, shape: Ints | int) -> Array:
     return xp.broadcast_to(x, np.broadcast_shapes(x.shape, as_tuple(shape)))

@@ -9,10 +9,19 @@ import numpy as np
 from onnxscope.ops.axes import only_number
 from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.terms.moves import choice
+from onnxscope.ops.terms.query import Part, Query, number_at
+from onnxscope.ops.terms.sums import along_axis
 from onnxscope.values import Array, ArrayModule
 
 
-@op("TopK", numbers=["k"], traits=["discontinuous", "never_rounds", "saturates"])
+def _top_terms(query: Query) -> list[Part]:
+    indices = query.results[1] if len(query.results) > 1 else None
+    winner = None if indices is None else number_at(indices, query.index)
+    return choice(query, [(0, along_axis(query))], winner)
+
+
+@op("TopK", numbers=["k"], traits=["discontinuous", "never_rounds", "saturates"], terms=_top_terms)
 def top_k(
     xp: ArrayModule, x: Array, k: Ints | int, *, axis: int, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:

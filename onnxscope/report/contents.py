@@ -8,13 +8,13 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from onnxscope.debugger.cursor import Cursor
+from onnxscope.health.births import BIRTHS
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.report.archive import Archive
 from onnxscope.report.details import Details
 from onnxscope.report.drawings import Drawings
 from onnxscope.report.scenes import Scenes, culprits_of, graphs_of
 from onnxscope.report.tabs import tables_of
-from onnxscope.trace.births import BIRTHS
 from onnxscope.trace.steps import Frames
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline

@@ -58,7 +58,7 @@ class Engine:
             if (driver := control.driver_of(node)) and (node.domain, node.op_type) not in new_ops
         }
         """What runs each node that has bodies. A kernel runs any other."""
-        self._kernels = Kernels(program, new_ops, partial(_prepare_body, options))
+        self.kernels = Kernels(program, new_ops, partial(_prepare_body, options))
         self.backends: Sequence[Backend] = [*map(self._backend_for, options.devices)]
         """In order of preference."""
         self.uses_runtime = isinstance(first, Runtime)
@@ -138,7 +138,7 @@ class Engine:
         for node in graph.nodes:
             try:
                 if node not in self.drivers:
-                    self._kernels[node]
+                    self.kernels[node]
                     continue
                 control.check(node)
             except (NotImplementedError, ValueError) as error:
@@ -149,7 +149,7 @@ class Engine:
 
     def _backend_for(self, device: Device) -> Backend:
         options = self.options
-        ours = ArrayBackend(device, self._kernels, options.seed, self.caster)
+        ours = ArrayBackend(device, self.kernels, options.seed, self.caster)
         if not isinstance(device, Runtime):
             return ours
         return SessionBackend(

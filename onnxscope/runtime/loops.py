@@ -58,11 +58,13 @@ def scan(node: Node, operands: Sequence[Value], visible: Visible, device: Device
     state, sources = _state_and_sources(node, operands)
     oriented = [
         _axis_moved(_held(source, device), checked_axis(axis, source.ndim), 0)[::step]
-        for source, (axis, step) in zip(sources, _layout(node, "input", len(sources)), strict=True)
+        for source, (axis, step) in zip(
+            sources, scan_layout(node, "input", len(sources)), strict=True
+        )
     ]
     results = yield from _scan_forwards(node.attributes["body"], state, oriented, visible, device)
     stacks = results[len(state) :]
-    layouts = zip(stacks, _layout(node, "output", len(stacks)), strict=True)
+    layouts = zip(stacks, scan_layout(node, "output", len(stacks)), strict=True)
     turned = [_axis_moved(x[::step], 0, checked_axis(axis, x.ndim)) for x, (axis, step) in layouts]
     return [*results[: len(state)], *turned]
 
@@ -112,7 +114,7 @@ def _state_and_sources(node: Node, operands: Sequence[Value]) -> tuple[list[Valu
     return list(operands[:-scanned]), list(operands[-scanned:])
 
 
-def _layout(node: Node, side: str, number: int) -> list[tuple[int, int]]:
+def scan_layout(node: Node, side: str, number: int) -> list[tuple[int, int]]:
     """Return the axis and the step of each scanned input or output."""
     axes = node.attributes.get(f"scan_{side}_axes") or [0] * number
     if len(axes) != number:

@@ -21,7 +21,7 @@ from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.sessions.runtime import Runtime
 from onnxscope.text import suggestion
 from onnxscope.trace.journal import MAX_EVENTS, Options
-from onnxscope.trace.trace import Trace
+from onnxscope.trace.steps import Values
 from onnxscope.values import DType
 
 
@@ -86,7 +86,7 @@ def options_from(given: Any, argument: str, others: Iterable[str] = ()) -> dict[
         return {"precision": given}
     if isinstance(given, WithSettings | list | tuple):
         return {"device": given}
-    if isinstance(given, Trace) or not isinstance(given, Mapping | None):
+    if isinstance(given, Values) or not isinstance(given, Mapping | None):
         raise InputError(
             f"{argument} is a device, a precision or a mapping of record's options, not "
             f"{type(given).__name__}. Values to compare with go in expected=, on debug."

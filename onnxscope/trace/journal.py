@@ -15,12 +15,13 @@ from typing import Any, NamedTuple, TypeAlias
 from onnxscope.device.base import Details, Device, Download
 from onnxscope.device.memory import available_memory
 from onnxscope.errors import NodeError
-from onnxscope.model.program import Node, Program
+from onnxscope.model.program import Graph, Node, Program
 from onnxscope.trace.events import Change, Event, EventLog, Hook
 from onnxscope.trace.steps import (
     Frame,
     Frames,
     Step,
+    by_name,
     in_branches,
     innermost,
     keeping_only,
@@ -32,6 +33,8 @@ from onnxscope.trace.unexposed import Unexposed
 from onnxscope.values import DType, Value
 
 MAX_EVENTS = 5_000_000
+END = sys.maxsize
+"""The position after all others."""
 _ALONE = "It ran alone. The node around it has the results of the whole model's session."
 
 
@@ -247,7 +250,7 @@ class Journal(EventLog):
         """Return the runs of a node's bodies, or None unless its results came from those."""
         return None if node in self.in_session else self.calls.get((frame, node))
 
-    def values_in(self, frame: Frame, position: int = sys.maxsize) -> Mapping[str, Value]:
+    def values_in(self, frame: Frame, position: int = END) -> Mapping[str, Value]:
         """Return the latest value of each name that one run of a body has of its own."""
         return ValuesAt([self._history[frame]], position)
 
@@ -258,6 +261,16 @@ class Journal(EventLog):
         if all(edit.name != name for edit in self.edits):
             return []
         return [value for _, value in self._history[frame].get(name, [])[1:][-1:]]
+
+    def is_replaced(self, name: str, frame: Frame | None, position: int) -> bool:
+        """Whether the value that a name has at a position is one that the user put there."""
+        if not self.replacement(name, frame):
+            return False
+        own = 1 + (frame is None and name in self.feeds and name in self.graph.weights)
+        return bisect_right(self._history[frame][name], position, key=itemgetter(0)) > own
+
+    def graph_of(self, frames: Frames) -> Graph:
+        return frames[-1].graph if frames else self.graph
 
     def versions(self, name: str, frames: Frames) -> tuple[Frames, list[Value]]:
         """Return where a name that is seen from `frames` is defined, and each value it has had."""
@@ -271,6 +284,17 @@ class Journal(EventLog):
         for frame in frames:  # A function sees nothing of its caller.
             scopes = [frame] if frame.node.function else [*scopes, frame]
         return ValuesAt([self._history[scope] for scope in scopes], position)
+
+    def seen_by(self, step: Step) -> Mapping[str, Value]:
+        """Return the values that were in scope for a step, before it rounded any."""
+        return self.values_at(self.position_of(step.node, step.frames) or 0, step.frames)
+
+    def reads_of(self, step: Step) -> dict[str, Value]:
+        """Return a step's operands as it read them, and what its bodies capture."""
+        reads = by_name(step.node.inputs, operands_of(step))
+        if captured := [name for name in step.node.reads if name not in reads]:
+            reads |= zip(captured, map(self.seen_by(step).get, captured), strict=True)
+        return reads
 
     def failed_position(self) -> int | None:
         """Return the position just before the node that failed, if one did."""

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping
 
 from onnxscope.model.places import Place, is_in_branches, places_of, why_unreachable
 from onnxscope.text import printable, suggestion
-from onnxscope.trace.journal import Journal
-from onnxscope.trace.steps import Frames, Values, innermost
+from onnxscope.trace.journal import END, Journal
+from onnxscope.trace.steps import Frames, Values, innermost, owner_of
 from onnxscope.values import Value
 
 
@@ -19,7 +18,7 @@ class ByName(Mapping[str, Value]):
     """
 
     def __init__(
-        self, journal: Journal, in_scope: Mapping[str, Value], position: int = sys.maxsize
+        self, journal: Journal, in_scope: Mapping[str, Value], position: int = END
     ) -> None:
         self._journal, self._in_scope, self._position = journal, in_scope, position
 
@@ -33,6 +32,10 @@ class ByName(Mapping[str, Value]):
 
     def __len__(self) -> int:
         return len(self._in_scope)
+
+    def frames_of(self, name: str, seen_from: Frames) -> Frames:
+        """Return the run of the graph that defines a name which it has."""
+        return owner_of(name, seen_from) if name in self._in_scope else self._in_branches(name)[0]
 
     def all_names(self) -> list[str]:
         inner = (name for name in list(self._journal.branches_with) if name in self)
@@ -86,7 +89,7 @@ class ByName(Mapping[str, Value]):
         if not self._journal.keeps(name):
             return f"{name!r} was not kept. Add it to keep=."
         node = (frames[-1] if frames else self._journal).graph.producers.get(name)
-        if node is None or self._position < sys.maxsize:
+        if node is None or self._position < END:
             return f"There is no value {name!r} here yet."
         return f"The run did not get as far as {name!r}, the output of {node}."
 

@@ -34,6 +34,23 @@ def in_iteration(frames: Frames, iteration: int) -> Frames:
     return (*frames[:-1], replace(frames[-1], iteration=iteration))
 
 
+def owner_of(name: str, frames: Frames) -> Frames:
+    """Return the run of the graph that defines a name which is seen from `frames`."""
+    while frames and name not in frames[-1].graph.value_names:
+        frames = frames[:-1]
+    return frames
+
+
+def frames_in_words(frames: Frames) -> str:
+    """Return words such as " in iteration 3 of loop", or "" for the main graph."""
+    return "".join(
+        f" in iteration {frame.iteration} of {frame.node.label}"
+        if frame.node.is_loop
+        else f" in {frame.node.label}"
+        for frame in reversed(frames)
+    )
+
+
 def in_branches(frames: Frames) -> bool:
     """Whether only Ifs, if anything, lie around a graph, which then runs once at most."""
     return all(frame.node.is_if for frame in frames)

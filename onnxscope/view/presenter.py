@@ -19,9 +19,9 @@ from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
+from onnxscope.recorded import Trace, journal_of
 from onnxscope.runtime.run import Run
 from onnxscope.sweeping.result import Sweep
-from onnxscope.trace.trace import Trace, journal_of
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline
 from onnxscope.view.graph.colouring import BY_KIND

@@ -19,7 +19,7 @@ from typing import IO, Any
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
 from onnxscope.reading import stamp_of
-from onnxscope.runtime.opening import reopened
+from onnxscope.recorded import reopened
 from onnxscope.text import printable
 from onnxscope.view.presenter import Presenter, Screen
 from onnxscope.view.wire import to_json

@@ -9,7 +9,7 @@ import pygraphviz
 import pytest
 
 import onnxscope as ox
-from onnxscope.trace.trace import journal_of
+from onnxscope.recorded import journal_of
 from tests.support.files import full_disk
 from tests.support.models import HOSTILE, chain, hostile, looping, parse
 

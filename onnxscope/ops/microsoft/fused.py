@@ -10,6 +10,7 @@ from onnxscope.ops.linear import gemm, matmul
 from onnxscope.ops.microsoft.operands import with_bias
 from onnxscope.ops.registry import MICROSOFT, REVIEWED_OPSETS, Floats, Ints, find_kernel, op
 from onnxscope.ops.spatial.conv import conv
+from onnxscope.ops.terms.sums import matrix_product
 from onnxscope.values import Array, ArrayModule
 
 _PARAMETERS = {
@@ -28,7 +29,13 @@ _ACTIVATIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-@op("FusedMatMul", domain=MICROSOFT, typed_like=(0,), traits=["bilinear", "product"])
+@op(
+    "FusedMatMul",
+    domain=MICROSOFT,
+    typed_like=(0,),
+    traits=["bilinear", "product"],
+    terms=matrix_product,
+)
 def fused_matmul(
     xp: ArrayModule,
     a: Array,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from onnx import TensorProto
 
 from onnxscope.ops.attention.rotary import table_rows
@@ -9,12 +11,26 @@ from onnxscope.ops.checks import check_broadcasts_to, check_shape
 from onnxscope.ops.microsoft.operands import require, with_bias
 from onnxscope.ops.normalize import layer_normalization, simplified_layer_normalization
 from onnxscope.ops.registry import MICROSOFT, op
+from onnxscope.ops.terms.functions import from_axis_on, normalised
+from onnxscope.ops.terms.query import Part, Query
+from onnxscope.ops.terms.sums import terms
 from onnxscope.values import Array, ArrayModule
 
 _EPSILON = 1e-12
 
 
-@op("SkipLayerNormalization", domain=MICROSOFT, typed_like=(0, None, None, 0))
+def _skip_terms(query: Query, *, is_centred: bool = True) -> list[Part] | None:
+    added = [*filter(query.has, (1, 4 if is_centred else 3))]
+    if query.output == 3:
+        return [terms(query, operand, query.aligned(operand)) for operand in (0, *added)]
+    if query.output:
+        return None
+    own, group = query.index[-1:], from_axis_on(query)
+    beta = (3, own) if is_centred else None
+    return normalised(query, group, (2, own), beta, is_centred=is_centred, added=added)
+
+
+@op("SkipLayerNormalization", domain=MICROSOFT, typed_like=(0, None, None, 0), terms=_skip_terms)
 def skip_layer_normalization(
     xp: ArrayModule,
     x: Array,
@@ -29,7 +45,12 @@ def skip_layer_normalization(
     return *_normalize(xp, total, gamma, beta, epsilon), total
 
 
-@op("SkipSimplifiedLayerNormalization", domain=MICROSOFT, typed_like=(0, None, None, 0))
+@op(
+    "SkipSimplifiedLayerNormalization",
+    domain=MICROSOFT,
+    typed_like=(0, None, None, 0),
+    terms=partial(_skip_terms, is_centred=False),
+)
 def skip_simplified_layer_normalization(
     xp: ArrayModule,
     x: Array,

@@ -10,6 +10,8 @@ import numpy as np
 from onnxscope.ops.cast import E8M0, convert, element_type
 from onnxscope.ops.checks import checked_axis
 from onnxscope.ops.registry import MICROSOFT, op
+from onnxscope.ops.terms.functions import elementwise
+from onnxscope.ops.terms.query import Box, Part, Query
 from onnxscope.values import (
     FLOAT32,
     Array,
@@ -30,7 +32,38 @@ def _output_only_on_host(attributes: Mapping[str, Any]) -> bool:
     return bool(code and only_on_host(element_type(code, "output_dtype")))
 
 
-@op("QuantizeLinear", since=23, exact=True, host=_output_only_on_host, traits=["rounds_once"])
+def _parameter_boxes(query: Query) -> list[Box]:
+    """Return the element of each operand that goes into one of the result."""
+    index, block = query.index, query.setting("block_size")
+
+    def box(shape: tuple[int, ...]) -> Box:
+        if shape in ((), (1,)):
+            return (0,) * len(shape)
+        axis = checked_axis(query.setting("axis", 1), len(index))
+        return (
+            (*index[:axis], index[axis] // block, *index[axis + 1 :]) if block else (index[axis],)
+        )
+
+    return [index, *(box(query.shape(operand)) for operand in (1, 2) if query.has(operand))]
+
+
+def _quantize_terms(query: Query) -> list[Part]:
+    return elementwise(query, _parameter_boxes(query), lambda x, scale, zero=0: x / scale)
+
+
+def _dequantize_terms(query: Query) -> list[Part]:
+    boxes = _parameter_boxes(query)
+    return elementwise(query, boxes, lambda x, scale, zero=0: (x - zero) * scale)
+
+
+@op(
+    "QuantizeLinear",
+    since=23,
+    exact=True,
+    host=_output_only_on_host,
+    traits=["rounds_once"],
+    terms=_quantize_terms,
+)
 def quantize_linear(
     xp: ArrayModule,
     x: Array,
@@ -111,7 +144,7 @@ def dynamic_quantize_linear(xp: ArrayModule, x: Array) -> tuple[Array, Array, Ar
     return quantized(xp, x / scale, zero_point, _UINT8), scale, zero_point
 
 
-@op("DequantizeLinear", exact=True, traits=["rounds_once"])
+@op("DequantizeLinear", exact=True, traits=["rounds_once"], terms=_dequantize_terms)
 @op("DequantizeLinear", domain=MICROSOFT, typed_like=(1,), exact=True, traits=["rounds_once"])
 def dequantize_linear(
     xp: ArrayModule,

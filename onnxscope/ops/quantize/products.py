@@ -14,12 +14,28 @@ from onnxscope.ops.linear import matmul
 from onnxscope.ops.quantize.linear import centred, quantized
 from onnxscope.ops.registry import Ints, op
 from onnxscope.ops.spatial.conv import conv
+from onnxscope.ops.terms.query import Part, Query, broadcast, real
+from onnxscope.ops.terms.sums import matrix_product
 from onnxscope.values import FLOAT32, Array, ArrayModule, is_float
 
 _EXACT_TERMS = 256  # Products of up to 255 * 255 that surely sum to less than float32's 2^24.
 
 
-@op("MatMulInteger")
+def _integer_terms(query: Query) -> list[Part] | None:
+    if min(len(query.shape(0)), len(query.shape(1))) < 2:
+        return None
+    zeros, points = [0.0, 0.0], []
+    for operand in filter(query.has, (2, 3)):
+        shape = query.shape(operand)
+        is_by_row = operand == 2 and len(shape) == 1
+        box = broadcast(shape, query.index[:-1] if is_by_row else query.index)
+        points.append(point := query.one(operand, box, "chooser"))
+        zeros[operand - 2] = real(point.numbers).item()
+    parts = matrix_product(query, (zeros[0], zeros[1]))
+    return parts and [*parts, *points]
+
+
+@op("MatMulInteger", terms=_integer_terms)
 def matmul_integer(
     xp: ArrayModule, a: Array, b: Array, a_zero_point: Array = None, b_zero_point: Array = None
 ) -> Array:

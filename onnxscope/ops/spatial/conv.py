@@ -21,13 +21,44 @@ from onnxscope.ops.spatial.window import (
     window_axes,
     windows,
 )
+from onnxscope.ops.terms.query import Part, Query, whole
+from onnxscope.ops.terms.sums import Factors, products, terms
 from onnxscope.values import Array, ArrayModule
 
 _COLUMN_BUDGET = 1 << 18  # Elements of unfolded input held at once: few enough to stay in cache.
 _MIN_COLUMNS = 1024  # With fewer, BLAS spends its time repacking the weights.
+_GEOMETRY = ("auto_pad", "pads", "strides", "dilations")
 
 
-@op("Conv", traits=["bilinear", "product"])
+def _conv_terms(query: Query) -> list[Part]:
+    """Every weight of the filter counts, since NaN times the padding is NaN too."""
+    (image, channel, *steps), (filters, depth, *kernel) = query.index, query.shape(1)
+    axes = window_axes(query.shape()[2:], kernel, *map(query.setting, _GEOMETRY))
+    taps, elements = zip(*map(Axis.seen_at, axes, steps), strict=True)
+    first = channel // (filters // query.setting("group")) * depth
+    order = np.arange(depth * math.prod(kernel)).reshape(depth, *kernel)
+    inside = order[:, *(slice(span.start, span.stop) for span in taps)]
+    seen = Factors(0, (image, range(first, first + depth), *elements), inside)
+    weights = Factors(1, (channel, *whole(order.shape)))
+    return [*products(query, seen, weights), *_bias_terms(query)]
+
+
+def _transposed_terms(query: Query) -> list[Part]:
+    (image, channel, *places), (channels, filters, *kernel) = query.index, query.shape(1)
+    settings = map(query.setting, (*_GEOMETRY, "output_padding", "output_shape"))
+    axes = transposed_axes(query.shape()[2:], kernel, *settings)
+    taps, steps = zip(*map(Axis.seeing, axes, places), strict=True)
+    (group, own), depth = divmod(channel, filters), channels // query.setting("group")
+    read = range(group * depth, (group + 1) * depth)
+    factors = Factors(0, (image, read, *steps)), Factors(1, (read, own, *taps))
+    return [*products(query, *factors), *_bias_terms(query)]
+
+
+def _bias_terms(query: Query) -> list[Part]:
+    return [terms(query, 2, query.index[1:2])] if query.has(2) else []
+
+
+@op("Conv", traits=["bilinear", "product"], terms=_conv_terms)
 def conv(
     xp: ArrayModule,
     x: Array,
@@ -97,7 +128,7 @@ def deform_conv(
     return _biased(_apply_filters(xp, x, weights, group, axes, unfold), bias)
 
 
-@op("ConvTranspose", traits=["bilinear", "product"])
+@op("ConvTranspose", traits=["bilinear", "product"], terms=_transposed_terms)
 def conv_transpose(
     xp: ArrayModule,
     x: Array,

@@ -9,6 +9,7 @@ import numpy as np
 from onnxscope.ops.axes import distinct_axes
 from onnxscope.ops.checks import check_choice, check_fits
 from onnxscope.ops.registry import Ints, op
+from onnxscope.ops.terms.moves import moved
 from onnxscope.values import Array, ArrayModule, HostArray
 
 # Only those that ONNX lists: some of Pillow's other decoders start external programs.
@@ -17,7 +18,7 @@ _FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")
 _DEPTH_ORDERS = {"DCR": (3, 5, 1), "CRD": (1, 3, 5)}
 
 
-@op("DepthToSpace", exact=True, traits=["never_rounds"])
+@op("DepthToSpace", exact=True, traits=["never_rounds"], terms=moved)
 def depth_to_space(xp: ArrayModule, x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     order = _packing(x, blocksize, mode)
     images, depth, height, width = x.shape
@@ -29,7 +30,7 @@ def depth_to_space(xp: ArrayModule, x: Array, *, blocksize: int, mode: str = "DC
     return y.reshape((images, channels, height * blocksize, width * blocksize))
 
 
-@op("SpaceToDepth", exact=True, traits=["never_rounds"])
+@op("SpaceToDepth", exact=True, traits=["never_rounds"], terms=moved)
 def space_to_depth(xp: ArrayModule, x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     order = _packing(x, blocksize, mode)
     images, channels, height, width = x.shape
@@ -50,7 +51,7 @@ def _packing(x: Array, blocksize: int, mode: str) -> tuple[int, ...]:
     return (0, *_DEPTH_ORDERS[mode], 2, 4)
 
 
-@op("CenterCropPad", numbers=["shape"], exact=True, traits=["never_rounds", "selects"])
+@op("CenterCropPad", numbers=["shape"], exact=True, traits=["never_rounds", "selects"], terms=moved)
 def center_crop_pad(xp: ArrayModule, x: Array, shape: Ints, *, axes: Ints | None = None) -> Array:
     axes = distinct_axes(axes or range(x.ndim), x.ndim)
     if len(shape) != len(axes) or min(shape, default=0) < 0:

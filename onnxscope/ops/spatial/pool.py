@@ -12,13 +12,33 @@ from onnxscope.ops.checks import check_choice, check_fits
 from onnxscope.ops.reduce import extremes, reduce_max, reduce_mean, reduce_sum
 from onnxscope.ops.registry import Ints, op
 from onnxscope.ops.spatial.window import Axis, padded, transposed_axes, window_axes, windows
+from onnxscope.ops.terms.moves import chosen_from
+from onnxscope.ops.terms.query import Box, Part, Query
+from onnxscope.ops.terms.sums import over_space, sum_over, terms
 from onnxscope.values import Array, ArrayModule, HostArray
 
 _LONG_KERNEL = 32  # From here on, one reduction over each window beats one pass for each tap.
 pool_axes = functools.partial(window_axes, may_overhang=True)
 
 
-@op("MaxPool", traits=["never_rounds", "saturates"])
+def _axes_of(query: Query) -> list[Axis]:
+    names = "kernel_shape", "auto_pad", "pads", "strides", "dilations", "ceil_mode"
+    return pool_axes(query.shape()[2:], *map(query.setting, names))
+
+
+def _window(query: Query) -> Box:
+    seen = map(Axis.seen_at, _axes_of(query), query.index[2:])
+    return *query.index[:2], *(elements for _, elements in seen)
+
+
+def _average_terms(query: Query) -> list[Part]:
+    include_pad = bool(query.setting("count_include_pad"))
+    steps = zip(_axes_of(query), query.index[2:], strict=True)
+    count = math.prod(int(_counted(axis, include_pad=include_pad)[at]) for axis, at in steps)
+    return [terms(query, 0, _window(query), 1 / max(count, 1))]
+
+
+@op("MaxPool", traits=["never_rounds", "saturates"], terms=chosen_from(_window))
 def max_pool(
     xp: ArrayModule,
     x: Array,
@@ -55,7 +75,7 @@ def max_pool(
     return y, indices
 
 
-@op("AveragePool")
+@op("AveragePool", terms=_average_terms)
 def average_pool(
     xp: ArrayModule,
     x: Array,
@@ -91,12 +111,12 @@ def lp_pool(
     return _pooled(xp, padded(xp, _powers(xp, x, p), axes, 0), axes, xp.add, reduce_sum) ** (1 / p)
 
 
-@op("GlobalAveragePool")
+@op("GlobalAveragePool", terms=sum_over(over_space, is_mean=True))
 def global_average_pool(xp: ArrayModule, x: Array) -> Array:
     return reduce_mean(xp, x, _spatial_axes(x))
 
 
-@op("GlobalMaxPool", traits=["never_rounds", "saturates"])
+@op("GlobalMaxPool", traits=["never_rounds", "saturates"], terms=chosen_from(over_space))
 def global_max_pool(xp: ArrayModule, x: Array) -> Array:
     return reduce_max(xp, x, _spatial_axes(x))
 

@@ -11,6 +11,8 @@ from onnxscope.ops.checks import check_choice, check_fits
 from onnxscope.ops.registry import Floats, Ints, op
 from onnxscope.ops.spatial.interpolate import as_inexact, cubic_weight, truncated
 from onnxscope.ops.spatial.resize_axes import CROP, ResizedAxis, resized_axes
+from onnxscope.ops.terms.moves import moved
+from onnxscope.ops.terms.query import Part, Query
 from onnxscope.values import Array, ArrayModule, HostArray
 
 _NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
@@ -18,7 +20,12 @@ _RADII = {"linear": 1, "cubic": 2}
 _TIE = 1e-6  # This near to halfway is a tie that float32 has missed, also for ONNX Runtime.
 
 
-@op("Upsample", traits=["interpolates"])
+def _nearest_terms(query: Query) -> list[Part] | None:
+    is_plain = query.setting("mode") == "nearest" and not query.setting("extrapolation_value")
+    return moved(query) if is_plain else None
+
+
+@op("Upsample", traits=["interpolates"], terms=_nearest_terms)
 def upsample_2d(
     xp: ArrayModule, x: Array, *, height_scale: float, mode: str, width_scale: float
 ) -> Array:
@@ -33,7 +40,14 @@ def upsample(xp: ArrayModule, x: Array, scales: Floats, *, mode: str) -> Array:
     return resize_asymmetric(xp, x, scales, mode=mode)
 
 
-@op("Resize", since=10, numbers=["scales"], sizing=["scales"], traits=["interpolates"])
+@op(
+    "Resize",
+    since=10,
+    numbers=["scales"],
+    sizing=["scales"],
+    traits=["interpolates"],
+    terms=_nearest_terms,
+)
 def resize_asymmetric(xp: ArrayModule, x: Array, scales: Floats, *, mode: str) -> Array:
     """These versions do not say where pixels come from. This is what ONNX Runtime does."""
     check_choice("mode", mode, ("nearest", "linear"))

@@ -44,6 +44,23 @@ class Axis:
         starts = np.arange(self.steps) * self.stride - self.before
         return np.arange(self.kernel)[:, None] * self.dilation + starts
 
+    def seen_at(self, step: int) -> tuple[range, range]:
+        """Return the taps that see an element at one step, and those elements."""
+        start, dilation = step * self.stride - self.before, self.dilation
+        first = max(-(start // dilation), 0)
+        end = max(min(-((start - self.size) // dilation), self.kernel), first)
+        return range(first, end), range(start + first * dilation, start + end * dilation, dilation)
+
+    def seeing(self, element: int) -> tuple[range, range]:
+        """Return the taps that see an element, and the step at which each does."""
+        offsets = (element + self.before - tap * self.dilation for tap in range(self.kernel))
+        found = {
+            tap: offset // self.stride
+            for tap, offset in enumerate(offsets)
+            if offset % self.stride == 0 and 0 <= offset // self.stride < self.steps
+        }
+        return _as_range([*found]), _as_range([*found.values()])
+
 
 def window_axes(
     sizes: Ints,
@@ -174,3 +191,9 @@ def _split(total: int, auto_pad: str) -> tuple[int, int]:
     """Share out padding between the two ends."""
     small, large = max(total, 0) // 2, (max(total, 0) + 1) // 2
     return (small, large) if auto_pad == "SAME_UPPER" else (large, small)
+
+
+def _as_range(numbers: Ints) -> range:
+    """Return evenly spaced numbers as a range."""
+    step = numbers[1] - numbers[0] if len(numbers) > 1 else 1
+    return range(numbers[0], numbers[-1] + step, step) if numbers else range(0)

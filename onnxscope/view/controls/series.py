@@ -10,10 +10,9 @@ from time import monotonic
 
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import place_of
+from onnxscope.health.births import Births
 from onnxscope.model.program import Node
-from onnxscope.trace.births import births_at
 from onnxscope.trace.extents import as_array, parts_of
-from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frames, Step, results_of
 from onnxscope.view.graph.texts import shorten
 
@@ -24,8 +23,8 @@ _NAME_LENGTH, _PLACES_KEPT = 120, 1024
 class Series:
     """Each stop, step and finding is read once. A position stands for the node that runs there."""
 
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
+    def __init__(self, births: Births) -> None:
+        self.journal, self._births = births.journal, births
         self.node_ids = array("q")
         self.seconds = array("d")
         """0 for a node that has not finished, or whose time is that of the steps inside it."""
@@ -60,7 +59,7 @@ class Series:
             if elements < 0:
                 return
             self.scanned += 1  # First, so that an error is not met again for ever.
-            for kind in births_at(self.journal, step):
+            for kind in self._births.at(step):
                 self.marked[kind].append(self._position(step))
 
     def places(self, positions: Iterable[int], length: int) -> list[str]:

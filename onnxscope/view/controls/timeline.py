@@ -12,7 +12,7 @@ import numpy as np
 
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.errors import InputError
-from onnxscope.trace.births import BIRTHS
+from onnxscope.health.births import BIRTHS
 from onnxscope.values import HostArray
 from onnxscope.view.controls.series import Series
 from onnxscope.view.scene import Scene
@@ -63,7 +63,7 @@ class Timeline:
         if not (cursor := scene.cursor):
             return {}
         if not self._series or self._series.journal is not cursor.journal:
-            self._series = Series(cursor.journal)
+            self._series = Series(cursor.births)
         series, blame, journal = self._series, cursor.blame, cursor.journal
         series.scan(monotonic() + _GLANCE_SECONDS, _GLANCE_ELEMENTS)
         metric = (self._metric or "error") if blame else "time"

@@ -8,11 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from onnxscope.comparison.blame import Blame
+from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
-from onnxscope.trace.births import births_at
 from onnxscope.trace.extents import NAN, kinds_in
-from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step, results_of
 from onnxscope.view.panels.summary import size_of
 from onnxscope.view.wording import bytes_text, error_text, seconds_text
@@ -38,20 +36,21 @@ class Scale:
 
 @dataclass(frozen=True)
 class Colouring:
-    read: Callable[[Journal, Blame | None, Step], float | None]
+    read: Callable[[Cursor, Step], float | None]
     scale: Callable[[Mapping[Node, float]], Scale]
     note: str
     needs_expected: bool = False
 
 
-def _error(metric: str, _: Journal, blame: Blame | None, step: Step) -> float | None:
+def _error(metric: str, cursor: Cursor, step: Step) -> float | None:
+    blame = cursor.blame
     errors = (getattr(finding, metric) for finding in (blame.findings_of(step) if blame else ()))
     return max((error for error in errors if not math.isnan(error)), default=None)
 
 
-def _non_finite(journal: Journal, _: Blame | None, step: Step) -> float | None:
+def _non_finite(cursor: Cursor, step: Step) -> float | None:
     if NAN in (kinds := kinds_in(results_of(step))):
-        return _MAKES_NAN if "nan" in births_at(journal, step) else _CARRIES_NAN
+        return _MAKES_NAN if "nan" in cursor.births.at(step) else _CARRIES_NAN
     return _INFINITE if kinds else None
 
 
@@ -93,12 +92,12 @@ COLOURINGS = {
         partial(_error, "total_error"), _of_the_errors, "No error", needs_expected=True
     ),
     "time": Colouring(
-        lambda _journal, _blame, step: step.seconds or None,
+        lambda _, step: step.seconds or None,
         partial(_of_the_largest, seconds_text),
         "Nothing timed",
     ),
     "memory": Colouring(
-        lambda _journal, _blame, step: size_of([*results_of(step)]),
+        lambda _, step: size_of([*results_of(step)]),
         partial(_of_the_largest, bytes_text),
         "No results",
     ),

@@ -103,7 +103,7 @@ class Readings:
             self._run, self._surveys = run, {}
         readers: dict[str, Any] = {"elsewhere": lambda step: step.note or None}
         if self.colouring != BY_KIND:
-            readers[self.colouring] = partial(COLOURINGS[self.colouring].read, *run)
+            readers[self.colouring] = partial(COLOURINGS[self.colouring].read, cursor)
         if self.types.inferred:
             readers["mistyped"] = self._mistyped
         for subject in readers.keys() - self._surveys.keys():

@@ -6,7 +6,7 @@ from onnx import numpy_helper
 
 import onnxscope as ox
 from onnxscope.comparison.alignment import align
-from onnxscope.trace.trace import journal_of
+from onnxscope.recorded import journal_of
 from tests.support.models import normal, parse
 
 X = normal(32, 16)

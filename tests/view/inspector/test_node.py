@@ -6,7 +6,7 @@ import pytest
 import onnxscope as ox
 from onnxscope.debugger.session import cursor_of
 from onnxscope.model.loading import load
-from onnxscope.trace.trace import journal_of
+from onnxscope.recorded import journal_of
 from onnxscope.view.inspector.documentation import documentation
 from onnxscope.view.wording import seconds_text
 from tests.support.models import chain, looping, normal, parse, single

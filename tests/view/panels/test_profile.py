@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from onnxscope.trace.trace import journal_of
+from onnxscope.recorded import journal_of
 from tests.support.models import chain, looping, parse
 from tests.view.panels.support import Tab
 

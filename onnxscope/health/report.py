@@ -6,10 +6,11 @@ import math
 from collections.abc import Iterable
 from itertools import islice
 
+from onnxscope.health.births import FATES, Birth, Births, is_mask
+from onnxscope.health.effects import settle_fates
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.registry import has_trait
 from onnxscope.text import count, listing, printable
-from onnxscope.trace.births import FATES, Birth, Births, is_mask
 from onnxscope.trace.extents import Extent, as_array, extent_of, parts_of
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step, operands_of, results_of
@@ -31,7 +32,9 @@ class Health:
     def __init__(self, journal: Journal) -> None:
         ranges = Ranges(journal)
         by_size = sorted(ranges.largest.items(), key=lambda entry: -entry[1])
-        self.births: list[Birth] = Births(journal, ranges.extent).follow()
+        origins = Births(journal, ranges.kinds).origins() if ranges.may_hold_births else []
+        settle_fates(journal, origins, ranges.kinds)
+        self.births: list[Birth] = [origin.birth for origin in origins]
         """In the order of the run."""
         self.headroom = {name: FLOAT16_MAX / size if size else math.inf for name, size in by_size}
         """65504 over each value's largest finite magnitude, smallest first."""
@@ -147,11 +150,19 @@ class Ranges:
         for step in journal.steps:
             if journal.counts(step.frames):
                 self._measure_step(step)
+        self.may_hold_births = journal.options.precision is not None or any(
+            extent.kinds for extent in self._extents.values()
+        )
+        """With a `precision`, an operand can overflow as it is read, and no value show it."""
 
     def extent(self, part: Value) -> Extent:
         if (extent := self._extents.get(id(part))) is None:
             extent = self._extents[id(part)] = extent_of(as_array(part))
         return extent
+
+    def kinds(self, value: Value) -> set[str]:
+        """Return which of NaN and the infinities a value holds."""
+        return set().union(*(self.extent(part).kinds for part in parts_of(value)))
 
     def _measure_given(self, name: str, stored: Value, original: Value) -> None:
         for part in parts_of(stored):

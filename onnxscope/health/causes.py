@@ -1,19 +1,15 @@
-"""What an operator does with NaN and infinity: why it makes one, and whether it may drop one."""
+"""Say why an operator makes NaN or infinity."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Sequence, Set
 
-from onnx import TensorProto
-
 from onnxscope.model.program import Node
-from onnxscope.ops.registry import has_trait
-from onnxscope.trace.extents import INFINITIES, MINUS, NAN, PLUS
-from onnxscope.values import Array, Value, is_tensor, to_host
+from onnxscope.trace.extents import INFINITIES, MINUS, NAN
+from onnxscope.values import Array, Value, to_host
 
-AS_GIVEN = "holds it"
+AS_GIVEN, OVERFLOW = "holds it", "overflow"
 
 _ELEMENTWISE = re.compile("Acosh?|Asin|Atanh|Cos|Div|Log|Mod|Pow|Reciprocal|Sin|Sqrt|Tan")
 
@@ -21,23 +17,6 @@ _ELEMENTWISE = re.compile("Acosh?|Asin|Atanh|Cos|Div|Log|Mod|Pow|Reciprocal|Sin|
 def takes_masks(node: Node) -> bool:
     """Whether -inf is how the operator is told to leave an element out."""
     return "Attention" in node.op_type or node.op_type in ("Softmax", "LogSoftmax", "Hardmax")
-
-
-def drops_rightly(node: Node, position: int, kind: str) -> bool:
-    """Whether a finite result is the right answer for an operand that is not finite."""
-    operator = node.operator
-    if has_trait(node, "selects") or has_trait(node, "reads_shape"):
-        return True
-    if (operator, position) == ("CastLike", 1):
-        return True
-    if kind == NAN:
-        return False
-    is_test_for_zero = operator == "Cast" and node.attributes.get("to") == TensorProto.BOOL
-    if has_trait(node, "saturates") or is_test_for_zero:
-        return True
-    if kind == PLUS:
-        return operator == "ArgMin"
-    return takes_masks(node) or operator in ("ArgMax", "Multinomial", "NonMaxSuppression")
 
 
 def cause_of(
@@ -49,8 +28,6 @@ def cause_of(
     kind: str,
 ) -> str:
     """Say why an element is "nan" or "inf", or return "". The operands have `held` kinds."""
-    if has_trait(node, "constant"):
-        return cause_in_given(node.attributes.get("value"), result, index, "a constant")
     elements = _elements(node, operands, index)
     if kind == NAN:
         return _cause_of_nan(node, elements, held)
@@ -68,17 +45,15 @@ def cause_of(
     return overflow(result) if node.domain in ("", "com.microsoft") else ""
 
 
-def cause_in_given(original: Value, stored: Array, index: tuple[int, ...], role: str) -> str:
-    """Tell a value that was given as it is from one that rounding made infinite."""
-    if is_tensor(original) and original.dtype != stored.dtype:
-        element = _element(original, index)
-        if math.isfinite(element):
-            return f"{overflow(stored)}: {role} holds {element:g}"
-    return f"{role} {AS_GIVEN}"
+def cause_in_given(unrounded: Value, stored: Array, index: tuple[int, ...], role: str) -> str:
+    """Say that a value was given as it is or, with the `unrounded` one, that it overflowed."""
+    if unrounded is None:
+        return f"{role} {AS_GIVEN}"
+    return f"{overflow(stored)}: {role} holds {_element(unrounded, index):g}"
 
 
 def overflow(result: Array) -> str:
-    return f"overflow of {result.dtype.name}"
+    return f"{OVERFLOW} of {result.dtype.name}"
 
 
 def _cause_of_nan(node: Node, elements: list[float], held: Set[str]) -> str:

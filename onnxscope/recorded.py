@@ -1,24 +1,33 @@
-"""The public face of a recorded run."""
+"""A recorded run as the user gets it, from `record` or from a file."""
 
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Sequence
-from typing import Any, Literal
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, OnnxScopeError
+from onnxscope.health.report import Health
+from onnxscope.model.folders import MayRead
+from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.text import count, printable
 from onnxscope.trace.events import Event
 from onnxscope.trace.export import export_npz, export_test_data, export_timeline
-from onnxscope.trace.file.archive import SUFFIX, write_journal
-from onnxscope.trace.health import Health
+from onnxscope.trace.file.archive import SUFFIX, is_trace_file, read_journal, write_journal
 from onnxscope.trace.journal import Journal, Options
 from onnxscope.trace.names import ByName, RunValues
-from onnxscope.trace.steps import Step
+from onnxscope.trace.steps import Frames, Step
 from onnxscope.values import Value, describe
+from onnxscope.why.element import Element
+from onnxscope.why.tracer import Tracer
 from onnxscope.writing import PathLike, checked_path
 
+_Subject = TypeVar("_Subject")
 _OUTPUTS_SHOWN = 5
 _EXPORTS = {".npz": export_npz, ".json": export_timeline}
 
@@ -82,6 +91,18 @@ class Trace(RunValues, Displayable):
     def notes(self) -> Sequence[str]:
         """What there is to know about how the device ran the model. Printing shows them too."""
         return list(self._journal.notes)
+
+    def why(self, name: str, index: Any = None, *, frames: Frames = ()) -> Element:
+        """Return one element of a value, with the terms that it was made from.
+
+        Negative numbers in `index` count from the end. Without one, it is the first NaN, or else
+        the largest magnitude. For a value inside a loop, give the `frames` of its step.
+        """
+        return self._tracer.ask(name, index, frames)
+
+    @cached_property
+    def _tracer(self) -> Tracer:
+        return Tracer(self._journal)
 
     def health(self) -> Health:
         """Find where NaN and infinity are born, what becomes of them, and what float16 can hold.
@@ -158,3 +179,29 @@ def _precision_text(options: Options) -> str:
 def journal_of(trace: Trace) -> Journal:
     """Give the other layers what the public interface does not promise."""
     return trace._journal
+
+
+def open_trace(
+    path: PathLike, *, model: PathLike | None = None, new_ops: NewOps | None = None
+) -> Trace:
+    """Open what `Trace.save` wrote. A value is read from the file when it is first needed.
+
+    `model` says where the model is now, if the trace refers to its weights. A file holds no code,
+    so `new_ops` gives your own kernels again, for where a comparison has to run their nodes.
+    """
+    moved = None if model is None else checked_path(model, "model")
+    journal = read_journal(checked_path(path, "A trace to open"), moved)
+    journal.options = replace(journal.options, new_ops=by_operator(new_ops))
+    return Trace(journal)
+
+
+def opened(subject: _Subject) -> _Subject | Trace:
+    """Return the trace if given the path to one, and anything else as it is."""
+    is_path = isinstance(subject, str | os.PathLike)
+    path = checked_path(subject, "A file") if is_path else None
+    return open_trace(path) if path and is_trace_file(path) else subject
+
+
+def reopened(path: PathLike, *, may_read: MayRead) -> Trace:
+    """Open a trace for someone who may read only some files."""
+    return Trace(read_journal(Path(path), may_read=may_read))

@@ -1,0 +1,151 @@
+"""An element and its path, in words."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+from onnxscope.errors import InputError
+from onnxscope.ops.registry import has_trait
+from onnxscope.text import count, printable
+from onnxscope.trace.steps import frames_in_words
+
+if TYPE_CHECKING:
+    from onnxscope.why.element import Element
+
+_FIRST_LINKS, _LAST_LINKS, _TERMS_SHOWN = 7, 3, 8
+_LONGEST_STRING = 40
+
+
+def number_text(number: Any, digits: int = 6) -> str:
+    if isinstance(number, str):
+        return repr(number[:_LONGEST_STRING]) + ("…" if len(number) > _LONGEST_STRING else "")
+    if isinstance(number, float | complex):
+        return "NaN" if number != number else f"{number:.{digits}g}"
+    return str(number)
+
+
+def numbers_text(element: Element) -> tuple[str, str | None]:
+    """Return its number and the expected one, with enough digits to tell them apart."""
+    if element.expected is None:
+        return number_text(element.number), None
+    for digits in (6, 9, 17):
+        texts = number_text(element.number, digits), number_text(element.expected, digits)
+        if texts[0] != texts[1] or element.number == element.expected:
+            break
+    return texts
+
+
+def share_text(element: Element) -> str:
+    """Return its share, or the word for a role that has none."""
+    if element.role in ("term", "operand"):
+        return f"{element.share:.{0 if abs(element.share) >= 0.0995 else 1}%}"
+    return "" if element.role == "asked" else element.role
+
+
+def address(element: Element) -> str:
+    return printable(f"{element.name}{[*element.index] if element.index else ''}")
+
+
+def maker_text(element: Element) -> str:
+    return f"{element.node or ''}{frames_in_words(element.frames)}".strip()
+
+
+def known_path(element: Element) -> tuple[list[Element], str]:
+    """Return the path as far as it can be followed, and then why it cannot, or else ""."""
+    path = [element]
+    try:
+        while (last := path[-1]).terms and not last.is_culprit:
+            path.append(last.terms[0])
+    except InputError as error:
+        return path, str(error)
+    return path, ""
+
+
+def answer(path: Sequence[Element], trouble: str = "") -> str:
+    """Say in one sentence where a path ends."""
+    first, last = path[0], path[-1]
+    number, expected = numbers_text(first)
+    subject = f"{address(first)} is {number}"
+    if expected == number:
+        return f"{subject} on both sides."
+    if expected is not None:
+        subject += f" where {expected} is expected"
+    if trouble:
+        return f"{subject}. {trouble}"
+    if expected is not None:
+        if last.is_culprit:
+            return f"{subject}. The difference comes from the culprit, {maker_text(last)}."
+        return f"{subject}. The difference begins {_place(last)}."
+    if not _is_finite(first):
+        born = next((e for e, source in pairwise(path) if _is_finite(source)), last)
+        return f"{subject}. It is born {_place(born)}."
+    if last is first:
+        return f"{subject}. It begins {_place(last)}."
+    return f"{subject}. Its weightiest terms lead back to {_place(last).partition(' ')[2]}."
+
+
+def _is_finite(element: Element) -> bool:
+    return not isinstance(element.number, float) or math.isfinite(element.number)
+
+
+def _place(element: Element) -> str:
+    if element.node:
+        kind = "in the constant" if has_trait(element.node, "constant") else "at"
+        return f"{kind} {maker_text(element)}"
+    return f"in the {element._source.kind_of(element)} {address(element)}"
+
+
+def chain_text(element: Element) -> str:
+    path, trouble = known_path(element)
+    if path[0].expected is not None and len({*numbers_text(element)}) == 1:
+        return answer(path)
+    links = _links(path, derived=len(path) - bool(trouble))
+    if len(links) > _FIRST_LINKS + _LAST_LINKS + 1:
+        skipped = count(len(links) - _FIRST_LINKS - _LAST_LINKS, "more step")
+        links[_FIRST_LINKS:-_LAST_LINKS] = [f"{'…':>7}  {skipped}, which path() lists"]
+    return "\n".join([answer(path, trouble), *links])
+
+
+def terms_text(terms: Sequence[Element]) -> str:
+    lines = [_line(term, term) for term in terms[:_TERMS_SHOWN]]
+    if len(terms) > _TERMS_SHOWN:
+        lines.append(f"{'…':>7}  and {len(terms) - _TERMS_SHOWN:,} more")
+    return "\n".join(lines) or "[]"
+
+
+def _links(path: Sequence[Element], derived: int) -> list[str]:
+    """Return a line for each element that was computed. One that was only moved has its share."""
+    links, entry = [], path[0]
+    for place, (element, source) in enumerate(zip(path, [*path[1:], None], strict=True)):
+        is_moved = (
+            source and source.role == "moved" and numbers_text(source) == numbers_text(element)
+        )
+        remarks = _remarks(element) if place < derived else []
+        if is_moved and place and not remarks:
+            continue
+        links.append(
+            "\n".join([_line(element, entry), *(f"{'':9}{printable(r)}" for r in remarks)])
+        )
+        entry = source or entry
+    return links
+
+
+def _remarks(element: Element) -> list[str]:
+    remarks = [element.note] if element.note else []
+    if element.approximate:
+        remarks.append("Its terms are approximate, since no rule covers this node.")
+    return remarks
+
+
+def _line(element: Element, entry: Element) -> str:
+    """`entry` is the element as it went into the line above, before anything moved it."""
+    number, expected = numbers_text(element)
+    text = f"{share_text(entry):>7}  {address(element)} = {number}"
+    if expected is not None:
+        text += f", not {expected}"
+    if factor := entry.factor:
+        text += f"  × {number_text(factor.number)} of {address(factor)}"
+    return f"{text}  from {maker}" if element.node and (maker := maker_text(element)) else text
