@@ -20,7 +20,7 @@ if importlib.util.find_spec("hypothesis"):  # tests/device runs without it.
     settings.register_profile("deep", derandomize=False, max_examples=1500, **_COMMON)
     settings.load_profile("seeded")
 
-EXPORTED = ("resnet50", "resnet50-qdq", "distilgpt2", "whisper-tiny-encoder")
+EXPORTED = ("resnet50", "resnet50-qdq", "distilgpt2", "whisper-tiny-encoder", "flan-t5-small")
 
 
 def pytest_addoption(parser):

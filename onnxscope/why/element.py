@@ -53,7 +53,9 @@ class Element(Displayable):
     share: float = 1.0
     """Its part in the element that it is a term of. Both factors have that of their product."""
     role: Role = "asked"
-    _find_factor: Callable[[], Element | None] | None = field(default=None)
+    amount: float | None = None
+    """What it adds to a finite sum, with its factors. In a comparison, to the sum's difference."""
+    _find_factor: Callable[[], Element | None] | None = None
 
     @property
     def terms(self) -> Sequence[Element]:

@@ -29,6 +29,8 @@ class Weights(NamedTuple):
 
     ranks: HostArray
     shares: HostArray
+    amounts: HostArray | None = None
+    """In a sum, what each adds."""
     note: str = ""
 
 
@@ -71,6 +73,8 @@ class Terms(Sequence[Element]):
             part, own = self._parts[which], number - self._starts[which]
             term = self._made[number] = self._element(part.operand, part.index(own))
             term.share, term.role = float(self._weights.shares[number]) + 0.0, _role(part, own)
+            if self._weights.amounts is not None:
+                term.amount = float(self._weights.amounts[number])
             if part.products is not None:
                 term._find_factor = partial(self._factor, which, part.products[own])
         return self._made[number]
@@ -108,7 +112,7 @@ def by_size(parts: Sequence[Part], result: float) -> Weights:
     bulk = float(ranks.sum())
     is_explained = abs(total - result) <= _UNEXPLAINED * bulk or not math.isfinite(total)
     note = "" if is_explained else f"Its terms add up to {number_text(total)}."
-    return Weights(ranks, sizes / (total or bulk or 1), note)
+    return Weights(ranks, sizes / (total or bulk or 1), sizes, note)
 
 
 def by_difference(
@@ -132,7 +136,7 @@ def by_difference(
     if causes.any():
         return _by_cause(causes, ranks)
     if parts[0].role == "term" and math.isfinite(gap) and gap:
-        return Weights(ranks, amounts / gap)
+        return Weights(ranks, amounts / gap, amounts)
     return Weights(ranks, _shares(ranks))
 
 
