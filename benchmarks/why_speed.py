@@ -43,12 +43,16 @@ def link_seconds(trace: ox.Trace) -> dict[str, list[tuple[float, float]]]:
     return seconds
 
 
+def walk(trace: ox.Trace) -> None:
+    trace.why(next(iter(trace.outputs))).path()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=FLOAT_MODELS, metavar="NAME")
     parser.add_argument("--operators", action="store_true", help="add a row for each")
     arguments = parser.parse_args()
-    print("| Model | Median link | All links over their nodes | Path over `record` | `health()` over `record` |")
+    print("| Model | Median link | Links over nodes | Path over `record` | `health()` over that |")
     print("|---" * 5 + "|")
     for name in arguments.names:
         path = build(name, CACHE)
@@ -56,7 +60,7 @@ def main() -> None:
         recording, walks, checks = least(record), [], []
         for _ in range(3):
             trace = record()
-            walks.append(timeit.timeit(lambda: trace.why([*trace.outputs][0]).path(), number=1))  # noqa: B023
+            walks.append(timeit.timeit(partial(walk, trace), number=1))
             checks.append(timeit.timeit(trace.health, number=1))
         seconds = link_seconds(trace)
         ratios = f"{min(walks) / recording:.2f}× | {min(checks) / recording:.2f}×"

@@ -11,13 +11,12 @@ from onnxscope.comparison.finding import suspects_of
 from onnxscope.comparison.recompute import as_operand, recomputed
 from onnxscope.comparison.track import Track
 from onnxscope.errors import InputError
-from onnxscope.ops.terms.query import Index, layout_of, read, real
+from onnxscope.ops.terms.query import Index, differ, layout_of, read, real
 from onnxscope.storage import Storage
 from onnxscope.trace.steps import Frames, owner_of
 from onnxscope.values import Value, describe, is_tensor
 from onnxscope.why.element import Element
 from onnxscope.why.tracer import Tracer
-from onnxscope.why.weighing import differ
 
 
 def why_different(

@@ -58,6 +58,11 @@ def is_mask(birth: Birth) -> bool:
     return birth.kind == "inf" and birth.cause.endswith(causes.AS_GIVEN)
 
 
+def is_overflow(birth: Birth) -> bool:
+    """Whether it stands for a number, which a wider type would hold."""
+    return birth.cause.startswith(causes.OVERFLOW)
+
+
 class Born(NamedTuple):
     """One time that elements are born."""
 
@@ -168,7 +173,7 @@ class Births:
         held = {*kinds([*reads.values()])}
         for call in calls if calls and passes_values(node) else ():
             held |= kinds([*map(self.journal.values_in(call).get, call.graph.outputs)])
-        written = kinds([*map(_numbers, node.attributes.values())])
+        written = kinds_in(map(_numbers, node.attributes.values()))
         for name, value in results.items():
             for kind, signs in KINDS.items():
                 if kinds(value) & signs and not held & signs:

@@ -12,9 +12,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from onnxscope.ops.terms.query import Index, Part, broadcast, read, real, tensors_in, with_tensors
+from onnxscope.ops.terms.query import (
+    Index,
+    Part,
+    broadcast,
+    differ,
+    read,
+    real,
+    tensors_in,
+    with_tensors,
+)
 from onnxscope.values import HostArray, Value, is_float, to_host
-from onnxscope.why.weighing import differ
 
 Reads: TypeAlias = Mapping[str, Value]
 Compute: TypeAlias = Callable[[Reads], HostArray | None]

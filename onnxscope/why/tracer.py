@@ -12,7 +12,7 @@ import numpy as np
 from onnxscope.errors import InputError, UnknownNameError
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.registry import RULES, has_trait
-from onnxscope.ops.terms.query import Index, Part, Query, layout_of, number_at, read, real
+from onnxscope.ops.terms.query import Index, Part, Query, differ, layout_of, number_at, read, real
 from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.rerun import Rerun
 from onnxscope.runtime.run import Run
@@ -25,7 +25,7 @@ from onnxscope.why.asking import checked_index
 from onnxscope.why.bodies import Place, behind_argument, behind_result, can_cross
 from onnxscope.why.element import Derivation, Element, Role
 from onnxscope.why.probing import guessed, probed
-from onnxscope.why.weighing import Terms, by_difference, by_size, differ
+from onnxscope.why.weighing import Terms, by_difference, by_size
 
 
 class OtherSide(Protocol):

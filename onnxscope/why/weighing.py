@@ -11,7 +11,7 @@ from typing import NamedTuple, overload
 
 import numpy as np
 
-from onnxscope.ops.terms.query import Index, Part, real
+from onnxscope.ops.terms.query import Index, Part, differ, real
 from onnxscope.values import HostArray
 from onnxscope.why.element import Element, Role
 from onnxscope.why.wording import number_text, terms_text
@@ -138,12 +138,6 @@ def by_difference(
     if parts[0].role == "term" and math.isfinite(gap) and gap:
         return Weights(ranks, amounts / gap, amounts)
     return Weights(ranks, _shares(ranks))
-
-
-def differ(ours: HostArray, theirs: HostArray) -> HostArray:
-    if ours.dtype != theirs.dtype and ours.dtype != object:
-        ours, theirs = real(ours), real(theirs)
-    return np.asarray((ours != theirs) & ((ours == ours) | (theirs == theirs)))
 
 
 def _by_cause(causes: HostArray, ranks: HostArray) -> Weights:

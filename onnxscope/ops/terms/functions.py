@@ -113,7 +113,9 @@ def normalised(
     gain = real(scales := query.read(*scale)).item()
     slopes = (x * x[own] + is_centred) / -x.size
     slopes[own] += 1
-    sizes = np.minimum(np.abs(slopes * x), _BELOW_OWN * abs(x[own])) * abs(gain)
+    # The others act through the deviation and the mean.
+    pulls = (np.abs(x * x[own]) + is_centred) * np.abs(x) / x.size
+    sizes = np.minimum(pulls, _BELOW_OWN * abs(x[own])) * abs(gain)
     sizes[own] = size = abs(gain * x[own])
     slopes *= gain / deviation
     largest = np.max(np.abs([*addends.values()]), axis=0) if added else None

@@ -128,6 +128,13 @@ def real(numbers: HostArray) -> HostArray:
     return np.abs(numbers).astype(float) if numbers.dtype.kind == "c" else np.zeros(numbers.shape)
 
 
+def differ(a: HostArray, b: HostArray) -> HostArray:
+    """Return which elements differ. NaN equals NaN."""
+    if a.dtype != b.dtype and is_numeric(a.dtype):
+        a, b = real(a), real(b)
+    return np.asarray((a != b) & ((a == a) | (b == b)))
+
+
 def tensors_in(value: Value) -> Iterator[tuple[Index, Array]]:
     """Yield the tensors of a value, each with what comes before its coordinates in an index."""
     if is_tensor(value):

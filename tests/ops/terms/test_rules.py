@@ -34,8 +34,22 @@ def on_a_sequence(node, **feeds):
 
 def own_cases():
     x, image, row = normal(2, 3, 4), normal(2, 4, 5, 6), normal(4, seed=1)
-    yield single("Conv", [image, normal(6, 2, 3, 2), normal(6)], group=2, dilations=[2, 1], pads=[3, 1, 2, 2], strides=[1, 2])
-    yield single("ConvTranspose", [image, normal(4, 3, 3, 4), normal(6)], group=2, dilations=[2, 3], pads=[1, 0, 2, 1], strides=[3, 2])
+    yield single(
+        "Conv",
+        [image, normal(6, 2, 3, 2), normal(6)],
+        group=2,
+        dilations=[2, 1],
+        pads=[3, 1, 2, 2],
+        strides=[1, 2],
+    )
+    yield single(
+        "ConvTranspose",
+        [image, normal(4, 3, 3, 4), normal(6)],
+        group=2,
+        dilations=[2, 3],
+        pads=[1, 0, 2, 1],
+        strides=[3, 2],
+    )
     yield single("MatMul", [row, normal(2, 4, 3)])
     yield single("MatMul", [normal(2, 1, 3, 4), normal(5, 4, 2)])
     yield single("Einsum", [x, normal(4, 5, 3)], equation="bij,jki->kb")
@@ -43,9 +57,13 @@ def own_cases():
     yield single("Softmax", [x], opset=11, axis=1)
     yield single("Pad", [x], opset=10, pads=[1, 0, 2, 0, 1, 0], value=2.0)
     yield single("Add", [x, row], opset=6, broadcast=1)
-    yield single("GroupNormalization", [image, normal(2), normal(2, seed=1)], opset=18, num_groups=2)
+    yield single(
+        "GroupNormalization", [image, normal(2), normal(2, seed=1)], opset=18, num_groups=2
+    )
     yield single("SimplifiedLayerNormalization", [x, row])
-    yield single("Scatter", [x, codes(2, 1, 4, dtype=np.int64) % 3, normal(2, 1, 4)], opset=10, axis=1)
+    yield single(
+        "Scatter", [x, codes(2, 1, 4, dtype=np.int64) % 3, normal(2, 1, 4)], opset=10, axis=1
+    )
     yield single("SequenceConstruct", [x, row])
     yield single("Optional", [x])
     yield on_a_sequence("SequenceAt(s, at)", at=np.array(-2))
@@ -54,7 +72,9 @@ def own_cases():
     yield on_a_sequence("SequenceInsert(s, v, at)", v=normal(2, seed=5), at=np.array(-1))
     yield on_a_sequence("ConcatFromSequence<axis = 1, new_axis = 1>(s)")
     yield theirs("FusedMatMul", [normal(2, 4, 3), normal(5, 4)], transA=1, transB=1, alpha=0.5)
-    yield theirs("SkipLayerNormalization", [x, normal(3, 4, seed=2), row, row + 1, row - 1], outputs=4)
+    yield theirs(
+        "SkipLayerNormalization", [x, normal(3, 4, seed=2), row, row + 1, row - 1], outputs=4
+    )
     yield theirs("SkipSimplifiedLayerNormalization", [x, x[::-1], row, row - 1], outputs=4)
     yield from (theirs(name, [x]) for name in ("Gelu", "QuickGelu"))
     yield from (theirs(name, [x, row]) for name in ("FastGelu", "BiasGelu"))
@@ -116,12 +136,16 @@ def test_nothing_outside_the_terms_matters_and_those_of_a_sum_add_up(operator):
             exact += 1
             for spoil in (lambda x: x.astype(float) * 1.5 + 3, lambda x: np.full(x.shape, np.nan)):
                 others = {
-                    name: changed_outside(trace[name], [t.index for t in terms if t.name == name], spoil)
+                    name: changed_outside(
+                        trace[name], [t.index for t in terms if t.name == name], spoil
+                    )
                     for name in feeds.keys() - settings_of(node)
                 }
                 (result,) = evaluator.run([element.name], feeds | others)
                 np.testing.assert_equal(number_at(result, element.index), element.number)
-            if amounts := [t.amount / (2 if t.factor else 1) for t in terms if t.amount is not None]:
+            if amounts := [
+                t.amount / (2 if t.factor else 1) for t in terms if t.amount is not None
+            ]:
                 dtype = trace[element.name].dtype
                 slack = 0 if not is_float(dtype) else 1e-5 if dtype.itemsize > 2 else 2e-2
                 total = sum(amounts) if slack else np.array(round(sum(amounts))).astype(dtype)
