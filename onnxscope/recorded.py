@@ -107,7 +107,7 @@ class Trace(RunValues, Displayable):
     def health(self) -> Health:
         """Find where NaN and infinity are born, what becomes of them, and what float16 can hold.
 
-        It reads every float of the run once.
+        It reads every float of the run once, and runs again the nodes that a birth reaches.
         """
         if self._journal.keep is not None:
             raise InputError("health() follows NaN from value to value, so record without keep=.")

@@ -53,6 +53,11 @@ def test_comparing(reader):
     assert Path("report/reproduce.py").exists()
 
 
+def test_why(reader, capsys):
+    run("docs/why.md", reader)
+    assert "".join(blocks("docs/why.md", "text")) == capsys.readouterr().out
+
+
 def test_viewer(reader):
     run("docs/viewer.md", reader)
     assert "Culprit: /norm/Pow" in Path("report.html").read_text("utf-8")

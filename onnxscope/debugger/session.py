@@ -244,7 +244,7 @@ class Debugger(Displayable):
     def break_on(self, what: str | Callable[[Step], object]) -> Breakpoint:
         """Stop just after a step that makes "nan", is a culprit ("mismatch") or fits a predicate.
 
-        "overflow" stops after one that makes an infinity from operands without one. A predicate is
+        "overflow" stops after one that makes an infinity from finite elements. A predicate is
         called with each `Step` that the debugger passes, in either direction.
         """
         return self._add(self._cursor.condition(what))

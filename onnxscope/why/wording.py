@@ -110,7 +110,9 @@ def chain_text(element: Element) -> str:
 
 
 def terms_text(terms: Sequence[Element]) -> str:
-    lines = [_line(term, term) for term in terms[:_TERMS_SHOWN]]
+    """Return a line for each of the first few. The two factors of a product share one."""
+    first = terms[:_TERMS_SHOWN]
+    lines = [_line(term, term) for n, term in enumerate(first) if term.factor not in first[:n]]
     if len(terms) > _TERMS_SHOWN:
         lines.append(f"{'…':>7}  and {len(terms) - _TERMS_SHOWN:,} more")
     return "\n".join(lines) or "[]"
