@@ -10,6 +10,8 @@ from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import suspects_of
 from onnxscope.comparison.recompute import as_operand, recomputed
 from onnxscope.comparison.track import Track
+from onnxscope.difference.metrics import measure
+from onnxscope.difference.tolerance import Tolerance
 from onnxscope.errors import InputError
 from onnxscope.ops.terms.query import Index, differ, layout_of, read, real
 from onnxscope.storage import Storage
@@ -38,9 +40,21 @@ def why_different(
             f"{name!r} is {describe(ours)} in the trace and {describe(theirs)} on the other side, "
             "so their elements do not pair up. To see where our number comes from, ask the trace."
         )
+    theirs = side.value(name, element.frames, ours)
+    if name not in track.other and theirs is ours and element.node and element.node.reads:
+        raise InputError(
+            f"The other side does not hold {name!r}, and nothing before it differs. "
+            "To see where our number comes from, ask the trace."
+        )
     finding = blame.findings_in(element.frames).get(name)
-    if index is None and finding and finding.total_error > 0 and is_tensor(ours):
-        return tracer.ask(name, finding.total_index, frames)
+    if index is None and is_tensor(ours):
+        has_worst = finding and finding.total_error > 0
+        worst = (
+            finding.total_index
+            if finding and has_worst
+            else measure(ours, theirs, Tolerance(0, 0)).max_abs_index
+        )
+        return tracer.ask(name, worst, frames)
     return element
 
 
@@ -90,8 +104,10 @@ class _Theirs:
 
     def remark(self, name: str, frames: Frames) -> str:
         finding = self._blame.findings_in(frames).get(name)
-        if not finding or finding.verdict == "unobserved":
+        if not finding:
             return ""
+        if finding.verdict == "unobserved":
+            return "The other side does not hold it, so its number is recomputed."
         if finding.verdict == "culprit" and len(finding.region) > 1:
             return f"The fault is in {suspects_of(finding)}."
         if finding.verdict == "match":

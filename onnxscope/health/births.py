@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -14,10 +15,19 @@ from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
 from onnxscope.ops.terms.query import real
 from onnxscope.runtime.rerun import Rerun
-from onnxscope.trace.extents import INFINITIES, NAN, as_array, kinds_in, locate, parts_of
+from onnxscope.trace.extents import (
+    INFINITIES,
+    NAN,
+    as_array,
+    kinds_in,
+    locate,
+    numbers_in,
+    parts_of,
+    written_in,
+)
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Frames, Step, by_name, innermost, operands_of, results_of
-from onnxscope.values import HostArray, Value, holds_floats, is_tensor, to_host
+from onnxscope.values import HostArray, Value, from_foreign, holds_floats, is_tensor, to_host
 
 FATES = ("output", "swallowed", "pending", "harmless")
 """From worst to best."""
@@ -164,7 +174,7 @@ class Births:
         results = by_name(node.outputs, results_of(step))
         if has_trait(node, "constant"):
             for name, value in results.items():
-                yield from self._in_given("given", name, value, node.attributes.get("value"))
+                yield from self._in_given("given", name, value, written_in(node))
             return
         reads, calls = (
             self.journal.reads_of(step),
@@ -173,7 +183,7 @@ class Births:
         held = {*kinds([*reads.values()])}
         for call in calls if calls and passes_values(node) else ():
             held |= kinds([*map(self.journal.values_in(call).get, call.graph.outputs)])
-        written = kinds_in(map(_numbers, node.attributes.values()))
+        written = kinds_in(map(numbers_in, node.attributes.values()))
         for name, value in results.items():
             for kind, signs in KINDS.items():
                 if kinds(value) & signs and not held & signs:
@@ -213,7 +223,7 @@ class Births:
             yield from self._of_given(name, frames)
         for name in dict.fromkeys(edit.name for edit in self.journal.edits):
             for value in self.journal.replacement(name, innermost(frames)):
-                yield from self._in_given("replaced", name, value, None)
+                yield from self._in_given("replaced", name, value, self._as_typed(name))
 
     def _of_given(self, name: str, seen_from: Frames) -> Iterator[Born]:
         frames, versions = self.journal.versions(name, seen_from)
@@ -229,7 +239,14 @@ class Births:
             if not self.journal.is_replaced(name, innermost(frames), position):
                 yield from self._of_given(name, frames)
             elif name not in self.journal.graph_of(frames).producers:
-                yield from self._in_given("replaced", name, versions[-1], None)
+                yield from self._in_given("replaced", name, versions[-1], self._as_typed(name))
+
+    def _as_typed(self, name: str) -> Value:
+        """Return the user's latest replacement for a value, before it was rounded."""
+        given = next(edit.value for edit in reversed(self.journal.edits) if edit.name == name)
+        with suppress(TypeError, ValueError):  # A sequence or a map.
+            return np.asarray(from_foreign(given), float)
+        return None
 
     def _in_given(self, how: How, name: str, stored: Value, original: Value) -> Iterator[Born]:
         """Tell the elements that were given so from those that rounding made infinite."""
@@ -241,6 +258,8 @@ class Births:
         if not (holds_floats(stored) and holds_floats(original)) or stored.dtype == original.dtype:
             yield Born(how, name, "inf", stored)
             return
+        if original.shape != stored.shape:  # ConstantOfShape has one number for all.
+            original = np.resize(original, stored.shape)
         infinite, given = of_kind(to_host(stored), "inf"), of_kind(to_host(original), "inf")
         for where, unrounded in ((infinite & ~given, original), (infinite & given, None)):
             if where.any():
@@ -276,9 +295,3 @@ def of_kind(x: HostArray, kind: str) -> HostArray:
 
 def _is_written(born: Born) -> bool:
     return born.kind == "inf" and born.how in ("given", "replaced") and born.unrounded is None
-
-
-def _numbers(attribute: object) -> Value:
-    if isinstance(attribute, list):
-        return np.array([item for item in attribute if isinstance(item, float)])
-    return np.array(attribute) if isinstance(attribute, float) else attribute

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ class Change(NamedTuple):
     """The first node on the way that made a finite result of it."""
 
 
-def begun(born: Born, earlier: Change | None, exact: Value) -> Change:
+def at_birth(born: Born, earlier: Change | None, exact: Value) -> Change:
     """Return the value in which a birth happens. `exact` has the true numbers, if any."""
     value = to_host(born.value)
     wrong, right = earlier[:2] if earlier else [each(mended, value)] * 2
@@ -39,7 +39,7 @@ def begun(born: Born, earlier: Change | None, exact: Value) -> Change:
         where = of_kind(x, born.kind) if born.where is None else born.where
         return np.where(where, new.astype(old.dtype), old)
 
-    right = each(put, value, each(stood_in, exact), right)
+    right = each(put, value, each(put_right, exact), right)
     return Change(each(put, value, value, wrong), right, earlier.swallower if earlier else None)
 
 
@@ -61,7 +61,7 @@ def compared(
             for new in born:
                 stays &= ~(of_kind(x, new.kind) if new.where is None else new.where)
             changed = changed | stays
-            moved = stood_in(np.where(finite & np.isfinite(a), b + (base - a), b))
+            moved = put_right(np.where(finite & np.isfinite(a), b + (base - a), b))
             pairs.append((np.where(changed & ~finite, a, base), np.where(changed, moved, base)))
         else:
             finite = np.array(True)
@@ -74,18 +74,37 @@ def compared(
     return Change(wrong, right, node if is_swallowed else None)
 
 
-def spoiled(recorded: Value, change: Change) -> tuple[HostArray, bool]:
-    """Return which elements are off by more than rounding, and whether any is not finite."""
-    masks, is_nonfinite = [np.zeros(0, bool)], False
+def spoiled(recorded: Value, change: Change) -> tuple[HostArray, HostArray, bool]:
+    """Return what has changed, what by more than rounding, and whether any is not finite."""
+    masks, is_nonfinite = [np.zeros((2, 0), bool)], False
     for x, a, b in zip(*map(tensors, (recorded, *change[:2])), strict=True):
-        off = differ(a, b)
-        if is_float(x.dtype):
-            limits, nonfinite = limits_of(x.dtype), off & ~np.isfinite(real(x))
-            allowed = float(limits.eps) * np.abs(real(b)) + float(limits.smallest_normal)
-            off = nonfinite | ~(np.abs(real(a) - real(b)) <= allowed)
+        changed = off = differ(a, b)
+        if is_float(x.dtype) and x.size:
+            limits, sizes, nonfinite = (
+                limits_of(x.dtype),
+                np.abs(real(b)),
+                changed & ~np.isfinite(real(x)),
+            )
+            # Below the normal numbers, a change counts only where the whole tensor is that small.
+            least = min(float(limits.smallest_normal), float(limits.eps) * sizes.mean())
+            floor = max(least, float(limits.smallest_subnormal), _LARGE / HUGE)
+            off = nonfinite | ~(np.abs(real(a) - real(b)) <= float(limits.eps) * sizes + floor)
             is_nonfinite |= bool(nonfinite.any())
-        masks.append(np.ravel(off))
-    return np.concatenate(masks), is_nonfinite
+        masks.append(np.stack([np.ravel(changed), np.ravel(off)]))
+    changed, off = np.concatenate(masks, axis=1)
+    return changed, off, is_nonfinite
+
+
+def both_versions(
+    names: Sequence[str], values: Mapping[str, Value], changes: Mapping[str, Change]
+) -> tuple[list[Value], list[Value]]:
+    """Return some values with the birth, and without it."""
+    wrong, right = [], []
+    for name in names:
+        change = changes.get(name) or [each(mended, values[name]) if name else None] * 2
+        wrong.append(change[0])
+        right.append(change[1])
+    return wrong, right
 
 
 def changes_among(
@@ -93,13 +112,15 @@ def changes_among(
 ) -> dict[str, Change]:
     """Return those of some values whose two versions differ."""
 
-    def is_changed(a: HostArray, b: HostArray) -> bool:
-        return a is not b and bool(differ(a, b).any())
+    def is_changed(a: Value, b: Value) -> bool:
+        if a is b or isinstance(a, list):
+            return a is not b and any(map(is_changed, a, b))
+        return any(differ(*pair).any() for pair in zip(tensors(a), tensors(b), strict=True))
 
     return {
         name: Change(a, b, swallower)
         for name, a, b in zip(names, wrong, right, strict=False)
-        if name and a is not b and any(map(is_changed, tensors(a), tensors(b)))
+        if name and is_changed(a, b)
     }
 
 
@@ -118,7 +139,8 @@ def mended(x: HostArray, infinity: float = _LARGE) -> HostArray:
     return np.asarray(wide, dtype)
 
 
-def stood_in(x: HostArray) -> HostArray:
+def put_right(x: HostArray) -> HostArray:
+    """Mend a tensor whose NaN or infinity is that of the birth which is being followed."""
     return mended(x, HUGE)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Set
 
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.registry import has_trait
-from onnxscope.trace.extents import Extent, as_array, extent_of, parts_of
+from onnxscope.trace.extents import Extent, as_array, extent_of, parts_of, written_in
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step, operands_of, results_of
 from onnxscope.values import Items, Value, holds_floats
@@ -81,7 +81,7 @@ class Ranges:
         node = step.node
         for name, value in zip(node.outputs, results_of(step), strict=False):
             if name and has_trait(node, "constant"):
-                self._measure_given(name, value, node.attributes.get("value"))
+                self._measure_given(name, value, written_in(node))
             elif name:
                 self._note(name, self._without_masks(value, step))
             self.producers.setdefault(name, node)

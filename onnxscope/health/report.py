@@ -35,7 +35,10 @@ class Health:
         self.underflows = {name: size for name, size in by_size if 0 < size <= _ROUNDS_TO_ZERO}
         """The largest magnitude of each value that would be all zeros in float16."""
         self._producers = ranges.producers
-        self._unfinished = ""
+        self._unseen = [
+            node for node in journal.graph.walk() if node.bodies and node in journal.in_session
+        ]
+        self._device, self._unfinished = journal.options.device, ""
         if journal.error:
             self._unfinished = f"The run failed at {journal.error.node}"
         elif not journal.ended:
@@ -50,6 +53,11 @@ class Health:
         lines = [self._answer()]
         if self._unfinished:
             lines.append(f"{self._unfinished}, so this covers only what was computed.")
+        if self._unseen:
+            lines.append(
+                f"{self._device} ran {self._unseen[0]} as one, so a birth that stays inside is not "
+                "seen. To look there, record with node_by_node=True."
+            )
         worst_first = sorted(self.births, key=_rank)
         for birth in worst_first[:_BIRTHS_SHOWN]:
             lines += birth_lines(birth)
@@ -64,13 +72,18 @@ class Health:
             kind = _KINDS[first.kind]
             return f"Not healthy: {kind} is born {_place(first)} and {_fate(first)}."
         found = "No harmful NaN or infinity" if self.births else "No NaN or infinity"
+        if self._unseen:
+            found += " outside the bodies"
         if beyond := sum(room < 1 for room in self.headroom.values()):
             return f"{found}, but {count(beyond, 'value')} would overflow float16."
         return f"{found}."
 
     def _range_lines(self) -> list[str]:
-        lines = ["Least headroom to float16's 65504:"] if self.headroom else []
-        for name, room in islice(self.headroom.items(), _VALUES_SHOWN):
+        least = [
+            each for each in islice(self.headroom.items(), _VALUES_SHOWN) if each[1] < math.inf
+        ]
+        lines = ["Least headroom to float16's 65504:"] if least else []
+        for name, room in least:
             maker = f", from {node.op_type}" if (node := self._producers.get(name)) else ""
             times = f"{room:,.0f}" if 100 <= room < 1e7 else f"{room:.3g}"
             lines.append(f"  {times:>7}x  {name}{maker}: reaches {FLOAT16_MAX / room:.5g}")

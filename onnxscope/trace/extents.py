@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxscope.model.program import Node
 from onnxscope.ops.blocks import blocks
 from onnxscope.values import (
     MASK_SIZED,
@@ -48,6 +49,18 @@ def parts_of(value: Value) -> list[Value]:
     if isinstance(value, list):
         return [part for item in value for part in parts_of(item)]
     return [value] if isinstance(value, dict) else []
+
+
+def numbers_in(attribute: object) -> Value:
+    """Return an attribute's floats as a tensor."""
+    if isinstance(attribute, list):
+        return np.array([item for item in attribute if isinstance(item, float)])
+    return np.array(attribute) if isinstance(attribute, float) else attribute
+
+
+def written_in(constant: Node) -> Value:
+    """Return the floats of a Constant or ConstantOfShape as the model has them, unrounded."""
+    return next(map(numbers_in, constant.attributes.values()), None)
 
 
 def as_array(part: Value) -> Array:

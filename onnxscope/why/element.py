@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -90,10 +90,13 @@ class Element(Displayable):
 
         In a comparison, it ends at the culprit or where nothing upstream differs.
         """
-        path = [self]
-        while (last := path[-1]).terms and not last.is_culprit:
-            path.append(last.terms[0])
-        return path
+        return [*self.links()]
+
+    def links(self) -> Iterator[Element]:
+        """Yield the elements of `path()`, each as it is found."""
+        yield (last := self)
+        while last.terms and not last.is_culprit:
+            yield (last := last.terms[0])
 
     def __repr__(self) -> str:
         return chain_text(self)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -25,7 +27,7 @@ from onnxscope.why.asking import checked_index
 from onnxscope.why.bodies import Place, behind_argument, behind_result, can_cross
 from onnxscope.why.element import Derivation, Element, Role
 from onnxscope.why.probing import guessed, probed
-from onnxscope.why.weighing import Terms, by_difference, by_size
+from onnxscope.why.weighing import Terms, between, by_difference, by_size
 
 
 class OtherSide(Protocol):
@@ -234,28 +236,24 @@ class Tracer:
         parts = query and RULES[node.domain, node.op_type](query)
         if approximate := parts is None:
             names, parts = self._probed(element, step)
-        if not (parts := [part for part in parts or () if part.numbers.size]):
-            return Derivation(approximate=approximate)
-        result = read(results_of(step)[node.outputs.index(element.name)], element.index)
+        parts = [part for part in parts or () if part.numbers.size]
+        result = real(
+            read(results_of(step)[node.outputs.index(element.name)], element.index)
+        ).item()
         if other:
             seen = self.journal.values_at(position, frames)
             theirs = [other.value(n, frames, seen[n]) if n else None for n in names]
-            results = [
-                other.value(n, frames, ours)
-                for n, ours in zip(node.outputs, results_of(step), strict=False)
-            ]
-            slopes = [part.slopes for part in parts]
-            if query and not approximate:
-                slopes = _mean_slopes(parts, replace(query, operands=theirs, results=results))
-            gap = real(result) - real(
-                read(results[node.outputs.index(element.name)], element.index)
+            results = [*map(other.value, node.outputs, repeat(frames), results_of(step))]
+            gap = (
+                result - real(read(results[node.outputs.index(element.name)], element.index)).item()
             )
-            numbers = [read(theirs[part.operand], part.box) for part in parts]
-            weights = by_difference(parts, numbers, slopes, gap.item())
+            if query and not approximate:
+                parts = between(parts, query, replace(query, operands=theirs, results=results))
+            weights = by_difference(parts, [read(theirs[p.operand], p.box) for p in parts], gap)
         else:
             if len(parts) > 1 and not approximate:
-                parts = self._data_first(parts, step)
-            weights = by_size(parts, real(result).item())
+                parts = self._data_first(parts, step, result)
+            weights = by_size(parts, result)
 
         def term(operand: int, index: Index) -> Element:
             return self.element(names[operand], index, frames, position)
@@ -271,7 +269,7 @@ class Tracer:
         output = node.outputs.index(element.name)
         return Query(node, own.kernel, own.attributes, *values, output, element.index)
 
-    def _data_first(self, parts: list[Part], step: Step) -> list[Part]:
+    def _data_first(self, parts: list[Part], step: Step, result: float) -> list[Part]:
         """Order parts for when their elements weigh the same, as two factors do.
 
         What is the same for many elements says least about one. So data lead, then larger tensors,
@@ -284,7 +282,8 @@ class Tracer:
 
         def order(part: Part) -> tuple[bool, bool, int, float]:
             size, is_fixed = operands[part.operand].size, not wires[part.operand].varies
-            if part.role == "operand" and is_fixed and varies and size == 1:
+            is_setting = part.role == "operand" and is_fixed and varies and size == 1
+            if is_setting and math.isfinite(result * real(part.numbers).item()):
                 part.sizes = np.zeros(1)
             return part.role == "chooser", is_fixed, -size, -abs(real(part.numbers[:1]).item())
 
@@ -310,19 +309,6 @@ class Tracer:
             return read(results[element.name], element.index)
         except LookupError:  # Other operands can give it another shape.
             return None
-
-
-def _mean_slopes(parts: Sequence[Part], theirs: Query) -> list[HostArray | float]:
-    """Return slopes between ours and theirs. With those, a product's difference adds up exactly."""
-    try:
-        found = RULES[theirs.node.domain, theirs.node.op_type](theirs) or ()
-    except (LookupError, ValueError, ArithmeticError):  # Their operands may not suit our node.
-        found = ()
-    slopes = {(part.operand, part.box): part.slopes for part in found}
-    return [
-        np.add(part.slopes, slopes.get((part.operand, part.box), part.slopes), dtype=float) / 2
-        for part in parts
-    ]
 
 
 def tracer_of(element: Element) -> Tracer:

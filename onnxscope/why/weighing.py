@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import NamedTuple, overload
 
 import numpy as np
 
-from onnxscope.ops.terms.query import Index, Part, differ, real
+from onnxscope.ops.registry import RULES
+from onnxscope.ops.terms.query import Index, Part, Query, differ, real, whole
 from onnxscope.values import HostArray
 from onnxscope.why.element import Element, Role
 from onnxscope.why.wording import number_text, terms_text
@@ -32,6 +34,9 @@ class Weights(NamedTuple):
     amounts: HostArray | None = None
     """In a sum, what each adds."""
     note: str = ""
+
+
+_NONE = Weights(np.zeros(0), np.zeros(0))
 
 
 class Terms(Sequence[Element]):
@@ -95,6 +100,8 @@ def _role(part: Part, own: int) -> Role:
 
 def by_size(parts: Sequence[Part], result: float) -> Weights:
     """Weigh the parts of a result. If that is not finite, what made it so comes first."""
+    if not parts:
+        return _NONE
     sizes = _joined([part.sizes for part in parts])
     if parts[0].role not in _WEIGHED:
         return Weights(sizes.clip(-_LARGEST), sizes.clip(0))
@@ -102,7 +109,9 @@ def by_size(parts: Sequence[Part], result: float) -> Weights:
     if not math.isfinite(result):
         numbers = _joined([real(part.numbers) for part in parts])
         # In a Softmax, a mask's -inf is the least likely cause.
-        causes = np.isinf(numbers) * (1 + (numbers > 0)) + 3 * np.isnan(numbers)
+        causes = np.isinf(numbers) * (1 + (numbers > 0)) + 3 * np.isnan(numbers) * math.isnan(
+            result
+        )
         if causes.any():
             return _by_cause(causes, ranks)
     if parts[0].role == "operand":
@@ -115,24 +124,54 @@ def by_size(parts: Sequence[Part], result: float) -> Weights:
     return Weights(ranks, sizes / (total or bulk or 1), sizes, note)
 
 
-def by_difference(
-    parts: Sequence[Part],
-    theirs: Sequence[HostArray],
-    slopes: Sequence[HostArray | float],
-    gap: float,
-) -> Weights:
+def between(parts: Sequence[Part], ours: Query, theirs: Query) -> list[Part]:
+    """Return our parts with slopes that hold between the two sides' operands.
+
+    With those, a product's difference adds up exactly. A chooser has one only if the two sides have
+    chosen other elements, and then a setting such as a Slice's start is a chooser too.
+    """
+    rule = RULES[ours.node.domain, ours.node.op_type]
+    try:
+        sides = (
+            rule(replace(ours, others=theirs.operands)),
+            rule(replace(theirs, others=ours.operands)),
+        )
+    except (LookupError, ValueError, ArithmeticError):  # Their operands may not suit our node.
+        sides = [*parts], None
+    mine, others = (
+        {(p.operand, p.box): p.slopes for p in side or () if p.role != "chooser"} for side in sides
+    )
+    has_other_choice = mine.keys() != others.keys()
+    found = []
+    for part in parts:
+        if part.role == "chooser":
+            slopes = np.where(part.sizes < 0, 1, 2) * has_other_choice
+        else:
+            own = mine.get(key := (part.operand, part.box), part.slopes)
+            slopes = np.add(own, others.get(key, own), dtype=float) / 2
+        found.append(replace(part, slopes=slopes))
+    for operand in filter(ours.has, ours.kernel.numbers) if has_other_choice else ():
+        found.append(replace(ours.one(operand, whole(ours.shape(operand)), "chooser"), slopes=1.0))
+    return found
+
+
+def by_difference(parts: Sequence[Part], theirs: Sequence[HostArray], gap: float) -> Weights:
     """Weigh the parts by what each adds to the `gap` between our result and theirs."""
+    if not parts:
+        return _NONE
     differs = _joined([*map(differ, (part.numbers for part in parts), theirs)])
     gaps = _joined(
         [real(part.numbers) - real(other) for part, other in zip(parts, theirs, strict=True)]
     )
-    rates = _joined([*map(np.broadcast_to, slopes, (part.numbers.shape for part in parts))])
+    rates = _joined([np.broadcast_to(part.slopes, part.numbers.shape) for part in parts])
     amounts = np.where(differs, gaps * rates, 0)
     ranks = np.where(differs, np.nan_to_num(np.abs(amounts), posinf=_LARGEST), -math.inf)
     # Another choice outweighs all else. So does a NaN or infinity on one side, if it gets through.
     chooses = _joined([np.full(part.numbers.size, part.role == "chooser") for part in parts])
     gets_through = (rates != 0) | (not math.isfinite(gap))
-    causes = differs * (3 * chooses + (2 * np.isnan(gaps) + np.isinf(gaps)) * gets_through)
+    causes = differs * np.where(
+        chooses, 3 * rates, (2 * np.isnan(gaps) + np.isinf(gaps)) * gets_through
+    )
     if causes.any():
         return _by_cause(causes, ranks)
     if parts[0].role == "term" and math.isfinite(gap) and gap:
@@ -142,7 +181,8 @@ def by_difference(
 
 def _by_cause(causes: HostArray, ranks: HostArray) -> Weights:
     is_worst = causes == causes.max()
-    ranks = np.where(causes > 0, _LARGEST * (1 + causes), np.fmin(ranks, _LARGEST))
+    ranks = np.fmin(ranks, _LARGEST)
+    ranks = np.where(causes > 0, _LARGEST * (1 + causes + _shares(ranks) / 2), ranks)
     return Weights(ranks, is_worst / is_worst.sum())
 
 

@@ -55,10 +55,10 @@ def maker_text(element: Element) -> str:
 
 def known_path(element: Element) -> tuple[list[Element], str]:
     """Return the path as far as it can be followed, and then why it cannot, or else ""."""
-    path = [element]
+    path: list[Element] = []
     try:
-        while (last := path[-1]).terms and not last.is_culprit:
-            path.append(last.terms[0])
+        for link in element.links():
+            path.append(link)
     except InputError as error:
         return path, str(error)
     return path, ""
@@ -79,16 +79,18 @@ def answer(path: Sequence[Element], trouble: str = "") -> str:
         if last.is_culprit:
             return f"{subject}. The difference comes from the culprit, {maker_text(last)}."
         return f"{subject}. The difference begins {_place(last)}."
-    if not _is_finite(first):
-        born = next((e for e, source in pairwise(path) if _is_finite(source)), last)
+    if kind := _kind(first):
+        born = next((e for e, source in pairwise(path) if _kind(source) != kind), last)
         return f"{subject}. It is born {_place(born)}."
     if last is first:
         return f"{subject}. It begins {_place(last)}."
     return f"{subject}. Its weightiest terms lead back to {_place(last).partition(' ')[2]}."
 
 
-def _is_finite(element: Element) -> bool:
-    return not isinstance(element.number, float) or math.isfinite(element.number)
+def _kind(element: Element) -> str:
+    """Return "nan" or "inf" for a number that is not finite, or else ""."""
+    number = element.number
+    return str(abs(number)) if isinstance(number, float) and not math.isfinite(number) else ""
 
 
 def _place(element: Element) -> str:

@@ -82,6 +82,31 @@ def test_another_choice_is_followed_into_what_chose():
     assert [element.name for element in path] == ["y", "c", "x"]
 
 
+@pytest.mark.parametrize(
+    ("nodes", "source"),
+    [
+        ("y = Less(p, q)", ("q", (0,))),
+        ("y = ScatterElements(p, at, q)", ("q", (0,))),
+        ("a = Slice(at, one, two) b = Add(a, one) y = Slice(p, a, b)", ("at", (1,))),
+    ],
+)
+def test_a_difference_that_does_not_matter_is_passed_over(nodes, source):
+    model = weighted(
+        f"g (float[3] p, float[3] q, int64[3] at) => (y) {{ {nodes} }}", one=[1], two=[2]
+    )
+    sides = ([1, 2, 3], [5, 0, 0], [0, 1, 2]), ([1.0000001, 2, 3], [0, 0, 0], [0, 2, 1])
+    last = ox.compare(*(ox.record(model, inputs) for inputs in sides)).why("y", 0).path()[-1]
+    assert (last.name, last.index) == source
+
+
+def test_a_value_that_the_other_side_lacks_is_not_said_to_agree():
+    with pytest.raises(ox.InputError, match="does not hold 'c'"):
+        ox.compare(record(), {"y": faulty()["y"]}).why("c", 2)
+    assert ox.compare(record(), {name: faulty()[name] for name in ("b", "y")}).why("c").index == (
+        2,
+    )
+
+
 def test_a_node_without_a_rule_is_probed_for_the_difference():
     model, x = parse("g (float[2, 2] x) => (y) { y = Det(x) }"), floats([9, 1], [2, 9])
     element = ox.compare(ox.record(model, [x]), ox.record(model, [floats([9, 1], [3, 9])])).why("y")

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
+from onnxscope.health import changes
 from onnxscope.health.ranges import Ranges
-from tests.support.models import floats, growing, parse, weighted
+from tests.support.models import floats, growing, looping, parse, single, weighted
 
 INF, NAN = np.inf, np.nan
 
@@ -37,13 +38,16 @@ def fates(found):
         ("y = Min(a, large)", "harmless"),
         ("y = Div(x, a)", "swallowed"),
         ("y = Div(tiny, a)", "harmless"),
+        ("first = Gather(a, at) y = Div(five, first)", "swallowed"),
         ("over = IsInf(a) y = Where(over, x, a)", "swallowed"),
         ("y = Cast<to = 7>(a)", "swallowed"),
         ("y = Softmax(a)", "output"),
     ],
 )
 def test_an_overflow_is_judged_by_its_true_value(nodes, fate, device):
-    found = health(f"a = Mul(x, x) {nodes}", [300, 1], "float16", device, large=6e4, tiny=1e-6)
+    found = health(
+        f"a = Mul(x, x) {nodes}", [300, 1], "float16", device, large=6e4, tiny=1e-6, five=5.0, at=0
+    )
     assert fates(found)[0] == ("a", fate)
     assert found.ok == (fate == "harmless")
 
@@ -78,6 +82,9 @@ def test_a_true_infinity_is_judged_as_a_limit(nodes, fate, device):
     [
         ("low = Greater(a, zero) high = Less(a, one) y = And(low, high)", "swallowed"),
         ("y = Cast<to = 9>(a)", "swallowed"),
+        ("two = Add(one, one) y = Equal(a, two)", "swallowed"),
+        ("p = Greater(a, zero) n = Less(a, zero) y = Xor(p, n)", "swallowed"),
+        ("i = Cast<to = 7>(a) y = Max(i, end)", "swallowed"),
         ("y = ThresholdedRelu(a)", "swallowed"),
         ("fine = Equal(a, a) y = Where(fine, a, zero)", "harmless"),
         ("b = Add(a, one) c = Add(b, one) y = Acos(c)", "output"),
@@ -90,6 +97,62 @@ def test_a_true_infinity_is_judged_as_a_limit(nodes, fate, device):
 def test_a_nan_could_have_been_any_number(nodes, fate):
     found = health(f"a = Sqrt(x) {nodes}", [-1, 4], zero=0.0, one=1.0, last=[1], end=[2])
     assert fates(found)[0] == ("a", fate)
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [
+        "Constant<value_float = 1e5>()",
+        "Constant<value_floats = [1e5]>()",
+        "ConstantOfShape<value = float[1] {1e5}>(size)",
+    ],
+)
+def test_a_constant_that_overflows_is_no_mask(constant):
+    found = health(f"s = {constant} y = Div(x, s)", [3e4, 3e4], "float16", size=[2])
+    assert fates(found) == [("s", "swallowed")]
+
+
+def test_nor_is_a_replacement():
+    model = parse("g (float[1] x) => (y) { s = Neg(x) y = Div(x, s) }")
+    trace = ox.record(model, [[3e4]], precision="float16", overrides={"s": floats(1e5)})
+    assert fates(trace.health()) == [("s", "swallowed")]
+
+
+def test_a_nan_that_only_the_runtime_drops():
+    found = health("a = Sqrt(x) y = ReduceMax(a)", [4, -9, 1], device="ort")
+    assert [birth.harmful for birth in found.births] == [True]
+
+
+def test_padding_with_minus_infinity_is_harmless():
+    assert health("p = Pad(x, pads, low) y = ReduceMax(p)", [1, 2], pads=[1, 1], low=-INF).ok
+
+
+def test_an_attention_that_gives_zeros_for_a_masked_row_is_healthy():
+    x = np.ones((1, 1, 2, 2), "f")
+    assert (
+        ox.record(*single("Attention", [x, x, x, floats([0, -INF], [-INF, -INF])], opset=23))
+        .health()
+        .ok
+    )
+
+
+def test_a_birth_is_not_harmful_for_being_much_like_one_that_is():
+    nodes = "p = Sqrt(x) n = Abs(x) m = Neg(n) q = Sqrt(m) s = Add(p, q) y = Gather(s, first)"
+    assert fates(health(nodes, [1] + [-1] * 19, first=0)) == [("p", "harmless"), ("q", "output")]
+
+
+def test_the_report_says_which_bodies_it_has_not_seen():
+    answer, caveat, *_ = str(ox.record(looping(), [[1, 2], 2], device="ort").health()).splitlines()
+    assert answer == "No NaN or infinity outside the bodies."
+    assert "node_by_node=True" in caveat
+
+
+def test_a_birth_in_a_growing_sequence_takes_linear_work(monkeypatch):
+    looks = []
+    monkeypatch.setattr(changes, "to_host", lambda x: looks.append(1) or x)
+    trace = ox.record(growing("w = Log(v) t = SequenceInsert(s, w)"), [[0, -1], 300])
+    assert [birth.fate for birth in trace.health().births] == ["output"] * 2
+    assert len(looks) < 100 * 300
 
 
 def test_two_births_in_one_tensor_each_have_their_own_fate():

@@ -115,6 +115,21 @@ def test_the_cause_of_a_nan_or_an_infinity_comes_first(op_type, operands, cause)
     assert (first.name, first.index, first.share) == (*cause, 1)
 
 
+@pytest.mark.parametrize("divisor", [0, INF])
+def test_a_constant_is_the_cause_if_it_is(divisor):
+    model = weighted("g (float[1] x) => (y) { y = Div(x, k) }", k=np.float32(divisor))
+    assert ox.record(model, [[5]]).why("y").terms[0].name == "k"
+
+
+def test_of_like_causes_an_elements_own_comes_first():
+    assert why("LogSoftmax", [[-INF, 1, -INF]], 2).terms[0].index == (2,)
+
+
+def test_an_update_comes_with_its_own_index_first():
+    terms = why("ScatterElements", [[0, 0, 0], np.array([0, 2]), [5, 6]], 2).terms
+    assert places(terms) == [("x2", (1,)), ("x1", (1,)), ("x1", (0,))]
+
+
 def test_a_nan_weight_over_the_padding_is_a_term():
     element = why("Conv", [[[[1, 2]]], [[[NAN, 1, 1]]]], (0, 0, 0), pads=[1, 1])
     assert (places(element.terms[:1]), element.terms[0].factor) == ([("x1", (0, 0, 0))], None)

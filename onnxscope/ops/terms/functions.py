@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnxscope.ops.terms.query import Box, Part, Query, real
+from onnxscope.ops.terms.query import Box, Part, Query, differ, read, real
 from onnxscope.ops.terms.sums import along_axis, reduced
 from onnxscope.values import HostArray, is_float
 
@@ -41,8 +41,12 @@ def elementwise(
         return real(function(*columns) if function else query.run(columns))
 
     nudged = [*map(_nudged, operands)]
+    for n, x in enumerate(operands) if query.others else ():  # A step has no slope, but a secant.
+        other = read((query.others or ())[present[n]], boxes[n]).astype(x.dtype)
+        nudged[n] = other if differ(x, other).any() else nudged[n]
     y, x = results(nudged), np.concatenate([*map(real, operands)])
     slopes = (y[1:] - y[0]) / (np.concatenate([*map(real, nudged)]) - x)
+    slopes[(slopes == 0) & (y[1:] != y[0])] = np.finfo(float).tiny  # As a step to infinity has it.
     if not np.isfinite(x).all():
         sizes = (~np.isfinite(x)).astype(float)
     elif not np.isfinite(y[0]):  # The operand is at fault that is harmless as a 1.
@@ -104,8 +108,8 @@ def normalised(
     x is the first operand, plus those that are `added` to it.
     """
     boxes = {operand: _broadcast_box(query.shape(operand), group) for operand in (0, *added)}
-    read = {operand: query.read(operand, box) for operand, box in boxes.items()}
-    addends = {operand: real(numbers) for operand, numbers in read.items()}
+    found = {operand: query.read(operand, box) for operand, box in boxes.items()}
+    addends = {operand: real(numbers) for operand, numbers in found.items()}
     x, own = np.sum([*addends.values()], axis=0), place_in(group, query.index)
     x = x - x.mean() if is_centred else x
     deviation = np.sqrt(x @ x / x.size + query.setting("epsilon", 0.0))
@@ -122,7 +126,7 @@ def normalised(
     parts = []
     for operand, box in boxes.items():
         weights = sizes if largest is None else sizes * np.abs(addends[operand]) / largest
-        parts.append(Part(operand, box, "operand", read[operand], weights, slopes))
+        parts.append(Part(operand, box, "operand", found[operand], weights, slopes))
     parts.append(Part(*scale, "operand", scales, np.array([size]), x[own]))
     if bias and query.has(bias[0]):
         shift = query.read(*bias)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -85,9 +86,17 @@ def moved_by(chooser: int, data: Sequence[int] = (0,)) -> Rule:
     def rule(query: Query) -> list[Part] | None:
         if query.setting("reduction", "none") != "none":
             return None
+        parts = moved(query, data)
         if not query.has(chooser):
-            return moved(query, data)
-        return [*moved(query, data), query.one(chooser, whole(query.shape(chooser)), "chooser")]
+            return parts
+        choosers = query.one(chooser, whole(shape := query.shape(chooser)), "chooser")
+        if len(data) > 1 and parts[0].operand == data[-1]:
+            # An update's own index comes first. Any other could have taken its place.
+            pairs = zip(parts[0].box, shape, query.shape(data[-1]), strict=False)
+            own = [at for at, *_ in takewhile(lambda each: each[1] == each[2], pairs)]
+            choosers.sizes -= 1
+            choosers.sizes.reshape(shape)[*own] = 0
+        return [*parts, choosers]
 
     return rule
 

@@ -60,6 +60,8 @@ class Query:
     results: Sequence[Value]
     output: int
     index: Index
+    others: Sequence[Value] | None = None
+    """In a comparison, the other side's operands."""
 
     def has(self, operand: int) -> bool:
         return operand < len(self.operands) and self.operands[operand] is not None
