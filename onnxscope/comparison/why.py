@@ -156,3 +156,8 @@ def _is_alike(ours: Value, theirs: Value) -> bool:
 def _gap(ours: Value, theirs: Value, index: Index) -> float:
     a, b = read(ours, index), read(theirs, index)
     return float((real(a) - real(b)).item() or 1) if differ(a, b).any() else 0.0
+
+
+def blame_behind(tracer: Tracer) -> Blame | None:
+    """Return the comparison whose difference a tracer follows, if it follows one."""
+    return tracer.other._blame if isinstance(tracer.other, _Theirs) else None
