@@ -22,7 +22,7 @@ import { Picture } from "./picture.js";
  * @property {number} spotlights Counts such requests, so that a repeated one is seen.
  * @property {Tools} tools
  * @property {Page | null} index A page of the search index, sent once.
- * @property {number | null} backlog While types or colours are missing, the next slice to ask for.
+ * @property {number | null} backlog While types, colours or links are missing, the next slice to ask for.
  */
 
 const ICONS = {

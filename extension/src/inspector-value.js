@@ -36,6 +36,7 @@ import { createCloseUp } from "./tensor.js";
  * @property {Copies | null} copies
  * @property {boolean | null} watched Null where nothing runs.
  * @property {boolean} editable
+ * @property {boolean} explains Whether its elements can be asked why.
  * @property {{verdict: string, explanation: string, facts: Facts} | null} finding
  * @property {number[] | null} worst By the error that is drawn.
  * @property {ErrorChoice | null} error
@@ -54,12 +55,17 @@ import { createCloseUp } from "./tensor.js";
  * @typedef {Pick<ValueDetails, Key>} Part
  */
 
+/** @typedef {Part<"name" | "explains" | "path" | "items">} Contents */
+
 const IDLE_MS = 400;
 
 /** @param {Send} send */
 export function createValueView(send) {
   const actions = createActions(send);
-  const closeUp = createCloseUp(send);
+  let opened = "";
+  const why = button("Why?", () => send("why", [opened, null]), "ox-button ox-ask");
+  why.title = "Follow this element back to where it comes from";
+  const closeUp = createCloseUp(send, why);
   const title = slot((/** @type {Part<"label" | "type">} */ { label, type }) => [
     h("strong", {}, name(label)),
     h("span", { className: "ox-type", title: type }, type),
@@ -73,13 +79,13 @@ export function createValueView(send) {
       ),
     absent && div("ox-hint", absent),
   ]);
-  const contents = slot((/** @type {Part<"path" | "items">} */ { path, items }) => [
+  const contents = slot((/** @type {Contents} */ { path, items, ...value }) => [
     path.length > 0 &&
       div(
         "ox-index",
         button("All items", () => send("open_item", path.slice(0, -1))),
       ),
-    ...(items ? itemViews(items, path, send) : []),
+    ...(items ? itemViews(items, path, value, send) : []),
   ]);
   const summary = slot((/** @type {Summary} */ figures) => summaryViews(figures, send));
   const error = slot((/** @type {ErrorChoice} */ choice) => [errorChooser(choice, send)]);
@@ -101,6 +107,8 @@ export function createValueView(send) {
     update(value) {
       clearTimeout(idling);
       element.hidden = !value;
+      opened = value?.name ?? "";
+      why.hidden = !value?.explains;
       closeUp.update(value?.closeUp ?? null, value?.worst ?? null);
       title.show(value && { label: value.label, type: value.type });
       remarks.show(value && { finding: value.finding, absent: value.absent });
@@ -109,7 +117,7 @@ export function createValueView(send) {
       const picture = value.closeUp?.picture;
       const sampled = value.sampled || !!picture?.whole.sampled;
       actions.update(value);
-      contents.show({ path, items });
+      contents.show({ name, explains: value.explains, path, items });
       summary.show({ name, facts, places, sampled, magnitudes: !!picture?.magnitudes });
       error.show(value.error);
       histogram.show(value.histogram && { ...value.histogram, name });
@@ -161,15 +169,19 @@ function summaryViews({ name, facts: figures, places, sampled, magnitudes }, sen
 /**
  * @param {Items} items
  * @param {number[]} path
+ * @param {Part<"name" | "explains">} value
  * @param {Send} send
  */
-function itemViews({ rows, ...range }, path, send) {
+function itemViews({ rows, ...range }, path, value, send) {
   const views = rows.map(({ key, text, opens }, i) => {
     const cells = [
       h("span", { className: "ox-faint", title: key }, key),
       h("span", { title: text }, text),
     ];
-    if (!opens) return div("ox-item", ...cells);
+    if (!opens) {
+      const ask = () => send("why", [value.name, range.first + i]);
+      return div("ox-item", ...cells, value.explains && button("Why?", ask, "ox-button ox-ask"));
+    }
     const onclick = () => send("open_item", [...path, range.first + i]);
     return h("button", { type: "button", className: "ox-item", onclick }, ...cells);
   });

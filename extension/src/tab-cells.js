@@ -24,7 +24,15 @@ import { isFirstClick } from "./pointer.js";
 /**
  * @typedef {string | [text: string, length: number, caption: string] | Histogram} Cell
  * @typedef {[icon: keyof typeof ICONS, label: string, command: string, target: unknown]} Action
- * @typedef {{number: number, cells: Cell[], action?: Action}} Row
+ */
+
+/**
+ * @typedef {object} Row
+ * @property {number} number
+ * @property {Cell[]} cells
+ * @property {string} [across] Words in place of the cells.
+ * @property {string} [style]
+ * @property {Action} [action]
  */
 
 const ICONS = {
@@ -32,10 +40,14 @@ const ICONS = {
   watched: EYE,
   remove: CROSS,
   go: "M6 3L3 6l3 3M3 6h6a3.5 3.5 0 010 7H7",
+  open: "M6 4l4 4-4 4",
+  close: "M4 6l4 4 4-4",
+  follow: "M4 3v4a3 3 0 003 3h6M10 7l3 3-3 3",
 };
 const ACTION_WIDTH = 24;
 const LEAST_SHARE = 24;
 const NARROW = 80;
+const LONG_NUMBER = 11; // Characters. A longer one may be cut short.
 const LOWEST_BAR = 14;
 const OFF_AXIS = 3; // The width of a histogram's first and last bar, where its axis has 100.
 
@@ -59,15 +71,16 @@ export function layOutColumns(grid, columns, actions) {
 
 /**
  * @param {Column[]} columns
- * @param {[title: string, descending: boolean]} sort
+ * @param {[title: string, descending: boolean] | null} sort Null if the rows keep their order.
  * @param {boolean} actions
  * @param {Send} send
  */
-export function headRow(columns, [sortedBy, descending], actions, send) {
+export function headRow(columns, sort, actions, send) {
+  const [sortedBy, descending] = sort ?? [];
   const cells = columns.map(({ title, kind, hint, ends }) => {
     const ariaSort = title !== sortedBy ? null : descending ? "descending" : "ascending";
-    const sorter = button(title, () => send("sort_rows", title), "");
-    sorter.title = hint || `Sort by ${title}`;
+    const sorter = sort ? button(title, () => send("sort_rows", title), "") : div("", title);
+    sorter.title = hint || (sort ? `Sort by ${title}` : "");
     const [low, high] = (ends ?? []).map((end) => h("span", {}, end));
     const className = ends ? "ox-list-axis" : `ox-list-${kind}`;
     return h("th", { className, role: "columnheader", ariaSort }, low, sorter, high);
@@ -81,10 +94,13 @@ export function headRow(columns, [sortedBy, descending], actions, send) {
  * @param {boolean} actions
  * @param {Send} send
  */
-export function rowView({ cells, action }, columns, actions, send) {
+export function rowView({ cells, across, style, action }, columns, actions, send) {
   const lead = h("td", { className: "ox-list-action" }, action && actionButton(action, send));
   const views = cells.map((cell, index) => cellView(cell, columns[index].kind));
-  return h("tr", { role: "row" }, actions && lead, ...views);
+  const words =
+    across && h("td", { className: "ox-list-across", role: "gridcell", title: across }, across);
+  const className = style ? `ox-list-${style}` : "";
+  return h("tr", { role: "row", className }, actions && lead, words, ...views);
 }
 
 /**
@@ -114,7 +130,11 @@ function cellView(cell, kind) {
   if (typeof cell !== "string") return h("td", { ...properties, title: cell.words }, spread(cell));
   if (kind === "name") return h("td", properties, name(cell));
   if (kind === "verdict") return h("td", properties, verdictChip(cell));
-  return h("td", { ...properties, title: kind === "text" ? cell : "" }, cell);
+  return h(
+    "td",
+    { ...properties, title: kind === "text" || cell.length > LONG_NUMBER ? cell : "" },
+    cell,
+  );
 }
 
 /** @param {Histogram} histogram */

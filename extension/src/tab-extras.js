@@ -3,9 +3,11 @@
 import { button, div, fill, h, name } from "./dom.js";
 import { actionButton } from "./tab-cells.js";
 import { createErrorPlot } from "./tab-plot.js";
+import { createWhyHeading } from "./tab-why.js";
 
 /** @import { Send } from "./screen.js" */
 /** @import { Plot } from "./tab-plot.js" */
+/** @import { Why } from "./tab-why.js" */
 
 /**
  * @typedef {{name: string, label: string, type: string, summary: string | null}} Watch
@@ -20,6 +22,7 @@ import { createErrorPlot } from "./tab-plot.js";
  * @property {string[]} [groupings]
  * @property {string} [grouping]
  * @property {Peak | null} [peak]
+ * @property {Why} [why]
  */
 
 /** @typedef {{element: HTMLElement, update: (extras: Extras) => void}} View */
@@ -37,6 +40,7 @@ export function createExtras(title, send) {
     Breakpoints: breakpointField,
     Stack: pathSwitch,
     Profile: profileBar,
+    Why: createWhyHeading,
   };
   const { element, update } = views[title]?.(send) ?? { element: div(""), update() {} };
   let drawn = "";

@@ -12,7 +12,7 @@ import { headRow, layOutColumns, rowView } from "./tab-cells.js";
 /**
  * @typedef {object} Table
  * @property {Column[]} columns
- * @property {[title: string, descending: boolean]} sort
+ * @property {[title: string, descending: boolean] | null} sort Null if the rows keep their order.
  * @property {string} query
  * @property {number} total
  * @property {number} start Where in the table `rows` begin.

@@ -13,6 +13,7 @@ import { createSizer } from "./tab-sizer.js";
  * @typedef {object} Tables
  * @property {[title: string, tally: number][]} tabs
  * @property {string} open
+ * @property {number} [questions] Counts the chains, each of which must come into sight.
  * @property {Table} table
  */
 
@@ -26,6 +27,7 @@ const TITLES = [
   "Breakpoints",
   "Stack",
   "Profile",
+  "Why",
 ];
 const TYPING_PAUSE = 150;
 
@@ -37,6 +39,7 @@ export function createTables(send) {
   /** @type {string | null} The tab that was chosen here, until the kernel has opened it too. */
   let awaited = null;
   let opened = "";
+  let asked = 0;
 
   /** @param {string} title */
   function choose(title) {
@@ -72,12 +75,20 @@ export function createTables(send) {
   return {
     element,
     /** @param {Tables} latest */
-    update({ tabs: offered, open, table }) {
+    update({ tabs: offered, open, table, questions = 0 }) {
       const tallies = new Map(offered);
       for (const tab of tabs) tab.offer(tallies.get(tab.title));
       // A model without a run has only its weights to list, and its graph needs the room more.
       if (!opened && offered.length === 1) sizer.collapse(true);
-      opened = open;
+      // A chain needs more room. That stays while it does, so that the tabs do not jump about.
+      if (open === "Why") element.classList.add("ox-with-chain");
+      if (!tallies.has("Why")) element.classList.remove("ox-with-chain");
+      if (opened && questions > asked) {
+        sizer.collapse(false);
+        const isInUse = element.closest(".ox-root")?.matches(":focus-within");
+        if (isInUse) element.scrollIntoView({ block: "nearest" });
+      }
+      [opened, asked] = [open, questions];
       if (awaited === open) awaited = null;
       show(awaited ?? open);
       tabs.find((tab) => tab.title === open)?.update(table);

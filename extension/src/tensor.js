@@ -32,8 +32,11 @@ import { numberTable } from "./tensor-numbers.js";
 /** @type {Record<string, [position: number, step: number]>} */
 const ARROWS = { ArrowUp: [1, -1], ArrowDown: [1, 1], ArrowLeft: [2, -1], ArrowRight: [2, 1] };
 
-/** @param {Send} send */
-export function createCloseUp(send) {
+/**
+ * @param {Send} send
+ * @param {HTMLElement} why The button for the element in focus.
+ */
+export function createCloseUp(send, why) {
   const heatMaps = createHeatMaps(send);
   const plane = slot((/** @type {PlaneControls} */ slice) => planeControls(slice, send));
   const indices = createIndexControls(send);
@@ -43,7 +46,10 @@ export function createCloseUp(send) {
   grid.ariaLabel = "Exact numbers";
   const element = div(
     "ox-close-up",
-    ...[plane, heatMaps, indices, focus].map((p) => p.element),
+    plane.element,
+    heatMaps.element,
+    div("ox-element", indices.element, why),
+    focus.element,
     grid,
   );
   /** @type {Parameters<typeof update>} */

@@ -72,21 +72,11 @@ class Navigator:
         viewed = self._run_of(Link(node, value, iterations), stage.scene()) or stage.viewed
         if (there := Standpoint(graph, viewed, node, value)) != here:
             stage.trail.append(here)
-        self._go_to(there, terminal)
+        stage.go_to(there, terminal)
 
     def _go_back(self, _: object) -> None:
         if self._stage.trail:
-            self._go_to(self._stage.trail.pop())
-
-    def _go_to(self, place: Standpoint, terminal: str = "") -> None:
-        stage = self._stage
-        if place.node:
-            stage.reveal_in(place.viewed, place.node, place.value)
-        else:
-            stage.viewed = place.viewed
-            stage.pane.show(place.graph)
-            stage.select(None, place.value)
-            stage.pane.point_at_value(place.value, terminal)
+            self._stage.go_to(self._stage.trail.pop())
 
 
 def _label(place: Standpoint) -> str:

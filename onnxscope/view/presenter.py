@@ -15,6 +15,7 @@ from typing import Any
 from onnxscope.cases.case import Case
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.result import Comparison, blame_of
+from onnxscope.comparison.why import blame_behind
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.errors import OnnxScopeError
@@ -31,6 +32,10 @@ from onnxscope.view.panels.part import Panels
 from onnxscope.view.panels.samples import sweep_tabs
 from onnxscope.view.sampler import Sampler
 from onnxscope.view.stage import Part, Stage
+from onnxscope.view.why.asking import present, visit
+from onnxscope.view.why.chain import Chain
+from onnxscope.why.element import Element
+from onnxscope.why.tracer import tracer_of
 
 Screen = dict[str, Any]
 
@@ -75,6 +80,10 @@ class Presenter:
             with stage.reporting():
                 self._sampler.open_worst()
             self._message = stage.take_error()
+        elif isinstance(subject, Element):
+            stage.follow_cursor()
+            present(stage, Chain(subject).extend())
+            visit(stage, subject)
 
     def _arrange(self, cursor: Cursor | None) -> Stage:
         self._cursor = cursor
@@ -181,6 +190,13 @@ def _cursor_for(subject: Any, sealed: bool) -> Cursor | None:
         return _at_the_end(Run(blame_of(subject).journal), blame_of(subject))
     if isinstance(subject, Trace):
         return _at_the_end(Run(journal_of(subject), sealed=sealed), None)
+    if isinstance(subject, Element):
+        # A run that has not ended is a debugger's, and only that may go on with it.
+        tracer = tracer_of(subject)
+        run = Run(tracer.journal, sealed=not tracer.journal.ended)
+        cursor = _at_the_end(run, blame_behind(tracer))
+        cursor.looks_ahead = not run.sealed
+        return cursor
     return None
 
 

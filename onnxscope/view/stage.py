@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.program import Graph, Node, Program
+from onnxscope.ops.terms.query import Index
 from onnxscope.trace.steps import Frames, Step, in_iteration
 from onnxscope.view.controls.transport import Transport
 from onnxscope.view.graph.inference import InferredTypes
 from onnxscope.view.graph.pane import GraphPane
 from onnxscope.view.scene import Scene
+from onnxscope.view.why.chain import Chain
 from onnxscope.view.wording import message_of
 
 Commands: TypeAlias = Mapping[str, Callable[[Any], object]]
@@ -50,6 +52,14 @@ class Stage:
         self.types = InferredTypes(program)
         self.node: Node | None = None
         self.value: str | None = None
+        self.focus: Index | None = None
+        """The element of that value to open at, if not the inspector's own choice."""
+        self.chain: Chain | None = None
+        """The answer to the latest "Why?"."""
+        self.questions = 0
+        """Counts the chains."""
+        self.follows_difference = True
+        """Whether "Why?" asks, in a comparison, what makes an element differ."""
         self.viewed: Frames = ()
         """The iterations that are shown. They are the cursor's until the user looks at others."""
         self.trail: list[Standpoint] = []
@@ -88,10 +98,18 @@ class Stage:
     def scene(self) -> Scene:
         return Scene(self.pane.graph, self.pane.weights(), self.types, self.cursor, self.viewed)
 
+    def lit_chain(self) -> Chain | None:
+        """Return the chain, if the graph is to show its path."""
+        chain = self.chain
+        return chain if chain and chain.is_lit and not chain.lapse(self.cursor) else None
+
     def select(self, node: Node | None, value: str | None = None) -> None:
         """Select a node of the graph that is shown, and by default its most telling value."""
         self.node, self.selections = node, self.selections + 1
         self.value = self.scene().telling_value(node) if node and value is None else value
+        chain = self.lit_chain()
+        depth = chain.depth_of(self.value, self.scene().frames) if chain else None
+        self.focus = chain.links[depth].element.index if chain and depth is not None else None
 
     def select_value(self, name: str) -> None:
         node, graph = self.node, self.pane.graph
@@ -109,6 +127,16 @@ class Stage:
         """Select a node in one run of its graph, without moving the cursor."""
         self.viewed = frames
         self.reveal(node, value)
+
+    def go_to(self, place: Standpoint, terminal: str = "") -> None:
+        """Without a node, it goes to the value's own box: by preference an "input" or "output"."""
+        if place.node:
+            self.reveal_in(place.viewed, place.node, place.value)
+        else:
+            self.viewed = place.viewed
+            self.pane.show(place.graph)
+            self.select(None, place.value)
+            self.pane.point_at_value(place.value, terminal)
 
     def view_iteration(self, iteration: int) -> None:
         """Show another iteration of the shown body, without moving the cursor."""

@@ -57,6 +57,8 @@ def test_a_trace_steps_and_shows_its_values_and_comes_back_after_a_reload(lab, p
     squares = ox.open_trace(lab.folder / "run.onnxtrace")["/norm/Pow_output_0"]
     expect(viewer.locator(".ox-alarm .ox-fact-text")).to_have_text(str(np.isinf(squares).sum()))
     expect(viewer.get_by_label("Set this value, in a new run")).to_be_hidden()
+    press(viewer, "Why?")
+    expect(viewer.locator(".ox-why-answer")).to_contain_text("It is born at /norm/Pow")
     press(viewer, "Restart")
     expect(viewer.locator(".ox-counter")).to_have_text("0 / 25")
     with page.expect_response(lambda response: "/api/workspaces/" in response.url):

@@ -25,7 +25,7 @@ class WireLook(NamedTuple):
     """The largest of those that it carries."""
     type: TypeText
     states: frozenset[str]
-    """Any of: selected, lit, dimmed."""
+    """Any of: selected, lit, dimmed, traced."""
 
 
 class BoxLook(NamedTuple):
@@ -40,3 +40,5 @@ class BoxLook(NamedTuple):
     row_types: tuple[TypeText, ...]
     selected_value: str | None
     """Only if one of its rows shows that value."""
+    traced_values: frozenset[str]
+    """Those that a chain goes through, into this box."""

@@ -19,6 +19,7 @@ from onnxscope.view.graph.readings import Readings
 from onnxscope.view.graph.roles import KINDS, kind_of
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
+from onnxscope.view.why.route import Stretch
 
 _UNREMARKABLE = frozenset({"match", "unchecked"})
 _UNKNOWN_SIZE = 16  # More than a shape has elements, and less than most data.
@@ -44,6 +45,11 @@ class Overlay:
         self._lit_wires = set(filter(self._is_lit, diagram.wires)) if self._lit_boxes else set()
         self._lit_boxes |= {end for wire in self._lit_wires for end in (wire.source, wire.target)}
 
+        self._traced: defaultdict[Box, set[str]] = defaultdict(set)
+        """For each box on a chain's path, the values by which the path enters it."""
+        if (chain := stage.lit_chain()) and scene.frames is not None:
+            self._trace(chain.route.within(scene.frames))
+
         self._colouring = COLOURINGS.get(readings.colouring)
         measured = readings.of(readings.colouring, scene)
         self._scale = readings.scale(measured)
@@ -60,6 +66,8 @@ class Overlay:
             states.add("pending")
         if self._lit_boxes:
             states.add("lit" if box in self._lit_boxes else "dimmed")
+        if box in self._traced:
+            states.add("traced")
         figure = explanation = ""
         if self._scale is None:
             states.add("by-kind")
@@ -84,19 +92,23 @@ class Overlay:
             remarks,
             tuple(self._type(name) if name else TypeText() for name in shown),
             self._selected_value if self._selected_value in shown else None,
+            frozenset(self._traced.get(box, ())),
         )
 
     def wire(self, wire: Wire) -> WireLook:
         states = {"selected"} if self._selected_value in wire.values else set()
         if self._lit_boxes:
             states.add("lit" if wire in self._lit_wires else "dimmed")
+        if wire.target in self._traced and not self._traced[wire.target].isdisjoint(wire.values):
+            states.add("traced")
         name = max(wire.values, key=self._extent) if len(wire.values) > 1 else wire.values[0]
         return WireLook(name, self._type(name), frozenset(states))
 
     def legend(self) -> dict[str, Any]:
+        path = [["ox-path", "path of Why"]] if self._traced else []
         if self._colouring is None or self._scale is None:
             present = {kind_of(name) for name in self._diagram.folding.root.operators}
-            return {"swatches": [[f"ox-{k}", k] for k in KINDS if k in present], "note": ""}
+            return {"swatches": [[f"ox-{k}", k] for k in KINDS if k in present] + path, "note": ""}
         note = ""
         if steps := self._readings.unmeasured:
             note = f"Measuring: {steps:,} to go"
@@ -105,7 +117,7 @@ class Overlay:
         elif self._scene.sums_up and any(frame.node.is_loop for frame in self._scene.frames or ()):
             note = "The worst of all iterations"
         swatches = [[f"ox-shade-{shade}", label] for shade, label in self._scale.labels.items()]
-        return {"swatches": swatches, "note": note}
+        return {"swatches": swatches + path, "note": note}
 
     def _type(self, name: str) -> TypeText:
         return self._readings.type_text(name, self._scene)
@@ -137,6 +149,18 @@ class Overlay:
             return bool(names) and (is_selected or self._downstream)
         readers = nodes_of(wire.target.item)
         return any(node in self._lit and not names.isdisjoint(node.reads) for node in readers)
+
+    def _trace(self, stretch: Stretch) -> None:
+        box_of, read = self._diagram.box_of, {name for name, _ in stretch.reads}
+        self._traced |= {box_of[node]: set() for node in stretch.nodes if node in box_of}
+        for name, reader in stretch.reads:
+            if reader and reader in box_of:
+                self._traced[box_of[reader]].add(name)
+        for box in self._diagram.boxes:
+            if box.kind == "input" and box.value in read:
+                self._traced[box] = set()
+            elif box.kind == "output" and box.value and (box.value, None) in stretch.reads:
+                self._traced[box] = {box.value}
 
     def _worst_by_box(self, readings: Mapping[Node, Any]) -> dict[Box, tuple[Any, Node]]:
         box_of = self._diagram.box_of

@@ -19,6 +19,7 @@ from onnxscope.view.graph.svg import Painter
 from onnxscope.view.graph.texts import shorten
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Commands, Stage
+from onnxscope.view.why.chain import Chain
 
 _WITH_A_REPAINT, _SLICE = 0.005, 0.15  # Seconds for taking readings.
 _PAINTERS_KEPT = 8  # A run often goes back and forth between a few groups.
@@ -70,10 +71,10 @@ class GraphView:
                 "shapesHidden": pane.shapes_hidden if pane.folding.shape_arithmetic else None,
                 "reach": self._reach,
                 "iteration": _iteration(scene),
-                "highlighted": bool(pane.highlighted),
+                "highlighted": bool(pane.highlighted or self._stage.lit_chain()),
             },
             "index": None if start is None else self._index.page(start),
-            "backlog": self._slices if readings.unfinished else None,
+            "backlog": self._slices if readings.unfinished or self._growing_chain() else None,
         }
 
     def to_svg(self, widest: float = math.inf, colouring: str = BY_KIND) -> str:
@@ -142,6 +143,8 @@ class GraphView:
     def _set_reach(self, way: str | None) -> None:
         if way not in ("upstream", "downstream", None):
             raise OnnxScopeError(f"A highlight goes upstream or downstream, not {way!r}.")
+        if way is None and self._reach is None and self._stage.chain:
+            self._stage.chain.is_lit = False
         self._reach, self._reached = way, (None, frozenset())
         self._pane.highlight(())
 
@@ -171,6 +174,12 @@ class GraphView:
             self._slices += 1
             self._readings.types.infer()
             self._readings.advance(_SLICE)
+            if chain := self._growing_chain():
+                chain.extend(_SLICE)
+
+    def _growing_chain(self) -> Chain | None:
+        chain = self._stage.chain
+        return chain if chain and chain.unfinished and not chain.lapse(self._stage.cursor) else None
 
 
 def _iteration(scene: Scene) -> list[int] | None:

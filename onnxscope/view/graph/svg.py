@@ -204,6 +204,7 @@ def _add_rows(element: Element, box: Box, look: BoxLook) -> None:
     for index, (row, kind) in enumerate(zip(box.rows, look.row_types, strict=True)):
         is_selected = row.value is not None and row.value == look.selected_value
         classes = "ox-row" + " ox-selected" * is_selected + " ox-opens" * (row.body is not None)
+        classes += " ox-traced" * (row.value in look.traced_values)
         line = _add(element, "text", classes, x=13, y=TITLE_HEIGHT + 9 + index * ROW_HEIGHT)
         line.text = row.text
         if row.value is not None:

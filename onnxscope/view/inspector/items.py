@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onnxscope.errors import InputError
 from onnxscope.text import printable
 from onnxscope.values import Value, describe, is_tensor
 from onnxscope.view.inspector.elements import element_text
@@ -27,6 +28,30 @@ def follow(value: Value, path: Path) -> tuple[Value, list[Any]]:
         key, value = entries[0]
         keys.append(key)
     return value, keys
+
+
+def locate(value: Value, index: Sequence[Any]) -> tuple[list[int], Sequence[Any]]:
+    """Split an element's index into the path to its item, and its coordinates in that."""
+    path = []
+    for key in index:
+        keys = (
+            [*value]
+            if isinstance(value, dict)
+            else range(len(value))
+            if isinstance(value, list)
+            else ()
+        )
+        if key not in keys:
+            break
+        path.append(keys.index(key))
+        value = value[key]
+    return path, index[len(path) :]
+
+
+def key_at(container: Value, position: int) -> Any:
+    if not (entries := _entries(container, position, 1)):
+        raise InputError("That item is no longer in the value.")
+    return entries[0][0]
 
 
 def replaced(value: Value, keys: Sequence[Any], item: Value) -> Value:

@@ -24,6 +24,7 @@ from onnxscope.view.inspector.viewpoint import Viewpoint
 from onnxscope.view.navigator import Navigator
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Commands, Stage
+from onnxscope.view.why.asking import ask
 from onnxscope.view.wording import error_text
 
 _READ_WHEN_IDLE = 1 << 25  # Elements. The browser asks for these once the user has paused on them.
@@ -55,6 +56,7 @@ class Inspector:
                 lambda view, on: replace(view, shows_channels=False, wants_colour=bool(on))
             ),
             "error": self._choose_error,
+            "why": lambda target: self._ask_why(*target),
             "copy": self._copy,
             "read_all": self._read_all,
             "open_item": self._open_item,
@@ -78,7 +80,13 @@ class Inspector:
         old, finding = self._opened, scene.findings.get(name)
         if old is None or old.name != name:
             self._path, self._first_item = [], 0
+        is_new, wanted = self._selection != self._stage.selections, None
+        if is_new and self._stage.focus is not None:
+            self._path, wanted = items.locate(scene.value(name), self._stage.focus)
+            self._error = "total"  # A chain has each side's own numbers.
         item, keys = items.follow(scene.value(name), self._path)
+        if wanted is not None and len(keys) < len(self._path):  # A map's number does not open.
+            self._first_item = items.page_of(self._path[len(keys)])
         del self._path[len(keys) :]
         now = item, finding, scene.track
         is_same = (
@@ -90,9 +98,10 @@ class Inspector:
             opened = open_value(name, item, keys, scene, self._error)
             if opened.close_up:
                 self._view = self._view.fitted_to(item.shape)
-        is_new = self._selection != self._stage.selections
         is_new |= bool(old and (old.finding is not finding or old.error != opened.error))
-        if is_new and (telling := _worst(opened) or _first_not_finite(opened)):
+        if wanted is not None and opened.close_up and self._view.has(wanted):
+            self._view = self._view.focused_on(wanted)
+        elif is_new and (telling := _worst(opened) or _first_not_finite(opened)):
             self._view = self._view.focused_on(telling)
         self._opened, self._selection = opened, self._stage.selections
         return opened
@@ -109,6 +118,7 @@ class Inspector:
             "watched": name in cursor.watches if cursor else None,
             "editable": bool(is_tensor(item) and cursor and not cursor.history.sealed)
             and _is_in_scope(name, scene),
+            "explains": bool(scene.frames is not None and name in scene.values),
             "finding": opened.finding and _finding_details(opened.finding),
             "worst": _worst(opened),
             "error": _error_details(opened, scene),
@@ -127,6 +137,14 @@ class Inspector:
 
     def _choose_error(self, error: str) -> None:
         self._error = error
+
+    def _ask_why(self, name: str, position: int | None) -> None:
+        """Ask about the element in focus or, with a `position`, about a number in a map."""
+        opened, frames = self._opened, self._stage.scene().frames
+        if not opened or opened.name != name or frames is None:
+            raise InputError("The value on screen has changed. Ask again.")
+        within = self._view.index if position is None else [items.key_at(opened.item, position)]
+        ask(self._stage, name, (*opened.keys, *within), frames)
 
     def _copies(self, opened: Opened, scene: Scene) -> dict[str, Any] | None:
         """Return an expression for each side, and the subscripts that take a part of it."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import lt
 from typing import TypeAlias
 
 from onnxscope.errors import InputError
@@ -38,6 +39,9 @@ class Viewpoint:
         rows, columns = image or (rows, columns)
         in_colour = bool(image) and not self.shows_channels
         return Viewpoint(shape, (0,) * len(shape), rows, columns, self.shows_channels, in_colour)
+
+    def has(self, index: Sequence[int]) -> bool:
+        return len(index) == len(self.shape) and all(map(lt, index, self.shape))
 
     def focused_on(self, index: Sequence[int | None]) -> Viewpoint:
         """An axis whose index is None stays as it is."""

@@ -48,7 +48,7 @@ class Sort(NamedTuple):
 class Action(NamedTuple):
     """The button at the start of a row."""
 
-    icon: Literal["watch", "watched", "remove", "go"]
+    icon: Literal["watch", "watched", "remove", "go", "open", "close", "follow"]
     label: str
     command: str
     target: object
@@ -69,6 +69,14 @@ class Listing(Generic[Item]):
     empty: str
     """What to say where there are no items."""
     sort: Sort = Sort("")  # noqa: RUF009 - It is a tuple.
+    sorts: bool = True
+    """False where the order is what the rows mean."""
+    opens_at: int | None = None
+    """The number of the item to bring into sight in a new epoch, if not the selected one."""
+    style: Callable[[Item], str] | None = None
+    """The kind of a row, for the style sheet."""
+    across: Callable[[Item], str] | None = None
+    """Any words that a row has in place of its cells."""
     action: Callable[[Item], Action | None] | None = None
     searched: Callable[[Item], str] | None = None
     """What the filter reads besides the columns."""

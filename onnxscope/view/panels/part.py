@@ -14,6 +14,7 @@ from onnxscope.view.panels.profile import Profile
 from onnxscope.view.panels.stack import Stack
 from onnxscope.view.panels.table import Table
 from onnxscope.view.panels.values import ValueMap
+from onnxscope.view.panels.why import Why
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Commands, Stage
 
@@ -24,7 +25,7 @@ class Panels:
     def __init__(self, stage: Stage, first: Mapping[str, Tab]) -> None:
         self._stage, self._first = stage, first
         findings, values, events = Findings(stage), ValueMap(stage), Events(stage)
-        breakpoints = Breakpoints(stage)
+        breakpoints, why = Breakpoints(stage), Why(stage)
         self._profile, stack = Profile(stage), Stack(stage) if stage.cursor else None
         self._tabs: dict[str, Tab] = {**first, "Findings": findings, "Values": values}
         if stack:
@@ -33,10 +34,13 @@ class Panels:
                 "Breakpoints": breakpoints,
                 "Stack": stack,
                 "Profile": self._profile,
+                "Why": why,
             }
         self._tables = {title: Table(tab, stage) for title, tab in self._tabs.items()}
         self._chosen: str | None = None
+        self._questions = 0
         self.commands: Commands = {
+            **why.commands,
             "open_tab": self._open_tab,
             "filter": lambda query: self._table.filter(query),
             "sort_rows": lambda title: self._table.sort(title),
@@ -55,7 +59,11 @@ class Panels:
         }
 
     def render(self, scene: Scene) -> dict[str, Any]:
+        if self._questions != self._stage.questions:
+            self._chosen, self._questions = "Why", self._stage.questions
+            self._tables["Why"].filter("")
         return {
+            "questions": self._questions,
             "tabs": [[title, self._tabs[title].tally()] for title in self._titles],
             "open": self._open,
             "table": self._table.render(scene),
@@ -66,7 +74,8 @@ class Panels:
         cursor = self._stage.cursor
         if cursor is None:
             return [*self._first, "Values"]
-        return [title for title in self._tabs if title != "Findings" or cursor.blame]
+        subjects = {"Findings": cursor.blame, "Why": self._stage.chain}
+        return [title for title in self._tabs if subjects.get(title, True)]
 
     @property
     def _open(self) -> str:

@@ -44,6 +44,8 @@ class Table:
     def sort(self, title: str) -> None:
         """Sort by a column, largest numbers first; then the other way; then as at first."""
         listing = self.tab.listing(self._stage.scene())
+        if not listing.sorts:
+            raise InputError("This table keeps its order.")
         if (column := _column(listing, title)) is None:
             raise InputError(f"This table has no column {title!r}.")
         first, now = Sort(title, column.kind == "number"), self._sort_of(listing)
@@ -80,7 +82,9 @@ class Table:
         is_new = self._mark(listing)
         marked = None if self._marked is None else place(self._marked)
         selected = None if marked is None else turned(marked)
-        if is_new and selected is not None:
+        if listing.epoch != self._epoch and listing.opens_at is not None:
+            self._jump_to(turned(place(listing.opens_at) or 0))
+        elif is_new and selected is not None:
             self._jump_to(selected)
         start = max(min(self._middle - WINDOW // 2, total - WINDOW), 0)
         shown = (numbers[turned(row)] for row in range(start, min(start + WINDOW, total)))
@@ -88,7 +92,7 @@ class Table:
         size = count(len(listing.items), listing.noun)
         return {
             "columns": [_heading(column) for column in listing.columns],
-            "sort": list(sort),
+            "sort": list(sort) if listing.sorts else None,
             "query": self._query,
             "total": total,
             "start": start,
@@ -166,7 +170,13 @@ def _heading(column: Column[Any]) -> dict[str, Any]:
 
 def _row(listing: Listing[Any], number: int, first: int) -> dict[str, Any]:
     item = listing.items[number]
-    row = {"number": first + number, "cells": [_cell(column, item) for column in listing.columns]}
+    row: dict[str, Any] = {"number": first + number}
+    if words := listing.across and listing.across(item):
+        row |= {"cells": [], "across": words}
+    else:
+        row["cells"] = [_cell(column, item) for column in listing.columns]
+    if listing.style:
+        row["style"] = listing.style(item)
     if listing.action and (action := listing.action(item)):
         row["action"] = list(action)
     return row
