@@ -36,6 +36,7 @@ import { parse, toBytes } from "../src/wire.js";
  * @property {number | null} node
  * @property {string | null} value
  * @property {[node: Piece | null, value: Piece | null]} [own] For another run than its sheet's.
+ * @property {[sheet: number | null, box: string]} [terminal] Where an input of a graph is drawn.
  */
 
 /**
@@ -51,6 +52,7 @@ import { parse, toBytes } from "../src/wire.js";
  * @property {(number | Place)[]} steps By position in the run: the node or, in a body, the place.
  * @property {[position: number, place: Place][]} marks
  * @property {[number: number, place: Place][]} findings
+ * @property {[depth: number, place: Place][]} links Those of the chain.
  * @property {Place} start
  */
 

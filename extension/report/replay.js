@@ -18,6 +18,7 @@ import { ReportTables } from "./report-tables.js";
 export function createReplay(archive, publish) {
   const nodes = new Map(archive.nodes.map((node) => [node.id, node]));
   const [marks, findings] = [new Map(archive.marks), new Map(archive.findings)];
+  const links = new Map(archive.links);
   const values = archive.sheets.map(
     (sheet) => new Map(sheet.values.map(([name, node, piece]) => [name, { node, piece }])),
   );
@@ -39,6 +40,7 @@ export function createReplay(archive, publish) {
     if (!wanted || (wanted.node !== null && !node)) throw new LeftOut("that part of the run");
     if (node && reveal) graph.reveal(node);
     else if (node) graph.pointAt(node);
+    else if (wanted.terminal && reveal) graph.revealTerminal(wanted.terminal);
     const value = wanted.value ?? node?.value ?? null;
     const usual = [node?.piece, values[graph.sheet].get(value ?? "")?.piece];
     const [nodePiece = null, valuePiece = null] = wanted.own ?? usual;
@@ -82,7 +84,8 @@ export function createReplay(archive, publish) {
     fold: () => graph.show(graph.sheet),
     body: openBody,
     colour: (colouring) => Object.assign(graph, { colouring }),
-    reach: () => Object.assign(graph, { highlighted: false }),
+    reach: () => Object.assign(graph, { highlighted: false, traced: false }),
+    light_path: (traced) => Object.assign(graph, { traced }),
     highlight_failure: () => Object.assign(graph, { highlighted: !graph.highlighted }),
     node: (node) => select({ node, value: null }, false),
     show_node: showNode,
@@ -104,6 +107,7 @@ export function createReplay(archive, publish) {
       select({ node, value: names[value] ?? null });
     },
     finding: (number) => select(findings.get(number)),
+    link: (depth) => select(links.get(depth)),
     visit,
     seek(to) {
       answers += 1;
@@ -142,7 +146,7 @@ export function createReplay(archive, publish) {
   function isSelected([action, target]) {
     if (action === "show_node") return target === place.node;
     if (action === "show_value") return target === place.value && graph.sheet === 0;
-    const { node, value, own } = findings.get(Number(target)) ?? {};
+    const { node, value, own } = (action === "link" ? links : findings).get(Number(target)) ?? {};
     return node === place.node && value === place.value && `${own}` === `${place.own}`;
   }
 
@@ -160,6 +164,8 @@ export function createReplay(archive, publish) {
     if (tabs.table.extras.highlighted !== undefined) {
       tabs.table.extras = { highlighted: graph.highlighted };
     }
+    const { why } = tabs.table.extras;
+    if (why) tabs.table.extras = { why: { ...why, lit: graph.traced } };
     const standing = controls.position && { ...controls.position, index: position };
     publish({
       timeline,

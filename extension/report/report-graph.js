@@ -14,12 +14,15 @@ export class ReportGraph {
   trail = [];
   spotlight = "";
   spotlights = 0;
+  /** Whether the chain's path is lit. */
+  traced = false;
 
   /** @param {Archive} archive */
   constructor(archive) {
     this.archive = archive;
     this.colouring = archive.colourings[0];
     this.highlighted = archive.highlighted;
+    this.traced = archive.links.length > 0;
   }
 
   get #sheet() {
@@ -45,6 +48,13 @@ export class ReportGraph {
     const depth = depths.find((n) => this.#turnTo(groups.slice(0, n), null)) ?? 0;
     this.trail = groups.slice(0, depth);
     this.#spot(depth < groups.length ? `g${groups[depth]}` : box);
+  }
+
+  /** @param {[sheet: number | null, box: string]} terminal */
+  revealTerminal([sheet, box]) {
+    if (sheet === null) throw new LeftOut("that body");
+    if (sheet !== this.sheet) this.show(sheet);
+    this.#spot(box);
   }
 
   /**
@@ -75,24 +85,30 @@ export class ReportGraph {
       action === "toggle"
         ? this.#nearest(...this.#toggled(target)) !== undefined
         : offers(action, target);
-    const { archive, colouring, highlighted } = this;
+    const { archive, colouring, highlighted, traced } = this;
+    const unlit = [
+      ...(highlighted ? [] : ["ox-lit", "ox-dimmed"]),
+      ...(traced ? [] : ["ox-traced"]),
+    ];
     const { lines, looks } = archive.piece(this.#sheet.drawings[this.drawing].piece);
     for (const [number, line] of looks[colouring].changes) lines[number] = line;
+    const { legend } = /** @type {Graph["tools"]} */ (looks[colouring]);
+    const swatches = legend.swatches.filter(([className]) => traced || className !== "ox-path");
     const groups = this.trail.map((target) => {
       return { label: this.#sheet.groups[target][0], action: "toggle", target };
     });
     return {
-      svg: marked(lines, box, value, highlighted, isHere),
+      svg: marked(lines, box, value, unlit, isHere),
       crumbs: [...this.#sheet.crumbs, ...groups],
       spotlight: this.spotlight,
       spotlights: this.spotlights,
       tools: {
         colouring,
         colourings: archive.colourings.map((name) => [name, ""]),
-        legend: looks[colouring].legend,
+        legend: { ...legend, swatches },
         shapesHidden: null,
         reach: null,
-        highlighted,
+        highlighted: highlighted || traced,
       },
       index: { start: 0, total: archive.index.length, entries: archive.index },
       backlog: null,
@@ -144,10 +160,10 @@ export class ReportGraph {
  * @param {string[]} lines
  * @param {string | undefined} box
  * @param {string | null} value
- * @param {boolean} highlighted
+ * @param {string[]} unlit The classes to take away.
  * @param {Offers} offers
  */
-function marked(lines, box, value, highlighted, offers) {
+function marked(lines, box, value, unlit, offers) {
   const svg = new DOMParser().parseFromString(lines.join(""), "image/svg+xml").documentElement;
   svg.querySelector(`[data-key="${box}"]`)?.classList.add("ox-selected");
   for (const element of svg.querySelectorAll('[data-action="value"]')) {
@@ -159,7 +175,9 @@ function marked(lines, box, value, highlighted, offers) {
     const action = element.getAttribute("data-action") ?? "";
     if (!offers(action, target)) element.removeAttribute("data-action");
   }
-  if (!highlighted) for (const piece of svg.children) piece.classList.remove("ox-lit", "ox-dimmed");
+  for (const name of unlit) {
+    for (const element of svg.querySelectorAll(`.${name}`)) element.classList.remove(name);
+  }
   const writer = new XMLSerializer();
   const pieces = [...svg.children].map((piece) => writer.serializeToString(piece));
   return [lines[0], ...pieces, "</svg>"].join("\n");

@@ -1,6 +1,6 @@
 // A report's tabs. All their rows are here, so they are sorted and filtered in the browser.
 
-/** @import { Cell } from "../src/tab-cells.js" */
+/** @import { Row } from "../src/tab-cells.js" */
 /** @import { Table } from "../src/tab-rows.js" */
 /** @import { Tables } from "../src/tables.js" */
 
@@ -12,7 +12,7 @@
  * @property {number} tally
  * @property {Table} table Without rows.
  * @property {string} noun
- * @property {{cells: Cell[], goal: Command, words: string}[]} rows In the first order.
+ * @property {(Omit<Row, "number"> & {goal: Command, words: string})[]} rows In the first order.
  * @property {number[][]} orders For each column, the rows from least to greatest.
  */
 
@@ -53,6 +53,7 @@ export class ReportTables {
    */
   sort(title) {
     const { table, sort } = this.shown;
+    if (!sort) return;
     const first = table.columns.find((column) => column.title === title)?.kind === "number";
     if (sort[0] !== title) this.shown.sort = [title, first];
     else if (sort[1] === first || sort === table.sort) this.shown.sort = [title, !sort[1]];
@@ -95,9 +96,7 @@ export class ReportTables {
         sort,
         start,
         total: numbers.length,
-        rows: numbers
-          .slice(start, start + WINDOW)
-          .map((n) => ({ number: n, cells: rows[n].cells })),
+        rows: numbers.slice(start, start + WINDOW).map((n) => ({ ...rows[n], number: n })),
         selected: selected < 0 ? null : selected,
         jump: this.#jump,
         empty: rows.length > 0 ? `No ${noun} matches the filter.` : table.empty,
@@ -109,8 +108,8 @@ export class ReportTables {
   #listed() {
     const { table, rows, orders, query, sort } = this.shown;
     const words = query.toLowerCase().split(/\s+/);
-    const column = table.columns.findIndex(({ title }) => title === sort[0]);
-    const sorted = () => (sort[1] ? orders[column].toReversed() : orders[column]);
+    const column = table.columns.findIndex(({ title }) => title === sort?.[0]);
+    const sorted = () => (sort?.[1] ? orders[column].toReversed() : orders[column]);
     const numbers = sort === table.sort ? [...rows.keys()] : sorted();
     return numbers.filter((number) => words.every((word) => rows[number].words.includes(word)));
   }

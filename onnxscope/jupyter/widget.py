@@ -17,6 +17,7 @@ from onnxscope.report.page import to_html
 from onnxscope.text import count
 from onnxscope.view import modules
 from onnxscope.view.presenter import Presenter, Screen
+from onnxscope.why.element import Element
 from onnxscope.writing import PathLike, checked_path, replacing
 
 
@@ -104,7 +105,8 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
 
     def _to_html(self) -> str:
         with self._presenter.at_rest() as cursor:
-            return to_html(self._presenter.program, cursor, repr(self))
+            asked = self._result if isinstance(self._result, Element) else None
+            return to_html(self._presenter.program, cursor, repr(self), asked)
 
     def _publish(self, screen: Screen) -> None:
         if not self._is_closed:

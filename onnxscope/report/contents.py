@@ -15,12 +15,16 @@ from onnxscope.report.details import Details
 from onnxscope.report.drawings import Drawings
 from onnxscope.report.scenes import Scenes, culprits_of, graphs_of
 from onnxscope.report.tabs import tables_of
+from onnxscope.report.why import places_of_links
 from onnxscope.trace.steps import Frames
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline
 from onnxscope.view.graph.index import SearchIndex
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
+from onnxscope.view.why.asking import present
+from onnxscope.view.why.chain import Chain
+from onnxscope.why.element import Element
 
 # Compressed bytes. With the drawings and the tabs, they keep a report below about 5 MB.
 _FOR_CLOSE_UPS, _FOR_NODES, _FOR_OTHER_RUNS = 1_300_000, 600_000, 100_000
@@ -36,9 +40,15 @@ class Rendered(NamedTuple):
     """The first picture, as SVG."""
 
 
-def render(program: Program, cursor: Cursor | None) -> Rendered:
-    """The cursor stands at the end of what has been recorded, and is the report's own."""
-    return _Report(Stage(program, cursor)).render()
+def render(program: Program, cursor: Cursor | None, asked: Element | None) -> Rendered:
+    """The cursor stands at the end of what has been recorded, and is the report's own.
+
+    The report holds the chain of the element that was `asked` about.
+    """
+    stage = Stage(program, cursor)
+    if asked:
+        present(stage, Chain(asked).extend())
+    return _Report(stage).render()
 
 
 class _Report:
@@ -54,10 +64,12 @@ class _Report:
     def render(self) -> Rendered:
         stage, archive, main = self._stage, self._archive, self._stage.program.graph
         tables = list(tables_of(stage, self._scenes.enter(main)))
-        self._drawings.draw([node for node, _ in self._highlights])
+        self._drawings.draw(self._telling_nodes())
+        graphs = {graph: n for n, graph in enumerate(self._drawings.of)}
+        # First, so that no culprit's operand opens anywhere but at its link.
+        links = places_of_links(stage, self._scenes, self._details, archive, graphs)
         self._look_closely()
         nodes = self._nodes()
-        graphs = {graph: n for n, graph in enumerate(self._drawings.of)}
         contents = {
             "controls": self._controls,
             "timelines": self._timelines,
@@ -68,11 +80,18 @@ class _Report:
             "nodes": [self._spot(node, graphs) | {"piece": piece} for node, piece in nodes.items()],
             "index": [self._index.entry(node) for node in nodes],
             **self._places_in_run(tables),
+            "links": links,
             "start": self._start(),
         }
         if self._highlights:
             stage.reveal(self._highlights[0][0])
         return Rendered(archive.close(contents), self._drawings.still())
+
+    def _telling_nodes(self) -> list[Node]:
+        """Return the highlights, and then the nodes of the chain."""
+        links = self._stage.chain.links if self._stage.chain else []
+        nodes = (*(node for node, _ in self._highlights), *(link.element.node for link in links))
+        return [*dict.fromkeys(filter(None, nodes))]
 
     def _look_closely(self) -> None:
         """At all around the first highlight, then at the others, then at the model's own ends."""
@@ -123,7 +142,7 @@ class _Report:
         """Return each node that can be selected, and its piece if there was room for one."""
         pane, drawn = self._stage.pane, self._drawings.of
         others = (node for graph in graphs_of(self._stage) for node in graph.nodes)
-        wanted = (*(node for node, _ in self._highlights), *others)
+        wanted = (*self._telling_nodes(), *others)
         selectable = (node for node in wanted if pane.graph_of(node) in drawn)
         nodes: dict[Node, int | None] = dict.fromkeys(islice(selectable, _MOST_NODES))
         for node in self._archive.within(_FOR_NODES, nodes):

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxscope.model.program import Node
+from onnxscope.ops.terms.query import Index
 from onnxscope.report.archive import Archive
 from onnxscope.trace.steps import innermost
 from onnxscope.view.inspector.node import node_details, ports
@@ -22,7 +23,13 @@ from onnxscope.view.wording import frames_text
 _SMALL = 256  # Elements. Such a tensor is always shown up close.
 _FEW = 16  # Elements. Up close, each of them can be put in focus.
 _MAGNIFIED = 32  # Rows and columns around the element in focus.
-_NEEDS_PYTHON = {"copies": None, "watched": None, "editable": False, "readsWhenIdle": False}
+_NEEDS_PYTHON = {
+    "copies": None,
+    "watched": None,
+    "editable": False,
+    "explains": False,
+    "readsWhenIdle": False,
+}
 
 
 class Details:
@@ -66,6 +73,15 @@ class Details:
                 view = look.view()
             piece = self._values[_key(name, scene)] = self._archive.add(view | {"views": []})
         return piece
+
+    def of_element(self, name: str, index: Index | None, scene: Scene, *, drawn: bool) -> int:
+        """Add the numbers around one element and, if it is `drawn`, the heat maps through it."""
+        look = _Look(self._stage, name, scene, self._archive, index)
+        if drawn:
+            look.do("read_all", name)
+        elif close_up := look.value["closeUp"]:
+            look.value |= {"closeUp": close_up | {"picture": None}, "error": None}
+        return self._archive.add(look.view() | {"worst": None, "path": [], "views": []})
 
     def look_closely(self, name: str, scene: Scene, *, extremes: bool = False) -> None:
         """Add the heat maps and numbers at a value's worst element.
@@ -122,11 +138,14 @@ class _Element:
 
 
 class _Look:
-    """An inspector that is open at one value."""
+    """An inspector that is open at one value, with the `focus` on one element if that is given."""
 
-    def __init__(self, stage: Stage, name: str, scene: Scene, archive: Archive) -> None:
+    def __init__(
+        self, stage: Stage, name: str, scene: Scene, archive: Archive, focus: Index | None = None
+    ) -> None:
         self._inspector, self._scene, self._archive = Inspector(stage), scene, archive
         stage.select(None, name)
+        stage.focus = focus
         self.value = _inert(self._inspector.render(scene)["value"], scene)
         self.shape: list[int] = self.value["closeUp"]["shape"] if self.value["closeUp"] else []
 

@@ -11,12 +11,24 @@ from onnxscope.assets import REPORT_CODE
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Program
 from onnxscope.report import contents
+from onnxscope.report.why import worst_element
 from onnxscope.view import modules
+from onnxscope.view.why.chain import Chain
+from onnxscope.why.element import Element
 
 
-def to_html(program: Program, cursor: Cursor | None, summary: str) -> str:
-    """Where scripts are forbidden, as in some CI servers' pages, `summary` and a picture show."""
-    archive, still = contents.render(program, cursor)
+def to_html(
+    program: Program, cursor: Cursor | None, summary: str, asked: Element | None = None
+) -> str:
+    """Where scripts are forbidden, as in some CI servers' pages, `summary` and a picture show.
+
+    It holds the chain of the element that was `asked` about, or else of the worst.
+    """
+    if asked and Chain(asked).lapse(cursor):
+        asked = None
+    if cursor and not asked and (asked := worst_element(cursor)):
+        summary += f"\n\n{asked!r}"
+    archive, still = contents.render(program, cursor, asked)
     linker = modules.script("report.js", REPORT_CODE).replace("export default", "const load =", 1)
     script = f"{linker}(await load())(document.body);\n"
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

@@ -11,10 +11,12 @@ from onnxscope.view.panels.profile import Profile
 from onnxscope.view.panels.stack import Stack
 from onnxscope.view.panels.table import WINDOW, Table
 from onnxscope.view.panels.values import ValueMap
+from onnxscope.view.panels.why import Why
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
 
 MOST_ROWS = 4000
+_SHOWN = ("cells", "across", "style")
 
 _Goal = Callable[[Any, int], list[object]]
 """From an item and its number, the command that a click on its row stands for."""
@@ -31,6 +33,10 @@ def tables_of(stage: Stage, scene: Scene) -> Iterator[dict[str, Any]]:
         yield table("Findings", Findings(stage), lambda _, number: ["finding", number])
     if cursor and cursor.error:
         yield table("Stack", Stack(stage), lambda entry, _: ["show_node", entry.node.id])
+    if stage.chain:
+        why = table("Why", Why(stage), lambda line, _: ["link", line.depth])
+        why["table"]["extras"]["why"] |= {"difference": None, "moves": None, "closes": False}
+        yield why
     yield table("Values", ValueMap(stage), lambda name, _: ["show_value", name])
     if cursor:
         profile = Profile(stage)
@@ -56,13 +62,15 @@ def _whole(tab: Tab, goal: _Goal, stage: Stage, scene: Scene) -> dict[str, Any]:
         "noun": listing.noun,
         "rows": [
             {
-                "cells": rows[number]["cells"],
+                **{key: part for key, part in rows[number].items() if key in _SHOWN},
                 "goal": goal(item, number),
                 "words": " ".join(text(item) for text in texts).lower(),
             }
             for number, item in zip(numbers, items, strict=True)
         ],
-        "orders": [_order([*map(column.sort_key, items)]) for column in listing.columns],
+        "orders": [
+            _order([*map(column.sort_key, items)]) for column in listing.columns if listing.sorts
+        ],
     }
 
 

@@ -39,6 +39,12 @@ HIDDEN = {
     "copy": "[aria-label^=Copy]",
     "set_element": "[aria-label^='Set this value']",
     "fill": "[aria-label^='Set this value']",
+    "why": ".ox-ask",
+    "why_again": ".ox-why .ox-button:not(.ox-icon)",
+    "close_why": "[aria-label='Close the chain']",
+    "show_moves": ".ox-why label:has-text('move')",
+    "list_terms": ".ox-row-open",
+    "follow_term": ".ox-row-follow",
     # The browser sends these by itself while work is left, and a report has none.
     "proceed": None,
     "fill_in": None,
@@ -178,6 +184,33 @@ def test_each_of_the_presenters_commands_is_answered_or_hidden(report):
             expect(screen.locator(control).locator("visible=true")).to_have_count(0)
 
 
+def test_the_chain_of_the_worst_element_is_lit_and_each_link_opens(report, comparison):
+    screen, path = report(comparison), comparison.why("logits").path()
+    expect(box(screen, "/norm/Sqrt")).to_have_class(re.compile("ox-traced"))
+    open_tab(screen, "Why")
+    expect(screen.locator(".ox-why-answer")).to_have_text(repr(path[0]).splitlines()[0])
+    for number, element in enumerate(path):
+        rows(screen).nth(number).click()
+        expect(title(screen)).to_have_text(element.name)
+        expect(screen.locator(".ox-only-index")).to_have_text([*map(str, element.index)])
+        expect(box(screen, element.node.label)).to_have_class(re.compile("ox-selected"))
+    for control in filter(None, HIDDEN.values()):
+        expect(screen.locator(control).locator("visible=true")).to_have_count(0)
+    screen.get_by_label("Path").uncheck()
+    expect(screen.locator(".ox-traced, .ox-path")).to_have_count(0)
+
+
+def test_the_chain_of_a_nan_leads_through_the_iterations_to_an_input(report):
+    screen = report(ox.record(looping(), [[1, np.nan], 3]))
+    expect(screen.locator(".ox-why-answer")).to_contain_text("y[1] is NaN")
+    row(screen, "loop[1]").click()
+    expect(title(screen)).to_have_text("w in loop[1]")
+    expect(screen.locator(".ox-box.ox-traced")).to_have_count(3)
+    row(screen, "x[1]").click()
+    expect_selected(screen, "x")
+    expect(screen.locator(".ox-numbers .ox-selected")).to_have_text(re.compile("nan", re.I))
+
+
 def test_a_group_or_a_node_that_is_left_out_cannot_be_clicked(report, comparison, monkeypatch):
     monkeypatch.setattr(contents, "_MOST_NODES", 1)
     monkeypatch.setattr(drawings, "_MOST", 1)
@@ -244,5 +277,5 @@ def test_hostile_names_stay_text(report):
 def test_without_scripts_it_shows_the_verdict_and_a_picture(open_file, comparison, tmp_path):
     ox.show(comparison).save(tmp_path / "report.html")
     page = open_file(tmp_path / "report.html", java_script_enabled=False)
-    expect(page.locator("pre")).to_have_text(str(comparison))
+    expect(page.locator("pre")).to_have_text(f"{comparison}\n\n{comparison.why('logits')}")
     assert page.get_by_alt_text("The model's graph").bounding_box()["height"] > 500

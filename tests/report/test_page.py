@@ -10,8 +10,8 @@ import pytest
 
 import onnxscope as ox
 from onnxscope import example
-from onnxscope.report import contents, drawings, tabs
-from tests.support.models import chain, looping
+from onnxscope.report import contents, drawings, tabs, why
+from tests.support.models import chain, floats, looping, normal, parse
 
 
 class Report:
@@ -24,6 +24,11 @@ class Report:
     def value(self, name, sheet=0):
         values = self.contents["sheets"][sheet]["values"]
         return next(self.pieces[piece] for known, _, piece in values if known == name)
+
+    @property
+    def answer(self):
+        tables = (t["table"] for t in self.contents["tables"] if t["title"] == "Why")
+        return next((table["extras"]["why"]["answer"] for table in tables), None)
 
 
 @pytest.fixture
@@ -107,3 +112,25 @@ def test_minilm_with_many_culprits_is_under_5_mb(real_model, report):
     assert all(node["piece"] is not None for node in saved.contents["nodes"])
     worst = comparison.culprits[0]
     assert all(saved.value(name)["closeUp"] for name in (worst.value, *worst.node.inputs))
+
+
+def test_the_chain_is_of_the_worst_output_or_else_of_a_culprit_or_a_nan(report):
+    model = parse("g (float[2] x) => (z, y) { a = Neg(x)  y = Relu(a)  z = Sqrt(x) }")
+    trace = ox.record(model, [[1, 4]])
+
+    def answer(**theirs):
+        return report(ox.compare(trace, {**trace, **theirs})).answer
+
+    assert answer(y=floats(0, 9), z=floats(1, 2.1)).startswith("y[1] is 0 where 9")
+    assert answer(a=floats(-5, -4)).startswith("a[0] is -1 where -5")
+    assert answer(z=floats(1, 2.0000002)).startswith("z[1] is 2 where 2.0000002")
+    assert answer(z=floats(1, 2, 3)) is answer() is report(trace).answer is None
+    assert report(ox.record(model, [[1, -4]])).answer.startswith("z[1] is NaN. It is born at")
+    assert report(trace.why("z", 0)).answer.startswith("z[0] is 1.")
+
+
+def test_a_link_without_room_for_its_heat_map_still_has_its_numbers(report, monkeypatch):
+    monkeypatch.setattr(why, "_FOR_HEAT_MAPS", -1)
+    saved = report(ox.record(chain(), [np.abs(normal(500))]).why("y", 321))
+    close_ups = [saved.pieces[place["own"][1]]["closeUp"] for _, place in saved.contents["links"]]
+    assert {(*close_up["index"], close_up["picture"]) for close_up in close_ups} == {(321, None)}
