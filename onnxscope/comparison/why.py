@@ -20,6 +20,8 @@ from onnxscope.values import Value, describe, is_tensor
 from onnxscope.why.element import Element
 from onnxscope.why.tracer import Tracer
 
+ASK_THE_TRACE = " To see where our number comes from, ask the trace."
+
 
 def why_different(
     blame: Blame, name: str, index: Any, frames: Frames, *, sealed: bool = False
@@ -30,32 +32,28 @@ def why_different(
     element = tracer.ask(name, index, frames)
     track = blame.track_of(element.frames)
     if not track:
-        raise InputError(
-            f"The other side has no such run of the body that {name!r} is in. To see where our "
-            "number comes from, ask the trace."
-        )
-    ours = track.our(name)
+        raise _refusal(f"The other side has no such run of the body that {name!r} is in.")
+    ours, finding = track.our(name), blame.findings_in(element.frames).get(name)
     if name in track.other and not _is_alike(ours, theirs := track.other.value(name, ours)):
-        raise InputError(
+        raise _refusal(
             f"{name!r} is {describe(ours)} in the trace and {describe(theirs)} on the other side, "
-            "so their elements do not pair up. To see where our number comes from, ask the trace."
+            "so their elements do not pair up."
         )
     theirs = side.value(name, element.frames, ours)
     if name not in track.other and theirs is ours and element.node and element.node.reads:
-        raise InputError(
-            f"The other side does not hold {name!r}, and nothing before it differs. "
-            "To see where our number comes from, ask the trace."
-        )
-    finding = blame.findings_in(element.frames).get(name)
-    if index is None and is_tensor(ours):
-        has_worst = finding and finding.total_error > 0
-        worst = (
-            finding.total_index
-            if finding and has_worst
-            else measure(ours, theirs, Tolerance(0, 0)).max_abs_index
-        )
-        return tracer.ask(name, worst, frames)
-    return element
+        raise _refusal(f"The other side does not hold {name!r}, and nothing before it differs.")
+    is_miscompiled = name in blame.unexposed.differing or (finding and finding.optimization)
+    if is_miscompiled and name not in track.differing:
+        raise _refusal(f"{name!r} differs only when no value is exposed, so no terms show that.")
+    if index is not None or not is_tensor(ours):
+        return element
+    if finding and finding.total_error > 0:
+        return tracer.ask(name, finding.total_index, frames)
+    return tracer.ask(name, measure(ours, theirs, Tolerance(0, 0)).max_abs_index, frames)
+
+
+def _refusal(reason: str) -> InputError:
+    return InputError(reason + ASK_THE_TRACE)
 
 
 class _Theirs:

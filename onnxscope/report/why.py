@@ -22,9 +22,9 @@ from onnxscope.values import to_host
 from onnxscope.view.panels.listing import sortable
 from onnxscope.view.stage import Stage
 from onnxscope.view.why.asking import visit
-from onnxscope.view.why.chain import agrees
 from onnxscope.why.element import Element
 from onnxscope.why.tracer import Tracer
+from onnxscope.why.wording import agrees
 
 _FOR_HEAT_MAPS = 300_000  # Compressed bytes.
 _LINKS_AT_EACH_END = 100

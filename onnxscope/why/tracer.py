@@ -29,6 +29,8 @@ from onnxscope.why.element import Derivation, Element, Role
 from onnxscope.why.probing import guessed, probed
 from onnxscope.why.weighing import Terms, between, by_difference, by_size
 
+_GATE = 2.0  # A factor up to this may only open or close another.
+
 
 class OtherSide(Protocol):
     """What a run is compared with."""
@@ -280,12 +282,20 @@ class Tracer:
         wires, operands = self._rerun.engine.dataflow.operands[step.node], operands_of(step)
         varies = any(wire.varies for wire in wires)
 
-        def order(part: Part) -> tuple[bool, bool, int, float]:
+        def order(part: Part) -> tuple[bool, bool, int, float, float]:
             size, is_fixed = operands[part.operand].size, not wires[part.operand].varies
             is_setting = part.role == "operand" and is_fixed and varies and size == 1
             if is_setting and math.isfinite(result * real(part.numbers).item()):
                 part.sizes = np.zeros(1)
-            return part.role == "chooser", is_fixed, -size, -abs(real(part.numbers[:1]).item())
+            # Of small factors the later may be a gate on the other, as in GELU's x * (1 + erf).
+            magnitude, maker = abs(real(part.numbers[:1]).item()), wires[part.operand].producer
+            return (
+                part.role == "chooser",
+                is_fixed,
+                -size,
+                -max(magnitude, _GATE),
+                maker.id if maker else -magnitude,
+            )
 
         return sorted(parts, key=order)
 

@@ -102,7 +102,7 @@ def _place(element: Element) -> str:
 
 def chain_text(element: Element) -> str:
     path, trouble = known_path(element)
-    if path[0].expected is not None and len({*numbers_text(element)}) == 1:
+    if agrees(element):
         return answer(path)
     links = _links(path, derived=len(path) - bool(trouble))
     if len(links) > _FIRST_LINKS + _LAST_LINKS + 1:
@@ -124,11 +124,8 @@ def _links(path: Sequence[Element], derived: int) -> list[str]:
     """Return a line for each element that was computed. One that was only moved has its share."""
     links, entry = [], path[0]
     for place, (element, source) in enumerate(zip(path, [*path[1:], None], strict=True)):
-        is_moved = (
-            source and source.role == "moved" and numbers_text(source) == numbers_text(element)
-        )
-        remarks = _remarks(element) if place < derived else []
-        if is_moved and place and not remarks:
+        remarks = remarks_on(element) if place < derived else []
+        if place and source and is_moved(element, source) and not remarks:
             continue
         links.append(
             "\n".join([_line(element, entry), *(f"{'':9}{printable(r)}" for r in remarks)])
@@ -137,9 +134,20 @@ def _links(path: Sequence[Element], derived: int) -> list[str]:
     return links
 
 
-def _remarks(element: Element) -> list[str]:
+def is_moved(element: Element, source: Element) -> bool:
+    """Whether an element is the number of its first term, in another place."""
+    return source.role == "moved" and numbers_text(source) == numbers_text(element)
+
+
+def agrees(element: Element) -> bool:
+    """Whether it is from a comparison, and the same on both sides."""
+    number, expected = numbers_text(element)
+    return number == expected
+
+
+def remarks_on(element: Element) -> list[str]:
     remarks = [element.note] if element.note else []
-    if element.approximate:
+    if element.approximate and not element.is_culprit:
         remarks.append("Its terms are approximate, since no rule covers this node.")
     return remarks
 

@@ -89,6 +89,11 @@ def test_operands_come_by_influence():
     assert places(terms[:3]) == [("x0", (0, 0)), ("x1", (0,)), ("x0", (0, 2))]
 
 
+def test_a_gated_number_leads_on_to_the_number_and_not_to_the_gate():
+    text = "g (float[1] x) => (y) { a = Neg(x) e = Erf(a) gate = Add(e, one) y = Mul(gate, a) }"
+    assert ox.record(weighted(text, one=floats(1)), [[-0.3]]).why("y").path()[-1].name == "x"
+
+
 def test_a_constant_exponent_explains_nothing():
     model = weighted("g (float[1] x) => (y) { y = Pow(x, two) }", two=np.float32(2))
     assert [(t.name, t.share) for t in ox.record(model, [[100]]).why("y").terms] == [

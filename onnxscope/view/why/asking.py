@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from time import monotonic
 
-from onnxscope.comparison.why import why_different
+from onnxscope.comparison.why import ASK_THE_TRACE, why_different
 from onnxscope.errors import InputError
 from onnxscope.ops.terms.query import Index
 from onnxscope.trace.steps import Frames
 from onnxscope.view.stage import Stage, Standpoint
-from onnxscope.view.why.chain import Chain, agrees, shown_frames
+from onnxscope.view.why.chain import Chain, shown_frames
 from onnxscope.view.why.route import maker_of
 from onnxscope.why.element import Element
 from onnxscope.why.tracer import Tracer
@@ -28,16 +28,12 @@ def ask(stage: Stage, name: str, index: Index, frames: Frames) -> None:
             raise InputError("The run is still being compared. Ask again in a moment.")
         try:
             difference = Chain(why_different(blame, name, index, frames, sealed=sealed))
-        except InputError:
-            note = "The other side has no element to pair this one with."
+        except InputError as error:
+            note = str(error).removesuffix(ASK_THE_TRACE)
         else:
-            finding = blame.findings_in(element.frames).get(name)
-            if finding and finding.optimization and agrees(difference.asked):
-                note = "It differs only when the runtime exposes no values, so no terms show that."
-            elif difference.is_there(difference.asked, cursor.position):
+            if difference.is_there(difference.asked, cursor.position):
                 return present(stage, difference)
-            else:
-                note = "Only the last value of this name is compared."
+            note = "Only the last value of this name is compared."
     elif blame and not blame.criteria.ours_is_actual:
         note = "These are the expected side's numbers, since that is the run on screen."
     return present(stage, Chain(element, note=note))

@@ -16,7 +16,7 @@ from onnxscope.view.why.route import Route
 from onnxscope.view.wording import message_of
 from onnxscope.why.element import Element
 from onnxscope.why.tracer import tracer_of
-from onnxscope.why.wording import address, answer, numbers_text
+from onnxscope.why.wording import address, agrees, answer, is_moved, remarks_on
 
 
 class Link(NamedTuple):
@@ -123,16 +123,11 @@ class Chain:
 
     def _derived(self, element: Element) -> tuple[Link, Element | None]:
         """Return an element's link, and the element that comes next."""
-        terms, remarks = element.terms, [element.note] if element.note else []
-        if element.approximate:
-            remarks.append("Its terms are approximate, since no rule covers this node.")
+        terms, remarks = element.terms, remarks_on(element)
         ends = element.is_culprit or (not self.links and agrees(element))
         source = terms[0] if terms and not ends else None
         only_moves = bool(
-            source
-            and self.links
-            and (len(terms), source.role, remarks) == (1, "moved", [])
-            and numbers_text(source) == numbers_text(element)
+            source and self.links and len(terms) == 1 and not remarks and is_moved(element, source)
         )
         link = Link(
             element, element.factor, len(terms), (*remarks,), element.is_culprit, only_moves
@@ -148,12 +143,6 @@ class Chain:
         self.enters_bodies |= bool(element.frames)
         self.repeated_names += element.name == f"{element.node and element.node.name}_output_0"
         self.links.append(link)
-
-
-def agrees(element: Element) -> bool:
-    """Whether it is from a comparison, and the same on both sides."""
-    number, expected = numbers_text(element)
-    return number == expected
 
 
 def shown_frames(journal: Journal, frames: Frames) -> Frames:

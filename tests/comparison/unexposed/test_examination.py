@@ -59,6 +59,8 @@ def test_the_two_nodes_are_the_culprit_in_either_order(npu):
     assert re.search(evidence, words(comparison))
     assert json.loads(comparison.to_json())["culprits"][0]["optimization"]["level"] is None
     assert comparison.confirm() == []
+    with pytest.raises(ox.InputError, match="differs only when no value is exposed"):
+        comparison.why("y")
 
 
 @pytest.mark.parametrize("sides", [("npu", "cpu"), ("cpu", "npu")])

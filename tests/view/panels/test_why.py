@@ -113,7 +113,7 @@ def test_a_closed_group_is_lit_and_a_node_on_the_path_opens_at_its_element(compa
 def test_sides_of_other_shapes_get_the_chain_of_our_number():
     tab = Asker(ox.compare(ox.record(chain(), [[1, 4]]), {"y": floats(1, 2, 3)})).ask("y")
     assert tab.heading["difference"] is False
-    assert "no element to pair" in tab.table["note"]
+    assert "do not pair up" in tab.table["note"]
 
 
 def test_other_terms_are_listed_a_few_at_a_time_and_can_be_followed():
