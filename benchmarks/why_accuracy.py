@@ -3,8 +3,9 @@
     python -m benchmarks.why_accuracy [--faults N] [NAME]...
 
 Each fault is a NaN in a random element of a random weight. One that no node passes on, as in an
-unused row of an embedding, is drawn again. The paths start at a random NaN of each output, and of
-some other values. The exit status is 1 if one ends elsewhere, or `health()` names another birth.
+unused row of an embedding, is drawn again. The paths start at a random NaN of the last value that
+has one, and of some others. The exit status is 1 if one ends elsewhere, or `health()` names
+another birth.
 """
 
 from __future__ import annotations

@@ -43,7 +43,9 @@ def why_different(
     if name not in track.other and theirs is ours and element.node and element.node.reads:
         raise _refusal(f"The other side does not hold {name!r}, and nothing before it differs.")
     is_miscompiled = name in blame.unexposed.differing or (finding and finding.optimization)
-    if is_miscompiled and name not in track.differing:
+    if (
+        is_miscompiled or (blame.unexposed.fail and name in track.outputs)
+    ) and name not in track.differing:
         raise _refusal(f"{name!r} differs only when no value is exposed, so no terms show that.")
     if index is not None or not is_tensor(ours):
         return element

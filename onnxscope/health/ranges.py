@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Set
 
 from onnxscope.model.program import Graph, Node
@@ -9,7 +10,7 @@ from onnxscope.ops.registry import has_trait
 from onnxscope.trace.extents import Extent, as_array, extent_of, parts_of, written_in
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Step, operands_of, results_of
-from onnxscope.values import Items, Value, holds_floats
+from onnxscope.values import Items, Value, holds_floats, limits_of
 
 FLOAT16_MAX = 65504.0
 _NOTHING = Extent(-1.0, -1.0)
@@ -41,9 +42,10 @@ class Ranges:
         for step in journal.steps:
             if journal.counts(step.frames):
                 self._measure_step(step)
-        self.may_have_births = journal.options.precision is not None or any(
-            extent.kinds for _, extent in self._extents.values()
-        )
+        precision = journal.options.precision
+        most = math.inf if precision is None else float(limits_of(precision).max)
+        extents = (extent for _, extent in self._extents.values())
+        self.may_have_births = any(extent.kinds or extent.largest > most for extent in extents)
         """With a `precision`, an operand can overflow as it is read, and no value show it."""
 
     def extent(self, value: Value) -> Extent:

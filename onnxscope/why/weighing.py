@@ -104,8 +104,8 @@ def by_size(parts: Sequence[Part], result: float) -> Weights:
         return _NONE
     sizes = _joined([part.sizes for part in parts])
     if parts[0].role not in _WEIGHED:
-        return Weights(sizes.clip(-_LARGEST), sizes.clip(0))
-    ranks = np.fmin(np.abs(sizes), _LARGEST) if parts[0].role == "term" else np.nan_to_num(sizes)
+        return Weights(np.maximum(sizes, -_LARGEST), np.maximum(sizes, 0))
+    ranks = np.fmin(np.abs(sizes), _LARGEST) if parts[0].role == "term" else _bounded(sizes)
     if not math.isfinite(result):
         numbers = _joined([real(part.numbers) for part in parts])
         # In a Softmax, a mask's -inf is the least likely cause.
@@ -165,7 +165,7 @@ def by_difference(parts: Sequence[Part], theirs: Sequence[HostArray], gap: float
     )
     rates = _joined([np.broadcast_to(part.slopes, part.numbers.shape) for part in parts])
     amounts = np.where(differs, gaps * rates, 0)
-    ranks = np.where(differs, np.nan_to_num(np.abs(amounts), posinf=_LARGEST), -math.inf)
+    ranks = np.where(differs, _bounded(np.abs(amounts)), -math.inf)
     # Another choice outweighs all else. So does a NaN or infinity on one side, if it gets through.
     chooses = _joined([np.full(part.numbers.size, part.role == "chooser") for part in parts])
     gets_through = (rates != 0) | (not math.isfinite(gap))
@@ -188,10 +188,15 @@ def _by_cause(causes: HostArray, ranks: HostArray) -> Weights:
 
 def _shares(ranks: HostArray) -> HostArray:
     """Share out 1 by rank or, where no element has any, among the first."""
-    sizes = ranks.clip(0, _LARGEST)
+    sizes = _bounded(ranks)
     if not (total := sizes.sum()):
         return np.asarray(np.arange(ranks.size) == ranks.argmax(), float)
     return np.asarray(sizes / total)
+
+
+def _bounded(sizes: HostArray) -> HostArray:
+    """Return sizes within 0 and `_LARGEST`, with 0 for NaN."""
+    return np.asarray(np.fmin(np.fmax(sizes, 0), _LARGEST))
 
 
 def _joined(arrays: Sequence[HostArray]) -> HostArray:

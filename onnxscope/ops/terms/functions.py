@@ -11,7 +11,7 @@ from onnxscope.ops.terms.sums import along_axis, reduced
 from onnxscope.values import HostArray, is_float
 
 _NUDGE = 1e-6
-_DIGITS = 4  # Influences that agree so far are equal, as those of a quotient's two operands are.
+_STEPS = 1e4  # Of influence. Finer ones would part that of a quotient's two operands.
 _BELOW_OWN = 0.999  # Keeps an element's own operand ahead of one that is as influential.
 
 
@@ -35,7 +35,7 @@ def elementwise(
 
     def results(changes: Sequence[HostArray]) -> HostArray:
         """Return the result as it is, and then with each operand changed in turn."""
-        columns = [np.repeat(x, len(operands) + 1) for x in operands]
+        columns = [x.repeat(len(operands) + 1) for x in operands]
         for place, (column, changed) in enumerate(zip(columns, changes, strict=True), 1):
             column[place] = changed[0]
         return real(function(*columns) if function else query.run(columns))
@@ -52,8 +52,8 @@ def elementwise(
     elif not np.isfinite(y[0]):  # The operand is at fault that is harmless as a 1.
         sizes = np.isfinite(results([*map(np.ones_like, operands)])[1:]).astype(float)
     else:
-        sizes = np.nan_to_num(np.abs(slopes * [o.dtype.kind != "f" or o.item() for o in operands]))
-        sizes = np.round(sizes / (sizes.max() or 1), _DIGITS)
+        sizes = np.fmax(np.abs(slopes * [o.dtype.kind != "f" or o.item() for o in operands]), 0)
+        sizes = np.rint(sizes * (_STEPS / (sizes.max() or 1)))
     return [
         Part(operand, boxes[n], "operand", elements[n], sizes[n : n + 1], slopes[n : n + 1])
         for n, operand in enumerate(present)
@@ -62,7 +62,7 @@ def elementwise(
 
 def _nudged(x: HostArray) -> HostArray:
     if x.dtype.kind == "f":
-        return x + _NUDGE * (np.abs(x) if x.item() else 1)
+        return x + _NUDGE * (abs(x.item()) or 1)
     if x.dtype.kind in "iu":  # Towards 0, but never to it, since it may be a divisor.
         return np.asarray([(n := x.item()) + (-1 if n > 1 or n == -1 else 1)], x.dtype)
     return ~x if x.dtype.kind == "b" else x

@@ -86,7 +86,7 @@ class Query:
     def one(self, operand: int, box: Box, role: Role = "moved") -> Part:
         """Return elements that pass into the result as they are or, as a chooser, not at all."""
         numbers, weight = self.read(operand, box), float(role != "chooser")
-        return Part(operand, box, role, numbers, np.full(numbers.size, weight), weight)
+        return Part(operand, box, role, numbers, np.zeros(numbers.size) + weight, weight)
 
     def run(self, operands: Sequence[Value], **attributes: Any) -> Value:
         """Return what the kernel makes of other operands, on the host and in their own types."""
@@ -110,12 +110,13 @@ def whole(shape: Sequence[int]) -> Box:
 
 def read(value: Value, box: Box) -> HostArray:
     """Return some elements of a value, as a vector on the host. Only those leave a GPU."""
-    while not is_tensor(value):
+    while type(value) is not np.ndarray and not is_tensor(value):
         if isinstance(value, dict):
             return _as_array(value[box[0]]).ravel()
         value, box = value[box[0]], box[1:]
     cut = [_as_slice(span) if type(span) is range else span for span in box]
-    return np.asarray(to_host(value[*cut, ...])).ravel()
+    piece: HostArray = to_host(value[*cut, ...])
+    return piece.ravel()
 
 
 def number_at(value: Value, index: Index) -> Any:
