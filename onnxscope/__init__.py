@@ -17,12 +17,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnxscope import backend as backend
     from onnxscope.cases.catalogue import get_test_case, list_test_cases
+    from onnxscope.comparing import assert_close, compare
     from onnxscope.comparison.finding import Finding
-    from onnxscope.comparison.result import Comparison, assert_close, compare
+    from onnxscope.comparison.result import Comparison
     from onnxscope.debugger.session import Debugger, debug
     from onnxscope.display import show
     from onnxscope.errors import DeviceError, InputError, ModelError, NodeError, OnnxScopeError
     from onnxscope.model.program import Node
+    from onnxscope.pytorch.capture import Capture, capture, open_capture
     from onnxscope.recorded import Trace, open_trace
     from onnxscope.recorder import record
     from onnxscope.runtime.choice import devices
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Capture",
     "Comparison",
     "Debugger",
     "DeviceError",
@@ -58,12 +61,14 @@ __all__ = [
     "Sweep",
     "Trace",
     "assert_close",
+    "capture",
     "compare",
     "copied",
     "debug",
     "devices",
     "get_test_case",
     "list_test_cases",
+    "open_capture",
     "open_trace",
     "record",
     "register_device",
@@ -77,11 +82,13 @@ __all__ = [
 _HOMES = {
     "cases.catalogue": ("get_test_case", "list_test_cases"),
     "comparison.finding": ("Finding",),
-    "comparison.result": ("Comparison", "assert_close", "compare"),
+    "comparing": ("assert_close", "compare"),
+    "comparison.result": ("Comparison",),
     "debugger.session": ("Debugger", "debug"),
     "display": ("show",),
     "errors": ("DeviceError", "InputError", "ModelError", "NodeError", "OnnxScopeError"),
     "model.program": ("Node",),
+    "pytorch.capture": ("Capture", "capture", "open_capture"),
     "recorder": ("record",),
     "runtime.choice": ("devices",),
     "runtime.evaluator": ("Evaluator",),

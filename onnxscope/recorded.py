@@ -8,17 +8,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, OnnxScopeError
 from onnxscope.health.report import Health
 from onnxscope.model.folders import MayRead
+from onnxscope.pytorch.capture import Capture, open_capture
+from onnxscope.pytorch.file import CAPTURE
 from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.text import count, printable
 from onnxscope.trace.events import Event
 from onnxscope.trace.export import export_npz, export_test_data, export_timeline
-from onnxscope.trace.file.archive import SUFFIX, is_trace_file, read_journal, write_journal
+from onnxscope.trace.file.archive import SUFFIX, TRACE, read_journal, write_journal
 from onnxscope.trace.journal import Journal, Options
 from onnxscope.trace.names import ByName, RunValues
 from onnxscope.trace.steps import Frames, Step
@@ -195,11 +197,13 @@ def open_trace(
     return Trace(journal)
 
 
-def opened(subject: _Subject) -> _Subject | Trace:
-    """Return the trace if given the path to one, and anything else as it is."""
-    is_path = isinstance(subject, str | os.PathLike)
-    path = checked_path(subject, "A file") if is_path else None
-    return open_trace(path) if path and is_trace_file(path) else subject
+def opened(subject: _Subject) -> _Subject | Trace | Capture:
+    """Return the trace or the capture if given the path to one, and anything else as it is."""
+    if not isinstance(subject, str | os.PathLike):
+        return subject
+    if TRACE.is_in(path := checked_path(subject, "A file")):
+        return open_trace(path)
+    return open_capture(path) if CAPTURE.is_in(path) else cast("_Subject", subject)
 
 
 def reopened(path: PathLike, *, may_read: MayRead) -> Trace:

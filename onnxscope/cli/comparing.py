@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from onnxscope.cli.dumps import compare_dumps
 from onnxscope.cli.output import FINDING, FINE, say
-from onnxscope.cli.running import check_output, inputs_of, recorded
+from onnxscope.cli.running import check_output, recorded
 from onnxscope.cli.settings import configured
 from onnxscope.cli.showing import draw
-from onnxscope.comparison.result import compare
+from onnxscope.comparing import compare, inputs_from, is_model
 from onnxscope.difference.tolerance import Tolerances
-from onnxscope.errors import InputError, ModelError
-from onnxscope.model.files import read_skeleton_or_file
+from onnxscope.errors import InputError
 from onnxscope.model.loading import load
 from onnxscope.recorded import Trace, opened
-from onnxscope.runtime.feeds import Inputs, checked_feeds
+from onnxscope.runtime.feeds import Inputs
 from onnxscope.text import count
-from onnxscope.trace.saved import read_saved
-
-_OF_VALUES = (".npy", ".npz", ".safetensors")
 
 
 def compare_files(
@@ -49,12 +44,12 @@ def compare_files(
         if report.suffix.lower() not in (".html", ".svg"):
             raise InputError(f"--report ends in .html or .svg, unlike {str(report)!r}.")
     sides = [opened(path) for path in paths]
-    models = [i for i, side in enumerate(sides) if isinstance(side, Path) and _is_model(side)]
+    models = [i for i, side in enumerate(sides) if is_model(side)]
     if expected is None and not (models and (devices or precisions)):
         raise InputError("Give a second file, or a model with a --device or a --precision.")
     runs = _options_of_runs(len(models), inputs, devices, precisions, keep_float32, settings)
     for index, options in zip(models, runs, strict=True):
-        given = inputs or _inputs_from(sides[1 - index], paths[index], 1 - index in models)
+        given = inputs or _inputs_from(sides[1 - index], paths[index], dict(names))
         sides[index] = recorded(paths[index], given, seed=seed, **options)
     if not any(isinstance(side, Trace) for side in sides):
         if mask or report:
@@ -67,16 +62,6 @@ def compare_files(
     if report:
         draw(comparison, report)
     return FINE if comparison.ok else FINDING
-
-
-def _is_model(path: Path) -> bool:
-    """Where the name leaves it open, what is no model counts as saved values."""
-    if path.suffix.lower() == ".onnx":
-        return True
-    if path.is_file() and path.suffix.lower() not in _OF_VALUES:
-        with suppress(ModelError):
-            return bool(read_skeleton_or_file(path))
-    return False
 
 
 def _options_of_runs(
@@ -103,20 +88,11 @@ def _options_of_runs(
     ]
 
 
-def _inputs_from(other: Trace | Path, model: Path, other_is_model: bool) -> Inputs | None:
+def _inputs_from(other: object, model: Path, names: Mapping[str, str]) -> Inputs | None:
     """Return what the other side ran on, or None if neither has run, so that any inputs will do."""
-    if isinstance(other, Path) and other_is_model:
-        return None
-    graph = load(model, lazily=True).graph
-    if isinstance(other, Trace):
-        given = inputs_of(other)
-    else:
-        names, types = graph.required_inputs, graph.types
-        saved = read_saved(other, inputs=names, outputs=graph.outputs, types=types)
-        given = {name: saved[name] for name in names if name in saved}
     try:
-        return checked_feeds(graph, given)
+        return (
+            None if is_model(other) else inputs_from(other, load(model, lazily=True).graph, names)
+        )
     except InputError as error:
-        raise InputError(
-            f"The other side does not hold the inputs of {model.name}. {error} Pass --inputs."
-        ) from error
+        raise InputError(f"{error} Pass --inputs, or --name.") from error

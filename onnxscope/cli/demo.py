@@ -11,7 +11,7 @@ from onnxscope import example
 from onnxscope.assets import TOUR_NOTEBOOK
 from onnxscope.cli.lab import check_lab, open_in_lab
 from onnxscope.cli.output import say
-from onnxscope.comparison.result import compare
+from onnxscope.comparing import compare
 from onnxscope.errors import OnnxScopeError
 from onnxscope.recorder import record
 

@@ -9,6 +9,7 @@ blames its last node.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -16,7 +17,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from onnxscope.comparison.alignment.samples import is_rebatched
-from onnxscope.comparison.classify import UNOBSERVED, Pair, Reason, classify
+from onnxscope.comparison.classify import UNOBSERVED, Classification, Pair, Reason, classify
 from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.explain import differing_attributes, explain
 from onnxscope.comparison.export import reproduction
@@ -35,8 +36,9 @@ from onnxscope.comparison.rounding.recognition import Recognised
 from onnxscope.comparison.rounding.sentinels import with_our_sentinels
 from onnxscope.comparison.sequences import Abridged, Abridger
 from onnxscope.comparison.track import Lineage, Track
-from onnxscope.difference.metrics import are_equal_on_gpu, flat
+from onnxscope.difference.metrics import UNKNOWN, are_equal_on_gpu, flat
 from onnxscope.difference.tolerance import precision_of
+from onnxscope.errors import NodeError
 from onnxscope.model.passing import passed_out
 from onnxscope.model.program import Node
 from onnxscope.ops.random import draws
@@ -72,6 +74,7 @@ class Blame:
         self.rebatched: list[str] = []
         """The compared values that differ in dtype, and those that do by a batch dimension of 1."""
         self.steps_judged = 0
+        self._failure_judged: NodeError | None = None
         self._tracks: dict[Frame | None, Track | None] = {None: self.top}
         self._latest_calls: dict[Node, tuple[Track, int]] = {}
         # Findings refer to their track. If it held them, both traces would outlive their last use.
@@ -110,6 +113,23 @@ class Blame:
             self.steps_judged += 1
             if on_step:
                 on_step(self.steps_judged, len(steps))
+        if self.journal.error and self.journal.error is not self._failure_judged:
+            self._failure_judged = self.journal.error
+            self._judge_failure(self.journal.error)
+
+    def _judge_failure(self, error: NodeError) -> None:
+        """Blame a node that fails on their values too, if their side has done its work."""
+        position, top = self.journal.failed_position(), self.top
+        if position is None or self.journal.stops[position].frames or not any(error.node.outputs):
+            return
+        name = next(filter(None, error.node.outputs))
+        if top.lineage_of(error.node).blamed or not self.other.explains_failure(top.region(name)):
+            return
+        failed = UNKNOWN._replace(error=math.inf, off=1, size=1)
+        found = Classification(Reason.OWN_ERROR, failed, failed, 0.0)
+        counterpart = self.other.counterpart(name)
+        words = f"{counterpart.cause if counterpart else ''} {str(error).splitlines()[0]}"
+        self._add(finding_of(error.node, name, top, found, words.strip))
 
     def culprits(self) -> list[Finding]:
         """Worst first."""
@@ -160,7 +180,9 @@ class Blame:
         """
         if self.top.graph.outputs and not self.other.compared_outputs(self.top.graph):
             return False
-        lacking = unpaired_outputs(self.top) if self.other.graph else lookalikes(self.top)
+        lacking = (
+            unpaired_outputs(self.top) if self.other.has_every_output else lookalikes(self.top)
+        )
         return not (self.unfinished() or self.unexposed.fail or self.differing_outputs() or lacking)
 
     def unfinished(self) -> dict[str, Journal]:
@@ -249,7 +271,11 @@ class Blame:
         own |= {name: track.our(name) for name in node.reads if name not in own}
         lineage, shadows = track.lineage_of(node), track.shadows(node)
         reads = own | shadows
-        if not lineage.random and self._drew(node, track.frames, reads):
+        if (
+            not lineage.random
+            and self._drew(node, track.frames, reads)
+            and track.other.may_draw(node)
+        ):
             lineage = lineage._replace(random=True)
 
         @cache

@@ -166,6 +166,8 @@ class _Clues:
         if self._was_replaced():
             yield "This value was replaced by the user."
             return
+        if pytorch := track.other.counterpart(self.name):
+            yield pytorch.cause
         yield from self.training()
         if self.lineage.in_region and not self.total.nonfinite and any(map(quantizes, self._nodes)):
             others = count(len(track.suspects(self.name)) - 1, "other node")
@@ -229,8 +231,9 @@ class _Clues:
     def _may_be_on(self, device: str) -> bool:
         """Saved values do not say where they are from."""
         theirs = self.track.other.journal
-        return not theirs or any(
-            run.options.device.startswith(device) for run in (self.journal, theirs)
+        is_unknown = not (theirs or self.track.other.has_every_output)
+        return is_unknown or any(
+            run.options.device.startswith(device) for run in (self.journal, theirs) if run
         )
 
     def _subnormal(self) -> list[str]:

@@ -15,6 +15,7 @@ from onnxscope.comparison.track import Track
 from onnxscope.difference.metrics import Index
 from onnxscope.errors import InputError
 from onnxscope.model.program import Node
+from onnxscope.pytorch.log import Counterpart
 from onnxscope.text import printable
 from onnxscope.trace.steps import Frames, frames_in_words
 from onnxscope.trace.unexposed import Optimization
@@ -49,9 +50,9 @@ class Finding:
     local_sqnr: float
     share_off: float
     other_name: str | None
-    """What the other side calls the value."""
+    """What the other side calls the value or, in a capture, the path of the module that makes it."""
     matched_by: str | None
-    """What paired the two: "name", "names", "structure", "quantization" or "content"."""
+    """What paired the two: "name", "names", "structure", "quantization", "content" or "replay"."""
     other_node: Node | None
     """The node of the other model that gives the value, if the other side has a model."""
     frames: Frames
@@ -63,6 +64,8 @@ class Finding:
     _reproduce: Callable[[], Reproduction] | None
     optimization: Optimization | None = None
     """What a runtime makes of the `region`, if that is wrong only when no value is exposed."""
+    pytorch: Counterpart | None = None
+    """What a captured module does in its place."""
 
     @cached_property
     def explanation(self) -> str:
@@ -100,6 +103,9 @@ def finding_of(
 ) -> Finding:
     total, verdict = found.total, found.reason.verdict
     match = None if verdict == "unobserved" else track.other.alignment.matches.get(value)
+    pytorch = track.other.counterpart(
+        value, partial(track.region, value) if verdict == "culprit" else None
+    )
     return Finding(
         node=node,
         value=value,
@@ -118,7 +124,12 @@ def finding_of(
         cosine=total.cosine,
         sqnr=total.sqnr,
         share_off=math.nan if verdict == "unobserved" else total.off / max(total.size, 1),
-        other_name=match.name if match else None,
+        other_name=pytorch.module
+        if pytorch
+        else match.name
+        if match and match.by != "replay"
+        else None,
+        pytorch=pytorch,
         matched_by=match.by if match else None,
         other_node=track.other.producer(value),
         frames=track.frames,

@@ -6,18 +6,21 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Integral
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from onnxscope.comparison.alignment import Alignment, Evaluate, Match, align
+from onnxscope.comparison.recompute import Region, recomputed
 from onnxscope.difference.arithmetic import NO_FLOAT, SIX_DIGITS, Format
-from onnxscope.errors import InputError, NodeError
+from onnxscope.errors import InputError
 from onnxscope.model.declared import TensorType
 from onnxscope.model.program import Graph, Node
+from onnxscope.pytorch.log import Counterpart
 from onnxscope.recorded import Trace, journal_of
+from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.run import Run
 from onnxscope.storage import Storage
 from onnxscope.text import listing
@@ -46,6 +49,8 @@ class Reference(Protocol):
     frames: Frames = ()
     resolution: Format = NO_FLOAT
     """The format that their floats were rounded to when they were saved, if any."""
+    has_every_output = False
+    """Whether it is all of a run, so that an output which it lacks is a difference."""
 
     def __contains__(self, name: str) -> bool:
         match = self.alignment.matches.get(name)
@@ -84,6 +89,20 @@ class Reference(Protocol):
     def remarks(self) -> Iterator[str]:
         """Yield sentences on how their values were read."""
         return self.alignment.layouts.remarks()
+
+    def counterpart(
+        self, name: str, region: Callable[[], Region] | None = None
+    ) -> Counterpart | None:
+        """Return what PyTorch does in the place of a value. For a culprit, give its `region`."""
+        return None
+
+    def explains_failure(self, region: Region) -> bool:
+        """Whether their side has done what the last of some nodes fails at, so that it is to blame."""
+        return False
+
+    def may_draw(self, node: Node) -> bool:
+        """Whether their side may have drawn random numbers where a node of ours does."""
+        return True
 
     def step_of(self, twin: Node) -> Step | None:
         """Return the step in which a node of theirs ran."""
@@ -144,6 +163,7 @@ class RecordedRun(Reference):
     journal: Journal = field()
     graph: Graph = field()
     frames: Frames = ()
+    has_every_output = True
     evaluate: Evaluate | None = None
     _alignments: dict[tuple[Graph, Graph], Alignment] = field(default_factory=dict)
 
@@ -186,8 +206,11 @@ class RecordedRun(Reference):
 
 def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None = None) -> Reference:
     """Read the other side. Some of its values must line up with ours."""
-    graph, foreseen = ours.journal.graph, _Foreseen(ours)
-    evaluate = partial(_evaluated, ours)
+    graph, foreseen = ours.journal.graph, Foreseen(ours)
+
+    def evaluate(node: Node, given: Callable[[str], Value]) -> dict[str, Value]:
+        return evaluated(ours.engine, node, given)  # Looking at a run needs no engine.
+
     if isinstance(side, Trace):
         side = Run(journal_of(side), sealed=True)
     reference: Reference
@@ -225,12 +248,9 @@ def reference_for(ours: Run, side: Side | Run, names: Mapping[str, str] | None =
     return reference
 
 
-def _evaluated(run: Run, node: Node, given: Callable[[str], Value]) -> dict[str, Value]:
+def evaluated(engine: Engine, node: Node, given: Callable[[str], Value]) -> dict[str, Value]:
     """Return a node's results from these values, or nothing if it cannot run on them."""
-    try:
-        return run.engine.evaluate([node], given, [*filter(None, node.outputs)])
-    except NodeError:
-        return {}
+    return recomputed(engine, [node], given, [*filter(None, node.outputs)]) or {}
 
 
 def _names_in_branches(node: Node, *branches: Graph) -> Iterator[str]:
@@ -251,7 +271,7 @@ def _with_inputs(alignment: Alignment, fed: Set[str]) -> Alignment:
     return replace(alignment, matches={**alignment.matches, **inputs}, weights=weights)
 
 
-class _Foreseen(Mapping[str, Value]):
+class Foreseen(Mapping[str, Value]):
     """Our values. One that a paused run lacks comes from a second run, so that it stays paused."""
 
     def __init__(self, run: Run) -> None:

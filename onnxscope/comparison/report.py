@@ -6,6 +6,7 @@ import math
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -15,10 +16,11 @@ from onnxscope.comparison.finding import Finding, place_of, suspects_of
 from onnxscope.comparison.outputs import lookalikes, unpaired_outputs
 from onnxscope.difference.metrics import flat
 from onnxscope.model.program import Node
+from onnxscope.pytorch.log import Counterpart
 from onnxscope.text import count, listing, printable
 from onnxscope.values import at_hand, has_nan, is_float
 
-_EXPLAINED, _LISTED, _WEIGHTS_LISTED = 3, 8, 3
+_EXPLAINED, _LISTED, _WEIGHTS_LISTED, _LINES_LISTED = 3, 8, 3, 5
 _WIDTH = 96
 AGREE = "No culprit: the two sides agree."
 _NOT_OFF: Sequence[Verdict] = ("match", "unchecked", "unobserved")
@@ -30,6 +32,7 @@ def report(blame: Blame) -> str:
     if len(culprits) > _EXPLAINED:
         lines += _ranking(worst := [findings[0] for findings in culprits.values()])
         lines += _wrapped(worst[0].explanation if worst[0].optimization else "", "")
+        lines += _lines_at_fault(worst)
     else:
         for findings in culprits.values():
             lines += _explained(findings, titled=len(culprits) > 1)
@@ -60,7 +63,7 @@ def headline(blame: Blame) -> str:
     if blame.outputs_match():
         doubt = _reservation(blame)
         return f"No culprit. The outputs match, but {doubt}." if doubt else AGREE
-    if blame.differing_outputs() or blame.other.graph:
+    if blame.differing_outputs() or blame.other.has_every_output:
         return "No culprit, but the outputs differ."
     if lookalikes(blame.top):
         return "No culprit in what was compared, but the outputs seem to differ."
@@ -162,8 +165,27 @@ def _explained(findings: Sequence[Finding], *, titled: bool) -> Iterator[str]:
         yield f"  Value {worst.value!r}: {figures}."
     if (runs := len({finding.frames for finding in findings})) > 1:
         yield f"  It is off in {runs:,} runs. The worst is {place_of(worst.node, worst.frames)}."
-    if worst.node.source:
+    if worst.pytorch:
+        yield from _in_python(worst.pytorch)
+    elif worst.node.source:
         yield f"  Source: {worst.node.source}"
+
+
+def _in_python(found: Counterpart) -> Iterator[str]:
+    yield f"  In PyTorch{f', in {found.module}' if found.module else ''}:"
+    yield from (f"    {line}" for line in found.lines[:_LINES_LISTED])
+    if len(found.lines) > _LINES_LISTED:
+        yield f"    and {count(len(found.lines) - _LINES_LISTED, 'more line')}"
+
+
+def _lines_at_fault(culprits: Sequence[Finding]) -> Iterator[str]:
+    """One line of Python is often behind the culprits of every layer."""
+    by_line: dict[str, list[Counterpart]] = {}
+    for found in (finding.pytorch for finding in culprits if finding.pytorch):
+        by_line.setdefault(found.source, []).append(found)
+    for line, (first, *others) in islice(by_line.items(), _EXPLAINED):
+        yield f"{count(1 + len(others), 'culprit')} at {line}"
+        yield from _wrapped(f"In {first.module}: {first.cause}" if first.module else first.cause)
 
 
 def _wrapped(text: str, indent: str = "  ") -> list[str]:

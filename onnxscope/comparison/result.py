@@ -1,4 +1,4 @@
-"""`compare` and what it returns."""
+"""What `compare` returns."""
 
 from __future__ import annotations
 
@@ -13,63 +13,24 @@ from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.mask import Mask, MaskOption
 from onnxscope.comparison.outputs import WeightDifference
+from onnxscope.comparison.pytorch.reference import CapturedCall
 from onnxscope.comparison.ranking import harms
 from onnxscope.comparison.reference import Side, reference_for
-from onnxscope.comparison.report import report, why_agreement_is_empty
+from onnxscope.comparison.report import report
 from onnxscope.comparison.unexposed.examination import examine
 from onnxscope.comparison.why import why_different
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
-from onnxscope.errors import InputError, warn
+from onnxscope.errors import InputError
 from onnxscope.progress import progress
-from onnxscope.recorded import Trace, journal_of, opened
+from onnxscope.pytorch.capture import Capture
+from onnxscope.recorded import opened
 from onnxscope.runtime.run import Run
 from onnxscope.trace.steps import Frames
 from onnxscope.why.element import Element
 
 if TYPE_CHECKING:
     import pandas
-
-
-def compare(
-    actual: Side,
-    expected: Side,
-    *,
-    allow: str | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    names: Mapping[str, str] | None = None,
-    mask: MaskOption = None,
-) -> Comparison:
-    """Compare two runs value by value, and name the nodes that add error of their own.
-
-    One side must be a `Trace`; its nodes are recomputed from the other side's values, which costs
-    about one more run. The other may be a `Trace` of the same model or of another, a mapping of
-    names to arrays, or a path to saved values. A path to a trace file counts as a `Trace`.
-
-    Each element may be off by what rounding could have done to it, unless `rtol` or `atol` is
-    given. If a side computes more coarsely than its types say, no node is blamed for that, but the
-    result is `ok` only if `allow` names it: "tf32", "float16", "bfloat16" or "int8".
-
-    `names` maps the other side's names to the model's. `mask` leaves out padding: it is an array
-    that is 1 where elements count, the name of such an input, or a mapping of those by value name.
-    """
-    actual, expected = opened(actual), opened(expected)
-    ours, theirs = max((actual, expected), (expected, actual), key=lambda pair: _detail(pair[0]))
-    if not isinstance(ours, Trace):
-        raise InputError(
-            "One side must be a Trace, since blame needs the model: "
-            "compare(record(model, inputs), expected)."
-        )
-    tolerances, run = Tolerances(rtol, atol, allow), Run(journal_of(ours)).with_every_value()
-    return Comparison(
-        open_blame(run, theirs, tolerances, names, mask, ours_is_actual=ours is actual)
-    )
-
-
-def _detail(side: Side) -> int:
-    """The side that knows more of its run is the one to recompute."""
-    return 1 + (journal_of(side).keep is None) if isinstance(side, Trace) else 0
 
 
 def open_blame(
@@ -83,20 +44,13 @@ def open_blame(
 ) -> Blame:
     """Line a run up with the other side. The options are those of `compare`."""
     criteria = Criteria(tolerances, Mask(mask, run.journal), ours_is_actual)
-    return Blame(run, reference_for(run, opened(theirs), names), criteria, examine)
-
-
-def assert_close(actual: Side, expected: Side, **options: Any) -> None:
-    """Raise `AssertionError` with the report, unless it is `ok`. The options are `compare`'s.
-
-    It warns where passing proves nothing, as when both sides give NaN or are the same run.
-    """
-    __tracebackhide__ = True
-    comparison = compare(actual, expected, **options)
-    if not comparison.ok:
-        raise AssertionError(str(comparison))
-    if doubt := why_agreement_is_empty(blame_of(comparison)):
-        warn(f"The outputs match, but {doubt}.")
+    side = opened(theirs)
+    reference = (
+        CapturedCall(run, side, names)
+        if isinstance(side, Capture)
+        else reference_for(run, side, names)
+    )
+    return Blame(run, reference, criteria, examine)
 
 
 class Comparison(Displayable):

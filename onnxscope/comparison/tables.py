@@ -20,7 +20,8 @@ _PLAIN = [
     *("max_abs_error", "max_abs_index", "max_rel_error", "max_rel_index", "relative_l2", "cosine"),
     *("sqnr", "local_sqnr", "share_off", "other_name", "matched_by"),
 ]
-_COLUMNS = ["node", "op_type", *_PLAIN, "node_id", "iterations", "other_node", "optimization"]
+_COLUMNS = ["node", "op_type", *_PLAIN, "node_id", "iterations", "other_node"]
+_NESTED = ("optimization", "pytorch")
 
 
 def dataframe(findings: Sequence[Finding]) -> pandas.DataFrame:
@@ -28,7 +29,7 @@ def dataframe(findings: Sequence[Finding]) -> pandas.DataFrame:
         import pandas
     except ImportError as error:
         raise OnnxScopeError("to_dataframe() needs pandas: pip install pandas") from error
-    return pandas.DataFrame([*map(_row, findings)], columns=_COLUMNS)
+    return pandas.DataFrame([*map(_row, findings)], columns=[*_COLUMNS, *_NESTED])
 
 
 def json_text(
@@ -53,8 +54,8 @@ def _row(finding: Finding) -> dict[str, Any]:
     node, iterations = finding.node, tuple(frame.iteration for frame in finding.frames)
     cells = node.label, node.op_type, *(getattr(finding, n) for n in _PLAIN), node.id, iterations
     other = finding.other_node and finding.other_node.label
-    optimization = finding.optimization and asdict(finding.optimization)
-    return dict(zip(_COLUMNS, (*cells, other, optimization), strict=True))
+    nested = {name: (found := getattr(finding, name)) and asdict(found) for name in _NESTED}
+    return dict(zip(_COLUMNS, (*cells, other), strict=True)) | nested
 
 
 def strict(cell: Any) -> Any:

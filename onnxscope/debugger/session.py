@@ -21,6 +21,8 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, checked_items
 from onnxscope.model.loading import Model
 from onnxscope.model.program import Node, Program
+from onnxscope.pytorch.capture import Capture, log_of
+from onnxscope.pytorch.inputs import feeds_from
 from onnxscope.recorded import Trace, journal_of, opened
 from onnxscope.recorder import model_and_inputs
 from onnxscope.runtime.choice import DeviceChoice
@@ -60,7 +62,7 @@ def debug(
 
     Each value is compared with `expected` as `compare` would, with `allow`, `rtol`, `atol`, `names`
     and `mask`. The other options are `record`'s. A test case brings its inputs, expected outputs
-    and tolerances.
+    and tolerances, and a `Capture` its inputs.
 
     In place of `expected`, `against` runs the model a second time, in step with the first. It is
     a device, a precision, or a mapping of `record`'s options; the rest is as in the first run,
@@ -74,7 +76,7 @@ def debug(
         if rtol is None and atol is None:
             rtol, atol = rtol_for(model, outputs.values()), model.atol
     tolerances = Tolerances(rtol, atol, allow)
-    theirs: Side | Run | None = expected
+    theirs: Side | Run | None = opened(expected)
     if isinstance(model := opened(model), Trace):
         is_set = (inputs is not None, precision is not None, against is not None, device != "cpu")
         if any((*is_set, keep_float32, overrides, new_ops, seed, node_by_node)):
@@ -89,7 +91,10 @@ def debug(
         options: dict[str, Any] = {"device": device, "node_by_node": node_by_node, "seed": seed}
         options |= {"precision": precision, "keep_float32": kept, "new_ops": new_ops}
         options |= {"memory_limit": memory_limit, "max_events": max_events}
-        run = Run.start(prepare(model, **options), inputs, overrides=overrides, enters_bodies=True)
+        engine = prepare(model, **options)
+        if inputs is None and isinstance(theirs, Capture):
+            inputs = feeds_from(log_of(theirs), engine.program.graph, names)
+        run = Run.start(engine, inputs, overrides=overrides, enters_bodies=True)
         if against is not None:
             theirs = _second_run(run.engine.program, inputs, options, against)
     cursor = Cursor(run)

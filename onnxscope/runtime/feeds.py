@@ -20,6 +20,9 @@ from onnxscope.model.declared import (
 )
 from onnxscope.model.program import Graph
 from onnxscope.ops.checks import check_fits
+from onnxscope.pytorch.capture import Capture, log_of, open_capture
+from onnxscope.pytorch.file import CAPTURE
+from onnxscope.pytorch.inputs import feeds_from
 from onnxscope.text import count, listing, suggestion
 from onnxscope.trace.saved import read_saved
 from onnxscope.values import (
@@ -32,6 +35,7 @@ from onnxscope.values import (
     is_float,
     plain_array,
 )
+from onnxscope.writing import checked_path
 
 Inputs: TypeAlias = Mapping[str, Any] | Sequence[Any] | str | os.PathLike[str]
 
@@ -138,6 +142,10 @@ def _generate(random: np.random.Generator, name: str, dtype: DType, shape: list[
 
 
 def _by_name(graph: Graph, inputs: Inputs) -> Mapping[str, Any]:
+    if isinstance(inputs, str | os.PathLike) and CAPTURE.is_in(checked_path(inputs, "Inputs")):
+        inputs = open_capture(inputs)
+    if isinstance(inputs, Capture):
+        return feeds_from(log_of(inputs), graph)
     if isinstance(inputs, Mapping):
         return inputs
     if isinstance(inputs, str | os.PathLike):

@@ -14,6 +14,7 @@ from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
 from onnxscope.model.loading import Model, Proto, load, path_of
 from onnxscope.model.program import Program
+from onnxscope.pytorch.capture import is_module
 from onnxscope.runtime.options import options_from
 
 
@@ -24,6 +25,8 @@ class Contender:
     model: Model
     options: Mapping[str, Any]
     label: str
+    module: Any = None
+    """A module of PyTorch, which is called in the model's place."""
 
 
 class Programs(NamedTuple):
@@ -59,6 +62,10 @@ def contenders(model: Model, candidate: Any, baseline: Any) -> tuple[Contender, 
 
 
 def _contender(model: Model, given: Any, argument: str) -> Contender:
+    if is_module(given):
+        if argument != "baseline":
+            raise InputError("A module is what an export is held to, so pass it as baseline=.")
+        return Contender(model, {}, type(given).__name__, given)
     options = {"model": given} if _is_model(given) else options_from(given, argument, ["model"])
     other = options.pop("model", None)
     path = path_of(other) if other is not None else None

@@ -47,8 +47,9 @@ def sweep(
     """Compare two runs on each of many inputs, and find the worst samples and nodes.
 
     `candidate` and `baseline` are each a device, a precision, another model, or a mapping of
-    `record`'s options and "model". One that is left out is `model` on the CPU. `samples` is an
-    iterable of inputs, or a folder of saved ones. The other options are `compare`'s.
+    `record`'s options and "model". One that is left out is `model` on the CPU. The baseline can
+    also be the PyTorch module. `samples` is an iterable of inputs, or a folder of saved ones. The
+    other options are `compare`'s.
 
     Samples run one by one in this process, or else in any `concurrent.futures` executor. One that
     fails is reported, and Ctrl-C returns the results so far.

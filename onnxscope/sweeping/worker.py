@@ -17,6 +17,7 @@ from onnxscope.comparison.unexposed.examination import examine
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.session import Debugger
 from onnxscope.errors import OnnxScopeError
+from onnxscope.pytorch.capture import Capture, capture_with
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.options import prepare
 from onnxscope.runtime.run import Run
@@ -53,16 +54,16 @@ class Worker:
 
     def summary(self, inputs: Inputs) -> Summary:
         try:
-            candidate, baseline = (
-                Run.start(engine, inputs, timed=False).finish()
-                for engine in (self._candidate, self._baseline)
-            )
-            for run in (candidate, baseline):
+            candidate = Run.start(self._candidate, inputs, timed=False).finish()
+            baseline = self._baseline_on(candidate, inputs, timed=False)
+            runs = [run for run in (candidate, baseline) if isinstance(run, Run)]
+            for run in runs:
                 examine(run)
-            notes = tuple(dict.fromkeys((*candidate.journal.notes, *baseline.journal.notes)))
+            told = baseline.notes if isinstance(baseline, Capture) else baseline.journal.notes
+            notes = tuple(dict.fromkeys((*candidate.journal.notes, *told)))
             if error := candidate.journal.error:
                 summary = Summary(f"The candidate fails. {error}", culprits=(error.node.id,))
-            elif error := baseline.journal.error:
+            elif error := runs[-1].journal.error:
                 summary = Summary(f"The baseline fails. {error}")
             else:
                 summary = _summary(self._blame(candidate, baseline))
@@ -78,12 +79,15 @@ class Worker:
         """Return a debugger of the candidate, which expects the baseline's values."""
         candidate = Run.start(self._candidate, inputs, enters_bodies=True)
         cursor = Cursor(candidate)
-        cursor.history.reference = self._blame(
-            candidate, Run.start(self._baseline, inputs).finish()
-        )
+        cursor.history.reference = self._blame(candidate, self._baseline_on(candidate, inputs))
         return Debugger(cursor)
 
-    def _blame(self, candidate: Run, baseline: Run) -> Blame:
+    def _baseline_on(self, candidate: Run, inputs: Inputs, *, timed: bool = True) -> Run | Capture:
+        if (module := self._job.baseline.module) is None:
+            return Run.start(self._baseline, inputs, timed=timed).finish()
+        return capture_with(module, candidate.journal.feeds, self._job.names)
+
+    def _blame(self, candidate: Run, baseline: Run | Capture) -> Blame:
         return open_blame(
             candidate, baseline, self._job.tolerances, self._job.names, self._job.mask
         )
@@ -134,6 +138,8 @@ def _summary(blame: Blame) -> Summary:
     culprits = tuple(dict.fromkeys(finding.node.id for finding in blame.culprits()))
     doubt = blame.outputs_match() and why_agreement_is_empty(blame)
     notes = (*about_the_arithmetic(blame), *(f"A workaround is {c}" for c in workarounds(blame)))
+    found = (finding.pytorch for finding in blame.culprits()[:1] if finding.pytorch)
+    notes += tuple(f"In PyTorch, a culprit is at {each.source}" for each in found)
     with np.errstate(over="ignore"):
         table = np.array([*largest.values()], np.float32).reshape(-1, 2)
     return Summary(

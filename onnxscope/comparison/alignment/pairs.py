@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from onnxscope.comparison.alignment.layouts import Layouts
 from onnxscope.values import HostArray
 
-Means: TypeAlias = Literal["name", "names", "structure", "quantization", "content"]
+Means: TypeAlias = Literal["name", "names", "structure", "quantization", "content", "replay"]
 
 
 class Match(NamedTuple):

@@ -31,7 +31,7 @@ def node_details(node: Node, scene: Scene) -> dict[str, Any]:
             for name, value in node.attributes.items()
             if not isinstance(value, Graph)
         ],
-        "source": printable(node.source),
+        "source": _in_pytorch(node, scene) or printable(node.source),
         "ran": "failed" if failed else step and _ran(step),
         "dispatch": _dispatch(step, twin) if step else [],
         "notes": [printable(note) for note in notes if note],
@@ -39,6 +39,18 @@ def node_details(node: Node, scene: Scene) -> dict[str, Any]:
         "bodies": [[printable(name), index] for index, name in enumerate(node.bodies)],
         "breakpoint": cursor and any(node in point.nodes for point in cursor.breakpoints),
     }
+
+
+def _in_pytorch(node: Node, scene: Scene) -> str:
+    """Return the line of a captured module that does a node's work, or ""."""
+    blame = scene.cursor.blame if scene.cursor and not scene.frames else None
+    names = node.outputs if blame else ()
+    found = next(filter(None, (blame and blame.other.counterpart(name) for name in names)), None)
+    return (
+        "\n".join(filter(None, (found.source, found.module and f"in {found.module}")))
+        if found
+        else ""
+    )
 
 
 def ports(node: Node | None, scene: Scene) -> dict[str, Any]:

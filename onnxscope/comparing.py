@@ -1,0 +1,129 @@
+"""`compare`: turn whatever the user gives for the two sides into a run and a reference."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from onnx.model_container import ModelContainer
+
+from onnxscope.comparison.mask import MaskOption
+from onnxscope.comparison.reference import Side
+from onnxscope.comparison.report import why_agreement_is_empty
+from onnxscope.comparison.result import Comparison, blame_of, open_blame
+from onnxscope.difference.tolerance import Tolerances
+from onnxscope.errors import InputError, ModelError, warn
+from onnxscope.model.files import read_skeleton_or_file
+from onnxscope.model.loading import Model, Proto, load
+from onnxscope.model.program import Graph
+from onnxscope.pytorch.capture import Capture, is_module, log_of
+from onnxscope.pytorch.inputs import feeds_from
+from onnxscope.recorded import Trace, journal_of, opened
+from onnxscope.recorder import record
+from onnxscope.runtime.feeds import checked_feeds
+from onnxscope.runtime.run import Run
+from onnxscope.trace.saved import read_saved
+from onnxscope.values import Value
+from onnxscope.writing import checked_path
+
+_OF_VALUES = (".npy", ".npz", ".safetensors")
+
+
+def compare(
+    actual: Side | Model,
+    expected: Side | Model,
+    *,
+    allow: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    names: Mapping[str, str] | None = None,
+    mask: MaskOption = None,
+) -> Comparison:
+    """Compare two runs value by value, and name the nodes that add error of their own.
+
+    One side must be a `Trace`, or a model, which then runs on the other side's inputs. Its nodes
+    are recomputed from the other side's values, which costs about one more run. The other may be
+    such a side too, of the same model or another, a `Capture` of a PyTorch module, a mapping of
+    names to arrays, or a path to saved values. A path to a trace or a capture counts as that.
+
+    Each element may be off by what rounding could have done to it, unless `rtol` or `atol` is
+    given. If a side computes more coarsely than its types say, no node is blamed for that, but the
+    result is `ok` only if `allow` names it: "tf32", "float16", "bfloat16" or "int8".
+
+    `names` maps the other side's names to the model's. `mask` leaves out padding: it is an array
+    that is 1 where elements count, the name of such an input, or a mapping of those by value name.
+    """
+    tolerances, sides = Tolerances(rtol, atol, allow), list[Any](map(opened, (actual, expected)))
+    if any(map(is_module, sides)):
+        raise InputError("To compare a module, capture a call of it: capture(module, *inputs).")
+    for place in (0, 1):
+        if is_model(sides[place]):
+            sides[place] = _run(sides[place], sides[1 - place], names)
+    ours, theirs = max(sides, sides[::-1], key=lambda pair: _detail(pair[0]))
+    if not isinstance(ours, Trace):
+        raise InputError(
+            "One side must be a Trace or a model, since blame needs the nodes: "
+            "compare(record(model, inputs), expected)."
+        )
+    run = Run(journal_of(ours)).with_every_value()
+    return Comparison(
+        open_blame(run, theirs, tolerances, names, mask, ours_is_actual=ours is sides[0])
+    )
+
+
+def _detail(side: Side) -> int:
+    """The side that knows more of its run is the one to recompute."""
+    return 1 + (journal_of(side).keep is None) if isinstance(side, Trace) else 0
+
+
+def assert_close(actual: Side | Model, expected: Side | Model, **options: Any) -> None:
+    """Raise `AssertionError` with the report, unless it is `ok`. The options are `compare`'s.
+
+    It warns where passing proves nothing, as when both sides give NaN or are the same run.
+    """
+    __tracebackhide__ = True
+    comparison = compare(actual, expected, **options)
+    if not comparison.ok:
+        raise AssertionError(str(comparison))
+    if doubt := why_agreement_is_empty(blame_of(comparison)):
+        warn(f"The outputs match, but {doubt}.")
+
+
+def is_model(side: object) -> bool:
+    """Whether a side has yet to run. Where a file's name leaves that open, its content decides."""
+    if not isinstance(side, str | os.PathLike):
+        return isinstance(side, bytes | Proto | ModelContainer)
+    path = checked_path(side, "A file")
+    if path.is_file() and path.suffix.lower() not in (*_OF_VALUES, ".onnx"):
+        with suppress(ModelError):
+            return bool(read_skeleton_or_file(path))
+    return path.suffix.lower() == ".onnx"
+
+
+def inputs_from(other: Any, graph: Graph, names: Mapping[str, str] | None) -> dict[str, Value]:
+    """Return what the other side ran on, as a graph's inputs."""
+    if isinstance(other, Capture):
+        return feeds_from(log_of(other), graph, names)
+    held, ours = other, {*graph.required_inputs}
+    if isinstance(other, Trace):  # It may have been given a weight too.
+        held, ours = journal_of(other).feeds, {*graph.inputs, *graph.weights}
+    elif isinstance(other, str | os.PathLike):
+        held = read_saved(
+            other, inputs=graph.required_inputs, outputs=graph.outputs, types=graph.types
+        )
+    renamed = names if isinstance(names, Mapping) else {}
+    found = {renamed.get(n, n): n for n in held} if isinstance(held, Mapping) else {}
+    try:
+        return checked_feeds(graph, {name: held[found[name]] for name in found if name in ours})
+    except InputError as error:
+        raise InputError(f"The other side does not hold the model's inputs. {error}") from error
+
+
+def _run(model: Model, other: Any, names: Mapping[str, str] | None) -> Trace:
+    program = load(model)
+    inputs = None if is_model(other) else inputs_from(other, program.graph, names)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # The report has them.
+        return record(program, inputs)

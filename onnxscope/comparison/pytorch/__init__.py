@@ -1,0 +1,1 @@
+"""Compare an export with the captured call of its PyTorch module."""

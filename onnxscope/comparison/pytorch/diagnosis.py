@@ -1,0 +1,329 @@
+"""Find the line of Python behind a culprit, and what kind of fault it is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnxscope.comparison.alignment.side import Side
+from onnxscope.comparison.pytorch.catalogue import gap_between
+from onnxscope.comparison.recompute import Region, as_operand
+from onnxscope.difference.arithmetic import format_of
+from onnxscope.ops.registry import has_trait
+from onnxscope.pytorch.log import (
+    READS,
+    UNSEEN,
+    Counterpart,
+    Kind,
+    Line,
+    Log,
+    Operation,
+    Weight,
+    probes,
+)
+from onnxscope.runtime.engine import Engine
+from onnxscope.values import HostArray, Value, holds_floats, is_tensor, to_host
+
+_CURED = 0.1  # The share of a difference that may be left by what explains it.
+_TRIED = 12  # Substitutions.
+_RECENT = 400  # Operations in which to look back for what a line of Python has read.
+_MOVES = frozenset(
+    "__getitem__ clone contiguous expand flatten float permute reshape squeeze to transpose "  # noqa: SIM905
+    "type_as unsqueeze view".split()
+)
+# Operations that any exporter turns into a node of the same name.
+_PLAIN = frozenset("abs add cos div exp log mul neg relu sigmoid sin sqrt sub tanh".split())  # noqa: SIM905
+_SPELLINGS = {"rsub": "sub", "truediv": "div", "radd": "add", "rmul": "mul"}
+
+
+class Diagnosis:
+    """Sets our nodes behind one value beside PyTorch's operations behind its tensor.
+
+    Both go back as far as the nearest pairs. `paired` has the tensors of those.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        side: Side,
+        engine: Engine,
+        region: Region,
+        tensor: int,
+        paired: Collection[int],
+    ) -> None:
+        self._log, self._side, self._engine, self._region, self._tensor = (
+            log,
+            side,
+            engine,
+            region,
+            tensor,
+        )
+        self._nodes = region.nodes
+        self._tensors = log.upstream([tensor], paired) if tensor not in paired else set()
+        makers = {log.makers[each] for each in self._tensors if each in log.makers}
+        self._operations = [each for each in log.operations if each in makers]
+        made = {name for node in self._nodes for name in node.outputs}
+        self._reads = [name for node in self._nodes for name in node.reads if name not in made]
+
+    @np.errstate(all="ignore")
+    def counterpart(self) -> Counterpart:
+        if not self._operations:
+            return self._extra()
+        found = (
+            self._stale_weight() or self._by_substitution() or self._baked() or self._other_branch()
+        )
+        last = _last_computing(self._operations)
+        return found or self._of(
+            "result", last, f"Both do this step, PyTorch in {_name(last)}, and the results differ."
+        )
+
+    def failure(self) -> Counterpart:
+        """Return the counterpart of a node that fails, where PyTorch went on."""
+        last = _last_computing(self._operations)
+        return self._baked() or self._of(
+            "result", last, f"PyTorch does this step in {_name(last)}."
+        )
+
+    def _of(self, kind: Kind, operation: Operation, cause: str, *also: Line | str) -> Counterpart:
+        lines = (operation.line, *also, *(each.line for each in self._operations[::-1]))
+        return Counterpart(operation.module, tuple(dict.fromkeys(map(str, lines))), kind, cause)
+
+    def _extra(self) -> Counterpart:
+        """PyTorch passes on the very tensor that our nodes start from."""
+        log, maker = self._log, self._log.makers.get(self._tensor)
+        start = log.operations.index(maker) + 1 if maker else 0
+        readers = (each for each in log.operations[start:] if self._tensor in each.operands)
+        onward = next(
+            (
+                each
+                for each in readers
+                if each.name not in READS and (not each.results or not self._is_idle(each))
+            ),
+            maker,
+        )
+        own = [node.source for node in self._nodes if node.source and node.reads]
+        cause = "The graph has a step that PyTorch did not run."
+        if onward is None:
+            return Counterpart("", tuple(own), "extra", cause)
+        passed = (
+            log.operations[start : log.operations.index(onward)]
+            if onward is not maker
+            else log.operations[start:]
+        )
+        tests = [each for each in passed if _is_a_test(each)][-1:]
+        if tests:
+            cause += f" {_frozen(tests[0].line)}"
+        lines = (*own[::-1], *(str(each.line) for each in (*tests, onward)))
+        return Counterpart((*tests, onward)[0].module, tuple(dict.fromkeys(lines)), "extra", cause)
+
+    def _is_idle(self, operation: Operation) -> bool:
+        """Whether no output needs it, as none needs the sum that a condition tests."""
+        return self._log.downstream(operation.results).isdisjoint(self._log.outputs.values())
+
+    def _stale_weight(self) -> Counterpart | None:
+        log = self._log
+        theirs = {
+            log.weights[t].name: (log.weights[t], each)
+            for each in self._operations
+            for t in each.operands
+            if t in log.weights
+        }
+        names = dict.fromkeys(
+            (*self._reads, *(name for node in self._nodes for name in node.outputs))
+        )
+        ours = {n: x for n in names if holds_floats(x := self._side.constants.get(n))}
+        # An exporter folds a BatchNorm into the weights before it, which scales each row.
+        is_folded = any("batch_norm" in each.name for each in self._operations) and not any(
+            node.op_type == "BatchNormalization" for node in self._nodes
+        )
+        for weight, operation in theirs.values():
+            if is_folded and len(weight.shape) < 3:
+                continue
+            fitting = {name: x for name, x in ours.items() if _readings(x, weight)}
+            if fitting and not any(
+                _is_weight(x, weight, is_scaled=is_folded) for x in fitting.values()
+            ):
+                others = [w for w, _ in theirs.values() if w is not weight]
+                stale = [n for n, x in fitting.items() if not any(_is_weight(x, w) for w in others)]
+                if stale:
+                    name = next((n for n in stale if n.endswith(weight.name)), stale[0])
+                    cause = (
+                        f"The graph's weight {name!r} differs from the parameter {weight.name!r}."
+                    )
+                    return replace(self._of("weight", operation, cause), parameter=weight.name)
+        return None
+
+    def _by_substitution(self) -> Counterpart | None:
+        """Look for operations that come before our nodes' work, or after it."""
+        log, region, goal = self._log, self._region, self._log.values[self._tensor]
+        result = region.result(self._engine)
+        enough = _CURED * min(gap_between(result, goal), 1)
+        inner = sorted(t for t in self._tensors - {self._tensor} if log.values[t] is not None)
+        for tensor in reversed(inner):
+            if gap_between(result, log.values[tensor]) < enough:
+                after = log.downstream([tensor]) - {tensor}
+                return self._lacking(
+                    [each for each in self._operations if after.intersection(each.results)]
+                )
+        trials = (
+            (name, tensor)
+            for tensor in inner
+            for name in dict.fromkeys(self._reads)
+            if _may_stand_for(log.values[tensor], region.given(name))
+        )
+        for _, (name, tensor) in zip(range(_TRIED), trials, strict=False):
+            given = _with(region.given, name, log.values[tensor])
+            if gap_between(replace(region, given=given).result(self._engine), goal) < enough:
+                before = log.upstream([tensor])
+                lacking = [each for each in self._operations if before.intersection(each.results)]
+                if name in self._side.static:
+                    return self._constant(_last_computing(lacking))
+                return self._lacking(lacking)
+        return None
+
+    def _lacking(self, operations: Sequence[Operation]) -> Counterpart:
+        operation = _last_computing(operations)
+        cause = "PyTorch ran a line that the graph lacks."
+        if test := self._test_around(operation):
+            return self._of("missing", operation, f"{cause} {_frozen(test)}", test)
+        if operation.name.endswith("_") or operation.name == UNSEEN:
+            cause += " An export can lose a write in place, as through a view or `.data`."
+        return self._of("missing", operation, cause)
+
+    def _constant(self, operation: Operation, read: Line | None = None) -> Counterpart:
+        cause = "The graph holds a constant where PyTorch computed from the input."
+        if read:
+            cause += f" It is read into Python at {read.file}:{read.number}, so the export has kept the example's."
+        return self._of("constant", operation, cause, *filter(None, [read]))
+
+    def _baked(self) -> Counterpart | None:
+        """Look for a number that went from a tensor through Python into an operation."""
+        for operation in reversed(self._operations):
+            for read in self._reads_before(operation):
+                is_beside = read.line == operation.line
+                is_copy = read.name in ("numpy", "__array__", "tolist") and operation.name in (
+                    UNSEEN,
+                    "tensor",
+                    "as_tensor",
+                )
+                is_passed = any(
+                    _follows(n, r, is_beside) for n in operation.numbers for r in read.numbers
+                )
+                is_data = (
+                    is_beside
+                    and read.name not in ("shape", "size", "__bool__")
+                    and operation.numbers
+                )
+                if is_copy or is_passed or is_data:
+                    return self._constant(operation, read.line)
+        varying = self._log.downstream(self._log.inputs.values())
+        if all(name in self._side.static for name in self._reads) and self._tensor in varying:
+            return self._constant(_last_computing(self._operations))
+        return None
+
+    def _other_branch(self) -> Counterpart | None:
+        """Both have a step here, but they are of different lines."""
+        operation = _last_computing(self._operations)
+        name = operation.name.strip("_")
+        name, types = _SPELLINGS.get(name, name), {node.op_type.lower() for node in self._nodes}
+        is_other = (
+            name in _PLAIN
+            and not any(name in each for each in types)
+            and not any(has_trait(node, "product") for node in self._nodes)
+        )
+        return self._lacking(self._operations) if is_other or self._test_around(operation) else None
+
+    def _reads_before(self, operation: Operation) -> Iterator[Operation]:
+        """Yield what the function around an operation has turned into Python's values, latest first."""
+        end, line = self._log.operations.index(operation), operation.line
+        for each in reversed(self._log.operations[max(end - _RECENT, 0) : end]):
+            if each.name in READS and (each.line.file, each.line.function) == (
+                line.file,
+                line.function,
+            ):
+                yield each
+
+    def _test_around(self, operation: Operation) -> Line | None:
+        """Return the condition on a tensor or a shape that an operation ran under."""
+        line = operation.line
+        for test in (each.line for each in self._reads_before(operation) if _is_a_test(each)):
+            if test == line or (test.number < line.number and test.indent < line.indent):
+                return test
+        return None
+
+
+def _is_a_test(operation: Operation) -> bool:
+    words = operation.line.text.replace("(", " ").split()
+    return operation.name in READS and not {"if", "elif", "while"}.isdisjoint(words)
+
+
+def _frozen(test: Line) -> str:
+    return f"An export keeps only the branch that its example took at {test.file}:{test.number}."
+
+
+def _name(operation: Operation) -> str:
+    return operation.name if operation.name == UNSEEN else operation.name.strip("_")
+
+
+def _last_computing(operations: Sequence[Operation]) -> Operation:
+    return next((each for each in reversed(operations) if each.name not in _MOVES), operations[-1])
+
+
+def _follows(number: float, read: float, is_beside: bool) -> bool:
+    """Whether a number is one that was read or, on the same line, a simple function of that."""
+    forms = (
+        [read, read - 1, read + 1, read // 2, 1 / read, abs(read) ** 0.5, abs(read) ** -0.5]
+        if is_beside and read
+        else [read]
+    )
+    return (
+        abs(read) not in (0, 1)
+        and abs(number) not in (0, 1)
+        and any(math.isclose(number, form) for form in forms)
+    )
+
+
+def _may_stand_for(theirs: HostArray, ours: Value) -> bool:
+    return (
+        is_tensor(ours)
+        and holds_floats(ours) == holds_floats(theirs)
+        and (ours.size == theirs.size or ours.ndim == theirs.ndim)
+    )
+
+
+def _with(given: Callable[[str], Value], name: str, tensor: HostArray) -> Callable[[str], Value]:
+    ours, theirs = given(name), to_host(tensor)
+    substitute = as_operand(
+        theirs.reshape(ours.shape) if theirs.size == ours.size else theirs, ours
+    )
+    return lambda read: substitute if read == name else given(read)
+
+
+def _readings(ours: HostArray, weight: Weight) -> list[HostArray]:
+    """Return one of our weights in a parameter's shape, in each way that an exporter stores one."""
+    ways = (ours, ours.T) if ours.ndim == 2 else (ours,)
+    sizes = [size for size in weight.shape if size != 1]
+    return [x.reshape(weight.shape) for x in ways if [n for n in x.shape if n != 1] == sizes]
+
+
+def _is_weight(ours: HostArray, weight: Weight, *, is_scaled: bool = False) -> bool:
+    """Whether ours is a parameter, perhaps with each row scaled."""
+    if weight.fingerprint is None:
+        return True
+    theirs = to_host(weight.fingerprint).astype(np.float32)
+    for reading in _readings(ours, weight):
+        marks = reading.astype(np.float32, copy=False)
+        if marks.shape != theirs.shape:
+            rows = marks.reshape(len(marks), -1)
+            marks = rows @ probes(rows.shape[1], marks.ndim).T
+        if is_scaled:
+            marks, theirs = (side.reshape(len(side), -1) for side in (marks, theirs))
+            marks = (
+                marks * np.nan_to_num((marks * theirs).sum(1) / np.square(marks).sum(1))[:, None]
+            )
+        if gap_between(marks, theirs) <= max(weight.tolerance, 4 * format_of(ours).unit):
+            return True
+    return False

@@ -1,0 +1,101 @@
+"""A captured call of a PyTorch module, as the other side of a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+
+from onnxscope.comparison.alignment import Alignment, Match
+from onnxscope.comparison.alignment.given import given_matches
+from onnxscope.comparison.alignment.layouts import Layouts
+from onnxscope.comparison.alignment.side import Side
+from onnxscope.comparison.pytorch.diagnosis import Diagnosis
+from onnxscope.comparison.pytorch.pairing import Pairing
+from onnxscope.comparison.recompute import Region
+from onnxscope.comparison.reference import Foreseen, Reference, evaluated
+from onnxscope.errors import InputError
+from onnxscope.model.program import Graph, Node
+from onnxscope.pytorch.capture import Capture, log_of
+from onnxscope.pytorch.inputs import paired_inputs
+from onnxscope.pytorch.log import Counterpart
+from onnxscope.runtime.run import Run
+from onnxscope.trace.steps import Frame
+from onnxscope.values import Value, is_tensor, to_host
+
+_DRAWS = ("bernoulli", "dropout", "multinomial", "normal", "poisson", "rand", "uniform")
+
+
+class CapturedCall(Reference):
+    """The tensors of a call, by the names of the values that they are paired with."""
+
+    has_every_output = True
+
+    def __init__(self, run: Run, capture: Capture, names: Mapping[str, str] | None) -> None:
+        self._log = log = log_of(capture)
+        self._run, graph = run, run.journal.graph
+        self._side = side = Side(graph, partial(Foreseen, run))
+        inputs: dict[str, int] = {}
+        with suppress(InputError):  # The run has its inputs, though they cannot be compared.
+            inputs = paired_inputs(log, graph, names)
+        named = log.inner | log.outputs | log.settings | log.inputs
+        given = given_matches(names, side, {n: log.values[tensor] for n, tensor in named.items()})
+        inputs |= {name: named[match.name] for name, match in given.items()}
+        pairing = Pairing(log, side, partial(evaluated, run.engine.plain), inputs)
+        self._pairs, self._explained = pairing.pairs | inputs, pairing.explained
+        self.values = {name: log.values[tensor] for name, tensor in self._pairs.items()}
+        matches = {
+            name: Match(name, "names" if name in given else "replay") for name in self._pairs
+        }
+        self.alignment = Alignment(matches, [], [], same_graph=False, layouts=Layouts())
+        self._diagnosed: dict[str, Counterpart] = {}
+
+    def value(self, name: str, ours: Value) -> Value:
+        """PyTorch and an export flatten inner values at different times, but not an output."""
+        theirs = to_host(self.values[name])
+        is_inner = name not in self._side.outputs and is_tensor(ours) and ours.size == theirs.size
+        return (
+            theirs.reshape(ours.shape)
+            if is_inner
+            else self.alignment.layouts.arranged(name, ours, theirs)
+        )
+
+    def held(self, name: str) -> Value:
+        return self.value(name, self._side.values.get(name))
+
+    def inside(self, graph: Graph, ours: Mapping[str, Value], call: Frame) -> Reference:
+        raise NotImplementedError("A call has no bodies.")
+
+    def remarks(self) -> Iterator[str]:
+        yield from (f"PyTorch: {note}" for note in self._log.notes)
+
+    def may_draw(self, node: Node) -> bool:
+        draws = (each for each in self._log.operations if any(word in each.name for word in _DRAWS))
+        return any(each.results for each in draws)
+
+    def counterpart(
+        self, name: str, region: Callable[[], Region] | None = None
+    ) -> Counterpart | None:
+        if name in self._diagnosed or name not in self._pairs:
+            return self._diagnosed.get(name)
+        if region:
+            return self._diagnosed.setdefault(
+                name, self._diagnosis(region(), self._pairs[name]).counterpart()
+            )
+        maker = self._log.makers.get(self._pairs[name])
+        return maker and Counterpart(maker.module, (str(maker.line),))
+
+    def explains_failure(self, region: Region) -> bool:
+        """PyTorch's step is the first that no pair explains, of those that read the same tensors."""
+        log, reads = self._log, {self._pairs.get(n) for node in region.nodes for n in node.reads}
+        needed = log.upstream(log.outputs.values()) - self._explained
+        lost = [each for each in log.operations if needed.intersection(each.results)]
+        nearest = sorted(lost, key=lambda each: reads.isdisjoint(each.operands))
+        if nearest:
+            self._diagnosed[region.value] = self._diagnosis(region, nearest[0].results[0]).failure()
+        return bool(nearest)
+
+    def _diagnosis(self, region: Region, tensor: int) -> Diagnosis:
+        before = {self._pairs.get(name) for node in region.nodes for name in node.reads}
+        paired = {*self._pairs.values()} - ({tensor} - before)
+        return Diagnosis(self._log, self._side, self._run.engine.plain, region, tensor, paired)

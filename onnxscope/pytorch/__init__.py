@@ -1,0 +1,1 @@
+"""One call of a PyTorch module, captured. `arguments`, `recording` and `tensors` import PyTorch."""
