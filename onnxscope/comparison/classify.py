@@ -15,6 +15,7 @@ from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.local import LocalTest
 from onnxscope.comparison.rounding.allowance import Local
 from onnxscope.comparison.track import Lineage, Track
+from onnxscope.difference.arithmetic import format_of
 from onnxscope.difference.bounds import jumps, never_rounds
 from onnxscope.difference.magnitude import underflows
 from onnxscope.difference.metrics import UNKNOWN, Difference, flat, is_comparable, measure
@@ -41,6 +42,7 @@ _GAIN_THAT_AMPLIFIES = 100
 _FLAT_TAIL, _LOST_EPSILON = 1e-6, 2.0**-23  # Differences that do not count towards the total.
 _CLEAR_LEAD, _LEAST_LEAD = 0.05, 1e-3  # Of a row's deviation, and of its top. Less is a tie.
 _ROWS_THAT_MATTER = 0.1
+_STRAYS = 1e-3  # Of a tensor's elements.
 _DROPPING: tuple[Trait, ...] = ("selects", "saturates", "discontinuous", "reads_shape", "constant")
 
 
@@ -239,7 +241,16 @@ def _differs(pair: Pair) -> bool:
     moves_all = moves_all and not node.domain and is_float(flat(pair.ours).dtype)
     if moves_all and local.is_exact and not local.difference.off and pair.where is None:
         return lineage.off or (pair.total.off > 0 and lineage.in_region) or pair.total.nonfinite > 0
-    return pair.total.off > 0 or bool(local.excuse)
+    return (pair.total.off > 0 and not _is_reference_noise(pair)) or bool(local.excuse)
+
+
+def _is_reference_noise(pair: Pair) -> bool:
+    """Whether a few elements stray because the expected side is as coarse as the user allows."""
+    total, tolerances = pair.total, pair.criteria.tolerances
+    actual, expected = pair.criteria.oriented(pair.ours, pair.track.other.held(pair.name))
+    if pair.lineage.faulty or total.nonfinite or format_of(expected) <= format_of(actual):
+        return False
+    return total.off <= total.size * _STRAYS and total.relative_l2 <= tolerances.allowed
 
 
 def _why_it_agrees(pair: Pair) -> Reason:

@@ -49,7 +49,7 @@ class Reference(Protocol):
     frames: Frames = ()
     resolution: Format = NO_FLOAT
     """The format that their floats were rounded to when they were saved, if any."""
-    has_every_output = False
+    has_every_output: bool = False
     """Whether it is all of a run, so that an output which it lacks is a difference."""
 
     def __contains__(self, name: str) -> bool:
@@ -97,8 +97,12 @@ class Reference(Protocol):
         return None
 
     def explains_failure(self, region: Region) -> bool:
-        """Whether their side has done what the last of some nodes fails at, so that it is to blame."""
+        """Whether their side has done what the last of some nodes fails at."""
         return False
+
+    def hidden_terms(self, name: str) -> HostArray | None:
+        """Return the size of what they round inside one node of ours, for each element."""
+        return None
 
     def may_draw(self, node: Node) -> bool:
         """Whether their side may have drawn random numbers where a node of ours does."""

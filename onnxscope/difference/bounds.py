@@ -30,6 +30,7 @@ _OF_ATTRIBUTES, _CHIRP = 16, 48
 _STORED, _INSIDE = 2.5, 2.0
 _OF_TERMS, _OF_SUM = 0.65, 1.3  # Times the root of their number, where sums are kept in half.
 _DECIMALS = 16  # In units of 1: the absolute error of a function's flat tail.
+_GELU_TAIL = 3  # Gelu multiplies that of Erf by its operand, which is about this there.
 _LONG_SUM, _GLANCE = 4000, 256  # Terms.
 _OF_HIDDEN = 12  # In units of int8, for the input of QMoE's second product, which no trial moves.
 _BLOCK = 2**16  # Elements.
@@ -58,6 +59,8 @@ def bounds_of(
     if has_trait(node, "rounds_once"):
         return Bounds(stored_error(held))
     floor = _DECIMALS * unit if has_trait(node, "absolute_error") else 0.0
+    if "Gelu" in node.op_type:
+        floor *= _GELU_TAIL
     if has_trait(node, "approximated"):
         inside = _INSIDE * held.unit if is_half else _APPROXIMATED * unit
         return Bounds(stored_error(held), inside, floor)

@@ -52,8 +52,8 @@ def sample(tensor: HostArray) -> HostArray:
     return np.where(np.abs(picked) <= _MASK_FACTOR * typical, picked, 0)
 
 
-def is_sampled(tensor: HostArray | None) -> bool:
-    return tensor is not None and tensor.size > 0 and is_numeric(tensor.dtype)
+def is_sampled(tensor: Value) -> bool:
+    return is_tensor(tensor) and tensor.size > 0 and is_numeric(tensor.dtype)
 
 
 def distance(ours: HostArray | None, theirs: HostArray | None) -> float:

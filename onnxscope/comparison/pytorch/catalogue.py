@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from onnxscope.comparison.alignment.samples import is_sampled, sample
+from onnxscope.difference.magnitude import norm
 from onnxscope.pytorch.log import Log
 from onnxscope.values import HostArray, compute_type, is_float, to_host
 
@@ -19,6 +20,7 @@ NOISE = 1e-6
 _TIE = 1.5  # Times the least gap.
 _FEWEST_VALUES = 5
 _MASK = 1e15
+_ORDINARY = 0.75  # The share of a tensor's elements that are taken not to be huge.
 _OF_THE_SPREAD = 0.3  # Unrelated tensors with one large mean are near, but not by their spread.
 
 
@@ -39,7 +41,7 @@ class Catalogue:
                 self._by_size[value.size, is_float(value.dtype)].append(tensor)
         self._samples = cache(self._sampled)
 
-    def nearest(self, ours: HostArray, among: Container[int] | None = None) -> list[Near]:
+    def nearest(self, ours: HostArray, accepts: Callable[[int], bool] | None = None) -> list[Near]:
         """Return the tensors that ours is within the tolerance of, and as near as to any other.
 
         It returns none for a tensor that says too little to rule out chance, such as a mask.
@@ -50,21 +52,26 @@ class Catalogue:
         if not (size := picked @ picked):
             return []
         gaps = np.sqrt(np.abs(squares - 2 * (samples @ picked) + size) / size)
-        places = [
-            n
-            for n in np.flatnonzero(gaps <= self.tolerance)
-            if among is None or tensors[n] in among
-        ]
-        if not places or (variety := len(np.unique(picked))) < min(_FEWEST_VALUES, ours.size):
+        places = np.flatnonzero(gaps <= self.tolerance)
+        if not places.size or (variety := len(np.unique(picked))) < min(_FEWEST_VALUES, ours.size):
             return []
         limit = _OF_THE_SPREAD * picked.std() * math.sqrt(picked.size / size)
         limit = max(limit, 10 * NOISE) if variety >= _FEWEST_VALUES else 10 * NOISE
-        found = _tied([Near(tensors[n], gaps[n]) for n in places if gaps[n] <= limit])
+        # A few huge activations, which language models have, must not hide all the others.
+        sizes = np.abs(picked)
+        sizes = np.maximum(sizes, np.quantile(sizes[sizes > 0], _ORDINARY, method="lower"))
+        evened = np.linalg.norm((samples[places] - picked) / sizes, axis=1) / norm(picked / sizes)
+        found = [
+            Near(tensors[n], max(gaps[n], gap))
+            for n, gap in zip(places, evened, strict=True)
+            if gaps[n] <= limit and gap <= self.tolerance and (not accepts or accepts(tensors[n]))
+        ]
+        found = _tied(found)
         if len({_memory(self._log.values[near.tensor]) for near in found}) > 1:
             # A sample misses a write to a few elements.
-            found = _tied(
-                [Near(tensor, gap_between(ours, self._log.values[tensor])) for tensor, _ in found]
-            )
+            whole = [Near(t, gap_between(ours, self._log.values[t])) for t, _ in found]
+            tied = {near.tensor for near in _tied(whole)}
+            found = [near for near in found if near.tensor in tied]
         return found
 
     def equal(self, ours: HostArray) -> Iterator[int]:
@@ -88,12 +95,9 @@ def is_as_near(gap: float, least: float) -> bool:
 @np.errstate(all="ignore")
 def gap_between(ours: HostArray | None, theirs: HostArray | None) -> float:
     """Return the relative L2 difference of two tensors of one size, or else infinity."""
-    if (
-        not (is_sampled(ours) and is_sampled(theirs))
-        or ours is None
-        or theirs is None
-        or ours.size != theirs.size
-    ):
+    if ours is None or theirs is None or not (is_sampled(ours) and is_sampled(theirs)):
+        return math.inf
+    if ours.size != theirs.size:
         return math.inf
     a, b = (
         x.astype(compute_type(x.dtype) if is_float(x.dtype) else float, copy=False)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+import re
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from onnxscope.comparison.alignment.samples import is_sampled
 from onnxscope.comparison.alignment.side import Side
 from onnxscope.comparison.pytorch.catalogue import gap_between
 from onnxscope.comparison.recompute import Region, as_operand
@@ -30,10 +32,10 @@ from onnxscope.values import HostArray, Value, holds_floats, is_tensor, to_host
 _CURED = 0.1  # The share of a difference that may be left by what explains it.
 _TRIED = 12  # Substitutions.
 _RECENT = 400  # Operations in which to look back for what a line of Python has read.
-_MOVES = frozenset(
-    "__getitem__ clone contiguous expand flatten float permute reshape squeeze to transpose "  # noqa: SIM905
-    "type_as unsqueeze view".split()
-)
+_FEW = 8  # Elements of a tensor that holds numbers from Python.
+_RESHAPES = frozenset({"expand", "flatten", "reshape", "squeeze", "unsqueeze", "view"})
+_COPIES = frozenset({"clone", "contiguous", "float", "to", "type_as"})
+_MOVES = _RESHAPES | _COPIES | {"__getitem__", "permute", "transpose"}
 # Operations that any exporter turns into a node of the same name.
 _PLAIN = frozenset("abs add cos div exp log mul neg relu sigmoid sin sqrt sub tanh".split())  # noqa: SIM905
 _SPELLINGS = {"rsub": "sub", "truediv": "div", "radd": "add", "rmul": "mul"}
@@ -54,26 +56,25 @@ class Diagnosis:
         tensor: int,
         paired: Collection[int],
     ) -> None:
-        self._log, self._side, self._engine, self._region, self._tensor = (
-            log,
-            side,
-            engine,
-            region,
-            tensor,
-        )
-        self._nodes = region.nodes
+        self._log, self._side, self._engine = log, side, engine
+        self._region, self._nodes, self._tensor = region, region.nodes, tensor
         self._tensors = log.upstream([tensor], paired) if tensor not in paired else set()
         makers = {log.makers[each] for each in self._tensors if each in log.makers}
         self._operations = [each for each in log.operations if each in makers]
-        made = {name for node in self._nodes for name in node.outputs}
+        made = dict.fromkeys(name for node in self._nodes for name in node.outputs)
         self._reads = [name for node in self._nodes for name in node.reads if name not in made]
+        self._names = [*self._reads, *made]
 
     @np.errstate(all="ignore")
     def counterpart(self) -> Counterpart:
         if not self._operations:
             return self._extra()
+        result, goal = self._region.result(self._engine), self._log.values[self._tensor]
         found = (
-            self._stale_weight() or self._by_substitution() or self._baked() or self._other_branch()
+            self._stale_weight()
+            or self._by_substitution(result)
+            or self._baked(is_misshapen=np.shape(result) != goal.shape)
+            or self._other_branch()
         )
         last = _last_computing(self._operations)
         return found or self._of(
@@ -83,7 +84,7 @@ class Diagnosis:
     def failure(self) -> Counterpart:
         """Return the counterpart of a node that fails, where PyTorch went on."""
         last = _last_computing(self._operations)
-        return self._baked() or self._of(
+        return self._baked(is_misshapen=True) or self._of(
             "result", last, f"PyTorch does this step in {_name(last)}."
         )
 
@@ -116,7 +117,7 @@ class Diagnosis:
         tests = [each for each in passed if _is_a_test(each)][-1:]
         if tests:
             cause += f" {_frozen(tests[0].line)}"
-        lines = (*own[::-1], *(str(each.line) for each in (*tests, onward)))
+        lines = (*(str(each.line) for each in tests), *own[::-1], str(onward.line))
         return Counterpart((*tests, onward)[0].module, tuple(dict.fromkeys(lines)), "extra", cause)
 
     def _is_idle(self, operation: Operation) -> bool:
@@ -124,42 +125,36 @@ class Diagnosis:
         return self._log.downstream(operation.results).isdisjoint(self._log.outputs.values())
 
     def _stale_weight(self) -> Counterpart | None:
-        log = self._log
+        if any(node.attributes.get("training_mode") for node in self._nodes):
+            return None  # Its statistics have moved during the export, but are not used.
+        weights, constants = self._log.weights, self._side.constants
         theirs = {
-            log.weights[t].name: (log.weights[t], each)
-            for each in self._operations
-            for t in each.operands
-            if t in log.weights
+            weights[tensor].name: (weights[tensor], operation)
+            for operation in self._operations
+            for tensor in filter(weights.__contains__, operation.operands)
         }
-        names = dict.fromkeys(
-            (*self._reads, *(name for node in self._nodes for name in node.outputs))
-        )
-        ours = {n: x for n in names if holds_floats(x := self._side.constants.get(n))}
+        ours = {n: constants[n] for n in self._names if holds_floats(constants.get(n))}
         # An exporter folds a BatchNorm into the weights before it, which scales each row.
-        is_folded = any("batch_norm" in each.name for each in self._operations) and not any(
-            node.op_type == "BatchNormalization" for node in self._nodes
-        )
+        is_folded = any("batch_norm" in each.name for each in self._operations)
+        is_folded = is_folded and all(n.op_type != "BatchNormalization" for n in self._nodes)
         for weight, operation in theirs.values():
-            if is_folded and len(weight.shape) < 3:
-                continue
             fitting = {name: x for name, x in ours.items() if _readings(x, weight)}
-            if fitting and not any(
+            if (is_folded and len(weight.shape) < 3) or any(
                 _is_weight(x, weight, is_scaled=is_folded) for x in fitting.values()
             ):
-                others = [w for w, _ in theirs.values() if w is not weight]
-                stale = [n for n, x in fitting.items() if not any(_is_weight(x, w) for w in others)]
-                if stale:
-                    name = next((n for n in stale if n.endswith(weight.name)), stale[0])
-                    cause = (
-                        f"The graph's weight {name!r} differs from the parameter {weight.name!r}."
-                    )
-                    return replace(self._of("weight", operation, cause), parameter=weight.name)
+                continue
+            others = [other for other, _ in theirs.values() if other is not weight]
+            if stale := [
+                n for n, x in fitting.items() if not any(_is_weight(x, w) for w in others)
+            ]:
+                name = next((n for n in stale if n.endswith(weight.name)), stale[0])
+                cause = f"The graph's weight {name!r} differs from the parameter {weight.name!r}."
+                return replace(self._of("weight", operation, cause), parameter=weight.name)
         return None
 
-    def _by_substitution(self) -> Counterpart | None:
+    def _by_substitution(self, result: Value) -> Counterpart | None:
         """Look for operations that come before our nodes' work, or after it."""
         log, region, goal = self._log, self._region, self._log.values[self._tensor]
-        result = region.result(self._engine)
         enough = _CURED * min(gap_between(result, goal), 1)
         inner = sorted(t for t in self._tensors - {self._tensor} if log.values[t] is not None)
         for tensor in reversed(inner):
@@ -189,36 +184,31 @@ class Diagnosis:
         cause = "PyTorch ran a line that the graph lacks."
         if test := self._test_around(operation):
             return self._of("missing", operation, f"{cause} {_frozen(test)}", test)
-        if operation.name.endswith("_") or operation.name == UNSEEN:
+        if _writes(operation):
             cause += " An export can lose a write in place, as through a view or `.data`."
         return self._of("missing", operation, cause)
 
     def _constant(self, operation: Operation, read: Line | None = None) -> Counterpart:
         cause = "The graph holds a constant where PyTorch computed from the input."
         if read:
-            cause += f" It is read into Python at {read.file}:{read.number}, so the export has kept the example's."
+            place = f"{read.file}:{read.number}"
+            cause += f" It is read into Python at {place}, so the export has kept the example's."
         return self._of("constant", operation, cause, *filter(None, [read]))
 
-    def _baked(self) -> Counterpart | None:
+    def _baked(self, *, is_misshapen: bool) -> Counterpart | None:
         """Look for a number that went from a tensor through Python into an operation."""
-        for operation in reversed(self._operations):
-            for read in self._reads_before(operation):
-                is_beside = read.line == operation.line
-                is_copy = read.name in ("numpy", "__array__", "tolist") and operation.name in (
-                    UNSEEN,
-                    "tensor",
-                    "as_tensor",
-                )
-                is_passed = any(
-                    _follows(n, r, is_beside) for n in operation.numbers for r in read.numbers
-                )
-                is_data = (
-                    is_beside
-                    and read.name not in ("shape", "size", "__bool__")
-                    and operation.numbers
-                )
-                if is_copy or is_passed or is_data:
-                    return self._constant(operation, read.line)
+        small = (x for name in self._names if (x := self._side.tensor(name)) is not None)
+        ours = {n for x in small if x.size <= _FEW and is_sampled(x) for n in x.ravel().tolist()}
+        suspects = [
+            (evidence, operation, read)
+            for operation in reversed(self._operations)
+            if is_misshapen or operation.name not in _RESHAPES
+            for read in self._reads_before(operation)
+            if (evidence := _evidence(read, operation, ours))
+        ]
+        if suspects:
+            _, operation, read = max(suspects, key=lambda suspect: suspect[0])
+            return self._constant(operation, read.line)
         varying = self._log.downstream(self._log.inputs.values())
         if all(name in self._side.static for name in self._reads) and self._tensor in varying:
             return self._constant(_last_computing(self._operations))
@@ -229,21 +219,19 @@ class Diagnosis:
         operation = _last_computing(self._operations)
         name = operation.name.strip("_")
         name, types = _SPELLINGS.get(name, name), {node.op_type.lower() for node in self._nodes}
-        is_other = (
-            name in _PLAIN
-            and not any(name in each for each in types)
-            and not any(has_trait(node, "product") for node in self._nodes)
-        )
-        return self._lacking(self._operations) if is_other or self._test_around(operation) else None
+        is_other = name in _PLAIN and not any(name in each for each in types)
+        is_other = is_other and not any(has_trait(node, "product") for node in self._nodes)
+        is_lost = _writes(operation) and types <= _RESHAPES | {"constant", "identity", "transpose"}
+        if is_other or is_lost or self._test_around(operation):
+            return self._lacking(self._operations)
+        return None
 
     def _reads_before(self, operation: Operation) -> Iterator[Operation]:
-        """Yield what the function around an operation has turned into Python's values, latest first."""
+        """Yield what the function around an operation has read into Python, latest first."""
         end, line = self._log.operations.index(operation), operation.line
         for each in reversed(self._log.operations[max(end - _RECENT, 0) : end]):
-            if each.name in READS and (each.line.file, each.line.function) == (
-                line.file,
-                line.function,
-            ):
+            is_near = each.line.file == line.file and each.line.function == line.function
+            if is_near and each.name in READS:
                 yield each
 
     def _test_around(self, operation: Operation) -> Line | None:
@@ -268,8 +256,34 @@ def _name(operation: Operation) -> str:
     return operation.name if operation.name == UNSEEN else operation.name.strip("_")
 
 
+def computes(operation: Operation) -> bool:
+    return operation.name not in _MOVES
+
+
 def _last_computing(operations: Sequence[Operation]) -> Operation:
-    return next((each for each in reversed(operations) if each.name not in _MOVES), operations[-1])
+    return next(filter(computes, reversed(operations)), operations[-1])
+
+
+def _writes(operation: Operation) -> bool:
+    return (
+        operation.name in (UNSEEN, "__setitem__") or re.search("[^_]_$", operation.name) is not None
+    )
+
+
+def _evidence(read: Operation, operation: Operation, ours: Container[float]) -> float:
+    """Return how surely an operation uses what was read, or 0. Small numbers are often chance.
+
+    A number among `ours` is none that the export has frozen at another value.
+    """
+    is_beside = read.line == operation.line
+    is_whole = read.name in ("numpy", "__array__", "tolist")
+    if is_whole and operation.name in (UNSEEN, "tensor", "as_tensor"):
+        return math.inf
+    if is_beside and operation.numbers and read.name not in ("shape", "size", "__bool__"):
+        return math.inf
+    numbers = (n for n in operation.numbers if n not in ours)
+    passed = (r for n in numbers for r in read.numbers if _follows(n, r, is_beside))
+    return max(map(abs, passed), default=0)
 
 
 def _follows(number: float, read: float, is_beside: bool) -> bool:

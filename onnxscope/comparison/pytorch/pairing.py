@@ -8,8 +8,9 @@ on from there. No names are needed, so this serves any exporter, and whatever op
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +29,8 @@ from onnxscope.values import HostArray, Value, holds_floats, is_float, is_tensor
 
 # Of a value from their operands: in float32 and TF32, in units of a half type, and if quantized.
 _TOLERANCE, _UNITS, _QUANTIZED = 1.5e-3, 12, 5e-2
+_DRIFT = 1 / 30  # Of the tolerance. A value that is further off gives way to its tensor.
+_NOISE, _STANDS_OUT = 5e-6, 4  # A gap of sound float32 nodes, and the factor that raises doubt.
 _PATIENCE = 40  # Computing nodes without a pair, before a fault is looked for.
 _LOOKAHEAD = 30  # Computing nodes that a trial runs.
 _TRIED = 6  # Values for each tensor.
@@ -53,6 +56,11 @@ class Pairing:
         """The tensors that are paired, or that a pair lies behind."""
         self._sound: set[str] = set()
         """The same for our values."""
+        self._noise = _NOISE
+        """The largest gap in which no fault could be found."""
+        self._place = 0
+        """That of the next node to visit."""
+        self._varying = log.downstream(log.inputs.values())
         self._last_resort: dict[str, int] = {}
         self._outputs = {plain_name(name): tensor for name, tensor in log.outputs.items()}
         self._budget = _RUNS * len(self._graph.nodes) + 1000
@@ -61,27 +69,19 @@ class Pairing:
         self._pair_outputs()
 
     def _walk(self) -> None:
-        nodes, place, idle, patience = self._graph.nodes, 0, 0, _PATIENCE
+        graph, idle, patience = self._graph, 0, _PATIENCE
         while True:
-            while place < len(nodes) and idle < patience:
-                node, place = nodes[place], place + 1
+            while self._place < len(graph.nodes) and idle < patience:
+                node = graph.nodes[self._place]
+                self._place += 1
                 if self._sound.isdisjoint(node.outputs):
                     idle = 0 if self._visit(node) else idle + self._computes(node)
-            if place == len(nodes) and self._sound.issuperset(
-                self._graph.producers.keys() & self._graph.outputs
-            ):
+            has_ended = self._place == len(graph.nodes)
+            if has_ended and self._sound.issuperset(graph.producers.keys() & graph.outputs):
                 return
-            if found := self._way_back(
-                place, 4 * patience if place == len(nodes) else patience // 2
-            ):
-                self._pair(*found, gap=np.inf)
-                self._settled.add(found[0])
-                place, idle, patience = (
-                    self._graph.order[self._graph.producers[found[0]]] + 1,
-                    0,
-                    _PATIENCE,
-                )
-            elif place == len(nodes):
+            if self._finds_way_back(4 * patience if has_ended else patience // 2):
+                idle, patience = 0, _PATIENCE
+            elif has_ended:
                 return
             else:
                 patience *= 2
@@ -92,10 +92,8 @@ class Pairing:
 
     def _operand(self, name: str, reader: Node) -> Value:
         """Return what a node reads: PyTorch's tensor, unless the pair may yet move on."""
-        own = self._own(name)
-        if self._gaps.get(name, 0) > self._catalogue.tolerance / 30 and (
-            name in self._settled or has_trait(reader, "product")
-        ):
+        own, is_final = self._own(name), name in self._settled or has_trait(reader, "product")
+        if self._gaps.get(name, 0) > self._catalogue.tolerance * _DRIFT and is_final:
             return self._theirs(self.pairs[name], own)
         return own
 
@@ -110,12 +108,9 @@ class Pairing:
     def _results(self, node: Node, reads: Mapping[str, Value]) -> dict[str, Value]:
         """Return what a node makes of some operands. For those of the run, that is known."""
         recorded, names = self._side.values, [*filter(None, node.outputs)]
-        if all(reads[name] is recorded.get(name) for name in reads):
-            return (
-                {name: recorded.get(name) for name in names}
-                if names and names[0] in recorded
-                else self._run(node, reads)
-            )
+        is_as_run = all(reads[name] is recorded.get(name) for name in reads)
+        if is_as_run and names and names[0] in recorded:
+            return {name: recorded.get(name) for name in names}
         return self._run(node, reads)
 
     def _run(self, node: Node, reads: Mapping[str, Value]) -> dict[str, Value]:
@@ -124,42 +119,75 @@ class Pairing:
         return {name: made.get(name) for name in node.outputs if name}
 
     def _visit(self, node: Node) -> bool:
-        """Pair a node's results, and return whether any shows that all before it is accounted for."""
-        reads, found = {name: self._operand(name, node) for name in node.reads}, False
-        for name, value in self._results(node, reads).items():
+        """Pair a node's results, and return whether one of them accounts for all before it."""
+        reads, place = {name: self._operand(name, node) for name in node.reads}, self._place
+        results, found = self._results(node, reads), False
+        for name, value in results.items():
             self.pairs.pop(name, None)
-            recorded = self._side.values.get(name)
-            is_shape = is_tensor(value) and value.size <= _SHAPE_SIZED and not is_float(value.dtype)
-            if value is recorded or (is_shape and np.array_equal(value, recorded)):
+            recorded: Value = self._side.values.get(name)
+            if value is recorded or (_is_shape(value) and np.array_equal(value, recorded)):
                 self._made.pop(name, None)
             else:
                 self._made[name] = value
-            if is_tensor(value) and is_sampled(value) and name not in self._side.constants:
-                found |= self._find(node, name, value, is_shape=is_shape)
+        for name, value in results.items():
+            is_tellable = is_sampled(value) and name not in self._side.constants
+            if is_tellable and self._place == place:
+                found |= self._find(node, name, value)
         return found
 
-    def _find(self, node: Node, name: str, value: HostArray, *, is_shape: bool) -> bool:
+    def _find(self, node: Node, name: str, value: HostArray) -> bool:
         wanted = self._allowed(name)
-        if near := self._catalogue.nearest(value, wanted):
-            free = [each for each in near if wanted or each.tensor not in self._holders]
-            if free:
-                tensor, gap = min(
-                    free, key=lambda each: self._log.values[each.tensor].shape != value.shape
-                )
-                self._pair(
-                    name, *(Near(tensor, gap) if wanted else self._last_alike(value, tensor, gap))
-                )
+        accepts = wanted.__contains__ if wanted else partial(self._may_be, name)
+        if near := self._catalogue.nearest(value, accepts):
+            held = [] if wanted else [each for each in near if each.tensor in self._holders]
+            if held and self._move_on(node, name, held[-1]):
                 return True
-            return self._move_on(node, name, near[-1])
+            free = [each for each in near if wanted or each.tensor not in self.explained]
+            if not free:
+                return False
+            tensor, gap = min(free, key=lambda n: self._log.values[n.tensor].shape != value.shape)
+            if not self._hides_fault(name, gap):
+                self._pair(name, tensor if wanted else self._last_alike(value, tensor), gap)
+            return True
         if wanted and (near := self._catalogue.nearest(value)):
             self._last_resort[name] = near[0].tensor
             self._account_for(name)
-        elif not (is_shape and name in self._side.fixed):
+        elif not (_is_shape(value) and name in self._side.fixed):
             # Equal masks or indices may be a coincidence, but pairing them does no harm.
-            equal = [
-                *islice((t for t in self._catalogue.equal(value) if not wanted or t in wanted), 1)
-            ]
-            self.pairs |= dict.fromkeys([name] * len(equal), *equal)
+            for tensor in self._catalogue.equal(value):
+                if not wanted or tensor in wanted:
+                    self.pairs[name] = tensor
+                    break
+        return False
+
+    def _may_be(self, name: str, tensor: int) -> bool:
+        """Layers can give near results. But a tensor past a weight needs a value past one."""
+        log, constants = self._log, self._side.constants
+        if any(np.ndim(constants.get(n, 0)) > 1 for each in self._lost(name) for n in each.reads):
+            return True
+        known = self.explained
+        between = self._varying & log.upstream([tensor], known) - known
+        operands = (t for each in between if each in log.makers for t in log.makers[each].operands)
+        return not any(len(log.weights[t].shape) > 1 for t in operands if t in log.weights)
+
+    def _lost(self, name: str) -> Iterator[Node]:
+        """Yield the nodes between a value and those before it that are accounted for."""
+        waiting, seen = [name], {name}
+        while waiting:
+            if node := self._graph.producers.get(waiting.pop()):
+                yield node
+                reads = () if has_trait(node, "reads_shape") else node.reads
+                new = [n for n in reads if n not in seen and n not in self._gaps]
+                seen.update(new)
+                waiting += (n for n in new if n not in self._sound or n in self._side.static)
+
+    def _hides_fault(self, name: str, gap: float) -> bool:
+        """Look for a fault that has faded by the time of a pair, as at a residual connection."""
+        if gap < _STANDS_OUT * self._noise or sum(map(self._computes, self._lost(name))) < 2:
+            return False
+        if self._finds_way_back(_PATIENCE, within=gap / _STANDS_OUT):
+            return True
+        self._noise = gap
         return False
 
     def _allowed(self, name: str) -> set[int] | None:
@@ -170,49 +198,37 @@ class Pairing:
         is_numbered = name.startswith("output")  # Exporters number those in their own ways.
         return {*self._outputs.values()} if named is None or is_numbered else {named}
 
-    def _last_alike(self, value: HostArray, tensor: int, gap: float) -> Near:
+    def _last_alike(self, value: HostArray, tensor: int) -> int:
         """Pass PyTorch's steps that change next to nothing, as a fresh BatchNorm does.
 
         One node may do the work of both, and then only the last is its result.
         """
-        while (
-            len(readers := self._log.readers.get(tensor, ())) == 1 and len(readers[0].results) == 1
-        ):
+        log = self._log
+        while len(readers := log.readers.get(tensor, [])) == 1 and len(readers[0].results) == 1:
             (later,) = readers[0].results
-            after = self._log.values[later]
-            if (
-                after is None
-                or later in self._holders
-                or after.shape != self._log.values[tensor].shape
-            ):
+            before, after = log.values[tensor], log.values[later]
+            if after is None or later in self._holders or after.shape != before.shape:
                 break
-            if not 0 < deviation(after, self._log.values[tensor]) < self._catalogue.tolerance:
+            if not 0 < deviation(after, before) < self._catalogue.tolerance:
                 break
-            if not is_as_near(
-                gap_between(value, after), gap_between(value, self._log.values[tensor])
-            ):
+            if not is_as_near(gap_between(value, after), gap_between(value, before)):
                 break
             tensor = later
-        return Near(tensor, gap)
+        return tensor
 
     def _move_on(self, node: Node, name: str, near: Near) -> bool:
         """Give a tensor to a later value that is as near, as a product is after a small bias."""
-        holder, value = self._holders[near.tensor], self._own(name)
+        order, holder = self._graph.order, self._holders[near.tensor]
+        if holder in self._settled or holder in self._side.outputs or not self._computes(node):
+            return False
         chain = holder
         while len(readers := self._side.data_readers(chain)) == 1 and readers[0] is not node:
-            if (chain := readers[0].outputs[0]) in self._gaps or self._graph.order[
-                readers[0]
-            ] > self._graph.order[node]:
+            chain = readers[0].outputs[0]
+            if chain in self._gaps or order[readers[0]] > order[node]:
                 return False
-        if (
-            readers != [node]
-            or holder in self._settled
-            or holder in self._side.outputs
-            or has_trait(node, "never_rounds")
-        ):
-            return False
         theirs = self._log.values[near.tensor]
-        if not is_as_near(gap_between(value, theirs), gap_between(self._own(holder), theirs)):
+        gaps = (gap_between(self._own(each), theirs) for each in (name, holder))
+        if readers != [node] or not is_as_near(*gaps):
             return False
         del self.pairs[holder], self._gaps[holder]
         self._pair(name, *near)
@@ -236,27 +252,42 @@ class Pairing:
                     self._sound.add(read)
                     waiting.append(read)
 
-    def _way_back(self, place: int, most: int) -> tuple[str, int] | None:
-        """Return the earliest value and tensor that differ, yet lead to the same."""
-        made = (name for node in self._graph.nodes[:place] for name in node.outputs)
+    def _finds_way_back(self, most: int, within: float = math.inf) -> bool:
+        """Pair the earliest value and tensor that differ yet lead to the same, and go on there.
+
+        It tries the first `most` tensors that can be it, and a few more if the lead is only near.
+        """
+        graph, budget, least = self._graph, self._budget, within
+        found: tuple[str, int] | None = None
+        for turn, name, tensor in self._trials():
+            if turn >= most or self._budget < 0:
+                break
+            # A bias that changes next to nothing still belongs to PyTorch's step.
+            is_next = found in [(read, tensor) for read in graph.producers[name].reads]
+            is_next = is_next and self._computes(graph.producers[name])
+            if found and within < self._noise and not is_next:
+                continue
+            for gap in self._gaps_after(name, tensor):
+                if gap < within or (is_next and is_as_near(gap, least)):
+                    found, least, within = (name, tensor), gap, gap / _STANDS_OUT
+                    most = turn + (1 if within < self._noise else _TRIED)
+                    break
+        if found:
+            self._pair(*found, math.inf)
+            self._settled.add(found[0])
+            self._budget, self._place = budget, graph.order[graph.producers[found[0]]] + 1
+        return bool(found)
+
+    def _trials(self) -> Iterator[tuple[int, str, int]]:
+        """Yield the likeliest values for each suspect: its turn, a value's name and the tensor."""
+        made = (name for node in self._graph.nodes[: self._place] for name in node.outputs)
         lost = {name: self._own(name) for name in made if name and name not in self._sound}
-        lost = {
-            n: v
-            for n, v in lost.items()
-            if is_tensor(v) and is_sampled(v) and n not in self._side.outputs
-        }
-        for tensor in islice(self._suspects(), most):
+        lost = {n: x for n, x in lost.items() if is_sampled(x) and n not in self._side.outputs}
+        for turn, tensor in enumerate(self._suspects()):
             theirs = to_host(self._log.values[tensor])
-            ranks = {name: _unlikeness(value, theirs) for name, value in lost.items()}
-            later = self._log.downstream([tensor]) - self.explained - {tensor}
-            for name in sorted(filter(ranks.get, ranks), key=lambda n: ranks[n])[:_TRIED]:
-                if self._budget < 0:
-                    return None
-                budget = self._budget
-                if self._leads_to(name, self._theirs(tensor, lost[name]), later):
-                    self._budget = budget
-                    return name, tensor
-        return None
+            ranks = {n: rank for n, value in lost.items() if (rank := _unlikeness(value, theirs))}
+            for name in sorted(ranks, key=ranks.__getitem__)[:_TRIED]:
+                yield turn, name, tensor
 
     def _suspects(self) -> Iterator[int]:
         """Yield the tensors that no pair explains, each after the paired ones that it is made of."""
@@ -264,24 +295,23 @@ class Pairing:
         needed = log.upstream(log.outputs.values()) - self.explained
         for is_needed in (True, False):
             for operation in log.operations:
-                results = [
-                    t
-                    for t in operation.results
-                    if t not in self.explained and (t in needed) == is_needed
-                ]
+                results = [t for t in operation.results if t not in self.explained]
+                results = [t for t in results if (t in needed) == is_needed]
                 paired = filter(self._holders.__contains__, operation.operands)
                 for tensor in (*paired, *results) if results else ():
                     if (
                         tensor not in seen
-                        and is_sampled(log.values[tensor])
                         and tensor in log.readers
+                        and is_sampled(log.values[tensor])
                     ):
                         seen.add(tensor)
                         yield tensor
 
-    def _leads_to(self, start: str, substitute: Value, tensors: set[int]) -> bool:
-        """Whether the nodes after a value compute one of some tensors, given a substitute for it."""
-        graph, made, computed, left = self._graph, {start: substitute}, set[str](), _LOOKAHEAD
+    def _gaps_after(self, start: str, tensor: int) -> Iterator[float]:
+        """Yield how near the next nodes come to later tensors, given one in a value's place."""
+        graph, made = self._graph, {start: self._theirs(tensor, self._own(start))}
+        later = self._log.downstream([tensor]) - self.explained - {tensor}
+        computed, left = set[str](), _LOOKAHEAD
         for node in graph.nodes[graph.order[graph.producers[start]] + 1 :]:
             if made.keys().isdisjoint(node.reads):
                 continue
@@ -293,45 +323,41 @@ class Pairing:
                 computed.update(results)
             for name, value in results.items():
                 if holds_floats(value) and (name in computed or name in self._side.outputs):
-                    if self._catalogue.nearest(value, tensors):
-                        return True
+                    yield from (n.gap for n in self._catalogue.nearest(value, later.__contains__))
             if (left := left - self._computes(node)) < 0:
-                break
-        return False
+                return
 
     def _pair_outputs(self) -> None:
         """Pair those that differ: by name, by size, by place, and last with an inner tensor."""
         outputs, theirs = self._graph.outputs, [*self._log.outputs.values()]
 
-        def unclaimed(tensor: int | None) -> bool:
+        def is_free(tensor: int) -> bool:
             claimed = (self.pairs.get(name) for name in outputs)
-            return (
-                tensor is not None
-                and tensor not in claimed
-                and self._log.values[tensor] is not None
-            )
+            return tensor not in claimed and self._log.values[tensor] is not None
 
         def by_size(name: str) -> int | None:
             size = getattr(self._own(name), "size", None)
-            return next(
-                (t for t in theirs if unclaimed(t) and self._log.values[t].size == size), None
-            )
+            fitting = (t for t in filter(is_free, theirs) if self._log.values[t].size == size)
+            return next(fitting, None)
 
         def by_name(name: str) -> int | None:
             allowed = self._allowed(name) or ()
             return next(iter(allowed)) if len(allowed) == 1 < len(theirs) else None
 
-        by_place = dict(zip(outputs, theirs, strict=False))
-        in_order = [by_place.get] if len(outputs) == len(theirs) else []
-        for rule in (by_name, *in_order, by_size, by_place.get, self._last_resort.get):
+        by_place = dict(zip(outputs, theirs, strict=False)).get
+        rules: list[Callable[[str], int | None]] = [by_name, by_place, by_size]
+        if len(outputs) != len(theirs):
+            rules = [by_name, by_size, by_place]
+        rules.append(self._last_resort.get)
+        for rule in rules:
             for name in outputs:
-                if (
-                    name not in self.pairs
-                    and name in self._graph.producers
-                    and unclaimed(tensor := rule(name))
-                ):
-                    assert tensor is not None
+                is_unpaired = name not in self.pairs and name in self._graph.producers
+                if is_unpaired and (tensor := rule(name)) is not None and is_free(tensor):
                     self.pairs[name] = tensor
+
+
+def _is_shape(value: Value) -> bool:
+    return is_tensor(value) and value.size <= _SHAPE_SIZED and not is_float(value.dtype)
 
 
 def _unlikeness(ours: HostArray, theirs: HostArray) -> tuple[int, float] | None:
@@ -346,12 +372,7 @@ def _unlikeness(ours: HostArray, theirs: HostArray) -> tuple[int, float] | None:
 
 def _tolerance(log: Log, side: Side) -> float:
     tensors = (*log.values, *side.graph.weights.values())
-    unit = max(
-        (
-            format_of(each).unit
-            for each in {t.dtype: t for t in tensors if holds_floats(t)}.values()
-        ),
-        default=0,
-    )
+    one_of_each = {tensor.dtype: tensor for tensor in tensors if holds_floats(tensor)}
+    unit = max((format_of(each).unit for each in one_of_each.values()), default=0)
     is_quantized = any(map(quantizes, side.graph.nodes))
     return max(_TOLERANCE, min(_UNITS * unit, _QUANTIZED), _QUANTIZED * is_quantized)

@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
+import numpy as np
+
 from onnxscope.comparison.alignment import Alignment, Match
 from onnxscope.comparison.alignment.given import given_matches
 from onnxscope.comparison.alignment.layouts import Layouts
 from onnxscope.comparison.alignment.side import Side
-from onnxscope.comparison.pytorch.diagnosis import Diagnosis
+from onnxscope.comparison.pytorch.diagnosis import Diagnosis, computes
 from onnxscope.comparison.pytorch.pairing import Pairing
 from onnxscope.comparison.recompute import Region
 from onnxscope.comparison.reference import Foreseen, Reference, evaluated
+from onnxscope.difference.magnitude import typical_size
 from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
 from onnxscope.pytorch.capture import Capture, log_of
@@ -21,7 +24,7 @@ from onnxscope.pytorch.inputs import paired_inputs
 from onnxscope.pytorch.log import Counterpart
 from onnxscope.runtime.run import Run
 from onnxscope.trace.steps import Frame
-from onnxscope.values import Value, is_tensor, to_host
+from onnxscope.values import HostArray, Value, holds_floats, is_tensor, to_host
 
 _DRAWS = ("bernoulli", "dropout", "multinomial", "normal", "poisson", "rand", "uniform")
 
@@ -43,6 +46,7 @@ class CapturedCall(Reference):
         inputs |= {name: named[match.name] for name, match in given.items()}
         pairing = Pairing(log, side, partial(evaluated, run.engine.plain), inputs)
         self._pairs, self._explained = pairing.pairs | inputs, pairing.explained
+        self._paired = {*self._pairs.values()}
         self.values = {name: log.values[tensor] for name, tensor in self._pairs.items()}
         matches = {
             name: Match(name, "names" if name in given else "replay") for name in self._pairs
@@ -73,6 +77,27 @@ class CapturedCall(Reference):
         draws = (each for each in self._log.operations if any(word in each.name for word in _DRAWS))
         return any(each.results for each in draws)
 
+    def hidden_terms(self, name: str) -> HostArray | None:
+        log, tensor, ours = self._log, self._pairs[name], self._side.values[name]
+        between = log.upstream([tensor], self._paired) & log.makers.keys()
+        steps = {log.makers[each] for each in between if computes(log.makers[each])}
+        nodes = self._side.graph.producers
+        is_one_node = all(n in self or n in self._side.fixed for n in nodes[name].reads)
+        result = self.value(name, ours)
+        if len(steps) < 2 or not (
+            is_one_node and holds_floats(ours) and ours.shape == result.shape
+        ):
+            return None
+        terms = np.full(result.shape, typical_size(result), np.float32)
+        for step in steps:  # Folded into a Conv, a BatchNorm no longer takes a large mean away.
+            before = log.values[step.operands[0]] if "batch_norm" in step.name else None
+            if before is not None and before.shape == result.shape:
+                x, y = (to_host(each).astype(np.float32) for each in (before, result))
+                axes = (0, *range(2, x.ndim))
+                slopes = y.std(axes, keepdims=True) / x.std(axes, keepdims=True)
+                terms += np.nan_to_num(np.abs(x) * slopes, posinf=0)
+        return terms
+
     def counterpart(
         self, name: str, region: Callable[[], Region] | None = None
     ) -> Counterpart | None:
@@ -83,10 +108,10 @@ class CapturedCall(Reference):
                 name, self._diagnosis(region(), self._pairs[name]).counterpart()
             )
         maker = self._log.makers.get(self._pairs[name])
-        return maker and Counterpart(maker.module, (str(maker.line),))
+        return Counterpart(maker.module, (str(maker.line),)) if maker else None
 
     def explains_failure(self, region: Region) -> bool:
-        """PyTorch's step is the first that no pair explains, of those that read the same tensors."""
+        """Their step is the first that no pair explains, of those that read the same tensors."""
         log, reads = self._log, {self._pairs.get(n) for node in region.nodes for n in node.reads}
         needed = log.upstream(log.outputs.values()) - self._explained
         lost = [each for each in log.operations if needed.intersection(each.results)]
@@ -97,5 +122,5 @@ class CapturedCall(Reference):
 
     def _diagnosis(self, region: Region, tensor: int) -> Diagnosis:
         before = {self._pairs.get(name) for node in region.nodes for name in node.reads}
-        paired = {*self._pairs.values()} - ({tensor} - before)
+        paired = self._paired - ({tensor} - before)
         return Diagnosis(self._log, self._side, self._run.engine.plain, region, tensor, paired)

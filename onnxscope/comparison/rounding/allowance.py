@@ -121,13 +121,18 @@ class Allowance:
     def _with_spread(self, gaps: Gaps) -> tuple[Difference, Excuse]:
         """Add what the operands' and inner nodes' errors do, in more trials while that may help."""
         floor, known = self._floor(gaps), self._of_a_product()
-        found = gaps.beyond(self.tolerance, floor, known)
+        spread: Any = known
+        found = gaps.beyond(self.tolerance, floor, spread)
+        if found.off and (terms := self._trials.track.other.hidden_terms(self._name)) is not None:
+            hidden = terms * stored_error(self._held)
+            spread = hidden if known is None else known + hidden
+            found = gaps.beyond(self.tolerance, floor, spread)
         if not found.off or (known is not None and gaps.excess > _BEYOND_DOUBT):
             return found, ""
         steady = self._trials.result(self._name, 0, self._theirs)
         if steady is None or flat(steady).shape != gaps.shape:
             return found, ""
-        spread: Any = 0 if known is None else known
+        spread = 0 if spread is None else spread
         excuse: Excuse = ""
         for count in range(1, _MOST_TRIALS + 1):
             is_loud = self._is_bent and count > _QUIET_TRIALS
