@@ -50,7 +50,7 @@ class Finding:
     local_sqnr: float
     share_off: float
     other_name: str | None
-    """What the other side calls the value or, in a capture, the path of the module that makes it."""
+    """What the other side calls the value or, in a capture, the path of its module."""
     matched_by: str | None
     """What paired the two: "name", "names", "structure", "quantization", "content" or "replay"."""
     other_node: Node | None

@@ -41,7 +41,7 @@ class Catalogue:
                 self._by_size[value.size, is_float(value.dtype)].append(tensor)
         self._samples = cache(self._sampled)
 
-    def nearest(self, ours: HostArray, accepts: Callable[[int], bool] | None = None) -> list[Near]:
+    def nearest(self, ours: HostArray, accepts: Callable[[Near], bool] | None = None) -> list[Near]:
         """Return the tensors that ours is within the tolerance of, and as near as to any other.
 
         It returns none for a tensor that says too little to rule out chance, such as a mask.
@@ -64,9 +64,9 @@ class Catalogue:
         found = [
             Near(tensors[n], max(gaps[n], gap))
             for n, gap in zip(places, evened, strict=True)
-            if gaps[n] <= limit and gap <= self.tolerance and (not accepts or accepts(tensors[n]))
+            if gaps[n] <= limit and gap <= self.tolerance
         ]
-        found = _tied(found)
+        found = _tied([*filter(accepts, found)])
         if len({_memory(self._log.values[near.tensor]) for near in found}) > 1:
             # A sample misses a write to a few elements.
             whole = [Near(t, gap_between(ours, self._log.values[t])) for t, _ in found]

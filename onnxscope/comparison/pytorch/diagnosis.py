@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import replace
 
@@ -12,8 +11,9 @@ import numpy as np
 from onnxscope.comparison.alignment.samples import is_sampled
 from onnxscope.comparison.alignment.side import Side
 from onnxscope.comparison.pytorch.catalogue import gap_between
+from onnxscope.comparison.pytorch.operations import RESHAPES, computes, is_a_test, writes
+from onnxscope.comparison.pytorch.weights import stale_weight
 from onnxscope.comparison.recompute import Region, as_operand
-from onnxscope.difference.arithmetic import format_of
 from onnxscope.ops.registry import has_trait
 from onnxscope.pytorch.log import (
     READS,
@@ -23,19 +23,15 @@ from onnxscope.pytorch.log import (
     Line,
     Log,
     Operation,
-    Weight,
-    probes,
 )
 from onnxscope.runtime.engine import Engine
+from onnxscope.text import listing
 from onnxscope.values import HostArray, Value, holds_floats, is_tensor, to_host
 
 _CURED = 0.1  # The share of a difference that may be left by what explains it.
 _TRIED = 12  # Substitutions.
 _RECENT = 400  # Operations in which to look back for what a line of Python has read.
 _FEW = 8  # Elements of a tensor that holds numbers from Python.
-_RESHAPES = frozenset({"expand", "flatten", "reshape", "squeeze", "unsqueeze", "view"})
-_COPIES = frozenset({"clone", "contiguous", "float", "to", "type_as"})
-_MOVES = _RESHAPES | _COPIES | {"__getitem__", "permute", "transpose"}
 # Operations that any exporter turns into a node of the same name.
 _PLAIN = frozenset("abs add cos div exp log mul neg relu sigmoid sin sqrt sub tanh".split())  # noqa: SIM905
 _SPELLINGS = {"rsub": "sub", "truediv": "div", "radd": "add", "rmul": "mul"}
@@ -114,7 +110,7 @@ class Diagnosis:
             if onward is not maker
             else log.operations[start:]
         )
-        tests = [each for each in passed if _is_a_test(each)][-1:]
+        tests = [each for each in passed if is_a_test(each)][-1:]
         if tests:
             cause += f" {_frozen(tests[0].line)}"
         lines = (*(str(each.line) for each in tests), *own[::-1], str(onward.line))
@@ -125,31 +121,10 @@ class Diagnosis:
         return self._log.downstream(operation.results).isdisjoint(self._log.outputs.values())
 
     def _stale_weight(self) -> Counterpart | None:
-        if any(node.attributes.get("training_mode") for node in self._nodes):
-            return None  # Its statistics have moved during the export, but are not used.
-        weights, constants = self._log.weights, self._side.constants
-        theirs = {
-            weights[tensor].name: (weights[tensor], operation)
-            for operation in self._operations
-            for tensor in filter(weights.__contains__, operation.operands)
-        }
-        ours = {n: constants[n] for n in self._names if holds_floats(constants.get(n))}
-        # An exporter folds a BatchNorm into the weights before it, which scales each row.
-        is_folded = any("batch_norm" in each.name for each in self._operations)
-        is_folded = is_folded and all(n.op_type != "BatchNormalization" for n in self._nodes)
-        for weight, operation in theirs.values():
-            fitting = {name: x for name, x in ours.items() if _readings(x, weight)}
-            if (is_folded and len(weight.shape) < 3) or any(
-                _is_weight(x, weight, is_scaled=is_folded) for x in fitting.values()
-            ):
-                continue
-            others = [other for other, _ in theirs.values() if other is not weight]
-            if stale := [
-                n for n, x in fitting.items() if not any(_is_weight(x, w) for w in others)
-            ]:
-                name = next((n for n in stale if n.endswith(weight.name)), stale[0])
-                cause = f"The graph's weight {name!r} differs from the parameter {weight.name!r}."
-                return replace(self._of("weight", operation, cause), parameter=weight.name)
+        if found := stale_weight(self._log, self._operations, self._side, self._nodes):
+            name, parameter, operation = found
+            cause = f"The graph's weight {name!r} differs from the parameter {parameter!r}."
+            return replace(self._of("weight", operation, cause), parameter=parameter)
         return None
 
     def _by_substitution(self, result: Value) -> Counterpart | None:
@@ -175,16 +150,30 @@ class Diagnosis:
                 before = log.upstream([tensor])
                 lacking = [each for each in self._operations if before.intersection(each.results)]
                 if name in self._side.static:
-                    return self._constant(_last_computing(lacking))
+                    return self._frozen_operand(name, tensor, lacking)
                 return self._lacking(lacking)
         return None
+
+    def _frozen_operand(self, name: str, tensor: int, makers: Sequence[Operation]) -> Counterpart:
+        """PyTorch computes one of our constants: from the input, or as a parametrization does."""
+        log, last = self._log, _last_computing(makers)
+        origins = log.upstream([tensor])
+        weights = sorted({log.weights[each].name for each in origins & log.weights.keys()})
+        if baked := self._baked(is_misshapen=False):
+            return baked
+        if not (weights and origins.isdisjoint(log.inputs.values())):
+            return self._constant(last)
+        cause = (
+            f"The graph's weight {name!r} differs from what PyTorch makes of {listing(weights)}."
+        )
+        return replace(self._of("weight", last, cause), parameter=weights[0])
 
     def _lacking(self, operations: Sequence[Operation]) -> Counterpart:
         operation = _last_computing(operations)
         cause = "PyTorch ran a line that the graph lacks."
         if test := self._test_around(operation):
             return self._of("missing", operation, f"{cause} {_frozen(test)}", test)
-        if _writes(operation):
+        if writes(operation):
             cause += " An export can lose a write in place, as through a view or `.data`."
         return self._of("missing", operation, cause)
 
@@ -192,7 +181,7 @@ class Diagnosis:
         cause = "The graph holds a constant where PyTorch computed from the input."
         if read:
             place = f"{read.file}:{read.number}"
-            cause += f" It is read into Python at {place}, so the export has kept the example's."
+            cause += f" Python reads it at {place}, so the export has kept the example's value."
         return self._of("constant", operation, cause, *filter(None, [read]))
 
     def _baked(self, *, is_misshapen: bool) -> Counterpart | None:
@@ -202,7 +191,7 @@ class Diagnosis:
         suspects = [
             (evidence, operation, read)
             for operation in reversed(self._operations)
-            if is_misshapen or operation.name not in _RESHAPES
+            if is_misshapen or operation.name not in RESHAPES
             for read in self._reads_before(operation)
             if (evidence := _evidence(read, operation, ours))
         ]
@@ -221,7 +210,7 @@ class Diagnosis:
         name, types = _SPELLINGS.get(name, name), {node.op_type.lower() for node in self._nodes}
         is_other = name in _PLAIN and not any(name in each for each in types)
         is_other = is_other and not any(has_trait(node, "product") for node in self._nodes)
-        is_lost = _writes(operation) and types <= _RESHAPES | {"constant", "identity", "transpose"}
+        is_lost = writes(operation) and types <= RESHAPES | {"constant", "identity", "transpose"}
         if is_other or is_lost or self._test_around(operation):
             return self._lacking(self._operations)
         return None
@@ -237,15 +226,10 @@ class Diagnosis:
     def _test_around(self, operation: Operation) -> Line | None:
         """Return the condition on a tensor or a shape that an operation ran under."""
         line = operation.line
-        for test in (each.line for each in self._reads_before(operation) if _is_a_test(each)):
+        for test in (each.line for each in self._reads_before(operation) if is_a_test(each)):
             if test == line or (test.number < line.number and test.indent < line.indent):
                 return test
         return None
-
-
-def _is_a_test(operation: Operation) -> bool:
-    words = operation.line.text.replace("(", " ").split()
-    return operation.name in READS and not {"if", "elif", "while"}.isdisjoint(words)
 
 
 def _frozen(test: Line) -> str:
@@ -256,18 +240,8 @@ def _name(operation: Operation) -> str:
     return operation.name if operation.name == UNSEEN else operation.name.strip("_")
 
 
-def computes(operation: Operation) -> bool:
-    return operation.name not in _MOVES
-
-
 def _last_computing(operations: Sequence[Operation]) -> Operation:
     return next(filter(computes, reversed(operations)), operations[-1])
-
-
-def _writes(operation: Operation) -> bool:
-    return (
-        operation.name in (UNSEEN, "__setitem__") or re.search("[^_]_$", operation.name) is not None
-    )
 
 
 def _evidence(read: Operation, operation: Operation, ours: Container[float]) -> float:
@@ -314,30 +288,3 @@ def _with(given: Callable[[str], Value], name: str, tensor: HostArray) -> Callab
         theirs.reshape(ours.shape) if theirs.size == ours.size else theirs, ours
     )
     return lambda read: substitute if read == name else given(read)
-
-
-def _readings(ours: HostArray, weight: Weight) -> list[HostArray]:
-    """Return one of our weights in a parameter's shape, in each way that an exporter stores one."""
-    ways = (ours, ours.T) if ours.ndim == 2 else (ours,)
-    sizes = [size for size in weight.shape if size != 1]
-    return [x.reshape(weight.shape) for x in ways if [n for n in x.shape if n != 1] == sizes]
-
-
-def _is_weight(ours: HostArray, weight: Weight, *, is_scaled: bool = False) -> bool:
-    """Whether ours is a parameter, perhaps with each row scaled."""
-    if weight.fingerprint is None:
-        return True
-    theirs = to_host(weight.fingerprint).astype(np.float32)
-    for reading in _readings(ours, weight):
-        marks = reading.astype(np.float32, copy=False)
-        if marks.shape != theirs.shape:
-            rows = marks.reshape(len(marks), -1)
-            marks = rows @ probes(rows.shape[1], marks.ndim).T
-        if is_scaled:
-            marks, theirs = (side.reshape(len(side), -1) for side in (marks, theirs))
-            marks = (
-                marks * np.nan_to_num((marks * theirs).sum(1) / np.square(marks).sum(1))[:, None]
-            )
-        if gap_between(marks, theirs) <= max(weight.tolerance, 4 * format_of(ours).unit):
-            return True
-    return False

@@ -9,7 +9,7 @@ on from there. No names are needed, so this serves any exporter, and whatever op
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -18,6 +18,7 @@ from onnxscope.comparison.alignment import Evaluate
 from onnxscope.comparison.alignment.samples import deviation, is_sampled
 from onnxscope.comparison.alignment.side import Side
 from onnxscope.comparison.pytorch.catalogue import Catalogue, Near, gap_between, is_as_near
+from onnxscope.comparison.pytorch.operations import unmoved
 from onnxscope.comparison.recompute import as_operand
 from onnxscope.difference.arithmetic import format_of
 from onnxscope.difference.bounds import quantizes
@@ -30,7 +31,7 @@ from onnxscope.values import HostArray, Value, holds_floats, is_float, is_tensor
 # Of a value from their operands: in float32 and TF32, in units of a half type, and if quantized.
 _TOLERANCE, _UNITS, _QUANTIZED = 1.5e-3, 12, 5e-2
 _DRIFT = 1 / 30  # Of the tolerance. A value that is further off gives way to its tensor.
-_NOISE, _STANDS_OUT = 5e-6, 4  # A gap of sound float32 nodes, and the factor that raises doubt.
+_NOISE, _STANDS_OUT = 2e-6, 4  # A gap of sound float32 nodes, and the factor that raises doubt.
 _PATIENCE = 40  # Computing nodes without a pair, before a fault is looked for.
 _LOOKAHEAD = 30  # Computing nodes that a trial runs.
 _TRIED = 6  # Values for each tensor.
@@ -137,7 +138,7 @@ class Pairing:
 
     def _find(self, node: Node, name: str, value: HostArray) -> bool:
         wanted = self._allowed(name)
-        accepts = wanted.__contains__ if wanted else partial(self._may_be, name)
+        accepts = _among(wanted) if wanted else partial(self._may_be, name)
         if near := self._catalogue.nearest(value, accepts):
             held = [] if wanted else [each for each in near if each.tensor in self._holders]
             if held and self._move_on(node, name, held[-1]):
@@ -146,7 +147,7 @@ class Pairing:
             if not free:
                 return False
             tensor, gap = min(free, key=lambda n: self._log.values[n.tensor].shape != value.shape)
-            if not self._hides_fault(name, gap):
+            if not self._hides_fault(name, tensor, gap):
                 self._pair(name, tensor if wanted else self._last_alike(value, tensor), gap)
             return True
         if wanted and (near := self._catalogue.nearest(value)):
@@ -160,13 +161,19 @@ class Pairing:
                     break
         return False
 
-    def _may_be(self, name: str, tensor: int) -> bool:
-        """Layers can give near results. But a tensor past a weight needs a value past one."""
-        log, constants = self._log, self._side.constants
-        if any(np.ndim(constants.get(n, 0)) > 1 for each in self._lost(name) for n in each.reads):
+    def _may_be(self, name: str, near: Near) -> bool:
+        """Whether a value and a tensor have like origins. Two layers can be near by chance."""
+        if near.gap < _NOISE:
             return True
-        known = self.explained
-        between = self._varying & log.upstream([tensor], known) - known
+        log, side, known = self._log, self._side, self.explained
+        reads = {read for node in self._lost(name) for read in _data_reads(node)}
+        floats = (n for n in reads - side.fixed if n in self._gaps and side.holds_floats(n))
+        sources = {unmoved(log, self.pairs[read]) for read in floats}
+        if sources and not sources <= log.upstream([near.tensor], range(min(sources))):
+            return False
+        if any(np.ndim(side.constants.get(read, 0)) > 1 for read in reads):
+            return True
+        between = (self._varying & log.upstream([near.tensor], known)) - known
         operands = (t for each in between if each in log.makers for t in log.makers[each].operands)
         return not any(len(log.weights[t].shape) > 1 for t in operands if t in log.weights)
 
@@ -176,16 +183,15 @@ class Pairing:
         while waiting:
             if node := self._graph.producers.get(waiting.pop()):
                 yield node
-                reads = () if has_trait(node, "reads_shape") else node.reads
-                new = [n for n in reads if n not in seen and n not in self._gaps]
+                new = [n for n in _data_reads(node) if n not in seen and n not in self._gaps]
                 seen.update(new)
                 waiting += (n for n in new if n not in self._sound or n in self._side.static)
 
-    def _hides_fault(self, name: str, gap: float) -> bool:
+    def _hides_fault(self, name: str, tensor: int, gap: float) -> bool:
         """Look for a fault that has faded by the time of a pair, as at a residual connection."""
         if gap < _STANDS_OUT * self._noise or sum(map(self._computes, self._lost(name))) < 2:
             return False
-        if self._finds_way_back(_PATIENCE, within=gap / _STANDS_OUT):
+        if self._finds_way_back(_PATIENCE, Near(tensor, gap)):
             return True
         self._noise = gap
         return False
@@ -245,32 +251,34 @@ class Pairing:
         waiting = [name]
         while waiting:
             node = self._graph.producers.get(waiting.pop())
-            for read in node.reads if node and not has_trait(node, "reads_shape") else ():
+            for read in _data_reads(node) if node else ():
                 if read in self._gaps:
                     self._settled.add(read)
                 if read not in self._sound:
                     self._sound.add(read)
                     waiting.append(read)
 
-    def _finds_way_back(self, most: int, within: float = math.inf) -> bool:
+    def _finds_way_back(self, most: int, goal: Near | None = None) -> bool:
         """Pair the earliest value and tensor that differ yet lead to the same, and go on there.
 
         It tries the first `most` tensors that can be it, and a few more if the lead is only near.
+        With a `goal`, the last node visited must come clearly nearer to that.
         """
-        graph, budget, least = self._graph, self._budget, within
+        graph, budget = self._graph, self._budget
         found: tuple[str, int] | None = None
-        for turn, name, tensor in self._trials():
+        least, end = (goal.gap, self._place) if goal else (math.inf, len(graph.nodes))
+        for turn, name, tensor in self._trials(goal):
             if turn >= most or self._budget < 0:
                 break
             # A bias that changes next to nothing still belongs to PyTorch's step.
-            is_next = found in [(read, tensor) for read in graph.producers[name].reads]
-            is_next = is_next and self._computes(graph.producers[name])
-            if found and within < self._noise and not is_next:
+            node = graph.producers[name]
+            is_next = found in [(read, tensor) for read in node.reads] and self._computes(node)
+            if found and least < self._noise and not is_next:
                 continue
-            for gap in self._gaps_after(name, tensor):
-                if gap < within or (is_next and is_as_near(gap, least)):
-                    found, least, within = (name, tensor), gap, gap / _STANDS_OUT
-                    most = turn + (1 if within < self._noise else _TRIED)
+            for gap in self._gaps_after(name, tensor, end):
+                if gap < least / _STANDS_OUT or (is_next and is_as_near(gap, least)):
+                    found, least = (name, tensor), gap
+                    most = turn + (1 if gap < self._noise else _TRIED)
                     break
         if found:
             self._pair(*found, math.inf)
@@ -278,41 +286,55 @@ class Pairing:
             self._budget, self._place = budget, graph.order[graph.producers[found[0]]] + 1
         return bool(found)
 
-    def _trials(self) -> Iterator[tuple[int, str, int]]:
+    def _trials(self, goal: Near | None) -> Iterator[tuple[int, str, int]]:
         """Yield the likeliest values for each suspect: its turn, a value's name and the tensor."""
         made = (name for node in self._graph.nodes[: self._place] for name in node.outputs)
         lost = {name: self._own(name) for name in made if name and name not in self._sound}
         lost = {n: x for n, x in lost.items() if is_sampled(x) and n not in self._side.outputs}
-        for turn, tensor in enumerate(self._suspects()):
+        for turn, tensor in enumerate(self._suspects(goal)):
             theirs = to_host(self._log.values[tensor])
             ranks = {n: rank for n, value in lost.items() if (rank := _unlikeness(value, theirs))}
             for name in sorted(ranks, key=ranks.__getitem__)[:_TRIED]:
                 yield turn, name, tensor
 
-    def _suspects(self) -> Iterator[int]:
-        """Yield the tensors that no pair explains, each after the paired ones that it is made of."""
-        log, seen = self._log, set[int]()
-        needed = log.upstream(log.outputs.values()) - self.explained
-        for is_needed in (True, False):
-            for operation in log.operations:
-                results = [t for t in operation.results if t not in self.explained]
-                results = [t for t in results if (t in needed) == is_needed]
-                paired = filter(self._holders.__contains__, operation.operands)
-                for tensor in (*paired, *results) if results else ():
-                    if (
-                        tensor not in seen
-                        and tensor in log.readers
-                        and is_sampled(log.values[tensor])
-                    ):
+    def _suspects(self, goal: Near | None) -> Iterator[int]:
+        """Yield the tensors that no pair explains, each after the paired ones that it is made of.
+
+        Those that no output needs come last.
+        """
+        log, known, seen = self._log, self.explained, set[int]()
+        needed = log.upstream([goal.tensor] if goal else log.outputs.values(), known) - known
+        for tensors in (needed, () if goal else log.makers.keys() - known - needed):
+            for made in sorted(log.makers.keys() & tensors):
+                paired = filter(self._holders.__contains__, log.makers[made].operands)
+                for tensor in (*paired, made):
+                    is_new = tensor not in seen and tensor in log.readers
+                    if is_new and is_sampled(log.values[tensor]):
                         seen.add(tensor)
                         yield tensor
 
-    def _gaps_after(self, start: str, tensor: int) -> Iterator[float]:
-        """Yield how near the next nodes come to later tensors, given one in a value's place."""
-        graph, made = self._graph, {start: self._theirs(tensor, self._own(start))}
-        later = self._log.downstream([tensor]) - self.explained - {tensor}
-        computed, left = set[str](), _LOOKAHEAD
-        for node in graph.nodes[graph.order[graph.producers[start]] + 1 :]:
+    def _gaps_after(self, start: str, tensor: int, end: int) -> Iterator[float]:
+        """Yield how near the next nodes come to later tensors, given one in a value's place.
+
+        That is no lead if they come as near from the value, or if the tensor is as near itself.
+        """
+        later = _among(self._log.downstream([tensor]) - self.explained - {tensor})
+        substitute = self._theirs(tensor, own := self._own(start))
+        controls, control = self._run_on(start, own, end), dict[str, Value]()
+        for name, value in self._run_on(start, substitute, end):
+            for near in self._catalogue.nearest(value, later) if holds_floats(value) else ():
+                while name not in control:
+                    control.update([next(controls)])
+                theirs = self._log.values[near.tensor]
+                rivals = [control[name], None if name in self._side.outputs else substitute]
+                least = min(gap_between(rival, theirs) for rival in rivals)
+                if not is_as_near(least, gap_between(value, theirs)):
+                    yield near.gap
+
+    def _run_on(self, start: str, substitute: Value, end: int) -> Iterator[tuple[str, Value]]:
+        """Yield what the next nodes, up to the place `end`, compute from a value's substitute."""
+        graph, made, computed, left = self._graph, {start: substitute}, set[str](), _LOOKAHEAD
+        for node in graph.nodes[graph.order[graph.producers[start]] + 1 : end]:
             if made.keys().isdisjoint(node.reads):
                 continue
             reads = {n: made[n] if n in made else self._operand(n, node) for n in node.reads}
@@ -321,9 +343,7 @@ class Pairing:
             # What is only moved equals what PyTorch has only moved, whatever it stands for.
             if self._computes(node) or not computed.isdisjoint(node.reads):
                 computed.update(results)
-            for name, value in results.items():
-                if holds_floats(value) and (name in computed or name in self._side.outputs):
-                    yield from (n.gap for n in self._catalogue.nearest(value, later.__contains__))
+            yield from ((n, x) for n, x in results.items() if n in computed or n in graph.outputs)
             if (left := left - self._computes(node)) < 0:
                 return
 
@@ -354,6 +374,14 @@ class Pairing:
                 is_unpaired = name not in self.pairs and name in self._graph.producers
                 if is_unpaired and (tensor := rule(name)) is not None and is_free(tensor):
                     self.pairs[name] = tensor
+
+
+def _data_reads(node: Node) -> Sequence[str]:
+    return () if has_trait(node, "reads_shape") else node.reads
+
+
+def _among(tensors: Container[int]) -> Callable[[Near], bool]:
+    return lambda near: near.tensor in tensors
 
 
 def _is_shape(value: Value) -> bool:

@@ -12,7 +12,8 @@ from onnxscope.comparison.alignment import Alignment, Match
 from onnxscope.comparison.alignment.given import given_matches
 from onnxscope.comparison.alignment.layouts import Layouts
 from onnxscope.comparison.alignment.side import Side
-from onnxscope.comparison.pytorch.diagnosis import Diagnosis, computes
+from onnxscope.comparison.pytorch.diagnosis import Diagnosis
+from onnxscope.comparison.pytorch.operations import computes, draws
 from onnxscope.comparison.pytorch.pairing import Pairing
 from onnxscope.comparison.recompute import Region
 from onnxscope.comparison.reference import Foreseen, Reference, evaluated
@@ -25,8 +26,6 @@ from onnxscope.pytorch.log import Counterpart
 from onnxscope.runtime.run import Run
 from onnxscope.trace.steps import Frame
 from onnxscope.values import HostArray, Value, holds_floats, is_tensor, to_host
-
-_DRAWS = ("bernoulli", "dropout", "multinomial", "normal", "poisson", "rand", "uniform")
 
 
 class CapturedCall(Reference):
@@ -74,8 +73,7 @@ class CapturedCall(Reference):
         yield from (f"PyTorch: {note}" for note in self._log.notes)
 
     def may_draw(self, node: Node) -> bool:
-        draws = (each for each in self._log.operations if any(word in each.name for word in _DRAWS))
-        return any(each.results for each in draws)
+        return any(map(draws, self._log.operations))
 
     def hidden_terms(self, name: str) -> HostArray | None:
         log, tensor, ours = self._log, self._pairs[name], self._side.values[name]
