@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -56,22 +56,31 @@ def compare(
     `names` maps the other side's names to the model's. `mask` leaves out padding: it is an array
     that is 1 where elements count, the name of such an input, or a mapping of those by value name.
     """
-    tolerances, sides = Tolerances(rtol, atol, allow), list[Any](map(opened, (actual, expected)))
-    if any(map(is_module, sides)):
-        raise InputError("To compare a module, capture a call of it: capture(module, *inputs).")
+    tolerances, sides = Tolerances(rtol, atol, allow), [*map(opened_side, (actual, expected))]
     for place in (0, 1):
         if is_model(sides[place]):
-            sides[place] = _run(sides[place], sides[1 - place], names)
+            sides[place] = _run(sides, place, names)
     ours, theirs = max(sides, sides[::-1], key=lambda pair: _detail(pair[0]))
     if not isinstance(ours, Trace):
         raise InputError(
-            "One side must be a Trace or a model, since blame needs the nodes: "
-            "compare(record(model, inputs), expected)."
+            "One side must be a Trace or a model, since blame needs the nodes, and neither "
+            f"{_called(actual)} nor {_called(expected)} is. Use compare(model, expected)."
         )
     run = Run(journal_of(ours)).with_every_value()
     return Comparison(
         open_blame(run, theirs, tolerances, names, mask, ours_is_actual=ours is sides[0])
     )
+
+
+def opened_side(side: object) -> Any:
+    """Return a side, with the path to a trace or a capture opened."""
+    if is_module(side):
+        raise InputError("To compare a module, capture a call of it: capture(module, *inputs).")
+    return opened(side)
+
+
+def _called(side: object) -> str:
+    return repr(os.fspath(side)) if isinstance(side, str | os.PathLike) else type(side).__name__
 
 
 def _detail(side: Side) -> int:
@@ -103,27 +112,43 @@ def is_model(side: object) -> bool:
     return path.suffix.lower() == ".onnx"
 
 
-def inputs_from(other: Any, graph: Graph, names: Mapping[str, str] | None) -> dict[str, Value]:
-    """Return what the other side ran on, as a graph's inputs."""
-    if isinstance(other, Capture):
-        return feeds_from(log_of(other), graph, names)
+def inputs_for(
+    graph: Graph, sides: Sequence[Any], place: int, names: Mapping[str, str] | None, advice: str
+) -> dict[str, Value] | None:
+    """Return what the other side ran on, as inputs of the model at a place among the sides.
+
+    If neither side has run, any inputs will do. `advice` says what to do if it lacks some.
+    """
+    if is_model(other := sides[1 - place]):
+        return None
     held, ours = other, {*graph.required_inputs}
+    renamed = names if isinstance(names, Mapping) else {}
     if isinstance(other, Trace):  # It may have been given a weight too.
         held, ours = journal_of(other).feeds, {*graph.inputs, *graph.weights}
+        if place == 1 and journal_of(other).keep is None:  # Then `names` lead to the trace's.
+            renamed = {to: name for name, to in renamed.items()}
     elif isinstance(other, str | os.PathLike):
         held = read_saved(
             other, inputs=graph.required_inputs, outputs=graph.outputs, types=graph.types
         )
-    renamed = names if isinstance(names, Mapping) else {}
-    found = {renamed.get(n, n): n for n in held} if isinstance(held, Mapping) else {}
+    elif not isinstance(other, Mapping):
+        raise InputError(
+            "A model is compared with a Capture, a Trace, a model, a mapping from names to arrays, "
+            f"or a path to one of those, not {type(other).__name__}."
+        )
     try:
+        if isinstance(other, Capture):
+            return feeds_from(log_of(other), graph, names)
+        found = {renamed.get(name, name): name for name in held}
         return checked_feeds(graph, {name: held[found[name]] for name in found if name in ours})
     except InputError as error:
-        raise InputError(f"The other side does not hold the model's inputs. {error}") from error
+        lead = "" if isinstance(other, Capture) else "The other side does not hold the inputs. "
+        raise InputError(f"{lead}{error} {advice}") from error
 
 
-def _run(model: Model, other: Any, names: Mapping[str, str] | None) -> Trace:
-    program = load(model)
-    inputs = None if is_model(other) else inputs_from(other, program.graph, names)
+def _run(sides: Sequence[Any], place: int, names: Mapping[str, str] | None) -> Trace:
+    program = load(sides[place])
+    advice = "To give them yourself, put record(model, inputs) in the model's place."
+    inputs = inputs_for(program.graph, sides, place, names, advice)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # The report has them.
         return record(program, inputs)

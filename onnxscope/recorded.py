@@ -206,6 +206,13 @@ def opened(subject: _Subject) -> _Subject | Trace | Capture:
     return open_capture(path) if CAPTURE.is_in(path) else cast("_Subject", subject)
 
 
+def opened_subject(subject: _Subject) -> _Subject | Trace:
+    """Open what is to be shown or stepped through."""
+    if isinstance(found := opened(subject), Capture):
+        raise InputError("A capture has no graph of its own. Compare it with the exported model.")
+    return found
+
+
 def reopened(path: PathLike, *, may_read: MayRead) -> Trace:
     """Open a trace for someone who may read only some files."""
     return Trace(read_journal(Path(path), may_read=may_read))

@@ -33,11 +33,11 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the tests that need a model that PyTorch has to export, and those that use CUDA."""
+    """Mark the tests that need PyTorch or a model that it exports, and those that use CUDA."""
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         words = {each for each in parameters if isinstance(each, str)}
-        if not words.isdisjoint(EXPORTED):
+        if not words.isdisjoint(EXPORTED) or "traced" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.pytorch)
         if "cuda" in (*words, *getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.cuda)
@@ -104,6 +104,20 @@ def real_model():
             unavailable(f"{name} cannot be downloaded: {error}")
 
     return get
+
+
+@pytest.fixture(scope="session")
+def traced():
+    """The module tests.support.traced, which imports PyTorch."""
+    if not importlib.util.find_spec("torch"):
+        unavailable("PyTorch needs `pip install -r benchmarks/requirements.txt`")
+    return importlib.import_module("tests.support.traced")
+
+
+@pytest.fixture(scope="session")
+def frozen(traced, tmp_path_factory):
+    """A module, and its export with a frozen branch."""
+    return traced.Frozen(tmp_path_factory.mktemp("frozen"))
 
 
 @pytest.fixture(scope="session")

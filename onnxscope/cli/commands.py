@@ -20,7 +20,7 @@ _inputs = click.option(
     "-i",
     "--inputs",
     type=_PATH,
-    help="Saved values, such as an .npz file, or a trace. Left out, inputs are generated.",
+    help="Saved values, such as an .npz file, a trace or a capture. Left out, they are generated.",
 )
 _device = click.option("-d", "--device", default="cpu", metavar="DEVICE", help=_DEVICES)
 _precision = click.option("-p", "--precision", type=_PRECISION, help="Run every float in this.")
@@ -162,7 +162,8 @@ def run(**options: Any) -> int:
 @onnxscope.command(
     epilog=_examples(
         "compare gpu.onnxtrace cpu.onnxtrace",
-        "compare model.onnx torch.npz -i inputs.npz --report report.html",
+        "compare model.onnx call.onnxcapture",
+        "compare model.onnx dump.npz -i inputs.npz --report report.html",
         "compare int8.onnx model.onnx -i inputs.npz",
         "compare model.onnx -d cuda -d ort",
         "compare model.onnx -d ort --disable-optimizer LayerNormFusionL1",
@@ -175,7 +176,7 @@ def run(**options: Any) -> int:
     "-i",
     "--inputs",
     type=_PATH,
-    help="Saved values or a trace. Left out, a model gets the other side's, or generated ones.",
+    help="Saved values, a trace or a capture. By default the other side's, or generated ones.",
 )
 @click.option("-d", "--device", "devices", multiple=True, metavar="DEVICE", help=_DEVICES)
 @click.option(
@@ -201,9 +202,9 @@ def run(**options: Any) -> int:
 def compare(**options: Any) -> int:
     """Name the node at which two runs part.
 
-    Each side is a trace, a model or saved values. Without EXPECTED, a model is compared with
-    itself. The first --device and --precision are for the first model, and any second ones for
-    the second.
+    Each side is a trace, a model, saved values or a capture of a PyTorch module. Without EXPECTED,
+    a model is compared with itself. The first --device and --precision are for the first model,
+    and any second ones for the second.
     """
     from onnxscope.cli.comparing import compare_files
 

@@ -12,13 +12,16 @@ from onnxscope.cli.output import FINDING, FINE, say
 from onnxscope.cli.running import check_output, recorded
 from onnxscope.cli.settings import configured
 from onnxscope.cli.showing import draw
-from onnxscope.comparing import compare, inputs_from, is_model
+from onnxscope.comparing import compare, inputs_for, is_model
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
 from onnxscope.model.loading import load
+from onnxscope.pytorch.capture import Capture
+from onnxscope.pytorch.file import CAPTURE
 from onnxscope.recorded import Trace, opened
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.text import count
+from onnxscope.writing import checked_path
 
 
 def compare_files(
@@ -49,9 +52,11 @@ def compare_files(
         raise InputError("Give a second file, or a model with a --device or a --precision.")
     runs = _options_of_runs(len(models), inputs, devices, precisions, keep_float32, settings)
     for index, options in zip(models, runs, strict=True):
-        given = inputs or _inputs_from(sides[1 - index], paths[index], dict(names))
+        given = _inputs(inputs, sides, index, dict(names))
         sides[index] = recorded(paths[index], given, seed=seed, **options)
     if not any(isinstance(side, Trace) for side in sides):
+        if any(isinstance(side, Capture) for side in sides):
+            raise InputError("A capture is compared with its export: give a model or a trace too.")
         if mask or report:
             raise InputError("--mask and --report need a model or a trace on one side.")
         return compare_dumps(paths[0], paths[1], tolerances, dict(names), as_json)
@@ -88,11 +93,12 @@ def _options_of_runs(
     ]
 
 
-def _inputs_from(other: object, model: Path, names: Mapping[str, str]) -> Inputs | None:
-    """Return what the other side ran on, or None if neither has run, so that any inputs will do."""
-    try:
-        return (
-            None if is_model(other) else inputs_from(other, load(model, lazily=True).graph, names)
-        )
-    except InputError as error:
-        raise InputError(f"{error} Pass --inputs, or --name.") from error
+def _inputs(
+    given: Path | None, sides: Sequence[Any], place: int, names: Mapping[str, str]
+) -> Inputs | None:
+    """Return the inputs of the model at a place. Those of a capture are paired with `names`."""
+    if given and not CAPTURE.is_in(checked_path(given, "--inputs")):
+        return given
+    graph = load(sides[place], lazily=True).graph
+    advice = "On the command line, pass --inputs, or pair names with --name THEIRS OURS."
+    return inputs_for(graph, [opened(given)] * 2 if given else sides, place, names, advice)

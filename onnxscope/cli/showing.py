@@ -9,7 +9,7 @@ from onnxscope.cli.lab import check_lab, open_in_lab
 from onnxscope.display import show
 from onnxscope.errors import InputError, OnnxScopeError
 from onnxscope.model.files import read_skeleton_or_file
-from onnxscope.recorded import opened
+from onnxscope.recorded import opened_subject
 from onnxscope.trace.file.archive import SUFFIX
 
 
@@ -17,7 +17,7 @@ def show_file(file: Path, output: Path | None) -> None:
     if output:
         draw(file, output)
         return
-    if is_model := opened(file) is file:
+    if is_model := opened_subject(file) is file:
         read_skeleton_or_file(file)  # A mistake is better told here than in a browser.
     if file.suffix.lower() != (suffix := ".onnx" if is_model else SUFFIX):
         raise InputError(f"JupyterLab knows it only by the ending {suffix}. Rename it, or pass -o.")

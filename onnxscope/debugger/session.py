@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from onnxscope.cases.case import Case, expected_outputs, rtol_for
+from onnxscope.comparing import opened_side
 from onnxscope.comparison.mask import MaskOption
 from onnxscope.comparison.reference import Side
 from onnxscope.comparison.result import Comparison, open_blame
@@ -23,7 +24,7 @@ from onnxscope.model.loading import Model
 from onnxscope.model.program import Node, Program
 from onnxscope.pytorch.capture import Capture, log_of
 from onnxscope.pytorch.inputs import feeds_from
-from onnxscope.recorded import Trace, journal_of, opened
+from onnxscope.recorded import Trace, journal_of, opened_subject
 from onnxscope.recorder import model_and_inputs
 from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.custom import NewOps
@@ -76,8 +77,8 @@ def debug(
         if rtol is None and atol is None:
             rtol, atol = rtol_for(model, outputs.values()), model.atol
     tolerances = Tolerances(rtol, atol, allow)
-    theirs: Side | Run | None = opened(expected)
-    if isinstance(model := opened(model), Trace):
+    theirs: Side | Run | None = opened_side(expected)
+    if isinstance(model := opened_subject(model), Trace):
         is_set = (inputs is not None, precision is not None, against is not None, device != "cpu")
         if any((*is_set, keep_float32, overrides, new_ops, seed, node_by_node)):
             raise InputError(

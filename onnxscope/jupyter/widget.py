@@ -12,7 +12,7 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError
 from onnxscope.jupyter import still
 from onnxscope.jupyter.patches import rebased
-from onnxscope.recorded import opened
+from onnxscope.recorded import opened_subject
 from onnxscope.report.page import to_html
 from onnxscope.text import count
 from onnxscope.view import modules
@@ -40,7 +40,7 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
     _key = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, subject: Any) -> None:
-        subject = opened(subject)
+        subject = opened_subject(subject)
         self._result = subject if isinstance(subject, Displayable) else None
         self._presenter = Presenter(subject, self._publish)
         self._views = 0

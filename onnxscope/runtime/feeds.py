@@ -145,7 +145,13 @@ def _by_name(graph: Graph, inputs: Inputs) -> Mapping[str, Any]:
     if isinstance(inputs, str | os.PathLike) and CAPTURE.is_in(checked_path(inputs, "Inputs")):
         inputs = open_capture(inputs)
     if isinstance(inputs, Capture):
-        return feeds_from(log_of(inputs), graph)
+        try:
+            return feeds_from(log_of(inputs), graph)
+        except InputError as error:
+            raise InputError(
+                f"{error} That is for a capture that is compared with. Here, give the inputs by "
+                "the model's names, with the values of Capture.inputs."
+            ) from error
     if isinstance(inputs, Mapping):
         return inputs
     if isinstance(inputs, str | os.PathLike):

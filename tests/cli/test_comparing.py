@@ -1,11 +1,14 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-from tests.support.models import chain, floats
+import onnxscope as ox
+from tests.support.models import chain, floats, parse
 
 
 @pytest.fixture(autouse=True)
@@ -83,3 +86,65 @@ def test_the_dumps_of_trtexec_and_of_onnx_runtime(command):
         Path("out.json").write_text(text)
         assert command("compare model.onnx out.json --inputs dump")[0] == status
         assert command("compare dump out.json")[0] == status
+
+
+@pytest.fixture
+def captures(frozen, command):
+    """frozen.onnx, which agrees with quiet.onnxcapture and not with loud.onnxcapture."""
+    Path("frozen.onnx").write_bytes(frozen.model.read_bytes())
+    for name in ("quiet", "loud"):
+        ox.capture(frozen.module, getattr(frozen, name)).save(f"{name}.onnxcapture")
+
+
+def test_a_capture_is_a_side_or_the_inputs(captures, frozen, command):
+    assert command("compare frozen.onnx quiet.onnxcapture")[0] == 0
+    assert command("run frozen.onnx -i loud.onnxcapture")[0] == 0
+    for sides in ("frozen.onnx loud.onnxcapture", "loud.onnxcapture frozen.onnxtrace"):
+        status, printed, errors = command(f"compare {sides} --json")
+        (culprit,) = json.loads(printed)["culprits"]
+        assert (status, errors, culprit["pytorch"]["lines"][0]) == (1, "", frozen.line)
+        assert f"\n    {frozen.line}\n" in command(f"compare {sides}")[1]
+
+
+def test_a_capture_is_compared_without_pytorch(captures, frozen):
+    code = """
+import sys
+from onnxscope.cli import main
+status = main(["compare", "frozen.onnx", "loud.onnxcapture"])
+assert "torch" not in sys.modules
+sys.exit(status)"""
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (1, "")
+    assert frozen.line in ended.stdout
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("compare loud.onnxcapture quiet.onnxcapture", "give a model or a trace too"),
+        ("compare right.npz quiet.onnxcapture", "give a model or a trace too"),
+        ("show loud.onnxcapture", "A capture has no graph"),
+        ("show loud.onnxcapture -o graph.svg", "A capture has no graph"),
+    ],
+)
+def test_a_capture_needs_its_export(line, cause, captures, command):
+    status, _, errors = command(line)
+    assert status == 2
+    assert cause in errors
+
+
+def test_the_option_that_an_error_names_pairs_an_input_in_doubt(traced, frozen, command):
+    model = parse(
+        "m (float[6, 8] x) => (float[6, 8] y) <float k = {1}> {t = Tanh(x) y = Sub(t, k)}"
+    )
+    onnx.save(model, "one.onnx")
+    ox.capture(traced.Second().eval(), frozen.loud, frozen.quiet).save("two.onnxcapture")
+    for inputs in ("", "-i two.onnxcapture"):
+        status, _, errors = command(line := f"compare one.onnx two.onnxcapture {inputs}")
+        assert (status, "--name THEIRS OURS" in errors) == (2, True)
+        assert command(f"{line} --name used x")[0] == 0
+
+
+def test_only_missing_inputs_get_the_advice_to_pass_them(command):
+    assert "pass --inputs" in command("compare model.onnx right.npz")[2]
+    assert command("compare model.onnx absent.npz")[2].endswith("No such file or directory.\n")

@@ -269,3 +269,12 @@ def test_earlier_runs_stay_in_traces_and_keep_pace(flat):
     assert [trace["y"] for trace in flat.traces] == [-3, -7, -5]
     assert (flat.traces[0], flat.traces[-1]) == (first, flat.trace)
     assert "This run is edited: 'a', 'b' replaced." in repr(flat)
+
+
+def test_a_capture_brings_its_inputs_and_a_mismatch_stops_at_its_line(frozen):
+    debugger = ox.debug(frozen.model, expected=ox.capture(frozen.module, frozen.loud))
+    np.testing.assert_array_equal(debugger.values["x"], frozen.loud.numpy())
+    debugger.break_on("mismatch")
+    debugger.resume()
+    (culprit,) = debugger.comparison.culprits
+    assert (culprit.node, culprit.pytorch.source) == (debugger.last.node, frozen.line)
