@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope.errors import InputError
+from onnxscope.pytorch.capture import Capture, log_of
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.sweeping.worker import Summary, fingerprint
 from onnxscope.text import printable
@@ -18,7 +19,7 @@ from onnxscope.values import Value
 from onnxscope.writing import checked_path
 
 _KEPT = 16
-_FILES_OF_VALUES = (".json", ".npy", ".npz", ".safetensors")
+_FILES_OF_VALUES = (".json", ".npy", ".npz", ".onnxcapture", ".safetensors")
 
 
 class Samples:
@@ -52,6 +53,8 @@ class Samples:
                 if isinstance(inputs, str | os.PathLike):
                     self._paths[index] = checked_path(inputs, "A sample").absolute()
                     yield index, self._paths[index]
+                elif isinstance(inputs, Capture):  # Without the module's own result.
+                    yield index, Capture(log_of(inputs))
                 else:  # A loader may fill the same arrays again, and an .npz file may be closed.
                     yield index, copy.deepcopy(dict(inputs) if hasattr(inputs, "keys") else inputs)
         except Exception as error:  # It is the user's code.

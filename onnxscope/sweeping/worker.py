@@ -63,6 +63,8 @@ class Worker:
             notes = tuple(dict.fromkeys((*candidate.journal.notes, *told)))
             if error := candidate.journal.error:
                 summary = Summary(f"The candidate fails. {error}", culprits=(error.node.id,))
+                if isinstance(baseline, Capture):
+                    notes += _in_pytorch(self._blame(candidate, baseline))
             elif error := runs[-1].journal.error:
                 summary = Summary(f"The baseline fails. {error}")
             else:
@@ -127,6 +129,13 @@ def fingerprint(value: Value) -> int:
     return zlib.crc32(ascii(value).encode())
 
 
+def _in_pytorch(blame: Blame) -> tuple[str, ...]:
+    """Return a note with the line behind the worst culprit, if the baseline is a module."""
+    blame.catch_up()
+    found = (each.pytorch.source for each in blame.culprits()[:1] if each.pytorch)
+    return tuple(f"In PyTorch, a culprit is at {source}" for source in found if source)
+
+
 def _summary(blame: Blame) -> Summary:
     blame.catch_up()
     largest: dict[int, HostArray] = {}
@@ -138,8 +147,7 @@ def _summary(blame: Blame) -> Summary:
     culprits = tuple(dict.fromkeys(finding.node.id for finding in blame.culprits()))
     doubt = blame.outputs_match() and why_agreement_is_empty(blame)
     notes = (*about_the_arithmetic(blame), *(f"A workaround is {c}" for c in workarounds(blame)))
-    found = (finding.pytorch for finding in blame.culprits()[:1] if finding.pytorch)
-    notes += tuple(f"In PyTorch, a culprit is at {each.source}" for each in found)
+    notes += _in_pytorch(blame)
     with np.errstate(over="ignore"):
         table = np.array([*largest.values()], np.float32).reshape(-1, 2)
     return Summary(

@@ -145,3 +145,31 @@ def test_notes_that_differ_only_in_their_figures_are_told_once(register):
 def test_it_says_when_both_sides_give_nan():
     result = ox.sweep(chain(), [[[4]], [[-4]]], candidate="float64")
     assert "Outputs match, but both sides give NaN in 'y'." in repr(result)
+
+
+def test_a_module_as_the_baseline_shows_the_samples_that_take_another_branch(frozen):
+    inputs = [{"x": x} for x in (frozen.quiet, frozen.loud, -frozen.quiet, -frozen.loud)]
+    result = ox.sweep(frozen.model, inputs, baseline=frozen.module)
+    assert [sample.ok for sample in result.samples] == [True, False, True, False]
+    assert repr(result).count(f"In PyTorch, a culprit is at {frozen.line}") == 1
+    debugger = result.debug()
+    debugger.resume()
+    assert debugger.comparison.culprits[0].pytorch.source == frozen.line
+    with pytest.raises(ox.InputError, match="pass it as baseline="):
+        ox.sweep(frozen.model, inputs, candidate=frozen.module)
+
+
+def test_a_sample_that_only_the_export_fails_on_has_its_line_too(traced, frozen, tmp_path):
+    model = traced.export(module := traced.Rows(), frozen.quiet, tmp_path / "rows.onnx")
+    result = ox.sweep(model, [[frozen.quiet], [frozen.quiet[:5]]], baseline=module)
+    assert [sample.index for sample in result.failures] == [1]
+    assert f"In PyTorch, a culprit is at {traced.line('h = h.view(len(x), 2, 4)')}" in repr(result)
+
+
+def test_captures_serve_as_samples(frozen, tmp_path):
+    captures = [ox.capture(frozen.module, x) for x in (frozen.quiet, frozen.loud)]
+    for index, capture in enumerate(captures):
+        capture.save(tmp_path / f"{index}.onnxcapture")
+    for given in (captures, tmp_path):
+        result = ox.sweep(frozen.model, given, baseline=frozen.module)
+        assert [(each.ok, each.failure) for each in result.samples] == [(True, ""), (False, "")]
