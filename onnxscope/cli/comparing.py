@@ -100,5 +100,5 @@ def _inputs(
     if given and not CAPTURE.is_in(checked_path(given, "--inputs")):
         return given
     graph = load(sides[place], lazily=True).graph
-    advice = "On the command line, pass --inputs, or pair names with --name THEIRS OURS."
+    advice = "Pass --inputs, or pair names with --name THEIRS OURS."
     return inputs_for(graph, [opened(given)] * 2 if given else sides, place, names, advice)

@@ -146,5 +146,5 @@ def test_the_option_that_an_error_names_pairs_an_input_in_doubt(traced, frozen, 
 
 
 def test_only_missing_inputs_get_the_advice_to_pass_them(command):
-    assert "pass --inputs" in command("compare model.onnx right.npz")[2]
+    assert "Pass --inputs" in command("compare model.onnx right.npz")[2]
     assert command("compare model.onnx absent.npz")[2].endswith("No such file or directory.\n")
