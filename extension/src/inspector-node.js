@@ -11,6 +11,8 @@ import { button, div, facts, h, name } from "./dom.js";
  * @property {[title: string, entries: [name: string, remark: string, text: string][]][]} sections
  */
 
+/** @typedef {{module: string, lines: string[]}} InPyTorch */
+
 /**
  * @typedef {object} NodeDetails
  * @property {number} id
@@ -18,6 +20,7 @@ import { button, div, facts, h, name } from "./dom.js";
  * @property {string} opType
  * @property {Facts} facts The attributes.
  * @property {string} source
+ * @property {InPyTorch | null} pytorch What a captured module does in its place.
  * @property {string | null} ran
  * @property {Facts} dispatch
  * @property {string[]} notes Why it ran on another device than the run's.
@@ -44,7 +47,7 @@ import { button, div, facts, h, name } from "./dom.js";
  * @param {Send} send
  */
 export function nodeView(node, documentationToggle, send) {
-  const { id, opType, source, ran, notes, breakpoint } = node;
+  const { id, opType, source, pytorch, ran, notes, breakpoint } = node;
   const runPast = button("Run past", () => send("run_past", id));
   runPast.title = "Go to just after this node, past any breakpoints";
   const toggle = button("Breakpoint", () => send("toggle_breakpoint", id));
@@ -64,9 +67,19 @@ export function nodeView(node, documentationToggle, send) {
     ),
     div("ox-label", node.label),
     source && h("div", { className: "ox-source", title: source }, source),
+    pytorch && pytorchView(pytorch),
     facts([...node.facts, ...node.dispatch]),
     ...notes.map((note) => div("ox-device-note", note)),
     bodies.length > 0 && div("ox-index", ...bodies),
+  );
+}
+
+/** @param {InPyTorch} pytorch */
+function pytorchView({ module, lines }) {
+  return div(
+    "ox-pytorch",
+    div("ox-faint", module ? `In PyTorch, in ${module}` : "In PyTorch"),
+    ...lines.map((line) => div("ox-python", line)),
   );
 }
 

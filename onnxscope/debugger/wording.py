@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from onnxscope.comparison.finding import place_of
+from onnxscope.comparison.pytorch.reference import CapturedCall
 from onnxscope.comparison.result import Comparison
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.text import listing, printable
@@ -38,6 +39,8 @@ def sides(cursor: Cursor) -> tuple[str, str]:
     if cursor.history.compares_with_previous:
         return ours, "the run before the edit"
     if not (other := blame.other.journal):
+        if isinstance(blame.other, CapturedCall):
+            return ours, "PyTorch"
         return ours, "expected values" if blame.criteria.ours_is_actual else "given values"
     theirs = _run_name(other.options)
     if other.program.name != journal.program.name:

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.track import Track
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Graph, Node
+from onnxscope.pytorch.log import Counterpart
 from onnxscope.trace.steps import Frames, Step
 from onnxscope.values import Value, describe, is_tensor
 from onnxscope.view.graph.inference import InferredTypes
@@ -109,3 +111,8 @@ class Scene:
         if self.cursor is None or self.frames is None:
             return None
         return self.cursor.journal.step_of(node, self.frames, self.cursor.position)
+
+
+def counterpart_of(blame: Blame, node: Node) -> Counterpart | None:
+    """Return what a captured module does in the place of a node of the main graph."""
+    return next(filter(None, map(blame.other.counterpart, node.outputs)), None)

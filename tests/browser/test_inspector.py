@@ -1,9 +1,11 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 from playwright.sync_api import expect
 
+import onnxscope as ox
 from tests.browser.support import EXAMPLE, open_model, press, row
 from tests.support.lab import Notebook
 from tests.support.models import parse
@@ -296,3 +298,14 @@ def test_values_of_every_kind_display_and_are_copied_watched_and_set(lab, page):
     press(value, "Copy the Python expression")
     expect(value).to_contain_text("Copied")
     assert page.evaluate("board.readText()").startswith("ox.copied('sequence[27] @")
+
+
+def test_the_inspector_shows_the_line_of_pytorch_whole(lab, page, traced, frozen):
+    ox.capture(frozen.module, frozen.loud).save(lab.folder / "loud.onnxcapture")
+    code = 'ox.debug("model.onnx", expected="loud.onnxcapture")'
+    widget = open_model(lab, page, onnx.load(frozen.model), code)
+    lines = widget.locator(".ox-inspector .ox-python")
+    expect(lines).to_have_text([traced.line("h = self.up(x)")])
+    press(widget, "Go to it")
+    expect(lines.first).to_have_text(frozen.line)
+    assert lines.first.evaluate("line => line.scrollWidth <= line.clientWidth")

@@ -279,3 +279,12 @@ def test_without_scripts_it_shows_the_verdict_and_a_picture(open_file, compariso
     page = open_file(tmp_path / "report.html", java_script_enabled=False)
     expect(page.locator("pre")).to_have_text(f"{comparison}\n\n{comparison.why('logits')}")
     assert page.get_by_alt_text("The model's graph").bounding_box()["height"] > 500
+
+
+def test_a_line_of_pytorch_is_shown_as_text(report, frozen):
+    screen = report(ox.compare(frozen.model, ox.capture(frozen.module, frozen.loud)))
+    expect(screen.locator(".ox-banner")).to_contain_text(frozen.line)
+    expect(screen.locator(".ox-banner")).to_contain_text("PyTorch ran a line that the graph lacks")
+    expect(screen.locator(".ox-pytorch")).to_contain_text(f"In PyTorch, in block{frozen.line}")
+    expect(rows(screen).first).to_contain_text(frozen.line)
+    expect(screen.locator("b", has_text="loud")).to_have_count(0)

@@ -18,6 +18,7 @@ from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
 from onnxscope.sweeping.result import Sample
 from onnxscope.text import printable
+from onnxscope.view.scene import counterpart_of
 
 News = dict[str, Any]
 
@@ -38,6 +39,8 @@ class Banner:
         culprit = self._verdict and self._verdict.culprit()
         if journal.error and (cursor.done or not culprit):
             title, *lines = str(journal.error).splitlines()
+            if blame and (found := counterpart_of(blame, journal.error.node)) and found.kind:
+                lines.insert(0, printable(f"{found.source} · {found.cause}"))
             detail = " · ".join(line.strip() for line in lines)
             return _news("bad", title, detail, ["run_past", journal.error.node.id])
         if culprit:
@@ -77,6 +80,8 @@ class _Verdict:
         worst, nodes = findings[self._worst], len(self._nodes)
         lead = f"{nodes:,} culprits. The worst" if nodes > 1 else "Culprit"
         title = f"{lead}: {suspects_of(worst)}"
+        if worst.pytorch and worst.pytorch.source:
+            title += f", at {printable(worst.pytorch.source)}"
         detail = " ".join([worst.explanation, *about_the_arithmetic(self.blame)])
         return _news("bad", title, printable(detail), ["finding", self._worst])
 

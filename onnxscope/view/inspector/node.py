@@ -10,10 +10,10 @@ from onnxscope.text import printable
 from onnxscope.trace.steps import Step
 from onnxscope.view.inspector.documentation import documentation, formal_names
 from onnxscope.view.inspector.elements import attribute_text
-from onnxscope.view.scene import Scene
+from onnxscope.view.scene import Scene, counterpart_of
 from onnxscope.view.wording import seconds_text
 
-_PORTS_SHOWN = 32
+_PORTS_SHOWN, _LINES_SHOWN = 32, 3
 
 
 def node_details(node: Node, scene: Scene) -> dict[str, Any]:
@@ -31,7 +31,8 @@ def node_details(node: Node, scene: Scene) -> dict[str, Any]:
             for name, value in node.attributes.items()
             if not isinstance(value, Graph)
         ],
-        "source": _in_pytorch(node, scene) or printable(node.source),
+        "source": printable(node.source),
+        "pytorch": _in_pytorch(node, scene),
         "ran": "failed" if failed else step and _ran(step),
         "dispatch": _dispatch(step, twin) if step else [],
         "notes": [printable(note) for note in notes if note],
@@ -41,16 +42,13 @@ def node_details(node: Node, scene: Scene) -> dict[str, Any]:
     }
 
 
-def _in_pytorch(node: Node, scene: Scene) -> str:
-    """Return the line of a captured module that does a node's work, or ""."""
-    blame = scene.cursor.blame if scene.cursor and not scene.frames else None
-    names = node.outputs if blame else ()
-    found = next(filter(None, (blame and blame.other.counterpart(name) for name in names)), None)
-    return (
-        "\n".join(filter(None, (found.source, found.module and f"in {found.module}")))
-        if found
-        else ""
-    )
+def _in_pytorch(node: Node, scene: Scene) -> dict[str, Any] | None:
+    """Return the module and the line that do a node's work, or a culprit's likeliest lines."""
+    blame = scene.cursor.blame if scene.cursor else None
+    if not blame or scene.frames or not (found := counterpart_of(blame, node)):
+        return None
+    lines = found.lines[:_LINES_SHOWN]
+    return {"module": printable(found.module), "lines": [*map(printable, lines)]}
 
 
 def ports(node: Node | None, scene: Scene) -> dict[str, Any]:

@@ -37,6 +37,7 @@ class Findings:
         ended = blame.journal.ended
         names_repeat = read.own_names < len(blame.findings) / 2
         idle = [_INSIDE] * (not read.in_bodies) + [_VALUE] * names_repeat
+        idle += [_PYTORCH] * (not read.in_pytorch)
         return Listing(
             items=blame.findings,
             columns=[read.verdicts, *(column for column in _COLUMNS if column not in idle)],
@@ -77,7 +78,7 @@ class _Read:
         self.blame = blame
         self.numbers: dict[Finding, int] = {}
         self.culprits = 0
-        self.in_bodies = False
+        self.in_bodies = self.in_pytorch = False
         self.own_names = 0
         """How many values have a name that does not just repeat their node's."""
         self.plot = ErrorPlot()
@@ -91,6 +92,7 @@ class _Read:
             self.numbers[finding] = len(self.numbers)
             self.culprits += finding.verdict == "culprit"
             self.in_bodies |= bool(finding.frames)
+            self.in_pytorch |= bool(finding.pytorch)
             self.own_names += finding.value != f"{finding.node.name}_output_0"
 
     def remarks(self) -> str:
@@ -106,11 +108,15 @@ def _rank(blame: Blame, finding: Finding) -> tuple[float, ...]:
 
 _VALUE = Column[Finding]("value", "name", 2, lambda finding: printable(finding.value))
 _INSIDE = Column[Finding]("inside", "name", 1, lambda finding: frames_text(finding.frames))
+_PYTORCH = Column[Finding](
+    "in PyTorch", "text", 4, lambda f: printable(f.pytorch.source) if f.pytorch else ""
+)
 _COLUMNS: list[Column[Finding]] = [
     Column("node", "name", 3, lambda finding: finding.node.label),
     _VALUE,
     _INSIDE,
     Column("operator", "text", 104, lambda finding: printable(finding.node.op_type)),
+    _PYTORCH,
     error_column(
         "local error", lambda f: f.local_error, "What the node adds, from the same inputs."
     ),

@@ -192,3 +192,13 @@ def test_the_length_is_open_until_the_last_loop_has_ended():
         growing.append(viewer.screen["controls"]["position"]["growing"])
         debugger.step()
     assert growing == [True] * 7 + [False]
+
+
+def test_a_failure_where_pytorch_went_on_has_its_line_in_the_banner(traced, frozen, tmp_path):
+    model = traced.export(module := traced.Rows(), frozen.quiet, tmp_path / "rows.onnx")
+    viewer = Viewer(ox.compare(model, ox.capture(module, frozen.quiet[:5])))
+    viewer.settle()
+    banner = viewer.screen["controls"]["banner"]
+    assert "/Reshape (Reshape) failed" in banner["title"]
+    assert banner["detail"].startswith(traced.line("h = h.view(len(x), 2, 4)"))
+    assert viewer.screen["controls"]["position"]["sides"] == "cpu vs PyTorch"

@@ -93,3 +93,15 @@ def test_the_other_run_is_shown_for_the_same_iteration():
     (twin,) = (s for s in theirs if s.node.name == "double" and s.frames[0].iteration == 1)
     facts = dict(viewer.screen["inspector"]["node"]["dispatch"])
     assert facts["other run"] == f"{seconds_text(twin.seconds)} on ort:cpu"
+
+
+def test_a_node_has_its_line_of_pytorch_before_it_runs_and_a_culprit_the_one_at_fault(
+    traced, frozen
+):
+    debugger = ox.debug(frozen.model, expected=ox.capture(frozen.module, frozen.loud))
+    first = {"module": "block.up", "lines": [traced.line("h = self.up(x)")]}
+    assert selecting(debugger)["node"]["pytorch"] == first
+    debugger.resume()
+    found = selecting(debugger, debugger.comparison.culprits[0].node.id)["node"]["pytorch"]
+    assert (found["module"], found["lines"][0]) == ("block", frozen.line)
+    assert selecting(frozen.model)["node"]["pytorch"] is None

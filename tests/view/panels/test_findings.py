@@ -87,3 +87,10 @@ def test_the_most_harmful_culprit_comes_first_and_is_the_banners():
     )
     assert tab.column("node") == ["used", "idle"]
     assert tab.screen["controls"]["banner"]["title"] == "2 culprits. The worst: used (Abs)"
+
+
+def test_the_rows_and_the_banner_have_the_lines_of_a_capture(traced, frozen):
+    tab = Tab(ox.compare(frozen.model, ox.capture(frozen.module, frozen.loud)), "Findings")
+    assert tab.column("in PyTorch") == [frozen.line, traced.line("h = self.up(x)")]
+    assert tab.screen["controls"]["banner"]["title"].endswith(f", at {frozen.line}")
+    assert "in PyTorch" not in Tab(ox.compare(frozen.model, frozen.model), "Findings").titles
