@@ -1,6 +1,7 @@
 """The manual's examples run, and what it shows as output is what they print."""
 
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -116,3 +117,25 @@ def test_sweeps(reader):
 def test_the_api_page_has_every_public_name():
     page = (ROOT / "docs/api.md").read_text("utf-8")
     assert [name for name in ox.__all__ if f"`{name}" not in page] == []
+
+
+def test_the_call_on_the_readmes_first_screen(frozen, reader):
+    shutil.copy(frozen.model, "model.onnx")
+    (call,) = blocks("README.md", "py")
+    comparison = eval(call, reader | {"module": frozen.module, "x": frozen.loud})
+    assert comparison.culprits[0].pytorch.source == frozen.line
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Using len")
+def test_pytorch(traced, reader, capsys):
+    script, *rest = blocks("docs/pytorch.md", "python")
+    Path("model.py").write_text(script)
+    names = runpy.run_path(str(Path("model.py").absolute()))
+    assert blocks("docs/pytorch.md", "text") == [capsys.readouterr().out]
+    for code in rest:
+        exec(code, names)
+    for comparison in (names["on_ort"], names["debugger"].comparison):
+        assert comparison.culprits[0].pytorch.kind == "constant"
+    assert [sample.ok for sample in names["result"].samples] == [True, False, False]
+    (line,) = blocks("docs/pytorch.md", "sh")
+    assert main(line.split()[1:]) == 1
