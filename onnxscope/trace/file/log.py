@@ -51,7 +51,7 @@ def log_json(journal: Journal, graphs: Mapping[Graph, int], values: ValueWriter)
         "ended": journal.ended,
         "error": error,
     }
-    if in_session := sorted(node.id for _, node in journal.calls if node in journal.in_session):
+    if in_session := sorted(node.id for node in journal.in_session if node.bodies):
         ending["in_session"] = in_session
     if journal.unexposed:
         ending["unexposed"] = unexposed_json(journal.unexposed, values)
@@ -73,7 +73,7 @@ class LogReader:
             self._entry(entry)
         journal.edited.update(items(found.get("edited"), str))
         in_session = set(items(found.get("in_session", []), int))
-        journal.in_session.update(node for _, node in journal.calls if node.id in in_session)
+        journal.in_session.update(node for node in journal.graph.walk() if node.id in in_session)
         journal.ended = typed(found.get("ended"), bool)
         journal.error = self._error(found.get("error"))
         journal.unexposed = read_unexposed(found.get("unexposed"), journal, self._values)
