@@ -7,6 +7,7 @@ import pytest
 
 import onnxscope as ox
 from benchmarks.ort_dumps import faulty_dump, ort_dump
+from onnxscope.values import BFLOAT16
 from tests.support.comparing import culprits, verdicts
 from tests.support.models import chain, floats, normal, parse, single
 
@@ -174,3 +175,20 @@ def test_an_input_differs_even_in_elements_that_are_small_beside_the_rest():
     model = parse("g (float[2] x) => (y) { y = ReduceMax(x) }")
     comparison = ox.compare(ox.record(model, [[1e9, 1]]), ox.record(model, [[1e9, 2]]))
     assert str(comparison).startswith("No culprit. The outputs match, but the inputs differ.")
+
+
+def test_a_few_elements_may_stray_in_a_reference_that_is_allowed_to_be_coarser():
+    def sides(strays):
+        """In bfloat16, adding 512 and taking it away again leaves nothing of a 1."""
+        x, shift = np.ones(4000, np.float32), np.zeros(4000, np.float32)
+        shift[:strays] = 512
+        model = parse("""g (float[N] x, float[N] shift) => (float[N] y) {
+            a = Add(x, shift)  y = Sub(a, shift) }""")
+        a = (x + shift).astype(BFLOAT16)
+        return ox.record(model, [x, shift]), {"a": a, "y": a - shift.astype(BFLOAT16)}
+
+    trace, coarse = sides(strays=2)
+    assert ox.compare(trace, coarse, allow="bfloat16").ok
+    assert not ox.compare(trace, coarse).ok
+    assert not ox.compare(coarse, trace, allow="bfloat16").ok  # Now the result is what strays.
+    assert not ox.compare(*sides(strays=8), allow="bfloat16").ok

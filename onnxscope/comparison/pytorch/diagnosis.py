@@ -64,7 +64,7 @@ class Diagnosis:
     @np.errstate(all="ignore")
     def counterpart(self) -> Counterpart:
         if not self._operations:
-            return self._extra()
+            return self._baked(is_misshapen=True) or self._extra()
         result, goal = self._region.result(self._engine), self._log.values[self._tensor]
         found = (
             self._stale_weight()
@@ -79,10 +79,12 @@ class Diagnosis:
 
     def failure(self) -> Counterpart:
         """Return the counterpart of a node that fails, where PyTorch went on."""
+        if baked := self._baked(is_misshapen=True):
+            return baked
+        if not self._operations:
+            return self._extra()
         last = _last_computing(self._operations)
-        return self._baked(is_misshapen=True) or self._of(
-            "result", last, f"PyTorch does this step in {_name(last)}."
-        )
+        return self._of("result", last, f"PyTorch does this step in {_name(last)}.")
 
     def _of(self, kind: Kind, operation: Operation, cause: str, *also: Line | str) -> Counterpart:
         lines = (operation.line, *also, *(each.line for each in self._operations[::-1]))
@@ -91,34 +93,25 @@ class Diagnosis:
     def _extra(self) -> Counterpart:
         """PyTorch passes on the very tensor that our nodes start from."""
         log, maker = self._log, self._log.makers.get(self._tensor)
-        start = log.operations.index(maker) + 1 if maker else 0
-        readers = (each for each in log.operations[start:] if self._tensor in each.operands)
-        onward = next(
-            (
-                each
-                for each in readers
-                if each.name not in READS and (not each.results or not self._is_idle(each))
-            ),
-            maker,
+        later = log.operations[log.operations.index(maker) + 1 if maker else 0 :]
+        readers = (each for each in later if self._tensor in each.operands)
+        onward = next((e for e in readers if e.name not in READS and not self._is_idle(e)), None)
+        passed = later[: later.index(onward)] if onward else later
+        tests = [*filter(is_a_test, passed)][-1:]
+        own = [node.source for node in reversed(self._nodes) if node.source and node.reads]
+        beside = [*filter(None, [onward or maker])]
+        lines = (*(str(each.line) for each in tests), *own, *(str(each.line) for each in beside))
+        words = (
+            "The graph has a step that PyTorch did not run.",
+            *(_frozen(t.line) for t in tests),
         )
-        own = [node.source for node in self._nodes if node.source and node.reads]
-        cause = "The graph has a step that PyTorch did not run."
-        if onward is None:
-            return Counterpart("", tuple(own), "extra", cause)
-        passed = (
-            log.operations[start : log.operations.index(onward)]
-            if onward is not maker
-            else log.operations[start:]
-        )
-        tests = [each for each in passed if is_a_test(each)][-1:]
-        if tests:
-            cause += f" {_frozen(tests[0].line)}"
-        lines = (*(str(each.line) for each in tests), *own[::-1], str(onward.line))
-        return Counterpart((*tests, onward)[0].module, tuple(dict.fromkeys(lines)), "extra", cause)
+        module = next((each.module for each in (*tests, *beside)), "")
+        return Counterpart(module, tuple(dict.fromkeys(lines)), "extra", " ".join(words))
 
     def _is_idle(self, operation: Operation) -> bool:
         """Whether no output needs it, as none needs the sum that a condition tests."""
-        return self._log.downstream(operation.results).isdisjoint(self._log.outputs.values())
+        made = self._log.downstream(operation.results)
+        return bool(made) and made.isdisjoint(self._log.outputs.values())
 
     def _stale_weight(self) -> Counterpart | None:
         if found := stale_weight(self._log, self._operations, self._side, self._nodes):
@@ -188,9 +181,11 @@ class Diagnosis:
         """Look for a number that went from a tensor through Python into an operation."""
         small = (x for name in self._names if (x := self._side.tensor(name)) is not None)
         ours = {n for x in small if x.size <= _FEW and is_sampled(x) for n in x.ravel().tolist()}
+        # A slice or a view of all of a tensor makes no new one.
+        idle = (e for e in self._log.operations if self._tensor in e.operands and not e.results)
         suspects = [
             (evidence, operation, read)
-            for operation in reversed(self._operations)
+            for operation in self._operations[::-1] or [e for e in idle if e.name not in READS]
             if is_misshapen or operation.name not in RESHAPES
             for read in self._reads_before(operation)
             if (evidence := _evidence(read, operation, ours))
@@ -199,7 +194,8 @@ class Diagnosis:
             _, operation, read = max(suspects, key=lambda suspect: suspect[0])
             return self._constant(operation, read.line)
         varying = self._log.downstream(self._log.inputs.values())
-        if all(name in self._side.static for name in self._reads) and self._tensor in varying:
+        is_static = all(name in self._side.static for name in self._reads)
+        if is_static and self._operations and self._tensor in varying:
             return self._constant(_last_computing(self._operations))
         return None
 

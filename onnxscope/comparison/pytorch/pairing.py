@@ -163,6 +163,8 @@ class Pairing:
 
     def _may_be(self, name: str, near: Near) -> bool:
         """Whether a value and a tensor have like origins. Two layers can be near by chance."""
+        if self._is_folded_away(name, near.tensor):
+            return False
         if near.gap < _NOISE:
             return True
         log, side, known = self._log, self._side, self.explained
@@ -176,6 +178,13 @@ class Pairing:
         between = (self._varying & log.upstream([near.tensor], known)) - known
         operands = (t for each in between if each in log.makers for t in log.makers[each].operands)
         return not any(len(log.weights[t].shape) > 1 for t in operands if t in log.weights)
+
+    def _is_folded_away(self, name: str, tensor: int) -> bool:
+        """Whether a tensor goes on to a BatchNorm, which a Conv of ours has taken in."""
+        readers = [each.name for each in self._log.readers.get(tensor, ())]
+        is_conv = self._graph.producers[name].op_type.startswith("Conv")
+        stays = self._side.reader(name, "BatchNormalization")
+        return readers == ["batch_norm"] and is_conv and not stays
 
     def _lost(self, name: str) -> Iterator[Node]:
         """Yield the nodes between a value and those before it that are accounted for."""
@@ -295,7 +304,8 @@ class Pairing:
             theirs = to_host(self._log.values[tensor])
             ranks = {n: rank for n, value in lost.items() if (rank := _unlikeness(value, theirs))}
             for name in sorted(ranks, key=ranks.__getitem__)[:_TRIED]:
-                yield turn, name, tensor
+                if not self._is_folded_away(name, tensor):
+                    yield turn, name, tensor
 
     def _suspects(self, goal: Near | None) -> Iterator[int]:
         """Yield the tensors that no pair explains, each after the paired ones that it is made of.

@@ -22,7 +22,7 @@ from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
 from onnxscope.pytorch.capture import Capture, log_of
 from onnxscope.pytorch.inputs import paired_inputs
-from onnxscope.pytorch.log import Counterpart
+from onnxscope.pytorch.log import Counterpart, Log, Operation
 from onnxscope.runtime.run import Run
 from onnxscope.trace.steps import Frame
 from onnxscope.values import HostArray, Value, holds_floats, is_tensor, to_host
@@ -86,15 +86,8 @@ class CapturedCall(Reference):
             is_one_node and holds_floats(ours) and ours.shape == result.shape
         ):
             return None
-        terms = np.full(result.shape, typical_size(result), np.float32)
-        for step in steps:  # Folded into a Conv, a BatchNorm no longer takes a large mean away.
-            before = log.values[step.operands[0]] if "batch_norm" in step.name else None
-            if before is not None and before.shape == result.shape:
-                x, y = (to_host(each).astype(np.float32) for each in (before, result))
-                axes = (0, *range(2, x.ndim))
-                slopes = y.std(axes, keepdims=True) / x.std(axes, keepdims=True)
-                terms += np.nan_to_num(np.abs(x) * slopes, posinf=0)
-        return terms
+        norms = (_terms_of_norm(log, step, result) for step in steps if step.name == "batch_norm")
+        return np.full(result.shape, typical_size(result), np.float32) + sum(norms)
 
     def counterpart(
         self, name: str, region: Callable[[], Region] | None = None
@@ -110,15 +103,28 @@ class CapturedCall(Reference):
 
     def explains_failure(self, region: Region) -> bool:
         """Their step is the first that no pair explains, of those that read the same tensors."""
-        log, reads = self._log, {self._pairs.get(n) for node in region.nodes for n in node.reads}
+        log, pairs = self._log, self._pairs
+        reads = {pairs[name] for node in region.nodes for name in node.reads if name in pairs}
         needed = log.upstream(log.outputs.values()) - self._explained
         lost = [each for each in log.operations if needed.intersection(each.results)]
         nearest = sorted(lost, key=lambda each: reads.isdisjoint(each.operands))
-        if nearest:
-            self._diagnosed[region.value] = self._diagnosis(region, nearest[0].results[0]).failure()
-        return bool(nearest)
+        tensor = nearest[0].results[0] if nearest else max(reads, default=-1)
+        self._diagnosed[region.value] = self._diagnosis(region, tensor).failure()
+        return True
 
     def _diagnosis(self, region: Region, tensor: int) -> Diagnosis:
         before = {self._pairs.get(name) for node in region.nodes for name in node.reads}
         paired = self._paired - ({tensor} - before)
         return Diagnosis(self._log, self._side, self._run.engine.plain, region, tensor, paired)
+
+
+def _terms_of_norm(log: Log, step: Operation, result: HostArray) -> HostArray | float:
+    """Return the size of a BatchNorm's operand and mean, which a folded one never rounds."""
+    before, *weights = step.operands
+    means = [log.weights[each].fingerprint for each in weights[:1] if each in log.weights]
+    if not means or np.shape(log.values[before]) != result.shape:
+        return 0.0
+    x, y, mean = (to_host(each).astype(np.float32) for each in (log.values[before], result, *means))
+    axes = (0, *range(2, x.ndim))
+    slopes = np.nan_to_num(y.std(axes, keepdims=True) / x.std(axes, keepdims=True), posinf=0)
+    return np.asarray((np.abs(x) + np.abs(mean).reshape(slopes.shape)) * slopes)
