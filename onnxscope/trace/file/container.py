@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import struct
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -14,11 +13,10 @@ from typing import IO, Any, NamedTuple
 from onnxscope.reading import Source
 from onnxscope.trace.file.fields import typed
 from onnxscope.trace.file.values import ALIGNMENT, ValueReader, ValueWriter
-from onnxscope.trace.saved.damage import open_file, size_of
+from onnxscope.trace.saved.damage import open_file, our_kind, size_of
 from onnxscope.values import HostArray, Value
 
 _MANIFEST, _TENSORS, _VALUES = "manifest.json", "tensors.bin", "values.json"
-_START = re.compile(rb'PK\x03\x04.{26}manifest\.json.{0,64}\{\s*"format":\s*"(\w+)"', re.DOTALL)
 _HEADER = struct.Struct("<4s22xHH")  # Of a member: its mark, and the lengths of what follows.
 _ZIP64_FIELD = 20
 _PADDING_FIELD = 0xD935  # As Android's zipalign writes it.
@@ -34,8 +32,8 @@ class Format(NamedTuple):
     def is_in(self, path: Path) -> bool:
         """Tell by a file's first bytes, or else by its name."""
         with suppress(OSError, ValueError), open_file(path) as file:
-            if start := _START.match(file.read(256)):
-                return start[1].decode() == self.name
+            if kind := our_kind(file.read(256)):
+                return kind == self.noun
         return path.suffix.lower() == f".{self.name}"
 
     def write_manifest(self, archive: zipfile.ZipFile, fields: Mapping[str, Any]) -> None:
@@ -50,6 +48,9 @@ class Format(NamedTuple):
                 )
             case {"format": self.name, "version": int(version)} as manifest if version > 0:
                 return typed(manifest, dict)
+            case {"format": "onnxtrace" | "onnxcapture" as name} if name != self.name:
+                noun = name.removeprefix("onnx")
+                raise ValueError(f"it is a {noun}, not a {self.noun}. Open it with open_{noun}")
         raise ValueError(
             f"it is a ZIP archive without a {self.noun}'s manifest. If it holds saved values, such "
             "as an .npz file, pass its path to compare"

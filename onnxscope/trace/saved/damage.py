@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import re
 import struct
 import zipfile
 import zlib
@@ -40,6 +41,14 @@ SAVE_AGAIN = "Save or copy it again"
 
 _CHUNK = 2**22  # A ZIP member copies what it reads.
 _MOST_INFLATION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+_OUR_START = re.compile(
+    rb'PK\x03\x04.{26}manifest\.json.{0,64}\{\s*"format":\s*"onnx(trace|capture)"', re.DOTALL
+)
+
+
+def our_kind(start: bytes) -> str | None:
+    """Return "trace" or "capture" if these are the first bytes of one."""
+    return found[1].decode() if (found := _OUR_START.match(start)) else None
 
 
 def reason(error: BaseException) -> str:

@@ -17,6 +17,7 @@ from onnxscope.trace.saved.damage import (
     SAVE_AGAIN,
     by_name,
     open_file,
+    our_kind,
     reason,
     size_of,
     within,
@@ -81,6 +82,8 @@ def _read_file(path: Path, wanted: Wanted) -> dict[str, Value]:
             return read_safetensors(path)
         if path.suffix.lower() == ORT_SUFFIX:
             return read_ort_dump([path], wanted)
+        if kind := our_kind(start):
+            raise ValueError(f"it is a {kind}, not saved values. Open it with open_{kind}")
         if start.startswith(b"PK"):
             return read_npz(file, wanted)
         if start.startswith(MAGIC):
