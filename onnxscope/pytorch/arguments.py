@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ def named_arguments(
 ) -> dict[str, Any]:
     """Return a call's arguments by name, in the order of the signature."""
     with suppress(TypeError):  # The call says what is wrong with them.
-        bound, named = _signature(module).bind(*args, **kwargs), {}
+        bound, named = _signature(module).bind(*args, **kwargs), dict[str, Any]()
         for name, given in bound.arguments.items():
-            is_spread = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            is_spread = bound.signature.parameters[name].kind is Parameter.VAR_KEYWORD
             named |= given if is_spread else {name: given}
         return named
     return {"args": args, **kwargs}
@@ -48,17 +49,35 @@ def arguments_for(
         else value and [*map(as_tensor, value)]
         for name, value in feeds.items()
     }
-    kwargs = {name: value for name, value in given.items() if name in known}
-    unnamed = [value for name, value in given.items() if name not in known]
+    kinds = {name: each.kind for name, each in known.items()}
+    places = [name for name, kind in kinds.items() if kind <= Parameter.POSITIONAL_OR_KEYWORD]
+    keywords = [name for name, kind in kinds.items() if kind is Parameter.KEYWORD_ONLY]
+    kwargs = {name: given.pop(name) for name in (*places, *keywords) if name in given}
     args = []
-    for name in known:
-        if unnamed:
-            args.append(kwargs.pop(name) if name in kwargs else unnamed.pop(0))
-    return [*args, *unnamed], kwargs
+    for name in places:
+        if name in kwargs and (given or kinds[name] is Parameter.POSITIONAL_ONLY):
+            args.append(kwargs.pop(name))
+        elif given:
+            args.append(given.pop(next(iter(given))))
+    if Parameter.VAR_POSITIONAL not in kinds.values():
+        for name in keywords:
+            if given and name not in kwargs and known[name].default is Parameter.empty:
+                kwargs[name] = given.pop(next(iter(given)))
+        if Parameter.VAR_KEYWORD in kinds.values():
+            return args, kwargs | given
+    return [*args, *given.values()], kwargs
 
 
 def _signature(module: nn.Module) -> inspect.Signature:
+    forward = getattr(module, "_orig_mod", module).forward
+    if isinstance(forward, torch.ScriptMethod):  # It has a schema in place of a signature.
+        return inspect.Signature(
+            [
+                Parameter(each.name, Parameter.POSITIONAL_OR_KEYWORD, default=None)
+                for each in forward.schema.arguments[1:]
+            ]
+        )
     try:
-        return inspect.signature(getattr(module, "_orig_mod", module).forward)
-    except ValueError:  # A scripted module has none.
+        return inspect.signature(forward)
+    except ValueError:  # A function that is written in C may have none.
         return inspect.signature(lambda *args, **kwargs: None)

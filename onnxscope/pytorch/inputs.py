@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnxscope.errors import InputError
 from onnxscope.model.declared import TensorType, misfit
 from onnxscope.model.program import Graph
 from onnxscope.pytorch.log import Log
-from onnxscope.text import printable
+from onnxscope.text import listing, printable
 from onnxscope.values import Value, describe, kind_of, to_host
 
 _LISTED = 12
@@ -30,40 +30,52 @@ def paired_inputs(log: Log, graph: Graph, names: Mapping[str, str] | None) -> di
     """Return the tensor for each input: by the user's `names`, by name, and then by order."""
     theirs = {n: t for n, t in (log.inputs | log.settings).items() if log.values[t] is not None}
     given = names.items() if isinstance(names, Mapping) else ()
-    pairs = {ours: other for other, ours in given if other in theirs and ours in graph.inputs}
-    spellings = {plain_name(other): other for other in theirs if other not in pairs.values()}
-    for name in graph.inputs:
-        if name not in pairs and (other := spellings.pop(plain_name(name), None)):
-            pairs[name] = other
+    chosen = {ours: other for other, ours in given if other in theirs and ours in graph.inputs}
+    pairs = dict(chosen)
+    for spelled in (str, plain_name):
+        spellings = {spelled(other): other for other in theirs if other not in pairs.values()}
+        for name in graph.inputs:
+            if name not in pairs and (other := spellings.pop(spelled(name), None)):
+                pairs[name] = other
     waiting = [name for name in graph.required_inputs if name not in pairs]
-    # An export leaves out an argument that the example did not use.
-    free = [
-        other for other in sorted(theirs, key=theirs.__getitem__) if other not in pairs.values()
-    ]
-    tensors = [other for other in free if other in log.inputs]
-    offered = tensors if len(tensors) >= len(waiting) else free
+    free = [other for other in theirs if other not in pairs.values()]
+    offered = [other for other in free if other in log.inputs]
+    if len(offered) < len(waiting):  # The export has made inputs of Python's numbers too.
+        offered = sorted(free, key=theirs.__getitem__)
 
-    def in_order(ours: Sequence[str], others: Sequence[str]) -> dict[str, str]:
-        found, rest = {}, iter(others)
+    def fitting(ours: Sequence[str], others: Iterable[str]) -> dict[str, str]:
+        """Give each input the first that fits of those left. From an iterator, that keeps order."""
+        found: dict[str, str] = {}
         for name in ours:
-            fitting = (o for o in rest if _fits(log.values[theirs[o]], graph, name))
-            found[name] = next(fitting, "")
+            left = (o for o in others if o not in found.values())
+            if other := next((o for o in left if _fits(log.values[theirs[o]], graph, name)), None):
+                found[name] = other
         return found
 
-    forwards, backwards = in_order(waiting, offered), in_order(waiting[::-1], offered[::-1])
-    if len(offered) == len(waiting):
-        forwards = backwards = dict(zip(waiting, offered, strict=True))
-    if forwards != backwards or "" in forwards.values():
-        ours = [f"{name!r}: {graph.types.get(name, '?')}" for name in graph.required_inputs]
-        others = [f"{name!r}: {describe(log.values[tensor])}" for name, tensor in theirs.items()]
-        example = {(offered or ["argument"])[-1]: waiting[-1]}
-        raise InputError(
-            f"Cannot tell which argument of {log.title} is which input of the model.\n"
-            f"  The model takes {_listed(ours)}.\n"
-            f"  The module was given {_listed(others)}.\n"
-            f"Map arguments to inputs, as in names={example}."
+    # An export leaves out an argument that the example did not use.
+    in_order, in_any_order = fitting(waiting, iter(offered)), fitting(waiting, offered)
+    if len(in_order) == len(waiting):
+        if in_order == fitting(waiting[::-1], reversed(offered)):
+            return {name: theirs[other] for name, other in (pairs | in_order).items()}
+    elif len(offered) == len(waiting) > len(in_any_order):  # The run says what does not fit.
+        pairs.update(zip(waiting, offered, strict=True))
+        return {name: theirs[other] for name, other in pairs.items()}
+    guess = max(in_order, in_any_order, fitting(waiting, free), key=len)
+    example = {other: name for name, other in (chosen | guess).items()}
+    ours = [f"{name!r}: {graph.types.get(name, '?')}" for name in graph.required_inputs]
+    others = [f"{name!r}: {describe(log.values[tensor])}" for name, tensor in theirs.items()]
+    lacking = [name for name in waiting if name not in guess]
+    raise InputError(
+        f"Cannot tell which argument of {log.title} is which input of the model.\n"
+        f"  The model takes {_listed(ours)}.\n"
+        f"  The module was given {_listed(others)}.\n"
+        + (
+            f"No argument is left that fits {listing(lacking)}. Capture a call that has one, or "
+            "map arguments to inputs with names={argument: input}."
+            if lacking
+            else f"Map arguments to inputs, as in names={example}."
         )
-    return {name: theirs[other] for name, other in (pairs | forwards).items()}
+    )
 
 
 def plain_name(name: str) -> str:
