@@ -54,7 +54,8 @@ def capture_with(
 
 def is_module(given: object) -> bool:
     """Whether it is a module of PyTorch. Whoever has one has imported that."""
-    return "torch" in sys.modules and isinstance(given, sys.modules["torch"].nn.Module)
+    nn = sys.modules.get("torch.nn")
+    return nn is not None and isinstance(given, nn.Module)
 
 
 class Capture(Values):

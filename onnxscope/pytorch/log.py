@@ -17,7 +17,7 @@ READS = frozenset(
 )
 """The operations that turn a tensor or its shape into Python's values, which no export follows."""
 UNSEEN = "code that cannot be seen"
-"""The operation that stands for whatever made a tensor out of sight, as a scripted function does."""
+"""The operation that stands for whatever made a tensor out of sight, as NumPy or C++ can."""
 WHOLE_WEIGHT = 4096
 """Up to so many elements, a weight's fingerprint is the weight."""
 
@@ -56,7 +56,7 @@ class Weight(NamedTuple):
 
     name: str
     shape: tuple[int, ...]
-    fingerprint: HostArray
+    fingerprint: HostArray | None
     """Its elements if they are few, and else the products of its rows with `probes`."""
     tolerance: float
     """How far rounding can move the fingerprint, for its size."""

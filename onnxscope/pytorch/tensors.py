@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from onnxscope.pytorch.log import WHOLE_WEIGHT, Log, Operation, Weight, probes
+from onnxscope.text import printable
 from onnxscope.trace.store import Store
 from onnxscope.values import DType, HostArray, Value, freeze
 
 _DEEPEST = 6  # Levels of containers and objects around a tensor.
 _TOLERANCES = {torch.float16: 5e-3, torch.bfloat16: 4e-2}
+_MULTIPLIED = (torch.float32, torch.float64, *_TOLERANCES)
 
 
 def leaves(
@@ -27,12 +32,13 @@ def leaves(
     `in_objects`, it also yields the tensors among any object's attributes, such as a cache's.
     """
     items: Any = ()
-    if isinstance(given, torch.Tensor | int | float):
+    if isinstance(given, (torch.Tensor, int, float)):
         yield path, given
+    elif isinstance(given, (tuple, list)):
+        names = getattr(given, "_fields", None) or getattr(given, "__match_args__", None)
+        items = zip(names, given, strict=False) if names else enumerate(given)
     elif isinstance(given, Mapping):
         items = given.items()
-    elif isinstance(given, tuple | list):
-        items = zip(getattr(given, "_fields", range(len(given))), given, strict=True)
     elif isinstance(given, slice):
         items = enumerate((given.start, given.stop))
     elif is_dataclass(given) and not isinstance(given, type):
@@ -56,8 +62,10 @@ class _Memory:
     writer: Operation | None = None
     earlier: dict[Hashable, int] = field(default_factory=dict)
     """The numbers that its views had before that."""
+    version: int | None = None
+    """PyTorch's count of writes, when it was last seen."""
     is_shared: bool = False
-    """Whether NumPy has it too, and so can write to it unseen."""
+    """Whether NumPy or compiled code has it too, and so can write to it without counting."""
 
 
 class Tensors:
@@ -66,9 +74,16 @@ class Tensors:
     def __init__(self, log: Log, module: torch.nn.Module, store: Store) -> None:
         self._log, self._store = log, store
         self._memories: dict[Hashable, _Memory] = {}
-        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
-            if not torch.nn.parameter.is_lazy(tensor):
-                self._locate(tensor)[0].weights.append((name, tensor))
+        for prefix, each in module.named_modules():
+            for name, tensor in (*each._parameters.items(), *each._buffers.items()):
+                if tensor is not None and not torch.nn.parameter.is_lazy(tensor):
+                    path = f"{prefix}.{name}" if prefix else name
+                    self._locate(tensor)[0].weights.append((printable(path), tensor))
+
+    def unchanged(self, tensor: torch.Tensor) -> int | None:
+        """Return the number of a tensor that has one, unless it may have been written to unseen."""
+        memory, view = self._locate(tensor)
+        return None if _is_in_doubt(memory, tensor) else memory.views.get(view)
 
     def number(
         self, tensor: torch.Tensor, maker: Operation | None = None, *, is_result: bool = True
@@ -81,7 +96,7 @@ class Tensors:
         if view in memory.views:
             return memory.views[view]
         log, number = self._log, len(self._log.values)
-        memory.views[view] = number
+        memory.views[view], memory.version = number, version_of(tensor)
         log.values.append(None if memory.weights else self._copied(memory, tensor))
         if memory.weights:
             log.weights[number] = self._weight(memory, tensor)
@@ -89,6 +104,12 @@ class Tensors:
             maker.results.append(number)
             if maker is memory.writer and view in memory.earlier:
                 maker.operands.append(memory.earlier[view])
+        return number
+
+    def kept(self, tensor: torch.Tensor, number: int) -> int:
+        """Return the number of an input or an output, which needs its value even as a weight."""
+        if number in self._log.weights:
+            self._log.values[number] = self._copied(_Memory(), tensor)
         return number
 
     def written(self, tensor: torch.Tensor, writer: Operation) -> None:
@@ -103,10 +124,14 @@ class Tensors:
 
     def has_changed_unseen(self, tensor: torch.Tensor) -> bool:
         memory, view = self._locate(tensor)
-        if not memory.is_shared or memory.weights or view not in memory.views:
+        if memory.weights or not _is_in_doubt(memory, tensor):
             return False
-        old, new = self._log.values[memory.views[view]], self._copied(_Memory(), tensor)
-        return old is not None and bool(old.tobytes() != new.tobytes())
+        memory.version = version_of(tensor)
+        if memory.copy is not None:
+            return not np.array_equal(memory.copy, _bytes_of(tensor))
+        if view not in memory.views or (old := self._log.values[memory.views[view]]) is None:
+            return False
+        return bool(old.tobytes() != _bytes_of(_packed(tensor)).tobytes())
 
     def _locate(self, tensor: torch.Tensor) -> tuple[_Memory, Hashable]:
         key, view = _place(tensor)
@@ -116,28 +141,23 @@ class Tensors:
 
     def _copied(self, memory: _Memory, tensor: torch.Tensor) -> Value:
         """Copy a tensor to the host. Its views then share that copy, as they share its memory."""
-        tensor = tensor.detach()
+        if is_functorch_wrapped_tensor(tensor):  # Inside vmap or grad, it stands for others.
+            return None
         try:
-            dtype, size = _dtype_of(tensor), tensor.element_size()
+            dtype, size = _dtype_of(tensor.dtype), tensor.element_size()
             is_view = _is_plain(tensor) and (
                 memory.copy is not None
                 or tensor.untyped_storage().nbytes() <= 2 * size * tensor.numel()
             )
             if not is_view:
-                dense = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
-                packed = (
-                    dense.resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
-                )
+                packed = _packed(tensor)
                 return self._copied(_Memory(), packed) if _is_plain(packed) else None
             if memory.copy is None:
-                raw = tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
-                block = np.empty(raw.numel(), np.uint8)
-                torch.from_numpy(block).copy_(raw)  # `numpy()` would forbid resizing the tensor.
-                memory.copy = self._store.admit(block)
-        except (RuntimeError, TypeError):  # As inside vmap, or on the meta device.
+                memory.copy = self._store.admit(_bytes_of(tensor))
+        except (RuntimeError, TypeError):  # As on the meta device, or of a type that NumPy lacks.
             return None
         if not tensor.numel():
-            return freeze(np.empty(tensor.shape, dtype))
+            return freeze(np.empty(tensor.size(), dtype))
         start, strides = int(tensor.storage_offset()) * size, [n * size for n in tensor.stride()]
         return self._store.paged(
             freeze(np.ndarray(tensor.shape, dtype, memory.copy, start, strides))
@@ -145,22 +165,52 @@ class Tensors:
 
     def _weight(self, memory: _Memory, view: torch.Tensor) -> Weight:
         """Return the weight that a tensor views. Those of an RNN can lie in one block."""
-        start = view.storage_offset() if _is_plain(view) else 0
-        name, tensor = max(
-            memory.weights, key=lambda w: (w[1].storage_offset() <= start, w[1].storage_offset())
-        )
+        name, tensor = memory.weights[0]
+        if len(memory.weights) > 1 and _is_plain(view):
+            start = view.storage_offset()
+            name, tensor = min(
+                memory.weights,
+                key=lambda w: (w[1].storage_offset() > start, abs(start - w[1].storage_offset())),
+            )
         if (known := memory.views.get(name)) is not None:
             return self._log.weights[known]
         memory.views[name] = len(self._log.values) - 1
-        tolerance = _TOLERANCES.get(tensor.dtype, 2e-5)
-        if tensor.numel() > WHOLE_WEIGHT and tensor.ndim > 1 and tensor.is_floating_point():
-            rows = tensor.detach().flatten(1)
-            vectors = torch.tensor(probes(rows.shape[1], tensor.ndim)).to(rows)
-            with torch.autocast(rows.device.type, enabled=False):
-                marks = torch.stack([rows.mv(vector) for vector in vectors], 1)
-        else:
-            marks = tensor
-        return Weight(name, tuple(tensor.shape), self._copied(_Memory(), marks), tolerance)
+        marks = None
+        with suppress(RuntimeError):  # A subclass need not know how to multiply.
+            marks = self._copied(_Memory(), _fingerprint(tensor))
+        return Weight(name, tuple(tensor.shape), marks, _TOLERANCES.get(tensor.dtype, 2e-5))
+
+
+def version_of(tensor: torch.Tensor) -> int | None:
+    """Return PyTorch's count of the writes to a tensor. It keeps none in inference mode."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def _is_in_doubt(memory: _Memory, tensor: torch.Tensor) -> bool:
+    return memory.is_shared or (bool(memory.views) and memory.version != version_of(tensor))
+
+
+def _fingerprint(weight: torch.Tensor) -> torch.Tensor:
+    if weight.numel() <= WHOLE_WEIGHT or weight.ndim < 2 or weight.dtype not in _MULTIPLIED:
+        return weight
+    rows = (weight.detach() if _is_plain(weight) else _packed(weight)).flatten(1)
+    vectors = torch.tensor(probes(rows.shape[1], weight.ndim)).to(rows)
+    with torch._C._DisableAutocast():
+        return torch.stack([rows.mv(vector) for vector in vectors], 1)
+
+
+def _packed(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a copy whose memory holds just its elements, in order."""
+    tensor = tensor.detach()
+    dense = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+    return dense.resolve_conj().resolve_neg().clone(memory_format=torch.contiguous_format)
+
+
+def _bytes_of(tensor: torch.Tensor) -> HostArray:
+    """Copy all of the memory that a tensor views to the host."""
+    raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+    # `numpy()` would forbid resizing the tensor, and PyTorch's own copy would wake its threads.
+    return np.from_dlpack(raw.cpu()).copy()
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -169,7 +219,7 @@ def _is_plain(tensor: torch.Tensor) -> bool:
         tensor.layout == torch.strided
         and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        and not is_functorch_wrapped_tensor(tensor)
     )
 
 
@@ -177,10 +227,12 @@ def _place(tensor: torch.Tensor) -> tuple[Hashable, Hashable]:
     """Return what identifies a tensor's memory, even once that is freed, and its view of that."""
     if not _is_plain(tensor):
         return tensor, None  # Tensors hash by identity, and this keeps it alive.
-    view = tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+    view = tensor.storage_offset(), tensor.size(), tensor.stride(), tensor.dtype
     return StorageWeakRef(tensor.untyped_storage()), view
 
 
-def _dtype_of(tensor: torch.Tensor) -> DType:
-    name = "float32" if tensor.is_quantized else str(tensor.dtype).removeprefix("torch.")
-    return np.dtype(getattr(ml_dtypes, name, name))
+@cache
+def _dtype_of(dtype: torch.dtype) -> DType:
+    """A quantized tensor is copied as the floats that it stands for."""
+    name = str(dtype).removeprefix("torch.")
+    return np.dtype("float32" if name.startswith("q") else getattr(ml_dtypes, name, name))
