@@ -1,1 +1,4 @@
-"""One call of a PyTorch module, captured. `arguments`, `recording` and `tensors` import PyTorch."""
+"""One call of a PyTorch module, captured.
+
+`arguments`, `lines`, `recording` and `tensors` import PyTorch.
+"""

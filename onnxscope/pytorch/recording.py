@@ -6,10 +6,9 @@ import math
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, wraps
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from onnxscope.pytorch.arguments import named_arguments
 from onnxscope.pytorch.lines import Lines
 from onnxscope.pytorch.log import READS, UNSEEN, Line, Log, Operation
-from onnxscope.pytorch.tensors import Tensors, leaves, version_of
+from onnxscope.pytorch.tensors import Modules, Place, Tensors, leaves, version_of
 from onnxscope.text import listing, printable
 from onnxscope.trace.store import Store
 from onnxscope.values import freeze
@@ -31,6 +30,7 @@ _IN_PLACE = re.compile(
     r"\w*[^_]_(\.\w+)?|__setitem__|__i(add|sub|mul|truediv|floordiv|mod|pow|and|x?or|[lr]shift)__"
 )
 _MOST_NUMBERS = 16
+_BARE = frozenset({type(None), bool, str, torch.dtype, torch.device})  # Not worth a search.
 # These take a fused path, with other rounding, only while nothing watches them.
 _SHY = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
 _AT_THE_BOUNDARY = "{}, and so captured only at the boundary"
@@ -44,23 +44,24 @@ def record_call(
 ) -> tuple[Log, Any]:
     """Return the log of one call, and what the module returned."""
     with DisableTorchFunction():
-        recorder = _Recorder(module, store)
+        modules = [*module.named_modules()]
+        recorder = _Recorder(modules, store)
         log, tensors = recorder.log, recorder.tensors
         for name, leaf in leaves(named_arguments(module, args, kwargs), in_objects=True):
             if isinstance(leaf, Tensor):
-                log.inputs[name] = tensors.kept(leaf, tensors.number(leaf))
+                log.inputs[name] = tensors.kept(leaf, tensors.number(tensors.locate(leaf)))
             elif abs(leaf) < 2**63:
                 log.settings[name] = len(log.values)
                 log.values.append(freeze(np.array(leaf)))
     with _ONE_AT_A_TIME, ExitStack() as undo:
-        recorder.watch(module, undo)
+        recorder.watch(modules, undo)
         with recorder:
             result = module(*args, **kwargs)
     with DisableTorchFunction():
         for name, leaf in leaves(result, in_objects=True):
             if isinstance(leaf, Tensor):
                 name = name if name and not name[0].isdigit() else f"output.{name}".rstrip(".")
-                log.outputs[name] = tensors.kept(leaf, recorder.operand(leaf))
+                log.outputs[name] = tensors.kept(leaf, recorder.operand(tensors.locate(leaf)))
     log.notes += recorder.notes()
     return log, result
 
@@ -68,10 +69,10 @@ def record_call(
 class _Recorder(TorchFunctionMode):
     """Its own work on tensors is hidden from all modes, and from the tensors' subclasses."""
 
-    def __init__(self, module: nn.Module, store: Store) -> None:
+    def __init__(self, modules: Modules, store: Store) -> None:
         super().__init__()
-        self.log = Log(printable(type(module).__name__))
-        self.tensors = Tensors(self.log, module, store)
+        self.log = Log(printable(type(modules[0][1]).__name__))
+        self.tensors = Tensors(self.log, modules, store)
         self._lines, self._paths, self._calls = Lines(), [""], Counter[str]()
         self._training: dict[str, None] = {}
         self._hidden: dict[str, str] = {}
@@ -94,49 +95,54 @@ class _Recorder(TorchFunctionMode):
     def _logged(
         self, name: str, call: Callable[[], Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        (line, is_compiled), given = self._lines.running(), _flat((*args, *kwargs.values()))
-        tensors = [leaf for leaf in given if isinstance(leaf, Tensor)]
+        line, is_compiled = self._lines.running()
+        tensors, numbers = _split(args, [], [])
+        if kwargs:
+            _split(kwargs.values(), tensors, numbers)
+        locate = self.tensors.locate
         with DisableTorchFunction():
-            operands = [self.operand(tensor, line) for tensor in tensors]
-            versions = [*map(version_of, tensors)]
+            places = [*map(locate, tensors)]
+            operands = [self.operand(place, line) for place in places]
         result = call()
-        returned = _flat((result,))
-        numbers = (n for n in (returned if name in READS else given) if type(n) in (int, float))
-        finite = tuple(islice((n for n in numbers if abs(n) < math.inf), _MOST_NUMBERS))
-        operation = Operation(name, self._paths[-1], line, operands, [], finite)
+        made, returned = _split((result,), [], [])
+        noted = tuple((returned if name in READS else numbers)[:_MOST_NUMBERS])
+        operation = Operation(name, self._paths[-1], line, operands, [], noted)
         self.log.operations.append(operation)
-        made = [leaf for leaf in returned if isinstance(leaf, Tensor)]
         with DisableTorchFunction():
-            for tensor, version in zip(tensors, versions, strict=True):
-                if version_of(tensor) != version or (
-                    version is None and _writes_by_name(name, tensor, tensors[0], kwargs)
+            for tensor, place in zip(tensors, places, strict=True):
+                if (
+                    _writes_by_name(name, tensor, tensors[0], kwargs)
+                    if place.version is None
+                    else version_of(tensor) != place.version
                 ):
                     self.tensors.written(tensor, operation)
+            if name == "__set__":  # Setting `data` moves a tensor, and counts as no write.
+                locate(tensors[0], anew=True)
             for tensor in made:
-                self.tensors.number(tensor, operation)
+                self.tensors.number(locate(tensor), operation)
             if is_compiled or name in ("numpy", "__array__"):
                 for tensor in (*tensors, *made):
-                    self.tensors.share(tensor)
+                    locate(tensor).memory.is_shared = True
         if is_compiled:
             self._hidden[f"{line.file}:{line.function}"] = _COMPILED_FUNCTION
         return result
 
-    def operand(self, tensor: Tensor, line: Line | None = None) -> int:
+    def operand(self, place: Place, line: Line | None = None) -> int:
         """Return the number of a tensor that is read. One from nowhere gets an operation too."""
-        if (number := self.tensors.unchanged(tensor)) is not None:
+        if (number := place.sure_number()) is not None:
             return number
         unseen = Operation(UNSEEN, self._paths[-1], line or self._lines.running()[0], [], [], ())
-        if self.tensors.has_changed_unseen(tensor):
-            self.tensors.written(tensor, unseen)
-        number = self.tensors.number(tensor, unseen, is_result=False)
+        number = self.tensors.read(place, unseen)
         if unseen.results:
             self.log.operations.append(unseen)
         return number
 
-    def watch(self, root: nn.Module, undo: ExitStack) -> None:
+    def watch(self, modules: Modules, undo: ExitStack) -> None:
         """Wrap each `forward`, since a scripted module takes no hook, and others notice one."""
         closed: tuple[str, ...] = ()
-        for path, module in root.named_modules():
+        wrapped: list[tuple[dict[str, Any], str, Any, Any]] = []
+        undo.callback(_put_back, wrapped)
+        for path, module in modules:
             if path.startswith(closed):
                 continue
             if why_closed := _why_closed(module):
@@ -145,7 +151,7 @@ class _Recorder(TorchFunctionMode):
             method = "_compiled_call_impl" if own.get("_compiled_call_impl") else "forward"
             if forward := getattr(module, method, None):
                 watched = self._watched(printable(path), module, forward, why_closed)
-                undo.callback(_put_back, own, method, watched, own.get(method))
+                wrapped.append((own, method, watched, own.get(method)))
                 own[method] = watched
         # No mode hears of a scripted function, and its calls cannot be wrapped one by one.
         for kind in (torch.ScriptFunction, torch.ScriptMethod):
@@ -164,8 +170,7 @@ class _Recorder(TorchFunctionMode):
             if getattr(module, "training", False):
                 self._training[path] = None
             if path:
-                self._name(f"{label}:input", args[0] if len(args) == 1 else args)
-                self._name(f"{label}:input", kwargs)
+                self._name(f"{label}:input", args[0] if len(args) == 1 else args, kwargs)
             self._paths.append(path)
             try:
                 if why_closed:
@@ -198,11 +203,15 @@ class _Recorder(TorchFunctionMode):
         with _modes([mode for mode in _get_current_function_mode_stack() if mode is not self]):
             return self._logged(printable(name), call, reads, {})
 
-    def _name(self, label: str, given: Any) -> None:
+    def _name(self, label: str, *parts: Any) -> None:
         with DisableTorchFunction():
-            for place, leaf in leaves(given, label):
-                if isinstance(leaf, Tensor):
-                    self.log.inner[place] = self.operand(leaf)
+            for part in parts:
+                if isinstance(part, Tensor):
+                    self.log.inner[label] = self.operand(self.tensors.locate(part))
+                elif not isinstance(part, dict) or part:
+                    for place, leaf in leaves(part, label):
+                        if isinstance(leaf, Tensor):
+                            self.log.inner[place] = self.operand(self.tensors.locate(leaf))
 
     def _is_watching(self) -> bool:
         """It is not in another thread, inside an operation, or while the compiler traces."""
@@ -224,24 +233,31 @@ class _Recorder(TorchFunctionMode):
             yield f"{note}: {listing(parts, 3)}."
 
 
-def _flat(items: Sequence[Any]) -> list[Any]:
-    """Return the `leaves` of some items. Most are leaves themselves, and need no search."""
-    found = []
+def _split(
+    items: Iterable[Any], tensors: list[Tensor], numbers: list[float]
+) -> tuple[list[Tensor], list[float]]:
+    """Add the tensors and the finite numbers among some items to those lists, and return them."""
     for item in items:
-        if isinstance(item, (Tensor, int, float)):
-            found.append(item)
-        elif item is not None:
-            found += [leaf for _, leaf in leaves(item)]
-    return found
+        if (kind := type(item)) is int or kind is float:
+            if abs(item) < math.inf:
+                numbers.append(item)
+        elif isinstance(item, Tensor):
+            tensors.append(item)
+        elif isinstance(item, (tuple, list)):
+            _split(item, tensors, numbers)
+        elif kind not in _BARE and not isinstance(item, (int, float)):
+            _split((leaf for _, leaf in leaves(item)), tensors, numbers)
+    return tensors, numbers
 
 
-def _put_back(attributes: dict[str, Any], name: str, wrapper: Any, original: Any) -> None:
-    if attributes.get(name) is not wrapper:  # The call has set another, as a plain one would.
-        return
-    if original is None:
-        del attributes[name]
-    else:
-        attributes[name] = original
+def _put_back(wrapped: Iterable[tuple[dict[str, Any], str, Any, Any]]) -> None:
+    for attributes, name, wrapper, original in wrapped:
+        if attributes.get(name) is not wrapper:  # The call has set another, as a plain one would.
+            continue
+        if original is None:
+            del attributes[name]
+        else:
+            attributes[name] = original
 
 
 @contextmanager
@@ -284,4 +300,4 @@ def _writes_by_name(name: str, tensor: Tensor, first: Tensor, kwargs: Mapping[st
     """Whether PyTorch's conventions say that an operation writes to a tensor with no version."""
     if tensor is first and (_IN_PLACE.fullmatch(name) or kwargs.get("inplace")):
         return True
-    return any(tensor is leaf for leaf in _flat((kwargs.get("out"),)))
+    return any(tensor is leaf for leaf in _split([kwargs.get("out")], [], [])[0])
