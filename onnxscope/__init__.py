@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from onnxscope.display import show
     from onnxscope.errors import DeviceError, InputError, ModelError, NodeError, OnnxScopeError
     from onnxscope.model.program import Node
-    from onnxscope.pytorch.capture import Capture, capture, open_capture
+    from onnxscope.pytorch.capturing import Capture, capture, open_capture
     from onnxscope.recorded import Trace, open_trace
     from onnxscope.recorder import record
     from onnxscope.runtime.choice import devices
@@ -88,7 +88,7 @@ _HOMES = {
     "display": ("show",),
     "errors": ("DeviceError", "InputError", "ModelError", "NodeError", "OnnxScopeError"),
     "model.program": ("Node",),
-    "pytorch.capture": ("Capture", "capture", "open_capture"),
+    "pytorch.capturing": ("Capture", "capture", "open_capture"),
     "recorder": ("record",),
     "runtime.choice": ("devices",),
     "runtime.evaluator": ("Evaluator",),

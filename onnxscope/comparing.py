@@ -19,7 +19,7 @@ from onnxscope.errors import InputError, ModelError, warn
 from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import Model, Proto, load
 from onnxscope.model.program import Graph
-from onnxscope.pytorch.capture import Capture, is_module, log_of
+from onnxscope.pytorch.capturing import Capture, is_module, log_of
 from onnxscope.pytorch.inputs import feeds_from
 from onnxscope.recorded import Trace, journal_of, opened
 from onnxscope.recorder import record

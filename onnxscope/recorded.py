@@ -14,7 +14,7 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, OnnxScopeError
 from onnxscope.health.report import Health
 from onnxscope.model.folders import MayRead
-from onnxscope.pytorch.capture import Capture, open_capture
+from onnxscope.pytorch.capturing import Capture, open_capture
 from onnxscope.pytorch.file import CAPTURE
 from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.text import count, printable

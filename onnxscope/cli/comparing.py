@@ -16,7 +16,7 @@ from onnxscope.comparing import compare, inputs_for, is_model
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
 from onnxscope.model.loading import load
-from onnxscope.pytorch.capture import Capture
+from onnxscope.pytorch.capturing import Capture
 from onnxscope.pytorch.file import CAPTURE
 from onnxscope.recorded import Trace, opened
 from onnxscope.runtime.feeds import Inputs

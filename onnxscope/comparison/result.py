@@ -23,7 +23,7 @@ from onnxscope.difference.tolerance import Tolerances
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
 from onnxscope.progress import progress
-from onnxscope.pytorch.capture import Capture
+from onnxscope.pytorch.capturing import Capture
 from onnxscope.recorded import opened
 from onnxscope.runtime.run import Run
 from onnxscope.trace.steps import Frames

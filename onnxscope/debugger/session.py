@@ -22,7 +22,7 @@ from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, checked_items
 from onnxscope.model.loading import Model
 from onnxscope.model.program import Node, Program
-from onnxscope.pytorch.capture import Capture, log_of
+from onnxscope.pytorch.capturing import Capture, log_of
 from onnxscope.pytorch.inputs import feeds_from
 from onnxscope.recorded import Trace, journal_of, opened_subject
 from onnxscope.recorder import model_and_inputs

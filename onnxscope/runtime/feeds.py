@@ -20,7 +20,7 @@ from onnxscope.model.declared import (
 )
 from onnxscope.model.program import Graph
 from onnxscope.ops.checks import check_fits
-from onnxscope.pytorch.capture import Capture, log_of, open_capture
+from onnxscope.pytorch.capturing import Capture, log_of, open_capture
 from onnxscope.pytorch.file import CAPTURE
 from onnxscope.pytorch.inputs import feeds_from
 from onnxscope.text import count, listing, suggestion

@@ -14,7 +14,7 @@ from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
 from onnxscope.model.loading import Model, Proto, load, path_of
 from onnxscope.model.program import Program
-from onnxscope.pytorch.capture import is_module
+from onnxscope.pytorch.capturing import is_module
 from onnxscope.runtime.options import options_from
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxscope.errors import InputError
-from onnxscope.pytorch.capture import Capture, log_of
+from onnxscope.pytorch.capturing import Capture, log_of
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.sweeping.worker import Summary, fingerprint
 from onnxscope.text import printable

@@ -17,7 +17,7 @@ from onnxscope.comparison.unexposed.examination import examine
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.debugger.session import Debugger
 from onnxscope.errors import OnnxScopeError
-from onnxscope.pytorch.capture import Capture, capture_with
+from onnxscope.pytorch.capturing import Capture, capture_with
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.options import prepare
 from onnxscope.runtime.run import Run

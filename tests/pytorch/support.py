@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxscope.pytorch.capture import log_of
+from onnxscope.pytorch.capturing import log_of
 
 ROOT = Path(__file__).parents[2]
 

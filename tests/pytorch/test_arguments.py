@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from onnxscope.pytorch.capture import capture_with
+from onnxscope.pytorch.capturing import capture_with
 from tests.pytorch.support import assert_same
 
 

@@ -19,7 +19,7 @@ import onnx
 import pytest
 
 import onnxscope as ox
-from onnxscope.pytorch.capture import log_of
+from onnxscope.pytorch.capturing import log_of
 from onnxscope.trace.saved import read_saved
 from tests.pytorch.support import ROOT, assert_same, python, steps
 

@@ -8,7 +8,7 @@ import pytest
 
 import onnxscope as ox
 from onnxscope.model.loading import load
-from onnxscope.pytorch.capture import Capture, log_of
+from onnxscope.pytorch.capturing import Capture, log_of
 from onnxscope.pytorch.inputs import feeds_from, paired_inputs
 from onnxscope.pytorch.log import Log
 

@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import onnxscope as ox
-from onnxscope.pytorch.capture import log_of
+from onnxscope.pytorch.capturing import log_of
 from onnxscope.pytorch.log import UNSEEN
 from tests.pytorch.support import assert_same, made_by, steps
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from onnxscope.pytorch.capture import log_of
+from onnxscope.pytorch.capturing import log_of
 from onnxscope.pytorch.log import UNSEEN, probes
 from tests.pytorch.support import assert_same, made_by, steps
 

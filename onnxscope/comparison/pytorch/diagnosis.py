@@ -124,7 +124,8 @@ class Diagnosis:
         """Look for operations that come before our nodes' work, or after it."""
         log, region, goal = self._log, self._region, self._log.values[self._tensor]
         enough = _CURED * min(gap_between(result, goal), 1)
-        inner = sorted(t for t in self._tensors - {self._tensor} if log.values[t] is not None)
+        made = (self._tensors - {self._tensor}) & log.makers.keys()
+        inner = sorted(tensor for tensor in made if log.values[tensor] is not None)
         for tensor in reversed(inner):
             if gap_between(result, log.values[tensor]) < enough:
                 after = log.downstream([tensor]) - {tensor}

@@ -20,7 +20,7 @@ from onnxscope.comparison.reference import Foreseen, Reference, evaluated
 from onnxscope.difference.magnitude import typical_size
 from onnxscope.errors import InputError
 from onnxscope.model.program import Graph, Node
-from onnxscope.pytorch.capture import Capture, log_of
+from onnxscope.pytorch.capturing import Capture, log_of
 from onnxscope.pytorch.inputs import paired_inputs
 from onnxscope.pytorch.log import Counterpart, Log, Operation
 from onnxscope.runtime.run import Run

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import onnxscope as ox
-from onnxscope.pytorch.capture import log_of
+from onnxscope.pytorch.capturing import log_of
 from onnxscope.values import LazyTensor
 from tests.pytorch.support import assert_same, made_by, python, steps
 from tests.support.requirements import ON_GPU, unavailable
