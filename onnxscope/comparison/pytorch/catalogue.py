@@ -52,14 +52,16 @@ class Catalogue:
         if not (size := picked @ picked):
             return []
         gaps = np.sqrt(np.abs(squares - 2 * (samples @ picked) + size) / size)
-        places = np.flatnonzero(gaps <= self.tolerance)
-        if not places.size or (variety := len(np.unique(picked))) < min(_FEWEST_VALUES, ours.size):
+        if not (places := np.flatnonzero(gaps <= self.tolerance)).size:
+            return []
+        if (variety := len(set(picked.tolist()))) < min(_FEWEST_VALUES, ours.size):
             return []
         limit = _OF_THE_SPREAD * picked.std() * math.sqrt(picked.size / size)
         limit = max(limit, 10 * NOISE) if variety >= _FEWEST_VALUES else 10 * NOISE
         # A few huge activations, which language models have, must not hide all the others.
         sizes = np.abs(picked)
-        sizes = np.maximum(sizes, np.quantile(sizes[sizes > 0], _ORDINARY, method="lower"))
+        ranked = np.sort(sizes[sizes > 0])
+        sizes = np.maximum(sizes, ranked[int(_ORDINARY * (ranked.size - 1))])
         evened = np.linalg.norm((samples[places] - picked) / sizes, axis=1) / norm(picked / sizes)
         found = [
             Near(tensors[n], max(gaps[n], gap))

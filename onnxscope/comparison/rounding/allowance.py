@@ -20,7 +20,7 @@ from onnxscope.difference.bounds import (
     stored_error,
 )
 from onnxscope.difference.gaps import Gaps
-from onnxscope.difference.magnitude import norm
+from onnxscope.difference.magnitude import MASK_BELOW, norm
 from onnxscope.difference.metrics import Difference, flat, is_comparable
 from onnxscope.ops.registry import has_trait
 from onnxscope.values import HostArray, Value
@@ -34,6 +34,7 @@ _CHAOTIC, _CHAOS_MARGIN = 0.1, 4
 _ONE_FACTOR, _SIGNIFICANT = 0.95, 8  # A share of the difference; standard errors.
 _SIGMAS = 1.7  # Times its operands' bound: over six deviations of the rounding in a long sum.
 _LEAK = 1 / 16  # Winograd's and FFT convolutions spread their rounding over a tile.
+_OF_NEIGHBOURS = 64  # Units. A product's own spread is over three times that.
 _FLUSHED = 16  # Least normal numbers. GPUs flush what is below one, and Exp gives up near there.
 
 
@@ -120,7 +121,12 @@ class Allowance:
 
     def _with_spread(self, gaps: Gaps) -> tuple[Difference, Excuse]:
         """Add what the operands' and inner nodes' errors do, in more trials while that may help."""
-        floor, known = self._floor(gaps), self._of_a_product()
+        floor = self._floor(gaps)
+        if (least := self._least_spread(gaps)) is not None:
+            found = gaps.beyond(self.tolerance, floor, least)
+            if not found.off:
+                return found, ""
+        known = self._of_a_product()
         spread: Any = known
         found = gaps.beyond(self.tolerance, floor, spread)
         if found.off and (terms := self._trials.track.other.hidden_terms(self._name)) is not None:
@@ -202,6 +208,25 @@ class Allowance:
             least = max(least_size(side, held) for side in gaps.sides)
         flushed = _FLUSHED * min(held, SINGLE).least_normal
         return self._bounds.floor + flushed + least * stored_error(held)
+
+    def _least_spread(self, gaps: Gaps) -> HostArray | None:
+        """Return a low estimate for a float32 region that ends in a product, which spares trials.
+
+        An element's terms are of its row and its column, and so are not much smaller than both.
+        """
+        track, node, again = self._trials.track, self._node, gaps.sides[0]
+        inner = [name for name in node.reads if name not in track.other and node.op_type == "Add"]
+        makers = [node, *filter(None, map(track.graph.producers.get, inner))]
+        if not (self._lineage.in_region and self._held is SINGLE and again.ndim > 1):
+            return None
+        if not any(has_trait(each, "bilinear") for each in makers):
+            return None
+        sizes = np.abs(again)
+        if not sizes.max() < -MASK_BELOW:
+            return None
+        rows, columns = (sizes.mean(axis, keepdims=True) for axis in (-1, -2))
+        factor = _OF_NEIGHBOURS * SINGLE.unit
+        return np.asarray(np.minimum(rows * factor, columns * factor, out=sizes))
 
     def _of_a_product(self) -> HostArray | None:
         """Return a product's spread without trials: it is the root of the squares' product."""
