@@ -232,7 +232,10 @@ class Allowance:
         """Return a product's spread without trials: it is the root of the squares' product."""
         node, trials, held = self._node, self._trials, self._held
         factors = (node.attributes.get(name, 1) for name in ("alpha", "beta"))
-        if self._lineage.in_region or not has_trait(node, "bilinear") or {*factors} != {1}:
+        lineage = self._lineage
+        # A region that only moves its operands, as by transposing a weight, adds no error.
+        adds_error = lineage.in_region and (lineage.rounds or lineage.jumps or held is not SINGLE)
+        if adds_error or not has_trait(node, "bilinear") or {*factors} != {1}:
             return None
         if trials.arithmetic.formats["activations"].unit or not self.tolerance:
             return None
