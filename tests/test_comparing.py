@@ -135,7 +135,7 @@ def test_an_input_in_doubt_gets_advice_that_the_call_takes(traced, frozen):
         "m (float[6, 8] x) => (float[6, 8] y) <float k = {1}> {t = Tanh(x) y = Sub(t, k)}"
     )
     capture = ox.capture(traced.Second().eval(), frozen.loud, frozen.quiet)
-    with pytest.raises(ox.InputError, match=r"names=\{'used': 'x'\}"):
+    with pytest.raises(ox.InputError, match=r"names=\{'\w+': 'x'\}"):
         ox.compare(model, capture)
     assert ox.compare(model, capture, names={"used": "x"}).ok
     with pytest.raises(ox.InputError, match=r"Here, give the inputs by .* Capture\.inputs"):

@@ -206,9 +206,8 @@ class Births:
             if self._kinds(value) & KINDS[kind]:
                 if not is_tensor(value) or locate(value, kind)[0] == value.size > 1:
                     return None
-                cured[read] = np.where(
-                    of_kind(to_host(value), kind), value.dtype.type(1), to_host(value)
-                )
+                x = to_host(value)
+                cured[read] = np.where(of_kind(x, kind), x.dtype.type(1), x)
         again = (self._rerun.results(node, cured) or {}).get(name)
         if not is_tensor(again) or again.shape != result.shape:
             return None

@@ -181,7 +181,8 @@ def test_a_few_elements_may_stray_in_a_reference_that_is_allowed_to_be_coarser()
     def sides(strays):
         """In bfloat16, adding 512 and taking it away again leaves nothing of a 1."""
         x, shift = np.ones(4000, np.float32), np.zeros(4000, np.float32)
-        shift[:strays] = 512
+        shift[-strays:] = 512
+        x[0] = 2
         model = parse("""g (float[N] x, float[N] shift) => (float[N] y) {
             a = Add(x, shift)  y = Sub(a, shift) }""")
         a = (x + shift).astype(BFLOAT16)

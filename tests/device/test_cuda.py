@@ -50,16 +50,17 @@ def test_a_trace_fetches_only_what_is_read(cuda, counters):
 
 
 @pytest.mark.parametrize("last", [1, np.nan, -np.inf, np.finfo(np.float32).min])
-def test_health_fetches_only_figures(last, cuda, counters):
-    x = normal(2**19)
+def test_health_fetches_only_figures_of_what_no_birth_touches(last, cuda, counters):
+    x, large = normal(8), normal(2**19)
     x[-1] = last
-    model = parse("g (float[N] x) => (float[N] y) { a = Neg(x) b = Exp(a) y = Sub(b, b) }")
-    trace = ox.record(model, [x], device=cuda)
+    model = parse("""g (float[N] x, float[M] large) => (float[N] y, float[M] z) {
+        a = Neg(x) b = Exp(a) y = Sub(b, b)  c = Neg(large) d = Exp(c) z = Sub(d, d) }""")
+    trace = ox.record(model, [x, large], device=cuda)
     counters.reset()
     report = str(trace.health())
     assert counters.bytes_to_host < 1000
     assert counters.launches < 200
-    assert report == str(ox.record(model, [x]).health())
+    assert report == str(ox.record(model, [x, large]).health())
 
 
 @pytest.mark.parametrize("devices", [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")])

@@ -37,7 +37,7 @@ def paired(inputs, arguments, names=None):
 
 
 def suggested(error):
-    return ast.literal_eval(str(error.value).rpartition("names=")[2].removesuffix("."))
+    return ast.literal_eval(str(error.value).rpartition("names=")[2].partition("}")[0] + "}")
 
 
 @pytest.mark.parametrize(
