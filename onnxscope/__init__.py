@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from onnxscope.pytorch.capturing import Capture, capture, open_capture
     from onnxscope.recorded import Trace, open_trace
     from onnxscope.recorder import record
+    from onnxscope.repairing.result import Repair, repair
     from onnxscope.runtime.choice import devices
     from onnxscope.runtime.evaluator import Evaluator
     from onnxscope.runtime.sessions.openvino import OpenVinoDevice
@@ -57,6 +58,7 @@ __all__ = [
     "OnnxScopeError",
     "OpenVinoDevice",
     "OrtDevice",
+    "Repair",
     "Step",
     "Sweep",
     "Trace",
@@ -72,6 +74,7 @@ __all__ = [
     "open_trace",
     "record",
     "register_device",
+    "repair",
     "show",
     "sweep",
     "translate",
@@ -90,6 +93,7 @@ _HOMES = {
     "model.program": ("Node",),
     "pytorch.capturing": ("Capture", "capture", "open_capture"),
     "recorder": ("record",),
+    "repairing.result": ("Repair", "repair"),
     "runtime.choice": ("devices",),
     "runtime.evaluator": ("Evaluator",),
     "runtime.sessions.openvino": ("OpenVinoDevice",),

@@ -33,3 +33,11 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     folded = difflib.get_close_matches(str(name).casefold(), spellings, n=3)
     near = [each for key in folded for each in spellings[key]][:3]
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def bytes_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"

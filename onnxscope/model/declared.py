@@ -126,3 +126,10 @@ def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
     return None if dim.dim_param in ("", "?", "None") else str(dim.dim_param)
+
+
+def element_type(declared: Declared | None) -> DType | None:
+    """Return the dtype of a tensor, or of those in a sequence or an optional."""
+    while isinstance(declared, SequenceType | OptionalType):
+        declared = declared.item
+    return declared.dtype if isinstance(declared, TensorType) else None

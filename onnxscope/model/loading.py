@@ -42,17 +42,21 @@ def load(
     attributes: Sequence[onnx.AttributeProto] = (),
     may_read: MayRead | None = None,
     lazily: bool = False,
+    tensors: TensorReader | None = None,
+    ids: Mapping[str, int] | None = None,
 ) -> Program:
     """Return the model as a frozen program. It has its own copy of every weight.
 
     `opsets` and `functions` serve a bare graph or node, and `attributes` a function. `lazily` is
     for a model that is only looked at: its large external weights are copied at their first use.
+    `tensors` reads them in another way. `ids` numbers some nodes, by their first output, so that
+    they draw the random numbers of another model's.
     """
     if isinstance(model, Program):
         return model
     path = path_of(model)
     held = model.large_initializers if isinstance(model, ModelContainer) else {}
-    tensors = TensorReader(path, held, may_read, lazily)  # From here on, the file must not change.
+    tensors = tensors or TensorReader(path, held, may_read, lazily)  # Now the file must not change.
     proto = files.read_skeleton_or_file(path) if path else in_memory(model)
     versions = _imported_opsets(proto)
     try:
@@ -69,7 +73,7 @@ def load(
         proto = _graph_around(proto)
 
     local = Functions(functions)
-    lowering = Lowering(tensors, local)
+    lowering = Lowering(tensors, local, ids or {})
     context = Context(IMPLIED_OPSETS | versions)
     try:
         local.check_calls(proto.node)

@@ -47,10 +47,10 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 class Lowering:
     """Lowers one model, numbering its nodes as it goes."""
 
-    def __init__(self, tensors: TensorReader, functions: Functions) -> None:
+    def __init__(self, tensors: TensorReader, functions: Functions, ids: Mapping[str, int]) -> None:
         self._tensors = tensors
         self._functions = functions
-        self._ids = itertools.count()
+        self._ids, self._given_ids = itertools.count(), ids
 
     def graph(self, proto: onnx.GraphProto, context: Context) -> Graph:
         names = (as_text(tensor.name) for tensor in proto.initializer)
@@ -127,7 +127,7 @@ class Lowering:
         inputs = tuple(map(as_text, proto.input))
         captures = [n for a in attributes.values() if isinstance(a, Graph) for n in a.captures]
         return Node(
-            id=node_id,
+            id=self._given_ids.get(proto.output[0], node_id) if proto.output else node_id,
             name=name,
             op_type=as_text(proto.op_type),
             domain=domain,

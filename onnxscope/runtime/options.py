@@ -44,7 +44,7 @@ def prepare(
     if seed is not None and (not isinstance(seed, Integral) or int(seed) < 0):
         raise InputError(f"seed must be an integer of at least 0, not {seed!r}.")
     devices, notes = choose(device)
-    dtype, kernels = _checked_precision(precision), by_operator(new_ops)
+    dtype, kernels = checked_precision(precision), by_operator(new_ops)
     if dtype is not None and (runtimes := [d.name for d in devices if isinstance(d, Runtime)]):
         raise InputError(
             f"precision needs onnxscope's own kernels, on 'cpu' or 'cuda'. For {runtimes[0]}, "
@@ -99,7 +99,7 @@ def options_from(given: Any, argument: str, others: Iterable[str] = ()) -> dict[
     return dict(given or {})
 
 
-def _checked_precision(precision: DTypeLike | None) -> DType | None:
+def checked_precision(precision: DTypeLike | None) -> DType | None:
     if precision is None:
         return None
     names = {dtype.name: dtype for dtype in WIDTHS}

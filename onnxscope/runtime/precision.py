@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxscope.dataflow import Dataflow, Wire
-from onnxscope.model.declared import Declared, OptionalType, SequenceType, TensorType
+from onnxscope.model.declared import element_type
 from onnxscope.model.passing import passes_values
 from onnxscope.model.program import Graph, Node
 from onnxscope.model.selection import with_bodies
@@ -34,7 +34,7 @@ _BOOKKEEPING = re.compile(
 def plan_precision(graph: Graph, dtype: DType, keep_float32: Set[int]) -> PrecisionPlan:
     """Plan every float as `dtype`, apart from the kept nodes and what converters leave alone."""
     flow = Dataflow(graph)
-    types = _model_types(graph, flow, {})
+    types = model_types(graph, flow, {})
     exempt = _Exemptions(flow, types, for_half=dtype in HALVES)
     kept = {node for node in flow.operands if node.id in keep_float32}
     unrounded = _keep_what_float32_needs(flow, kept) if dtype in HALVES else set()
@@ -168,7 +168,7 @@ def _input_names(node: Node) -> list[str]:
     return [formal.name for formal in schema.inputs] if (schema := ort_schema(node)) else []
 
 
-def _model_types(graph: Graph, flow: Dataflow, types: _Types) -> _Types:
+def model_types(graph: Graph, flow: Dataflow, types: _Types) -> _Types:
     """Infer the element types. It goes on past the operators at which ONNX's inference gives up."""
     for name, wire in flow.given[graph].items():
         if wire.passed:
@@ -176,13 +176,13 @@ def _model_types(graph: Graph, flow: Dataflow, types: _Types) -> _Types:
         elif name in graph.weights:
             types.setdefault(wire, graph.weights[name].dtype)
         else:
-            types.setdefault(wire, _element_type(graph.types.get(name)))
+            types.setdefault(wire, element_type(graph.types.get(name)))
     for node in graph.nodes:
         for body in node.bodies.values():
-            _model_types(body, flow, types)
+            model_types(body, flow, types)
         operands = [types.get(wire) for wire in flow.operands[node]]
         for position, wire in enumerate(flow.results[node]):
-            dtype = _element_type(graph.types.get(node.outputs[position]))
+            dtype = element_type(graph.types.get(node.outputs[position]))
             if dtype is None and wire.passed:
                 dtype = types.get(wire.passed[0])
             elif dtype is None:
@@ -208,9 +208,3 @@ def _result_type(node: Node, position: int, operands: Sequence[DType | None]) ->
             if formal.variable and other.variable == formal.variable and dtype is not None:
                 return dtype
     return next((dtype for dtype in operands if dtype in WIDTHS), None)
-
-
-def _element_type(declared: Declared | None) -> DType | None:
-    while isinstance(declared, SequenceType | OptionalType):
-        declared = declared.item
-    return declared.dtype if isinstance(declared, TensorType) else None

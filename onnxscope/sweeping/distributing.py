@@ -1,72 +1,106 @@
-"""Hand samples to workers a few at a time, so that a data set never has to fit in memory."""
+"""Hand tasks to an executor a few at a time, so that a data set never has to fit in memory."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
-from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from typing import Any, Protocol, TypeAlias, TypeVar
 
-from onnxscope.errors import OnnxScopeError
-from onnxscope.runtime.feeds import Inputs
-from onnxscope.sweeping.job import Job, Programs
-from onnxscope.sweeping.worker import Summary, Worker, forget, summarise
+from onnxscope.errors import InputError, OnnxScopeError
 from onnxscope.text import printable
 
-Sample = tuple[int, Inputs]
-Results = Generator[tuple[int, Inputs, Summary], None, None]
-
-_MOST_PENDING = 64
-
-
-def in_process(job: Job, programs: Programs, samples: Iterator[Sample]) -> Results:
-    worker = Worker(job, programs)
-    for index, inputs in samples:
-        yield index, inputs, worker.summary(inputs)
+Work: TypeAlias = Callable[[Any], Any]
+"""From a task to its result, which is never None."""
+_Task = TypeVar("_Task")
+_MOST_PENDING, _JOBS_KEPT = 64, 2
 
 
-def in_executor(
-    job: Job, programs: Programs, samples: Iterator[Sample], executor: Executor
-) -> Results:
-    """If the executor breaks, the samples in hand are still given, and then its error is raised."""
-    pending: dict[Future[Summary | None], Sample] = {}
-    # It starts with one, or every first task would ask for its own copy of the model.
-    room, broken = 1, None
+class Preparation(Protocol):
+    """What all tasks of a job share. It is pickled once for each process that does any."""
 
-    def submit(index: int, inputs: Inputs, *model: Job) -> None:
-        nonlocal broken
+    @property
+    def key(self) -> str: ...
+
+    def __call__(self) -> Work: ...
+
+
+def checked_executor(executor: Any) -> Executor | None:
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError(
+            f"executor is one of concurrent.futures, not {type(executor).__name__}. "
+            "For Dask, pass client.get_executor()."
+        )
+    return executor
+
+
+class Pool:
+    """An executor whose workers prepare a job once. Threads use `work`, if it is given."""
+
+    def __init__(self, executor: Executor, job: Preparation, work: Work | None = None) -> None:
+        self._executor, self._job = executor, job
+        self._room = 1  # With more, every first task would ask for its own copy of the model.
+        if work:
+            with _lock:
+                _prepared[job.key] = work
+
+    def map(
+        self, tasks: Iterator[tuple[int, _Task]]
+    ) -> Generator[tuple[int, _Task, Future[Any]], None, None]:
+        """Yield each numbered task when it is done.
+
+        If the executor breaks, the tasks in hand are still given, and then its error is raised.
+        """
+        pending: dict[Future[Any], tuple[int, _Task]] = {}
+        broken = None
+
+        def submit(number: int, task: _Task, *job: Preparation) -> None:
+            nonlocal broken
+            try:
+                future = self._executor.submit(_do, self._job.key, task, *job)
+            except Exception as error:  # Each executor has its own.
+                broken, future = error, Future()
+                future.set_exception(error)
+            pending[future] = number, task
+
         try:
-            future = executor.submit(summarise, job.key, inputs, *model)
-        except Exception as error:  # Each executor has its own.
-            broken, future = error, Future()
-            future.set_exception(error)
-        pending[future] = index, inputs
+            while True:
+                while len(pending) < self._room and not broken and (new := next(tasks, None)):
+                    submit(*new)
+                if not pending:
+                    break
+                for future in wait(pending, return_when=FIRST_COMPLETED).done:
+                    number, task = pending.pop(future)
+                    if not (future.cancelled() or future.exception()) and future.result() is None:
+                        submit(number, task, self._job)
+                    else:
+                        self._room = min(self._room + 1, _MOST_PENDING)
+                        yield number, task, future
+        finally:
+            for future in pending:
+                future.cancel()
+        if broken:
+            raise OnnxScopeError(f"The executor takes no more work: {printable(repr(broken))}.")
 
-    try:
-        while True:
-            while len(pending) < room and not broken and (sample := next(samples, None)):
-                submit(*sample)
-            if not pending:
-                break
-            for future in wait(pending, return_when=FIRST_COMPLETED).done:
-                index, inputs = pending.pop(future)
-                if (summary := _outcome(future)) is None:
-                    submit(index, inputs, job)
-                else:
-                    for source in (*programs.candidate.sources, *programs.baseline.sources):
-                        source.check()  # Each worker loads the files itself, in its own time.
-                    room = min(room + 1, _MOST_PENDING)
-                    yield index, inputs, summary
-    finally:
-        for future in pending:
-            future.cancel()
-        forget(job.key)  # Threads prepare it in this process.
-    if broken:
-        raise OnnxScopeError(f"The executor takes no more work: {printable(repr(broken))}.")
+    def close(self) -> None:
+        """Forget what threads have prepared in this process."""
+        with _lock:
+            _prepared.pop(self._job.key, None)
 
 
-def _outcome(future: Future[Summary | None]) -> Summary | None:
-    try:
-        return future.result()
-    except OnnxScopeError:
-        raise  # A worker cannot prepare the models, so no sample would get through.
-    except (CancelledError, Exception) as error:
-        return Summary(f"Its task was lost: {printable(repr(error))}.")
+_prepared: OrderedDict[str, Work] = OrderedDict()
+_lock = threading.Lock()
+
+
+def _do(key: str, task: Any, job: Preparation | None = None) -> Any:
+    """An executor's task. A model is large, so it is sent only after None has asked for it."""
+    with _lock:
+        if key not in _prepared:
+            if job is None:
+                return None
+            _prepared[key] = job()
+            if len(_prepared) > _JOBS_KEPT:
+                _prepared.popitem(last=False)
+        work = _prepared[key]
+    return work(task)

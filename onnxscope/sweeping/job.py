@@ -57,7 +57,7 @@ class Job:
 def contenders(model: Model, candidate: Any, baseline: Any) -> tuple[Contender, Contender]:
     if candidate is None and baseline is None:
         raise InputError("Give a candidate to try: a device, a precision or another model.")
-    model = _anchored(model)
+    model = anchored(model)
     return _contender(model, candidate, "candidate"), _contender(model, baseline, "baseline")
 
 
@@ -66,21 +66,21 @@ def _contender(model: Model, given: Any, argument: str) -> Contender:
         if argument != "baseline":
             raise InputError("A module is what an export is held to, so pass it as baseline=.")
         return Contender(model, {}, type(given).__name__, given)
-    options = {"model": given} if _is_model(given) else options_from(given, argument, ["model"])
+    options = {"model": given} if is_model(given) else options_from(given, argument, ["model"])
     other = options.pop("model", None)
     path = path_of(other) if other is not None else None
     words = [] if other is None else [str(Path(*path.parts[-2:])) if path else "another model"]
     words += [str(options[name]) for name in ("device", "precision") if name in options]
     label = " ".join(words) or "cpu"
-    return Contender(model if other is None else _anchored(other), options, label)
+    return Contender(model if other is None else anchored(other), options, label)
 
 
-def _is_model(given: Any) -> bool:
+def is_model(given: Any) -> bool:
     if isinstance(given, str):  # No device or precision is spelled with a slash or as .onnx.
         return Path(given).name != given or given.lower().endswith(".onnx")
     return isinstance(given, os.PathLike | bytes | Proto)
 
 
-def _anchored(model: Model) -> Model:
+def anchored(model: Model) -> Model:
     """A worker has another current folder."""
     return path.absolute() if (path := path_of(model)) else model

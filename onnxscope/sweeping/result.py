@@ -20,11 +20,11 @@ from onnxscope.model.loading import Model
 from onnxscope.model.program import Node, Program
 from onnxscope.progress import progress
 from onnxscope.runtime.feeds import Inputs
-from onnxscope.sweeping.distributing import in_executor, in_process
+from onnxscope.sweeping.distributing import checked_executor
 from onnxscope.sweeping.distribution import Distribution, NodeErrors, Tally
 from onnxscope.sweeping.job import Job, contenders
 from onnxscope.sweeping.samples import Samples
-from onnxscope.sweeping.worker import Worker
+from onnxscope.sweeping.worker import Worker, summaries
 from onnxscope.text import count, printable
 from onnxscope.writing import PathLike
 
@@ -54,11 +54,7 @@ def sweep(
     Samples run one by one in this process, or else in any `concurrent.futures` executor. One that
     fails is reported, and Ctrl-C returns the results so far.
     """
-    if executor is not None and not isinstance(executor, Executor):
-        raise InputError(
-            f"executor is one of concurrent.futures, not {type(executor).__name__}. "
-            "For Dask, pass client.get_executor()."
-        )
+    executor = checked_executor(executor)
     names, mask = dict(names) if isinstance(names, Mapping) else names, kept_mask(mask)
     job = Job(*contenders(model, candidate, baseline), Tolerances(rtol, atol, allow), names, mask)
     return Sweep(job, Samples(samples), executor)
@@ -179,13 +175,8 @@ class Sweep(Displayable):
         return Worker(self._job, self._programs)
 
     def _collect(self, executor: Executor | None, nodes: Mapping[int, Node], tally: Tally) -> None:
-        job, source = self._job, self._source
-        samples = source.read()
-        results = (
-            in_executor(job, self._programs, samples, executor)
-            if executor
-            else in_process(job, self._programs, samples)
-        )
+        source = self._source
+        results = summaries(self._job, self._programs, source.read(), executor)
         with closing(results), progress("Sweeping", "sample") as show:
             for index, inputs, summary in results:
                 culprit = nodes[summary.culprits[0]] if summary.culprits else None

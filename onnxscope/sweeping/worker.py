@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-import threading
 import zlib
-from collections import OrderedDict
+from collections.abc import Generator, Iterator
+from concurrent.futures import CancelledError, Executor, Future
+from contextlib import closing
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +23,11 @@ from onnxscope.pytorch.capturing import Capture, capture_with
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.runtime.options import prepare
 from onnxscope.runtime.run import Run
+from onnxscope.sweeping.distributing import Pool, Work
 from onnxscope.sweeping.job import Job, Programs
 from onnxscope.text import printable
 from onnxscope.trace.file.values import checksum
 from onnxscope.values import HostArray, Value, is_tensor
-
-_JOBS_KEPT = 2
 
 
 class Summary(NamedTuple):
@@ -95,26 +96,41 @@ class Worker:
         )
 
 
-_workers: OrderedDict[str, Worker] = OrderedDict()
-_lock = threading.Lock()
+@dataclass(frozen=True)
+class _Preparation:
+    job: Job
+
+    @property
+    def key(self) -> str:
+        return self.job.key
+
+    def __call__(self) -> Work:
+        return Worker(self.job, self.job.load()).summary
 
 
-def summarise(key: str, inputs: Inputs, job: Job | None = None) -> Summary | None:
-    """An executor's task. A model is large, so it is sent only after None has asked for it."""
-    with _lock:
-        if key not in _workers:
-            if job is None:
-                return None
-            _workers[key] = Worker(job, job.load())
-            if len(_workers) > _JOBS_KEPT:
-                _workers.popitem(last=False)
-        worker = _workers[key]
-    return worker.summary(inputs)
+def summaries(
+    job: Job, programs: Programs, samples: Iterator[tuple[int, Inputs]], executor: Executor | None
+) -> Generator[tuple[int, Inputs, Summary], None, None]:
+    """Compare numbered samples, in this process or in an executor."""
+    if executor is None:
+        worker = Worker(job, programs)
+        yield from ((index, inputs, worker.summary(inputs)) for index, inputs in samples)
+        return
+    with closing(Pool(executor, _Preparation(job))) as pool, closing(pool.map(samples)) as results:
+        for index, inputs, future in results:
+            summary = _outcome(future)
+            for source in (*programs.candidate.sources, *programs.baseline.sources):
+                source.check()  # Each worker loads the files itself, in its own time.
+            yield index, inputs, summary
 
 
-def forget(key: str) -> None:
-    with _lock:
-        _workers.pop(key, None)
+def _outcome(future: Future[Summary]) -> Summary:
+    try:
+        return future.result()
+    except OnnxScopeError:
+        raise  # A worker cannot prepare the models, so no sample would get through.
+    except (CancelledError, Exception) as error:
+        return Summary(f"Its task was lost: {printable(repr(error))}.")
 
 
 def fingerprint(value: Value) -> int:

@@ -10,7 +10,7 @@ from distributed import Client, LocalCluster
 
 import onnxscope as ox
 from onnxscope.cli import main
-from onnxscope.sweeping import worker
+from onnxscope.sweeping import distributing
 from tests.support.models import chain, counting_up
 from tests.sweeping.support import deadly_root, samples
 
@@ -62,7 +62,7 @@ def test_few_samples_are_in_hand_the_model_is_sent_once_and_only_summaries_come_
 
     with Watched(2) as pool:
         assert ox.sweep(counting_up(2), loader(), candidate="float64", executor=pool).ok
-    assert (sum(sent), worker._workers) == (1, {})
+    assert (sum(sent), distributing._prepared) == (1, {})
     assert max(ahead) <= 64
     assert max(len(pickle.dumps(summary)) for summary in returned) < 1000
 

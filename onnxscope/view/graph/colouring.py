@@ -10,10 +10,11 @@ from functools import partial
 
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
+from onnxscope.text import bytes_text
 from onnxscope.trace.extents import NAN, kinds_in
 from onnxscope.trace.steps import Step, results_of
 from onnxscope.view.panels.summary import size_of
-from onnxscope.view.wording import bytes_text, error_text, seconds_text
+from onnxscope.view.wording import error_text, seconds_text
 
 BY_KIND = "operator kind"
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from onnxscope.errors import InputError
-from onnxscope.text import count, printable
+from onnxscope.text import bytes_text, count, printable
 from onnxscope.view.panels.costs import GROUPINGS, Cost, Costs, Ledger
 from onnxscope.view.panels.listing import Column, Listing, Sort
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
-from onnxscope.view.wording import bytes_text, seconds_text, share_text
+from onnxscope.view.wording import seconds_text, share_text
 
 _TIME = "A Loop, If, Scan or call has none of its own: the nodes inside it have their rows."
 _MEMORY = "The size of the results, summed over all runs."

@@ -6,13 +6,13 @@ from itertools import islice
 from typing import Any
 
 from onnxscope.debugger.cursor import Cursor, Sighting
-from onnxscope.text import printable
+from onnxscope.text import bytes_text, printable
 from onnxscope.values import Value, describe
 from onnxscope.view.panels.listing import Action, Column, Listing, Sort
 from onnxscope.view.panels.summary import TINY, glimpse, size_of, summary
 from onnxscope.view.scene import Scene
 from onnxscope.view.stage import Stage
-from onnxscope.view.wording import bytes_text, frames_text
+from onnxscope.view.wording import frames_text
 
 _WATCHES_SHOWN = 64
 
