@@ -114,6 +114,8 @@ class Draft:
             if is_split:
                 self._write_weights(proto, files.enter_context(replacing(data)), data.name)
             self._write_model(proto, file)
+            file.flush()
+            os.fsync(file.fileno())  # Both files are on the disk before either replaces an old one.
 
     def _write_weights(self, proto: onnx.ModelProto, file: IO[bytes], name: str) -> None:
         for tensor in _held_in(proto):

@@ -17,7 +17,7 @@ import numpy as np
 from onnxscope.device.memory import available_memory
 from onnxscope.errors import InputError, OnnxScopeError
 from onnxscope.repairing.errors import output_error
-from onnxscope.repairing.shipped import in_onnx_runtime
+from onnxscope.repairing.shipped import Shipped, UntriedError
 from onnxscope.repairing.worker import Baseline, Choice, Feeds, Worker
 from onnxscope.runtime.feeds import checked_feeds
 from onnxscope.sweeping.distributing import Pool
@@ -55,7 +55,7 @@ class Trial:
     ours: dict[int, Miss] = field(default_factory=dict)
     shipped: dict[int, Miss] = field(default_factory=dict)
     """In a default session of ONNX Runtime."""
-    remark: str = ""
+    remarks: list[str] = field(default_factory=list)
     """What that session could not show."""
 
     def error(self, samples: Iterable[int]) -> float:
@@ -129,8 +129,8 @@ class Bench:
         misses = self._misses([choice], [number for number in samples if number not in trial.ours])
         trial.ours |= {number: miss for (_, number), miss in misses.items()}
         self.trials[choice] = trial
-        if in_runtime and not (trial.shipped or trial.remark):
-            trial.shipped, trial.remark = self._shipped(choice, samples)
+        if in_runtime and not (trial.shipped or trial.remarks):
+            self._ship(trial, samples)
         return trial
 
     def size(self, choice: Choice) -> int:
@@ -168,25 +168,40 @@ class Bench:
         )
         return {pairs[n]: self._miss(pairs[n][1], outputs) for n, outputs in self._map(tasks)}
 
-    def _shipped(self, choice: Choice, samples: Sequence[int]) -> tuple[dict[int, Miss], str]:
-        worker, misses = self._worker, {}
-
-        def judge(place: int, outputs: Mapping[str, Value] | str) -> None:
-            misses[samples[place]] = self._miss(samples[place], outputs)
+    def _ship(self, trial: Trial, samples: Sequence[int]) -> None:
+        worker, is_own = self._worker, False
+        draft = worker.editor.draft(trial.choice)
+        shipped = Shipped(draft, worker.original, is_random=bool(worker.random))
+        for number in samples:
+            try:
+                outputs = shipped.outputs(feeds := _read(self._feeds[number]))
+            except UntriedError as error:
+                trial.remarks.append(str(error))
+                return
+            miss = self._miss(number, outputs)
+            # What it makes differently of the original too is no fault of the repair.
+            is_odd = miss.error > max(self.goal.error, 2 * trial.ours[number].error)
+            expected = shipped.original_outputs(feeds) if is_odd else None
+            if expected and (other := self._miss(number, outputs, expected)).error < miss.error / 2:
+                miss, is_own = other, True
+            trial.shipped[number] = miss
             self._count()
+            if miss.failure:
+                break
+        own = "ONNX Runtime answers otherwise for the original too, so it is held to that answer."
+        trial.remarks += [own] * is_own + shipped.remarks()
 
-        feeds = [self._feeds[number] for number in samples]
-        draft = worker.editor.draft(choice)
-        remark = in_onnx_runtime(
-            draft, worker.original, map(_read, feeds), judge, is_random=bool(worker.random)
-        )
-        return misses, remark
-
-    def _miss(self, sample: int, outputs: Mapping[str, Value] | str) -> Miss:
+    def _miss(
+        self,
+        sample: int,
+        outputs: Mapping[str, Value] | str,
+        expected: Mapping[str, Value] | None = None,
+    ) -> Miss:
         if isinstance(outputs, str):
             return Miss(math.inf, failure=outputs)
         baseline = self.baselines[sample]
-        sides = {name: (value, to_host(baseline.outputs[name])) for name, value in outputs.items()}
+        expected = expected or baseline.outputs
+        sides = {name: (value, to_host(expected[name])) for name, value in outputs.items()}
         errors = [(output_error(*both, baseline.masks[name]), name) for name, both in sides.items()]
         is_reshaped = any(
             is_tensor(a) and is_tensor(b) and a.shape != b.shape for a, b in sides.values()

@@ -47,7 +47,7 @@ class Outcome:
             for choice, each in bench.trials.items()
         ]
         judged = _how_outputs_are_judged(worker, bench)
-        self.notes = [*remarks, *editor.notes(trial.choice), *judged, *filter(None, [trial.remark])]
+        self.notes = [*remarks, *editor.notes(trial.choice), *judged, *trial.remarks]
 
 
 def report(outcome: Outcome) -> str:

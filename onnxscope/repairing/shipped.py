@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import onnx
 
 from onnxscope.errors import DeviceError
+from onnxscope.model.declared import element_type
 from onnxscope.model.draft import Draft
 from onnxscope.repairing.errors import output_error
 from onnxscope.repairing.worker import Feeds, as_fed
@@ -22,44 +22,60 @@ from onnxscope.values import BFLOAT16, Value
 _FATAL = 4  # The level below which it logs nothing. Its errors are reported here.
 
 
-def in_onnx_runtime(
-    draft: Draft,
-    original: Draft,
-    samples: Iterable[Feeds],
-    judge: Callable[[int, Mapping[str, Value] | str], None],
-    *,
-    is_random: bool,
-) -> str:
-    """Give `judge` each sample's outputs, or why there are none. Return what was not shown.
+class UntriedError(Exception):
+    """ONNX Runtime can say nothing of a draft. The message is a sentence for the report."""
 
-    A failure counts against the draft unless the original fails too, or a bfloat16 kernel lacks.
-    """
-    try:
-        onnxruntime()
-    except DeviceError:
-        return "It was not tried in ONNX Runtime, which is not installed."
-    graph, session, unsteady = draft.program().graph, _Session(draft), dict[str, None]()
-    for place, feeds in enumerate(samples):
+
+class Shipped:
+    """A draft and its original in ONNX Runtime. Each gets a session when it first runs."""
+
+    def __init__(self, draft: Draft, original: Draft, *, is_random: bool) -> None:
+        self._draft, self._original = _Session(draft), _Session(original)
+        self._graph, self._is_random = draft.program().graph, is_random
+        self._unsteady: dict[str, None] = {}
+
+    def outputs(self, feeds: Feeds) -> dict[str, Value] | str:
+        """Return the draft's, apart from random ones, or why there are none."""
         try:
-            outputs = session.run(fed := as_fed(graph, feeds))
-            again = session.run(fed) if is_random else {}
+            outputs = self._draft.run(fed := as_fed(self._graph, feeds))
+            again = self._draft.run(fed) if self._is_random else {}
+        except DeviceError as error:
+            raise UntriedError("It was not tried in ONNX Runtime, for lack of one.") from error
         except (NotImplementedError, RuntimeError) as error:
             reason = printable(str(error)).rstrip(".")
-            if _has_bfloat16(draft):
-                return f"ONNX Runtime's CPU provider cannot run it, as it lacks bfloat16: {reason}."
-            del session
-            if not _runs(original, feeds):
-                return f"ONNX Runtime can run neither it nor the original: {reason}."
-            judge(place, f"ONNX Runtime cannot run it: {reason}.")
-            return ""
+            if self._has_bfloat16() and (
+                isinstance(error, NotImplementedError) or "bfloat16" in reason
+            ):
+                lack = "ONNX Runtime's CPU provider cannot run it, as it has few bfloat16 kernels."
+                raise UntriedError(lack) from error
+            if self.original_outputs(feeds) is None:
+                raise UntriedError(
+                    f"ONNX Runtime cannot run the original either: {reason}."
+                ) from error
+            return f"ONNX Runtime cannot run it: {reason}."
         for name, other in again.items():
             if output_error(outputs[name], other) and NAN not in kinds_in([outputs[name], other]):
-                unsteady[name] = None
+                self._unsteady[name] = None
                 del outputs[name]
-        judge(place, outputs)
-    if unsteady:
-        return f"In ONNX Runtime, {listing(unsteady)} is random, and was only checked for NaN."
-    return ""
+        return outputs
+
+    def original_outputs(self, feeds: Feeds) -> dict[str, Value] | None:
+        try:
+            return self._original.run(feeds)
+        except (NotImplementedError, RuntimeError):
+            return None
+
+    def remarks(self) -> list[str]:
+        names = listing(self._unsteady)
+        return [f"In ONNX Runtime, {names} is random, and was only checked for NaN."] * bool(
+            self._unsteady
+        )
+
+    def _has_bfloat16(self) -> bool:
+        casts = [node.attributes.get("to") for node in self._graph.walk()]
+        declared = map(element_type, self._graph.types.values())
+        dtypes = {*declared, *(tensor.dtype for tensor in self._graph.tensors())}
+        return onnx.TensorProto.BFLOAT16 in casts or BFLOAT16 in dtypes
 
 
 class _Session:
@@ -84,17 +100,3 @@ class _Session:
     def __del__(self) -> None:
         self._session = None
         self._folder.cleanup()
-
-
-def _runs(draft: Draft, feeds: Feeds) -> bool:
-    try:
-        _Session(draft).run(feeds)
-    except (NotImplementedError, RuntimeError):
-        return False
-    return True
-
-
-def _has_bfloat16(draft: Draft) -> bool:
-    graph = draft.program().graph
-    casts = (node.attributes.get("to") for node in graph.walk())
-    return onnx.TensorProto.BFLOAT16 in casts or any(x.dtype == BFLOAT16 for x in graph.tensors())

@@ -29,6 +29,7 @@ def with_bfloat16(original: Draft, program: Program) -> tuple[Draft, list[str]]:
         notes.append("For that, the model's functions are inlined.")
     try:
         converted = version_converter.convert_version(model, needed)
+        onnx.shape_inference.infer_shapes(converted, strict_mode=True)  # Some adapters are wrong.
     except (
         RuntimeError,
         version_converter.ConvertError,
