@@ -201,6 +201,8 @@ def _result_type(node: Node, position: int, operands: Sequence[DType | None]) ->
         for name in RESULT_TYPES:
             if isinstance(code := attributes.get(name), int) and code:
                 return numpy_type(code)
+        if node.op_type == "SequenceEmpty":
+            return FLOAT32
         formal = signature.outputs[min(position, len(signature.outputs) - 1)]
         if formal.dtype is not None:
             return formal.dtype

@@ -10,7 +10,6 @@ from onnxscope.dataflow import Wire
 from onnxscope.model.draft import Draft
 from onnxscope.model.passing import passes_values
 from onnxscope.model.program import Node, Program
-from onnxscope.ops.registry import has_trait
 from onnxscope.repairing.bench import Bench
 from onnxscope.repairing.half.layout import Layout
 from onnxscope.repairing.half.masks import carrying
@@ -100,7 +99,7 @@ class Halving:
         if bench.error(first) <= bench.goal.error or bench.trials[first].size > bench.goal.size:
             return first
         worst = max(bench.samples, key=lambda number: bench.trials[first].error([number]))
-        nodes = [node for node in layout.halved if node.id not in first.nodes]
+        nodes = [n for n in layout.halved if n.id not in first.nodes and not layout.only_moves(n)]
         weights = [wire for wire in layout.constants if self._numbers[wire] not in first.values]
 
         def probe(choices: Iterable[Choice]) -> list[float]:
@@ -212,19 +211,15 @@ class Halving:
         fed: list[Node] = []
         carried = {wire for wire in layout.inputs if wire in ends}
         for node in flow.operands:
-            moves = node in layout.halved and has_trait(node, "never_rounds")
-            if node in kept or (moves and not carried.isdisjoint(flow.operands[node])):
+            is_fed = layout.only_moves(node) and not carried.isdisjoint(flow.operands[node])
+            if node in kept or is_fed:
                 carried |= layout.floats.intersection(flow.results[node])
                 fed += [node] * (node not in kept)
         found: set[Node] = set()
         for node in reversed(fed):
-            readers = (
-                n
-                for wire in flow.results[node]
-                if wire in carried
-                for n in layout.data_readers(wire)
-            )
-            if any(reader in kept or reader in found for reader in readers):
+            readers = {n for wire in flow.results[node] for n in layout.data_readers(wire)}
+            is_needed = any(reader in kept or reader in found for reader in readers)
+            if is_needed or not ends.isdisjoint(flow.results[node]):
                 found.add(node)
         return [*found]
 

@@ -69,6 +69,11 @@ class Layout:
     def data_readers(self, wire: Wire) -> list[Node]:
         return [node for node in self.readers[wire] if not has_trait(node, "reads_shape")]
 
+    def only_moves(self, node: Node) -> bool:
+        """Whether a node's results are elements of its float operands, which it may round."""
+        reads_floats = not self.floats.isdisjoint(self.flow.operands[node])
+        return bool(self.halved.get(node)) and reads_floats and has_trait(node, "never_rounds")
+
     def _add_graph(self, graph: Graph) -> None:
         flow = self.flow
         for name, wire in flow.given[graph].items():

@@ -44,7 +44,8 @@ def test_inputs_and_outputs_become_half_if_asked(tmp_path):
 
 def test_a_loop_carries_in_float32_only_what_needs_it(tmp_path):
     model = weighted(
-        """g (float[4] x) => (float[4] y, float[4] z) <int64 n = {5}, float gain = {30}, bool go = {1}> {
+        """g (float[4] x) => (float[4] y, float[4] z)
+                <int64 n = {5}, float gain = {30}, bool go = {1}> {
             h = Tanh(x)
             big, small = Loop(n, go, h, h) <body = b (int64 i, bool c, float[4] u, float[4] v)
                     => (bool c2, float[4] u2, float[4] v2) {
@@ -65,7 +66,8 @@ def test_each_call_of_a_function_gets_the_types_that_it_needs(tmp_path):
         """g (float[8] x) => (float[8] y, float[8] z) <float[8] k = {1,2,3,4,5,6,7,3000}> {
             t = Tanh(x)  a = local.Size(t)  y = local.Size(a)  b = Mul(t, k)  z = local.Size(b) }
         <domain: "local", opset_import: ["": 20]>
-        Size (v) => (r) { one = Constant<value_float = 1.0>()  s = Mul(v, v)  q = Add(s, one)  r = Sqrt(q) }""",
+        Size (v) => (r) {
+            one = Constant<value_float = 1.0>()  s = Mul(v, v)  q = Add(s, one)  r = Sqrt(q) }""",
         domains=', "local": 1',
     )
     _, repaired = checked(model, samples(8), tmp_path)
@@ -78,7 +80,8 @@ def test_a_sequence_has_one_type_throughout(gain, is_kept, tmp_path):
     model = weighted(
         """g (float[4] x) => (float[16] y) <int64 n = {3}, bool go = {1}> {
             h = Tanh(x)  e = SequenceEmpty()  [start] s = SequenceInsert(e, h)
-            all = Loop(n, go, s) <body = b (int64 i, bool c, seq(float[4]) t) => (bool c2, seq(float[4]) t2) {
+            all = Loop(n, go, s) <body = b (int64 i, bool c, seq(float[4]) t)
+                    => (bool c2, seq(float[4]) t2) {
                 c2 = Identity(c)  p = Mul(h, gain)  t2 = SequenceInsert(t, p) }>
             j = ConcatFromSequence<axis = 0>(all)  y = Div(j, gain) }""",
         gain=np.float32(gain),
