@@ -41,7 +41,7 @@ class Outcome:
         self.searched = bench.samples
         self.held_out = [number for number in trial.ours if number not in bench.samples]
         self.held_out_error = trial.error(self.held_out) if self.held_out else None
-        self.names = bench.names
+        self.names, self.runs = bench.names, bench.runs
         self.points = [
             Point(each.size, each.error(bench.everything), len(editor.kept(choice)), each is trial)
             for choice, each in bench.trials.items()
