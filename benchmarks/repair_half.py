@@ -15,10 +15,12 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import onnx
@@ -37,6 +39,7 @@ TOKENIZERS = {
     "flan-t5-small": "google/flan-t5-small",
     "distilgpt2": "distilbert/distilgpt2",
     "smollm2": make_models.SMOLLM2_REPO,
+    "smollm2-dynamo": make_models.SMOLLM2_REPO,
     "minilm": make_models.MINILM_REPO,
 }
 SENTENCES = (
@@ -57,7 +60,8 @@ SENTENCES = (
 
 def samples(name: str, path: Path) -> list[Inputs]:
     """Return one for each sentence, in the form of the model's own inputs."""
-    own = dict(np.load(path.with_name(INPUTS_FILE)))
+    fixed = dict.fromkeys(("input_ids", "attention_mask"), np.ones((1, 16), np.int64))
+    own = fixed if name == "smollm2-dynamo" else dict(np.load(path.with_name(INPUTS_FILE)))
     if name == "piper":  # Phonemes by chance, with the voice's usual noise.
         phonemes = (np.random.default_rng(n).integers(14, 60, (1, 9 + n)) for n in range(12))
         scales = np.float32([0.667, 1, 0.8])
@@ -69,7 +73,7 @@ def samples(name: str, path: Path) -> list[Inputs]:
     found = []
     for number, sentence in enumerate(SENTENCES):
         ids = np.array([tokenizer.encode(sentence).ids])
-        if name == "distilgpt2":  # Its length is fixed.
+        if name in ("distilgpt2", "smollm2-dynamo"):  # Their lengths are fixed.
             ids = np.resize(ids, own["input_ids"].shape)
         tokens = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
         tokens["token_type_ids"] = np.zeros_like(ids)
@@ -115,10 +119,28 @@ def worst(actual: list[list[np.ndarray]], expected: list[list[np.ndarray]] | Non
     return f"{max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs):.2g}"
 
 
+def is_valid(path: Path) -> bool:
+    """The checker refuses onnxruntime-genai's models, for an operator in ONNX's own domain."""
+    try:
+        onnx.checker.check_model(path)
+    except onnx.checker.ValidationError:
+        return False
+    return True
+
+
+def built(name: str) -> Path:
+    if name == "smollm2-dynamo":
+        from benchmarks.exports import exported
+
+        return exported("smollm2", "dynamo")
+    return make_models.build(name, CACHE)
+
+
 def judged(path: Path, original: Path, inputs: list[Inputs], expected: list | None) -> str:
     """Return a file's size, its two errors, and the number of inputs on which it overflows."""
     try:
-        onnx.checker.check_model(path, full_check=True)
+        if is_valid(original):
+            onnx.checker.check_model(path, full_check=True)
         shipped = worst(in_ort(path, inputs), expected)
     except Exception as error:  # A peer's file may not load, in any way.
         print(f"{path.name}: {error}", file=sys.stderr)
@@ -132,7 +154,8 @@ def judged(path: Path, original: Path, inputs: list[Inputs], expected: list | No
     return f"{size:.0%} | {worst(outputs, expected)} | {shipped} | {overflows}"
 
 
-def alone(function, *arguments):
+def alone(function: Callable[..., Any], *arguments: object) -> Any:
+    """Call a function in a new process, whose memory is its own."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -146,7 +169,7 @@ def main() -> None:
     columns = "Model | Tool | Size | Error | In ORT | Overflows | Kept | Runs | Seconds | Memory"
     print(f"| {columns} |\n{'|---' * 10}|")
     for name in arguments.names:
-        inputs = samples(name, path := make_models.build(name, CACHE))
+        inputs = samples(name, path := built(name))
         seen, unseen = inputs[:SEEN], inputs[SEEN:]
         expected = None if name == "piper" else in_ort(path, unseen)
         with tempfile.TemporaryDirectory() as folder:
