@@ -63,8 +63,15 @@ def headline(outcome: Outcome) -> str:
 
 
 def _paragraphs(outcome: Outcome) -> Iterator[str]:
-    trial, before = outcome.trial, outcome.original_size
     yield headline(outcome)
+    yield from figures(outcome)
+    yield from _kept(outcome)
+    yield from outcome.notes
+
+
+def figures(outcome: Outcome) -> Iterator[str]:
+    """Say what limits the result, and give its size and its errors."""
+    trial, before = outcome.trial, outcome.original_size
     if not outcome.is_met:
         yield f"  {_limit(outcome)}"
     size, searched = trial.size, outcome.searched
@@ -78,8 +85,6 @@ def _paragraphs(outcome: Outcome) -> Iterator[str]:
             max(m.error for m in each.values()) for each in (trial.ours, trial.shipped)
         )
         yield f"  It is {ours:.2g} on our kernels, and {shipped:.2g} in ONNX Runtime."
-    yield from _kept(outcome)
-    yield from outcome.notes
 
 
 def _kept(outcome: Outcome) -> Iterator[str]:
