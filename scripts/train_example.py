@@ -106,6 +106,7 @@ def main() -> None:
     image = torch.cat([held_out[truth == digit][:1] for digit in SHOWN_DIGITS])
     np.savez_compressed(FOLDER / "expected.npz", **every_value(export(model, image), image))
     np.savez_compressed(FOLDER / "inputs.npz", image=image.half().numpy())
+    onnx.save(export(model, image), FOLDER / "digits-fp32.onnx")
     onnx.save(export(model.half(), image.half()), FOLDER / "digits-fp16.onnx")
 
 
