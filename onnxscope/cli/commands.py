@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
@@ -14,6 +16,7 @@ from onnxscope.cli.output import say, say_json
 
 _PATH = click.Path(path_type=Path, readable=False)  # The readers say better what is wrong.
 _PRECISION = click.Choice(["float16", "bfloat16", "float32", "float64"], case_sensitive=False)
+_SIZE = re.compile(r"(\d+\.?\d*(?:e\+?\d+)?|\.\d+) *(?:([kmgt])(i?))?b?")
 _DEVICES = "cpu (the default), cuda[:N], ort[:PROVIDER] or openvino[:DEVICE]; or several: cuda,cpu."
 
 _inputs = click.option(
@@ -39,6 +42,8 @@ _allow = click.option(
 _rtol = click.option("--rtol", type=float, help="Relative tolerance, in place of ours.")
 _atol = click.option("--atol", type=float, help="Absolute tolerance.")
 _mask = click.option("--mask", metavar="INPUT", help="Leave out padding, where this input is 0.")
+_workers = click.option("--workers", type=click.IntRange(1), help="Run in so many processes.")
+_scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
@@ -50,6 +55,15 @@ def _entries(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dic
             raise click.BadParameter(f"{entry!r} is not KEY=VALUE.")
         entries[key] = value
     return entries
+
+
+def _bytes(_: click.Context, __: click.Parameter, given: str | None) -> float | None:
+    if given is None:
+        return None
+    if not (found := _SIZE.fullmatch(given.strip().lower())):
+        raise click.BadParameter(f"{given!r} is not a size such as 40MB, 1.5GiB or 4e7.")
+    number, prefix, is_binary = found.groups()
+    return float(number) * math.pow(1024 if is_binary else 1000, " kmgt".index(prefix or " "))
 
 
 _ENTRIES: dict[str, Any] = {"multiple": True, "metavar": "KEY=VALUE", "callback": _entries}
@@ -222,8 +236,8 @@ def compare(**options: Any) -> int:
 @click.argument("samples", type=_PATH, nargs=-1, required=True)
 @click.option("-c", "--candidate", required=True, help="A device, a precision or another model.")
 @click.option("-b", "--baseline", help="Likewise. By default, the model on the CPU.")
-@click.option("--workers", type=click.IntRange(1), help="Run in so many processes.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@_workers
+@_scheduler
 @_allow
 @_rtol
 @_atol
@@ -238,6 +252,50 @@ def sweep(**options: Any) -> int:
     from onnxscope.cli.sweeping import sweep_files
 
     return sweep_files(**options)
+
+
+@onnxscope.command(
+    epilog=_examples(
+        "repair model.onnx samples/ --candidate float16 -o half.onnx",
+        "repair model.onnx samples/ --candidate int8.onnx --max-error 0.05 -o fixed.onnx",
+        "repair model.onnx samples/*.npz -c int8.onnx --max-size 40MB --workers 8 -o fixed.onnx",
+    )
+)
+@click.argument("model", type=_PATH)
+@click.argument("samples", type=_PATH, nargs=-1, required=True)
+@click.option(
+    "-c", "--candidate", required=True, help="float16, bfloat16, or a quantized copy of the model."
+)
+@click.option("-o", "--output", type=_PATH, required=True, help="The model to write.")
+@click.option(
+    "--max-error",
+    type=click.FloatRange(0),
+    default=0.01,
+    metavar="ERROR",
+    help="The largest relative L2 error of an output on a sample, 0.01 by default.",
+)
+@click.option(
+    "--max-size", metavar="SIZE", callback=_bytes, help="The most to write, such as 40MB."
+)
+@click.option(
+    "--keep-io-types/--no-keep-io-types",
+    default=True,
+    help="Whether inputs and outputs stay float32, as they do by default.",
+)
+@_mask
+@_workers
+@_scheduler
+@_json
+def repair(**options: Any) -> int:
+    """Write a half-precision or quantized model that is right.
+
+    It keeps in float32 what it must. MODEL is the float32 original, and SAMPLES are saved inputs,
+    or one folder of them. If the goal is not met, the best model is written and the exit status
+    is 1.
+    """
+    from onnxscope.cli.repairing import repair_files
+
+    return repair_files(**options)
 
 
 @onnxscope.command(

@@ -1,4 +1,4 @@
-"""`onnxscope sweep`."""
+"""`onnxscope sweep`, and the samples and workers that `repair` shares."""
 
 from __future__ import annotations
 
@@ -28,17 +28,20 @@ def sweep_files(
 ) -> int:
     sides = configured([candidate, baseline or "cpu"], settings)
     options["candidate"], options["baseline"] = sides
-    is_folder = len(samples) == 1 and not samples[0].is_file()
-    with _executor(workers, scheduler) as executor:
-        result = sweep(model, samples[0] if is_folder else samples, executor=executor, **options)
+    with executor_for(workers, scheduler) as executor:
+        result = sweep(model, folder_or_files(samples), executor=executor, **options)
     if all(sample.failure and not sample.culprit for sample in result.samples):
         raise InputError(f"No sample could be used. {result.failures[0].failure}")
     say(result.to_json() if as_json else result)
     return FINE if result.ok else FINDING
 
 
+def folder_or_files(samples: Sequence[Path]) -> Any:
+    return samples[0] if len(samples) == 1 and not samples[0].is_file() else samples
+
+
 @contextmanager
-def _executor(workers: int | None, scheduler: str | None) -> Iterator[Executor | None]:
+def executor_for(workers: int | None, scheduler: str | None) -> Iterator[Executor | None]:
     if workers and scheduler:
         raise InputError("--workers starts processes here, and --scheduler uses a cluster's.")
     if scheduler:
