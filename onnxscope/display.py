@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def show(model_or_result: Any) -> Widget:
-    """Return the widget for a model, `Trace`, `Comparison`, `Debugger`, `Sweep` or `Element`."""
+    """Return the widget for a model, or for any result, such as a `Trace` or a `Repair`."""
     from onnxscope.jupyter.widget import Widget
 
     return model_or_result if isinstance(model_or_result, Widget) else Widget(model_or_result)

@@ -23,7 +23,7 @@ import { button, div, facts, h, name } from "./dom.js";
  * @property {InPyTorch | null} pytorch What a captured module does in its place.
  * @property {string | null} ran
  * @property {Facts} dispatch
- * @property {string[]} notes Why it ran on another device than the run's.
+ * @property {string[]} notes Why it ran on another device than the run's, or why a repair keeps it.
  * @property {Documentation} documentation
  * @property {[name: string, index: number][]} bodies
  * @property {boolean | null} breakpoint Whether one stops before it. Null where nothing runs.

@@ -2,10 +2,12 @@
 
 import { button, div, fill, h, name } from "./dom.js";
 import { actionButton } from "./tab-cells.js";
+import { createDraftPlot } from "./tab-drafts.js";
 import { createErrorPlot } from "./tab-plot.js";
 import { createWhyHeading } from "./tab-why.js";
 
 /** @import { Send } from "./screen.js" */
+/** @import { Drafts } from "./tab-drafts.js" */
 /** @import { Plot } from "./tab-plot.js" */
 /** @import { Why } from "./tab-why.js" */
 
@@ -17,6 +19,7 @@ import { createWhyHeading } from "./tab-why.js";
 /**
  * @typedef {object} Extras
  * @property {Plot} [plot]
+ * @property {Drafts} [drafts]
  * @property {Watch[]} [watches]
  * @property {boolean} [highlighted] Whether the graph shows the path to a failure, if there is one.
  * @property {string[]} [groupings]
@@ -35,6 +38,7 @@ import { createWhyHeading } from "./tab-why.js";
 export function createExtras(title, send) {
   /** @type {Record<string, (send: Send) => View>} */
   const views = {
+    Kept: createDraftPlot,
     Findings: createErrorPlot,
     Values: watchList,
     Breakpoints: breakpointField,

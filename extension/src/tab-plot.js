@@ -20,7 +20,7 @@ import { clamp } from "./numbers.js";
 
 /** @typedef {{points: Point[], selected: number | null}} Plot */
 
-const LEFT = 46;
+export const LEFT = 46;
 const EDGE = 7;
 const LANE = 11; // Zero and infinity lie this far beyond the ends of the scale.
 const LABEL_HEIGHT = 11;
@@ -85,7 +85,8 @@ export function createErrorPlot(send) {
  * @param {number} height
  */
 function picture({ points, selected }, width, height) {
-  const { y, ticks } = scale(points, height);
+  const errors = points.flatMap(({ total, local, tolerance }) => [total, local, tolerance]);
+  const { y, ticks } = scale(errors, height);
   const pitch = (width - LEFT) / points.length;
   const bar = Math.min(pitch > 4 ? pitch - 1 : pitch, WIDEST_BAR);
   const paths = { grid: "", total: "", infinite: "", tolerance: "", local: "", culprit: "" };
@@ -114,11 +115,11 @@ function picture({ points, selected }, width, height) {
 }
 
 /**
- * @param {Point[]} points
+ * A logarithmic axis that holds these errors, with lanes for zero and infinity.
+ * @param {Height[]} heights
  * @param {number} height
  */
-function scale(points, height) {
-  const heights = points.flatMap(({ total, local, tolerance }) => [total, local, tolerance]);
+export function scale(heights, height) {
   const finite = heights.filter((at) => typeof at === "number");
   const hasInfinity = heights.includes("inf");
   const most = finite.length > 0 ? Math.ceil(Math.max(...finite)) : 0;

@@ -18,6 +18,7 @@ import { createSizer } from "./tab-sizer.js";
  */
 
 const TITLES = [
+  "Kept",
   "Samples",
   "Failures",
   "Nodes",

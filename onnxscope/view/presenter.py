@@ -21,13 +21,17 @@ from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
 from onnxscope.recorded import Trace, journal_of
+from onnxscope.repairing.result import Repair, outcome_of
 from onnxscope.runtime.run import Run
 from onnxscope.sweeping.result import Sweep
+from onnxscope.view.controls.banner import repaired
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline
 from onnxscope.view.graph.colouring import BY_KIND
 from onnxscope.view.graph.part import GraphView
 from onnxscope.view.inspector.part import Inspector
+from onnxscope.view.panels.kept import Kept
+from onnxscope.view.panels.listing import Tab
 from onnxscope.view.panels.part import Panels
 from onnxscope.view.panels.samples import sweep_tabs
 from onnxscope.view.sampler import Sampler
@@ -67,10 +71,13 @@ class Presenter:
         self.seen = True
         """Whether anything displays the screens. If not, a move is spared the repaint."""
         self._sampler = Sampler(subject, self._present) if isinstance(subject, Sweep) else None
+        self._outcome = outcome_of(subject) if isinstance(subject, Repair) else None
         if cursor := _cursor_for(subject, sealed):
             self.program = cursor.journal.program
         elif self._sampler:
             self.program = self._sampler.overview.program
+        elif self._outcome:
+            self.program = self._outcome.program
         else:
             self.program = load(
                 subject.model if isinstance(subject, Case) else subject, lazily=True
@@ -80,6 +87,11 @@ class Presenter:
             with stage.reporting():
                 self._sampler.open_worst()
             self._message = stage.take_error()
+        elif self._outcome:
+            stage.kept = self._outcome.kept
+            stage.show_no_run(repaired(self._outcome))
+            if first := next(filter(None, map(stage.pane.stand_in, stage.kept)), None):
+                stage.pane.point_at_box_of(first)
         elif isinstance(subject, Element):
             stage.follow_cursor()
             present(stage, Chain(subject).extend())
@@ -96,12 +108,17 @@ class Presenter:
             "controls": self._controls,
             "graph": self.graph,
             "inspector": Inspector(stage, self._file),
-            "tables": Panels(stage, sweep_tabs(stage, self._sampler) if self._sampler else {}),
+            "tables": Panels(stage, self._own_tabs(stage)),
         }
         self._commands = {a: c for part in self._parts.values() for a, c in part.commands.items()}
         if cursor:
             cursor.listen(self._follow)
         return stage
+
+    def _own_tabs(self, stage: Stage) -> dict[str, Tab]:
+        if self._sampler:
+            return sweep_tabs(stage, self._sampler)
+        return {"Kept": Kept(stage, self._outcome)} if self._outcome else {}
 
     def _present(self, run: Cursor | None) -> Stage:
         """Show another run of the program. Folds, colours, tables and breakpoints stay as set."""

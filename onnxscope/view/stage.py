@@ -66,6 +66,8 @@ class Stage:
         """Where the user has followed links from, since the cursor moved."""
         self.instead_of_a_run: dict[str, Any] | None = None
         """The banner that says why there is no run to show."""
+        self.kept: Mapping[Node, str] = {}
+        """The nodes that a repair keeps in float32, each with a phrase that says why."""
         self.selections = 0
         """Counts them, so that a part can tell a new selection of the same thing."""
         self._followed: object = None

@@ -16,6 +16,7 @@ from onnxscope.comparison.report import (
 )
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.model.program import Node
+from onnxscope.repairing import report as repair_report
 from onnxscope.sweeping.result import Sample
 from onnxscope.text import printable
 from onnxscope.view.scene import counterpart_of
@@ -104,6 +105,11 @@ def unopened(sample: Sample, reason: str) -> News:
     detail = " · ".join(printable(line.strip()) for line in lines.strip().splitlines())
     title = f"Sample {printable(sample.name)} cannot be opened."
     return _news("plain" if sample.ok else "bad", title, detail)
+
+
+def repaired(outcome: repair_report.Outcome) -> News:
+    detail = printable(" ".join(line.strip() for line in repair_report.figures(outcome)))
+    return _news("good" if outcome.is_met else "bad", repair_report.headline(outcome), detail)
 
 
 def _news(tone: str, title: str, detail: str, goal: list[object] | None = None) -> News:

@@ -10,6 +10,7 @@ from typing import Any
 
 from onnxscope.model.declared import TensorType
 from onnxscope.model.program import Node
+from onnxscope.text import listing, printable
 from onnxscope.values import is_tensor
 from onnxscope.view.graph.colouring import COLOURINGS
 from onnxscope.view.graph.diagram import Box, Diagram, Wire
@@ -57,6 +58,11 @@ class Overlay:
         self._remarks = {
             kind: self._worst_by_box(readings.of(kind, scene)) for kind in ("elsewhere", "mistyped")
         }
+        self._reasons = stage.kept
+        self._kept: defaultdict[Box, list[Node]] = defaultdict(list)
+        for node in stage.kept:
+            if (shown := stage.pane.stand_in(node)) and shown in diagram.box_of:
+                self._kept[diagram.box_of[shown]].append(node)
 
     def box(self, box: Box) -> BoxLook:
         states = set(self._states[box])
@@ -78,6 +84,13 @@ class Overlay:
                 figure = self._scale.figure(reading)
                 what = figure if node is box.item else f"the worst here is {node.label}"
                 explanation = f"{self._readings.colouring}: {what}"
+        if kept := self._kept.get(box):
+            states.add("kept")
+            if kept == [box.item]:
+                figure, explanation = "kept", f"Kept in float32 {printable(self._reasons[kept[0]])}"
+            else:
+                figure = f"{len(kept):,} kept"
+                explanation = f"Kept in float32: {listing([node.label for node in kept])}"
         remarks = tuple(
             (kind, text if node is box.item else f"{node.label}: {text}")
             for kind, by_box in self._remarks.items()
@@ -105,10 +118,11 @@ class Overlay:
         return WireLook(name, self._type(name), frozenset(states))
 
     def legend(self) -> dict[str, Any]:
-        path = [["ox-path", "path of Why"]] if self._traced else []
+        marks = [["ox-path", "path of Why"]] if self._traced else []
+        marks += [["ox-kept", "kept in float32"]] if self._kept else []
         if self._colouring is None or self._scale is None:
             present = {kind_of(name) for name in self._diagram.folding.root.operators}
-            return {"swatches": [[f"ox-{k}", k] for k in KINDS if k in present] + path, "note": ""}
+            return {"swatches": [[f"ox-{k}", k] for k in KINDS if k in present] + marks, "note": ""}
         note = ""
         if steps := self._readings.unmeasured:
             note = f"Measuring: {steps:,} to go"
@@ -117,7 +131,7 @@ class Overlay:
         elif self._scene.sums_up and any(frame.node.is_loop for frame in self._scene.frames or ()):
             note = "The worst of all iterations"
         swatches = [[f"ox-shade-{shade}", label] for shade, label in self._scale.labels.items()]
-        return {"swatches": swatches + path, "note": note}
+        return {"swatches": swatches + marks, "note": note}
 
     def _type(self, name: str) -> TypeText:
         return self._readings.type_text(name, self._scene)

@@ -122,6 +122,13 @@ class GraphPane:
         """Return the node that runs a body or calls a function."""
         return self._owners[graph][0] if graph in self._owners else None
 
+    def stand_in(self, node: Node) -> Node | None:
+        """Return the node of the shown graph that is this one, or that holds it in a body."""
+        found: Node | None = node
+        while found and self._graph_of[found] is not self.graph:
+            found = self.owner_of(self._graph_of[found])
+        return found
+
     def path(self) -> list[tuple[Node, str]]:
         """Return each node around the shown graph, outermost first, with its body's name."""
         path, graph = [], self.graph

@@ -16,12 +16,13 @@ from onnxscope.view.wording import seconds_text
 _PORTS_SHOWN, _LINES_SHOWN = 32, 3
 
 
-def node_details(node: Node, scene: Scene) -> dict[str, Any]:
+def node_details(node: Node, scene: Scene, why_kept: str | None = None) -> dict[str, Any]:
     cursor, step = scene.cursor, scene.step_of(node)
     twin = step and scene.twin_of(node)
     failed = cursor and cursor.error and node is scene.current
     ours, theirs = step.note if step else "", twin.note if twin else ""
-    notes = ours, theirs and theirs != ours and f"The other run: {theirs}"
+    kept = why_kept and f"Kept in float32 {why_kept}."
+    notes = ours, theirs and theirs != ours and f"The other run: {theirs}", kept
     return {
         "id": node.id,
         "label": node.label,

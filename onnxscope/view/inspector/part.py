@@ -70,7 +70,7 @@ class Inspector:
         if name is None:
             self._opened = None
         return {
-            "node": node and node_details(node, scene),
+            "node": node and node_details(node, scene, self._stage.kept.get(node)),
             "ports": ports(node, scene),
             "links": self._navigator.render(scene),
             "value": None if name is None else self._details(self._open(name, scene), scene),

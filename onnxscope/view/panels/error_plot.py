@@ -65,16 +65,16 @@ def _point(found: _Bin, findings: Sequence[Finding]) -> dict[str, Any]:
     inside = f" in {frames_text(worst.frames)}" if worst.frames else ""
     local, total = error_text(worst.local_error), error_text(worst.total_error)
     return {
-        "total": _height(found.total),
-        "local": _height(found.local),
-        "tolerance": _height(found.tolerance),
+        "total": height_of(found.total),
+        "local": height_of(found.local),
+        "tolerance": height_of(found.tolerance),
         "culprit": is_culprit,
         "number": -minus_number,
         "caption": f"{worst.node.label}{inside}: {worst.verdict}, local {local}, total {total}",
     }
 
 
-def _height(error: float) -> float | str | None:
+def height_of(error: float) -> float | str | None:
     """Return the logarithm. JSON has no infinities, so those are words."""
     if error < 0:
         return None
