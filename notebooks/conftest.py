@@ -20,6 +20,7 @@ _VARYING = {
     _OF_PYTORCH: [r"\d\.\d{4,}"],
     # Rounding tips the quantizers, so another BLAS gives other figures. The cells assert on them.
     "quantization.ipynb": [r" *\d+\.\d dB", r"\d+%"],
+    "tour.ipynb": [r"0\.000\d+"],
 }
 
 
