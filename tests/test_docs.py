@@ -114,6 +114,15 @@ def test_sweeps(reader):
     assert (result.nodes[0].node.name, result.samples[0].ok) == ("/norm/Pow", True)
 
 
+def test_repair(reader, capsys):
+    shutil.copy(example.ORIGINAL, "model.onnx")
+    assert run("docs/repair.md", reader)["result"].error < 1e-3
+    onnx.checker.check_model("half.onnx", full_check=True)
+    (shown,) = blocks("docs/repair.md", "text")
+    errors = re.compile(r"0\.000\d+")  # They vary with the CPU.
+    assert errors.sub("#", shown) == errors.sub("#", capsys.readouterr().out)
+
+
 def test_the_api_page_has_every_public_name():
     page = (ROOT / "docs/api.md").read_text("utf-8")
     assert [name for name in ox.__all__ if f"`{name}" not in page] == []
