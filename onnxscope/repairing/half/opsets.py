@@ -23,7 +23,16 @@ def with_bfloat16(original: Draft, program: Program) -> tuple[Draft, list[str]]:
     needed = max([_FOR_CAST, *(_first_opset(operator, opset) for operator in operators)])
     if needed <= opset:
         return original, []
-    model, notes = original.proto, [f"The opset is raised from {opset} to {needed}, for bfloat16."]
+    return at_opset(original, program, needed, "bfloat16")
+
+
+def at_opset(
+    original: Draft, program: Program, needed: int, purpose: str
+) -> tuple[Draft, list[str]]:
+    """Return the model at another opset, or as it is if that fails, and notes on that."""
+    model, opset = original.proto, program.opsets[""]
+    verb, done = ("raise", "raised") if needed > opset else ("lower", "lowered")
+    notes = [f"The opset is {done} from {opset} to {needed}, for {purpose}."]
     if model.functions:  # The converter does not see into them.
         model = inliner.inline_local_functions(model)
         notes.append("For that, the model's functions are inlined.")
@@ -37,7 +46,7 @@ def with_bfloat16(original: Draft, program: Program) -> tuple[Draft, list[str]]:
     ) as error:
         reason = printable(str(error).splitlines()[0].rpartition("failed: ")[2]).rstrip(".")
         return original, [
-            f"ONNX cannot raise the opset to {needed}, which bfloat16 needs: {reason}."
+            f"ONNX cannot {verb} the opset to {needed}, which {purpose} needs: {reason}."
         ]
     raised = copied(model)
     _take_nodes(raised.graph, converted.graph)
