@@ -1,0 +1,1 @@
+"""Repair a quantized copy of a model, by putting some of the original's nodes back."""
