@@ -75,7 +75,7 @@ def _other_ends(ours: Graph, theirs: Graph) -> str:
 
 
 def _other_weights(ours: Program, theirs: Program) -> str:
-    """Say how the weights show another model, if they do. Outputs cannot: a bad copy's are wrong."""
+    """Say how the weights show another model. Outputs cannot, as a bad copy's are wrong too."""
     related = unrelated = 0
     for pair in align(ours.graph, dict, {}, theirs.graph, None).weights:
         mine, other = pair.arrays()

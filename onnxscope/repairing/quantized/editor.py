@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from onnxscope.errors import InputError
 from onnxscope.model.draft import Draft
 from onnxscope.model.program import Node, Program
 from onnxscope.repairing.bench import Bench
@@ -53,13 +52,9 @@ class Restoring:
     def survey(self, run: Run) -> Pairs:
         """Return the values that both models share. One sample is enough to tell."""
         if self._pairs is None:
-            feeds = run.journal.feeds
             if self._base is not self._program:
-                run = Run.start(prepare(self._base), feeds, timed=False).finish()
-            theirs = Run.start(prepare(self._theirs), feeds, timed=False).finish()
-            if error := theirs.journal.error:
-                raise InputError(f"{self._theirs.name} fails where the original runs. {error}")
-            self._pairs = paired(run, theirs)
+                run = Run.start(prepare(self._base), run.journal.feeds, timed=False).finish()
+            self._pairs = paired(run, self._theirs)
         return self._pairs
 
     def draft(self, choice: Choice) -> Draft:

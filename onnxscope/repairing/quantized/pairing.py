@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from onnxscope.comparison.alignment import Evaluate, align
+from onnxscope.comparison.alignment.side import DEQUANTIZE, QUANTIZE, Side
 from onnxscope.comparison.reference import evaluated
-from onnxscope.model.program import Graph, Node
+from onnxscope.errors import InputError
+from onnxscope.model.program import Graph, Node, Program
+from onnxscope.runtime.options import prepare
 from onnxscope.runtime.run import Run
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frame, Values
@@ -44,15 +46,30 @@ class _Side(NamedTuple):
         weights = {name: outer[name] for name in body.captures if name in outer}
         captures = tuple(name for name in body.captures if name not in weights)
         graph = replace(body, weights={**weights, **body.weights}, captures=captures)
-        return _Side(graph, ChainMap({**own}, around), self.journal, frame)
+        unknown = dict.fromkeys(body.producers)  # Names and wiring can still pair those.
+        return _Side(graph, {**unknown, **around, **own}, self.journal, frame)
 
 
-def paired(original: Run, candidate: Run) -> Pairs:
-    ours, theirs = (
-        _Side(journal.graph, journal.values, journal)
-        for journal in (original.journal, candidate.journal)
-    )
+def paired(original: Run, candidate: Program) -> Pairs:
+    """Run the candidate on the inputs of the original's run, and pair their values."""
+    feeds, keep = original.journal.feeds, _telling(candidate.graph)
+    journal = Run.start(prepare(candidate), feeds, keep=keep, timed=False).finish().journal
+    if journal.error:
+        raise InputError(f"{candidate.name} fails where the original runs. {journal.error}")
+    ours, theirs = (_Side(j.graph, j.values, j) for j in (original.journal, journal))
     return _paired(ours, theirs, partial(evaluated, original.engine))
+
+
+def _telling(graph: Graph) -> set[str]:
+    """Return the values that pairing needs. A QDQ model has each of them twice, weights too."""
+    side, spare = Side(graph, dict), set[str]()
+    for node in (node for node in graph.nodes if node.op_type == DEQUANTIZE):
+        quantizer = graph.producers.get(node.inputs[0])
+        if node.outputs[0] in side.static:
+            spare.add(node.outputs[0])
+        elif quantizer and quantizer.op_type == QUANTIZE:
+            spare.add(quantizer.inputs[0])
+    return {name for each in graph.graphs() for name in each.producers} - spare
 
 
 def _paired(ours: _Side, theirs: _Side, evaluate: Evaluate) -> Pairs:
@@ -79,5 +96,5 @@ def _paired(ours: _Side, theirs: _Side, evaluate: Evaluate) -> Pairs:
 def _are_interchangeable(ours: Value, theirs: Value) -> bool:
     """Alignment also pairs a value with itself in another layout or type."""
     if is_tensor(ours) and is_tensor(theirs):
-        return ours.dtype == theirs.dtype and ours.shape == theirs.shape
+        return (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     return True

@@ -21,7 +21,7 @@ _FREE_WEIGHTS = 4  # The IR version from which a weight need not be an input.
 
 
 def spliced(original: Draft, candidate: Draft, cut: Cut, nodes: Set[Node]) -> Draft:
-    """Return the candidate with these nodes of the original, and without what that leaves unused."""
+    """Return the candidate with these nodes of the original, less what they leave unused."""
     draft = candidate.copy()
     draft.held |= original.held
     draft.files += original.files
@@ -74,12 +74,9 @@ class _Splice:
         The quantizers after it stay for the quantized nodes that read them. All else gets floats.
         """
         theirs = self._cut.theirs
-        floats = [link.first]
-        if link.dequantizer:
-            floats = [n for n in link.forms[1:] if theirs.producers[n].op_type == DEQUANTIZE]
-        ends = [
-            name for name in link.forms if name in theirs.outputs and self._is_float(name, link)
-        ]
+        dequantized = [n for n in link.forms[1:] if theirs.producers[n].op_type == DEQUANTIZE]
+        floats = dequantized if link.dequantizer else [link.first]
+        ends = [name for name in (*floats, *dequantized) if name in theirs.outputs]
         name, *others = dict.fromkeys((*ends, *floats))
         for each in dict.fromkeys((name, *others, link.first)):
             outputs = self._theirs[each].output
@@ -94,11 +91,6 @@ class _Splice:
             if has_trait(reader, "reads_shape"):
                 self._theirs[reader.outputs[0]].input[0] = name
         return name
-
-    def _is_float(self, form: str, link: Link) -> bool:
-        if form == link.first:
-            return not link.dequantizer
-        return self._cut.theirs.producers[form].op_type == DEQUANTIZE
 
     def _copy(self, node: Node) -> None:
         proto = copied(self._ours[next(filter(None, node.outputs))])
@@ -118,6 +110,8 @@ class _Splice:
         ours, links = self._cut.ours, self._cut.links
         if name in self._known:
             return self._known[name]
+        if self._outer and name in ours.captures:
+            return self._outer._value(name)
         if name in links:
             self._known[name] = self._shielded(links[name].read)
         elif name in ours.producers:  # A restored body captures it, and no unit has it.
@@ -126,8 +120,6 @@ class _Splice:
                 self._copy(node)
         elif name in ours.weights:
             self._known[name] = self._weight(name)
-        elif self._outer and name in ours.captures:
-            return self._outer._value(name)
         else:
             return self._cut.theirs.inputs[ours.inputs.index(name)] if self._outer else name
         return self._known[name]

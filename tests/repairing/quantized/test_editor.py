@@ -133,11 +133,16 @@ def test_kept_can_be_excluded_from_quantizing(quantize, tmp_path):
 def test_a_node_between_quantizers_runs_in_float32(quantize, tmp_path):
     """ONNX Runtime would quantize its weight again, outlier and all."""
     source, target = files(tmp_path, proto := convolutional(), quantize)
-    result = ox.repair(source, inputs(proto, 2), candidate=target, max_error=0.1)
-    assert (
-        {"node_e", "node_f"} <= {*result.kept} <= {"node_e", "node_f", "node_a", "node_b", "node_p"}
-    )
-    assert error(saved(result, tmp_path), source, inputs(proto, 2, seed=1)) <= 0.1
+    result = ox.repair(source, inputs(proto, 2), candidate=target, max_error=0.06)
+    assert {"node_e", "node_f"} <= {*result.kept}
+    assert {"node_c", "node_g"}.isdisjoint(result.kept)
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    ort.InferenceSession(saved(result, tmp_path), options)
+    weights = onnx.load(options.optimized_model_filepath).graph.initializer
+    floats = [w.dims for w in weights if w.data_type == onnx.TensorProto.FLOAT]
+    assert floats.count([16, 16, 3, 3]) == 1
 
 
 def test_a_size_limit_skips_what_does_not_fit(tmp_path):
@@ -219,6 +224,55 @@ def test_one_node_of_a_body_is_put_back(kind, tmp_path):
     assert result.kept == ["node_b"]
     assert error(path, source, unseen) <= 0.04 < error(target, source, unseen)
     assert sum(node.op_type == "MatMul" for node in nodes_in(onnx.load(path).graph)) == 1
+
+
+def test_a_branch_that_the_first_sample_skips_is_repaired(tmp_path):
+    proto = model(
+        f"""nested (float[N, 32] x) => (float[N, 32] y) {{
+            row = Constant<value = int64 {{32}}>()  n = Size(x)  go = Greater(n, row)
+            h = MatMul(x, first)
+            {BODIES["If"]}
+        }}""",
+        first=(32, 32),
+        bad=(32, 32),
+        last=(32, 32),
+    )
+    zeroed(proto, "first", np.s_[:, 0])
+    source, target = files(tmp_path, proto, dynamic, extra_options={"EnableSubgraph": True})
+    samples = inputs(proto, 1, batch=1) + inputs(proto, 1)
+    result = ox.repair(source, samples, candidate=target, max_error=0.04)
+    assert result.kept == ["node_b"]
+    assert error(saved(result, tmp_path), source, samples) <= 0.04
+
+
+def test_a_candidate_that_was_optimised_first_is_repaired(tmp_path):
+    """The optimiser folds the normalisation into the weight."""
+
+    def prepared(source, target):
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(target)
+        ort.InferenceSession(source, options)
+        anonymous(qdq, target, target)
+
+    proto = model(
+        """normalised (float[N, 4, 8, 8] x) => (float[N, 16, 4, 4] y) {
+            a = Conv(x, first)  spread = Exp(noise)
+            b = BatchNormalization(a, spread, shift, mean, spread)  c = Relu(b)
+            y = Conv(c, last)
+        }""",
+        first=(16, 4, 3, 3),
+        noise=(16,),
+        shift=(16,),
+        mean=(16,),
+        last=(16, 16, 3, 3),
+    )
+    source, target = files(tmp_path, proto, prepared)
+    limit = target.stat().st_size + 4000  # The last weight costs 7 kB.
+    result = ox.repair(source, inputs(proto, 1), candidate=target, max_error=0, max_size=limit)
+    assert result.kept == ["node_a", "node_spread", "node_b", "node_c"]
+    unseen = inputs(proto, 1, seed=1)
+    assert error(saved(result, tmp_path), source, unseen) < error(target, source, unseen)
 
 
 def test_restored_nodes_follow_the_opset_of_the_candidate(tmp_path):
