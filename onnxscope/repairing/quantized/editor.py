@@ -89,7 +89,8 @@ class Restoring:
         def first(number: int) -> Choice:
             return self._choice(unchanged.pairs, order[:number])
 
-        return first(bench.least(len(order), first, _OF_THE_GOAL))
+        # Errors can cancel, so the little that fits a size limit may make it worse.
+        return min(unchanged, first(bench.least(len(order), first, _OF_THE_GOAL)), key=bench.error)
 
     def _ranked(self, bench: Bench, unchanged: Choice) -> list[int]:
         """Order the units by the squared error that each causes alone, for each byte it costs.
