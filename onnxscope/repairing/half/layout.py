@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import onnx
@@ -21,6 +21,7 @@ from onnxscope.runtime.precision import model_types, plan_precision
 from onnxscope.runtime.sessions.ort_providers import ort_schema
 from onnxscope.values import FLOAT32, DType, HostArray
 
+_Item = TypeVar("_Item")
 DECIDES_SHAPES = "for shapes and quantization"
 LACKS_THE_TYPE = "for operators that lack the type"
 DRAWS = "for drawing random numbers"
@@ -41,6 +42,7 @@ class Layout:
         flow = self.flow
         self.types = model_types(graph, flow, {})
         self.floats = {w for w, kind in self.types.items() if kind is not None and kind == FLOAT32}
+        self.doubles = {w for w, kind in self.types.items() if kind == np.float64}
         self.readers: dict[Wire, list[Node]] = defaultdict(list)
         self.constants: dict[Wire, HostArray] = {}
         """The weights, and the results of Constant nodes."""
@@ -60,6 +62,11 @@ class Layout:
         maps = (node for node in flow.operands if node.operator == "SequenceMap")
         self._mapped = {body for node in maps for body in node.bodies.values()}
         self._add_graph(graph)
+        self.targets: dict[Wire, list[Wire]] = defaultdict(list)
+        """The reverse of `sources`."""
+        for wire, sources in self.sources.items():
+            for source in sources:
+                self.targets[source].append(wire)
 
     def values_of(self, node: Node) -> list[Wire]:
         """Return a node's float operands and results."""
@@ -71,7 +78,7 @@ class Layout:
 
     def only_moves(self, node: Node) -> bool:
         """Whether a node's results are elements of its float operands, which it may round."""
-        reads_floats = not self.floats.isdisjoint(self.flow.operands[node])
+        reads_floats = any(w in self.floats or w in self.doubles for w in self.flow.operands[node])
         return bool(self.halved.get(node)) and reads_floats and has_trait(node, "never_rounds")
 
     def _add_graph(self, graph: Graph) -> None:
@@ -183,6 +190,16 @@ class Layout:
         is_an_item = name in graph.inputs and graph in self._mapped
         if wire in self.floats and (is_declared or (is_passed and not is_an_item)):
             self.containers.add(wire)
+
+
+def reached(starts: Iterable[_Item], step: Callable[[_Item], Iterable[_Item]]) -> set[_Item]:
+    """Return the starts, and all that any number of steps lead to."""
+    found = set(waiting := [*starts])
+    while waiting:
+        new = {*step(waiting.pop())} - found
+        found |= new
+        waiting += new
+    return found
 
 
 _FOLLOWING = frozenset(

@@ -10,7 +10,7 @@ from onnxscope.dataflow import Wire
 from onnxscope.difference.magnitude import MASK_BELOW
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
-from onnxscope.repairing.half.layout import Layout
+from onnxscope.repairing.half.layout import Layout, reached
 from onnxscope.runtime.casts import in_width
 from onnxscope.trace.extents import extent_of
 from onnxscope.values import MASK_SIZED, DType, HostArray, limits_of
@@ -38,20 +38,13 @@ def narrowed(constant: HostArray, dtype: DType) -> HostArray:
 
 def carrying(layout: Layout, masks: Iterable[Wire]) -> set[Wire]:
     """Return the values that masks can reach, whether or not a sample has any padding."""
-    found = set(waiting := [*masks])
-    onward: dict[Wire, list[Wire]] = {}
-    for wire, sources in layout.sources.items():
-        for source in sources:
-            onward.setdefault(source, []).append(wire)
-    while waiting:
-        wire = waiting.pop()
-        readers = layout.data_readers(wire)
-        carriers = (n for n in readers if n.operator in _CARRIERS or _moves(n))
+
+    def onward(wire: Wire) -> set[Wire]:
+        carriers = (n for n in layout.data_readers(wire) if n.operator in _CARRIERS or _moves(n))
         results = (each for node in carriers for each in layout.flow.results[node])
-        new = layout.floats.intersection((*results, *onward.get(wire, ()))) - found
-        found |= new
-        waiting += new
-    return found
+        return layout.floats.intersection((*results, *layout.targets.get(wire, ())))
+
+    return reached(masks, onward)
 
 
 def _moves(node: Node) -> bool:

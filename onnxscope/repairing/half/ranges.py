@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from onnxscope.dataflow import Wire
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
-from onnxscope.repairing.half.layout import Layout
+from onnxscope.repairing.half.layout import Layout, reached
 from onnxscope.repairing.half.masks import size_of_mask
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import operands_of, results_of
-from onnxscope.values import FLOAT32, Value, is_tensor, limits_of, to_host
+from onnxscope.values import FLOAT32, HostArray, Value, is_tensor, limits_of, to_host
 
 MARGIN = 8
 """How many times larger a value may get on other inputs. T5 needs that much."""
@@ -36,13 +36,19 @@ class Size(NamedTuple):
     mask: float = 0.0
 
 
-Survey: TypeAlias = dict[tuple[int, int], Size]
-"""By a node's id, and the position among its operands followed by its results."""
+class Survey(NamedTuple):
+    """The sizes in one run. There is one for each sample, so it holds arrays."""
+
+    sizes: HostArray
+    """A row for each of the layout's `types`: its `Size`, or -1 if the run does not have it."""
+    ran: HostArray
+    """The ids of the nodes that ran."""
 
 
 def surveyed(journal: Journal, layout: Layout) -> Survey:
     """Measure each float value of a run. Elements count as a mask only if they come from one."""
-    survey: Survey = {}
+    flow, largest = layout.flow, dict[Wire, Size]()
+    wires = {node.id: (*flow.operands[node], *flow.results[node]) for node in flow.operands}
     known: dict[int, Size] = {}  # The journal keeps the values, and so their ids.
 
     def size_of(value: Value, inherited: float) -> Size:
@@ -58,23 +64,23 @@ def surveyed(journal: Journal, layout: Layout) -> Survey:
         sizes = [size_of(value, np.inf) for value in operands_of(step)]
         inherited = np.inf if has_trait(step.node, "constant") else _largest(sizes).mask
         sizes += [size_of(value, inherited) for value in results_of(step)]
-        for place, size in enumerate(sizes):
-            survey[step.node.id, place] = _largest([size, survey.get((step.node.id, place), size)])
-    return survey
+        for wire, size in zip(wires[step.node.id], sizes, strict=False):
+            largest[wire] = _largest([size, largest.get(wire, size)])
+    rows = np.array([largest.get(wire, (-1, -1)) for wire in layout.types], np.float32)
+    return Survey(rows, np.array([*{step.node.id for step in journal.steps}], np.int32))
 
 
 class Ranges:
     """What some surveys say of a model's values."""
 
-    def __init__(self, layout: Layout, surveys: Sequence[Survey]) -> None:
-        self._layout, flow = layout, layout.flow
-        self.sizes: dict[Wire, Size] = {}
-        self._ran = {number for survey in surveys for number, _ in survey}
-        for node, operands in flow.operands.items():
-            for place, wire in enumerate((*operands, *flow.results[node])):
-                seen = [survey[node.id, place] for survey in surveys if (node.id, place) in survey]
-                if seen and wire in layout.floats:
-                    self.sizes[wire] = _largest([*seen, self.sizes.get(wire, Size())])
+    def __init__(self, layout: Layout, surveys: Iterable[Survey]) -> None:
+        self._layout, self._ran = layout, set[int]()
+        largest = np.full((len(layout.types), 2), -1, np.float32)
+        for survey in surveys:
+            np.maximum(largest, survey.sizes, out=largest)
+            self._ran.update(survey.ran.tolist())
+        rows = zip(layout.types, largest.tolist(), strict=True)
+        self.sizes = {w: Size(*row) for w, row in rows if w in layout.floats and row[0] >= 0}
         for wire in layout.constants.keys() - self.sizes.keys():
             self.sizes[wire] = Size(*size_of_mask(layout.constants[wire])[::-1])
         limits = limits_of(layout.dtype)
@@ -158,13 +164,12 @@ class Ranges:
                 )
                 ends += floats if is_end else ()
                 counted |= set() if is_end else results
-        found = set(ends)
-        while ends:
-            maker = ends.pop().producer
-            new = layout.floats.intersection(layout.flow.operands[maker] if maker else ()) - found
-            found |= new
-            ends += new
-        return found
+
+        def back(wire: Wire) -> set[Wire]:
+            operands = layout.flow.operands[wire.producer] if wire.producer else ()
+            return layout.floats.intersection(operands)
+
+        return reached(ends, back)
 
 
 _INDICES = {np.dtype(np.int32), np.dtype(np.int64)}

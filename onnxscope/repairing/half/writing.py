@@ -140,7 +140,8 @@ class _Edit:
         slots = self._slots(node)
         for place, (name, wire) in enumerate(zip(node.inputs, operands, strict=True)):
             is_wide = not is_half or (node, place) in layout.wide_operands
-            if has_trait(node, "reads_shape") or passes_values(node):
+            takes_either = node.operator in ("Cast", "CastLike") and place == 0
+            if takes_either or has_trait(node, "reads_shape") or passes_values(node):
                 is_wide = slots.get(place, wire) in wide
             if name:
                 proto.input[place] = self._read(name, wire, is_wide, names)
