@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -9,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from onnxscope.dataflow import Wire
 from onnxscope.model.draft import Draft
 from onnxscope.model.passing import passes_values
-from onnxscope.model.program import Node, Program
+from onnxscope.model.program import Graph, Node, Program
 from onnxscope.repairing.bench import Bench
 from onnxscope.repairing.half.keeping import Keeping, wide_values
 from onnxscope.repairing.half.layout import Layout
@@ -41,11 +42,13 @@ class Halving:
     ) -> None:
         self.title = f"in {dtype.name}"
         self._program = self._base = program
+        self._has_defaults = original.proto.ir_version > 3  # Until then, all weights were inputs.
         self._notes: list[str] = []
         if dtype == BFLOAT16:
             raised, self._notes = with_bfloat16(original, program)
             original, self._base = raised, program if raised is original else raised.program()
         self._layout = layout = Layout(self._base.graph, dtype)
+        self._originals = _paired(self._base.graph, program.graph)
         self._writer = Writer(original, layout)
         given = (w for wires in layout.flow.given.values() for w in wires.values())
         values = dict.fromkeys((*layout.constants, *given, *layout.outputs))
@@ -69,11 +72,8 @@ class Halving:
         return self._writer.draft(Types(kept, wide, wide | self._ends))
 
     def kept(self, choice: Choice) -> dict[Node, str]:
-        originals = {node.outputs: node for node in self._program.graph.walk()}
-        reasons = self._reasons[choice].items()
-        if self._base is not self._program:
-            return {originals[n.outputs]: why for n, why in reasons if n.outputs in originals}
-        return dict(reasons)
+        reasons, originals = self._reasons[choice].items(), self._originals
+        return {originals[node]: why for node, why in reasons if node in originals}
 
     def notes(self, choice: Choice) -> list[str]:
         layout, graph = self._layout, self._layout.graph
@@ -85,7 +85,8 @@ class Halving:
             wide = total - sum(layout.constants[wire].nbytes for wire in halved)
             share = f"{bytes_text(wide)} of {bytes_text(total)}"
             notes.insert(0, f"Weights that stay in float32: {share}.")
-        if defaults := [name for name in graph.inputs if layout.flow.given[graph][name] in halved]:
+        defaults = [name for name in graph.inputs if layout.flow.given[graph][name] in halved]
+        if defaults and self._has_defaults:
             notes.append(
                 "Weights that are also inputs become half, unless a sample gives them: "
                 f"{listing(defaults)}."
@@ -140,3 +141,22 @@ class Halving:
         computing = (n for n in reasons if not (passes_values(n) or n.operator == "Constant"))
         self._reasons.setdefault(choice, {node: reasons[node] for node in computing})
         return choice
+
+
+def _paired(raised: Graph, original: Graph) -> dict[Node, Node]:
+    """Return the original of each node, after the opset was raised and functions were inlined.
+
+    That renames values, but keeps the order. Names decide only for an operator that it adds.
+    """
+    sides: dict[str, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+    for side, graph in enumerate((raised, original)):
+        for node in graph.walk():
+            sides[node.operator][side].append(node)
+    by_outputs = {node.outputs: node for node in original.walk()}
+    pairs: dict[Node, Node] = {}
+    for new, old in sides.values():
+        if len(new) == len(old):
+            pairs.update(zip(new, old, strict=True))
+        else:
+            pairs.update((n, by_outputs[n.outputs]) for n in new if n.outputs in by_outputs)
+    return pairs

@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from onnxscope.dataflow import Wire
-from onnxscope.model.calls import Functions
+from onnxscope.model.calls import Functions, canonical_domain
 from onnxscope.model.draft import Draft, copied
 from onnxscope.model.passing import carried, passes_values
 from onnxscope.model.program import Graph, Node
@@ -23,6 +23,7 @@ from onnxscope.trace.extents import written_in
 from onnxscope.values import HostArray, as_text
 
 _Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
+_FOR_CASTS = helper.make_opsetid("", 13)  # For a model that has no standard operators.
 
 
 class Types(NamedTuple):
@@ -67,16 +68,24 @@ class _Edit:
         self.draft, self._layout, self._types, self._rounded = draft, layout, types, rounded
         self._flow, self._half = layout.flow, helper.np_dtype_to_tensor_dtype(layout.dtype)
         model, graph = draft.proto, layout.graph
-        self._taken = {name for each in graph.graphs() for name in each.value_names}
-        self._taken |= {node.name for node in graph.walk()} | {f.name for f in model.functions}
+        self._taken = _names_in(graph)
         self._functions = Functions(model.functions)
+        self._unused = {_identity(function): function for function in model.functions}
+        self._function_names = {function.name for function in model.functions}
         self._variants: dict[bytes, onnx.FunctionProto] = {}
         """Each function as some call needs it, by its contents."""
+        imported = (entry for entry in model.opset_import if not canonical_domain(entry.domain))
+        self._opset = next(imported, _FOR_CASTS).version
+        self._import_cast(model)
         outputs = [wire in types.wide_outputs for wire in layout.outputs]
         self._graph(model.graph, graph, _Names(), outputs)
-        if self._variants:
-            del model.functions[:]
-            model.functions.extend(self._variants.values())
+        functions = [*self._variants.values(), *map(copied, self._unused.values())]
+        del model.functions[:]
+        model.functions.extend(functions)
+
+    def _import_cast(self, proto: onnx.ModelProto | onnx.FunctionProto) -> None:
+        if all(canonical_domain(entry.domain) for entry in proto.opset_import):
+            proto.opset_import.add(domain="", version=self._opset)
 
     def _graph(self, proto: _Body, graph: Graph, names: _Names, outputs: Sequence[bool]) -> None:
         """Convert a graph, whose `outputs` say whether each is to be float32."""
@@ -95,11 +104,7 @@ class _Edit:
             self._read(name, wires[name], is_wide, names, is_result=True)
             for name, is_wide in zip(graph.outputs, outputs, strict=True)
         ]
-        halves = {
-            new
-            for (name, is_wide), new in names.known.items()
-            if not is_wide and wires.get(name) in floats
-        }
+        origins = dict(zip(results, graph.outputs, strict=True))
         nodes = [*map(copied, names.nodes)]
         del proto.node[:]
         proto.node.extend(nodes)
@@ -110,8 +115,12 @@ class _Edit:
             declared += [*proto.input, *proto.output]
         else:
             proto.output[:] = results
-        for value in declared:
-            if value.name in halves:
+        for value in declared:  # A body can declare the values that it captures, too.
+            name = origins.get(value.name, value.name)
+            if (
+                wires.get(name) in floats
+                and names.owner(name).known.get((name, False)) == value.name
+            ):
                 _retype(value.type, self._half)
 
     def _weights(self, proto: onnx.GraphProto, graph: Graph) -> None:
@@ -171,9 +180,14 @@ class _Edit:
         wide = self._types.wide
         if node.function and (function := self._functions.called_by(proto)):
             outputs = [self._flow.wires[node.function][n] in wide for n in node.function.outputs]
-            taken = set(self._taken)  # Two calls that are alike must get the same names.
-            self._graph(variant := copied(function), node.function, _Names(), outputs)
-            self._taken = taken | {each.name for each in self._variants.values()}
+            variant = copied(function)
+            _pass_graphs(
+                variant, {a.name: a for a in (*function.attribute_proto, *proto.attribute)}
+            )
+            # A function has its own names, so two calls that are alike get the same ones.
+            outer, self._taken = self._taken, _names_in(node.function)
+            self._graph(variant, node.function, _Names(), outputs)
+            self._taken = outer
             proto.op_type = self._registered(variant)
             return
         for attribute in proto.attribute:
@@ -188,12 +202,10 @@ class _Edit:
 
     def _registered(self, function: onnx.FunctionProto) -> str:
         """Return the name of a function as one call needs it. The first form keeps its own."""
-        if not any(each.domain in ("", "ai.onnx") for each in function.opset_import):
-            function.opset_import.extend(o for o in self.draft.proto.opset_import if not o.domain)
+        self._import_cast(function)
         if (key := function.SerializeToString(deterministic=True)) not in self._variants:
-            identity = function.domain, function.name, function.overload
-            if any(identity == (f.domain, f.name, f.overload) for f in self._variants.values()):
-                function.name = self._unique(function.name)
+            if self._unused.pop(_identity(function), None) is None:
+                function.name = _unique(function.name, self._function_names)
             self._variants[key] = function
         return self._variants[key].name
 
@@ -207,7 +219,7 @@ class _Edit:
         if (name, is_wide) not in owner.known:
             self._cast(name, self._new(name, is_wide), is_wide, owner)
         if is_result and owner is not names:  # A body's result is its own.
-            names.known[name, is_wide] = self._unique(name)
+            names.known[name, is_wide] = _unique(name, self._taken)
             names.nodes.append(
                 helper.make_node(
                     "Identity", [owner.known[name, is_wide]], [names.known[name, is_wide]]
@@ -218,19 +230,12 @@ class _Edit:
 
     def _cast(self, name: str, result: str, is_wide: bool, names: _Names) -> None:
         source, to = names.known[name, not is_wide], TensorProto.FLOAT if is_wide else self._half
-        label = self._unique(f"{result}_Cast")
+        label = _unique(f"{result}_Cast", self._taken)
         names.nodes.append(helper.make_node("Cast", [source], [result], label, to=to))
         names.known[name, is_wide] = result
 
     def _new(self, name: str, is_wide: bool) -> str:
-        return self._unique(f"{name}_{'float32' if is_wide else self._layout.dtype.name}")
-
-    def _unique(self, name: str) -> str:
-        numbered = (f"{name}_{number}" for number in itertools.count(1))
-        self._taken.add(
-            name := next(n for n in itertools.chain([name], numbered) if n not in self._taken)
-        )
-        return name
+        return _unique(f"{name}_{'float32' if is_wide else self._layout.dtype.name}", self._taken)
 
     def _set_type(self, proto: onnx.NodeProto, node: Node) -> None:
         """Make half the results whose type an attribute gives, or its default."""
@@ -250,6 +255,33 @@ class _Edit:
     def _set_value(self, proto: onnx.NodeProto, value: HostArray) -> None:
         del proto.attribute[:]
         self.draft.store(proto.attribute.add(name="value", type="TENSOR").t, value)
+
+
+def _names_in(graph: Graph) -> set[str]:
+    values = (name for each in graph.graphs() for name in each.value_names)
+    return {*values, *(node.name for node in graph.walk())}
+
+
+def _unique(name: str, taken: set[str]) -> str:
+    """Return a name like this one that is not taken, and take it."""
+    numbered = (f"{name}_{number}" for number in itertools.count(1))
+    taken.add(new := next(n for n in itertools.chain([name], numbered) if n not in taken))
+    return new
+
+
+def _identity(function: onnx.FunctionProto) -> tuple[str, str, str]:
+    return function.domain, function.name, function.overload
+
+
+def _pass_graphs(body: _Body, arguments: Mapping[str, onnx.AttributeProto]) -> None:
+    """Write a call's graphs into its function, where they can be converted like any other."""
+    for attribute in (attribute for node in body.node for attribute in node.attribute):
+        given = arguments.get(attribute.ref_attr_name)
+        if given is None:
+            _pass_graphs(attribute.g, arguments)
+        elif given.HasField("g"):
+            attribute.ClearField("ref_attr_name")
+            attribute.g.CopyFrom(given.g)
 
 
 def _replace(proto: onnx.NodeProto, attribute: onnx.AttributeProto) -> None:
