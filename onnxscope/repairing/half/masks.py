@@ -27,10 +27,16 @@ def size_of_mask(x: HostArray) -> tuple[float, float]:
     return extent_of(x[is_mask]).largest, extent_of(x[~is_mask]).largest
 
 
+def is_only_mask(x: HostArray) -> bool:
+    """Whether all but a tensor's masking elements are alike. A weight's outliers are no mask."""
+    rest = x[(x > MASK_BELOW) & (x < MASK_SIZED)]
+    return not rest.size or bool(rest.min() == rest.max())
+
+
 def narrowed(constant: HostArray, dtype: DType) -> HostArray:
     """Round a constant. A mask that would not fit, or leave no room, becomes smaller."""
     limit = _SHARE * float(limits_of(dtype).max)
-    if extent_of(constant).largest > limit:
+    if extent_of(constant).largest > limit and is_only_mask(constant):
         is_mask = np.isfinite(constant) & ((constant < 0) | (constant >= MASK_SIZED))
         constant = np.where(is_mask, np.clip(constant, -limit, limit), constant)
     return np.asarray(in_width(constant, dtype))

@@ -12,7 +12,7 @@ from onnxscope.dataflow import Wire
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
 from onnxscope.repairing.half.layout import Layout, reached
-from onnxscope.repairing.half.masks import size_of_mask
+from onnxscope.repairing.half.masks import is_only_mask, size_of_mask
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import operands_of, results_of
 from onnxscope.values import FLOAT32, HostArray, Value, is_tensor, limits_of, to_host
@@ -51,23 +51,28 @@ def surveyed(journal: Journal, layout: Layout) -> Survey:
     wires = {node.id: (*flow.operands[node], *flow.results[node]) for node in flow.operands}
     known: dict[int, Size] = {}  # The journal keeps the values, and so their ids.
 
-    def size_of(value: Value, inherited: float) -> Size:
+    def size_of(value: Value, inherited: float | None) -> Size:
         if isinstance(value, list):
             return _largest(size_of(item, inherited) for item in value)
         if id(value) not in known and is_tensor(value) and value.dtype == FLOAT32:
-            mask, plain = size_of_mask(to_host(value))
-            is_mask = mask <= _TWO_MASKS * inherited
-            known[id(value)] = Size(plain, mask) if is_mask else Size(max(plain, mask))
+            known[id(value)] = _size(to_host(value), inherited)
         return known.get(id(value), Size())
 
     for step in journal.steps:
-        sizes = [size_of(value, np.inf) for value in operands_of(step)]
-        inherited = np.inf if has_trait(step.node, "constant") else _largest(sizes).mask
+        sizes = [size_of(value, None) for value in operands_of(step)]
+        inherited = None if has_trait(step.node, "constant") else _largest(sizes).mask
         sizes += [size_of(value, inherited) for value in results_of(step)]
         for wire, size in zip(wires[step.node.id], sizes, strict=False):
             largest[wire] = _largest([size, largest.get(wire, size)])
     rows = np.array([largest.get(wire, (-1, -1)) for wire in layout.types], np.float32)
     return Survey(rows, np.array([*{step.node.id for step in journal.steps}], np.int32))
+
+
+def _size(x: HostArray, inherited: float | None = None) -> Size:
+    """Measure a tensor. If it was computed, `inherited` is the largest mask among the operands."""
+    mask, plain = size_of_mask(x)
+    is_mask = mask and (is_only_mask(x) if inherited is None else mask <= _TWO_MASKS * inherited)
+    return Size(plain, mask) if is_mask else Size(max(plain, mask))
 
 
 class Ranges:
@@ -82,7 +87,7 @@ class Ranges:
         rows = zip(layout.types, largest.tolist(), strict=True)
         self.sizes = {w: Size(*row) for w, row in rows if w in layout.floats and row[0] >= 0}
         for wire in layout.constants.keys() - self.sizes.keys():
-            self.sizes[wire] = Size(*size_of_mask(layout.constants[wire])[::-1])
+            self.sizes[wire] = _size(layout.constants[wire])
         limits = limits_of(layout.dtype)
         self._most, self._least = float(limits.max), float(limits.smallest_normal)
         self.unfit: dict[Wire, str] = {}

@@ -82,3 +82,12 @@ def test_a_mask_keeps_its_size_beside_large_scores_though_no_sample_has_padding(
     assert {"mask", "masked"} <= {*result.kept}
     (y,) = ReferenceEvaluator(repaired).run(None, {"x": x, "keep": 1 - x.astype(np.int64)})
     np.testing.assert_array_equal(np.diag(y), 0)
+
+
+@pytest.mark.parametrize("outlier", [-4e4, -7e4])
+def test_a_weights_outlier_is_not_taken_for_a_mask(outlier, tmp_path):
+    table = normal(100, 4)
+    table[7, 0] = outlier
+    model = weighted("g (int64[1] i) => (float[1, 4] y) { a = Gather(w, i)  y = Neg(a) }", w=table)
+    _, repaired = checked(model, [{"i": np.array([1])}], tmp_path)
+    np.testing.assert_allclose(in_ort(repaired, {"i": np.array([7])})[0], -table[7:8], rtol=2**-11)
