@@ -9,6 +9,8 @@ import numpy as np
 from onnxscope.difference.magnitude import MASK_BELOW
 from onnxscope.values import MASK_SIZED, HostArray, Value, is_float, is_tensor
 
+_GAP = 100  # How many times further from zero than all other elements a mask lies.
+
 
 @np.errstate(all="ignore")
 def output_error(actual: Value, expected: Value, where: HostArray | None = None) -> float:
@@ -42,6 +44,14 @@ def output_error(actual: Value, expected: Value, where: HostArray | None = None)
             return math.inf
         ours, theirs = ours[~is_mask], theirs[~is_mask]
     surplus, lacking = (_squares_beyond(side, shared) for side in (actual, expected))
+    error = _relative(ours, theirs, surplus, lacking)
+    is_low = theirs.real <= MASK_BELOW  # Logits masked with -1e4 must not hide the others' error.
+    if is_low.any() and -theirs.real[is_low].max() > _GAP * np.abs(theirs[~is_low]).max(initial=0):
+        return max(error, _relative(ours[~is_low], theirs[~is_low]))
+    return error
+
+
+def _relative(ours: HostArray, theirs: HostArray, surplus: float = 0, lacking: float = 0) -> float:
     wrong, whole = _squares(ours - theirs) + surplus + lacking, _squares(theirs) + lacking
     error = math.sqrt(wrong / (whole or max(theirs.size, 1)))
     return math.inf if math.isnan(error) else error

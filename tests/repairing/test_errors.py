@@ -35,3 +35,8 @@ def test_the_error_of_each_kind_of_output(actual, expected, error):
 
 def test_padding_does_not_count():
     assert output_error(floats(3, 4.5, np.nan), floats(3, 4, 7), np.array([1, 1, 0], bool)) == 0.1
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9])
+def test_masked_logits_do_not_hide_the_error_of_the_rest(fill):
+    assert output_error(np.array([3, 5, fill]), np.array([3, 4, fill])) == pytest.approx(1 / 5)
