@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,10 +28,8 @@ from onnxscope.writing import replacing
 _Message = TypeVar("_Message", bound=Message)
 _LARGE = 4096  # Bytes. Smaller tensors stay in the protobuf, where shape inference can read them.
 _MOST_IN_ONE_FILE = 2**31 - 2**20
-_PAGE, _REFERENCE = (
-    4096,
-    320,
-)  # Bytes: a runtime maps whole pages; a file's name, offset and length.
+_PAGE = 4096  # Bytes. A runtime maps whole pages.
+_REFERENCE = 320  # Bytes for a file's name, an offset and a length.
 _GRAPH, _INITIALIZER = b"\x3a", b"\x2a"  # The keys of those fields in the wire format.
 
 
@@ -84,7 +82,7 @@ class Draft:
             self.held[key := f"#{secrets.token_hex(8)}"] = freeze(array)
             _refer(tensor, array, location=key)
 
-    def program(self, ids: Mapping[str, int] | None = None) -> Program:
+    def program(self, ids: Mapping[tuple[str, str], Sequence[int]] | None = None) -> Program:
         """Return it as a program, which shares its arrays. For `ids`, see `load`."""
         program = load(self.proto, tensors=_Held(self), ids=ids)
         return replace(program, name=self.name or program.name)
@@ -119,10 +117,8 @@ class Draft:
 
     def _write_weights(self, proto: onnx.ModelProto, file: IO[bytes], name: str) -> None:
         for tensor in _held_in(proto):
-            array, offset = (
-                self.array(tensor),
-                file.tell() + file.write(bytes(-file.tell() % _PAGE)),
-            )
+            file.write(bytes(-file.tell() % _PAGE))
+            array, offset = self.array(tensor), file.tell()
             length = file.write(numpy_helper.from_array(array).raw_data)
             _refer(tensor, array, location=name, offset=offset, length=length)
 

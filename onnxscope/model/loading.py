@@ -43,14 +43,14 @@ def load(
     may_read: MayRead | None = None,
     lazily: bool = False,
     tensors: TensorReader | None = None,
-    ids: Mapping[str, int] | None = None,
+    ids: Mapping[tuple[str, str], Sequence[int]] | None = None,
 ) -> Program:
     """Return the model as a frozen program. It has its own copy of every weight.
 
     `opsets` and `functions` serve a bare graph or node, and `attributes` a function. `lazily` is
     for a model that is only looked at: its large external weights are copied at their first use.
-    `tensors` reads them in another way. `ids` numbers some nodes, by their first output, so that
-    they draw the random numbers of another model's.
+    `tensors` reads them in another way. `ids` numbers the nodes that have some operator and first
+    output, in the file's order, so that they draw the random numbers of another model's.
     """
     if isinstance(model, Program):
         return model

@@ -47,10 +47,16 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 class Lowering:
     """Lowers one model, numbering its nodes as it goes."""
 
-    def __init__(self, tensors: TensorReader, functions: Functions, ids: Mapping[str, int]) -> None:
+    def __init__(
+        self,
+        tensors: TensorReader,
+        functions: Functions,
+        ids: Mapping[tuple[str, str], Sequence[int]],
+    ) -> None:
         self._tensors = tensors
         self._functions = functions
-        self._ids, self._given_ids = itertools.count(), ids
+        self._ids = itertools.count()
+        self._given_ids = {key: iter(numbers) for key, numbers in ids.items()}
 
     def graph(self, proto: onnx.GraphProto, context: Context) -> Graph:
         names = (as_text(tensor.name) for tensor in proto.initializer)
@@ -116,6 +122,8 @@ class Lowering:
 
     def _node(self, proto: onnx.NodeProto, context: Context) -> Node:
         node_id, name = next(self._ids), as_text(proto.name)
+        if proto.output and (given := self._given_ids.get((proto.op_type, proto.output[0]))):
+            node_id = next(given, node_id)
         domain = canonical_domain(as_text(proto.domain))
         attributes = self.attributes(proto.attribute, context)
         function = None
@@ -127,7 +135,7 @@ class Lowering:
         inputs = tuple(map(as_text, proto.input))
         captures = [n for a in attributes.values() if isinstance(a, Graph) for n in a.captures]
         return Node(
-            id=self._given_ids.get(proto.output[0], node_id) if proto.output else node_id,
+            id=node_id,
             name=name,
             op_type=as_text(proto.op_type),
             domain=domain,

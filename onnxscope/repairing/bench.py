@@ -28,6 +28,7 @@ from onnxscope.values import Value, is_tensor, to_host
 
 _ONE_IN = 4  # Samples, is held back.
 _OF_MEMORY = 1 / 16  # For the samples and their outputs. More go to temporary files.
+_MANY_DRAWS = 32  # To tell that an output is random, though it often comes out the same.
 _ONE_FILE = (".json", ".npy", ".npz", ".onnxcapture", ".safetensors")
 
 
@@ -57,6 +58,8 @@ class Trial:
     """In a default session of ONNX Runtime."""
     remarks: list[str] = field(default_factory=list)
     """What that session could not show."""
+    is_checked: bool = False
+    """Whether it has run every sample, and ONNX Runtime has had its say."""
 
     def error(self, samples: Iterable[int]) -> float:
         """Return the worst on these samples, or NaN if it has run none of them."""
@@ -129,8 +132,9 @@ class Bench:
         misses = self._misses([choice], [number for number in samples if number not in trial.ours])
         trial.ours |= {number: miss for (_, number), miss in misses.items()}
         self.trials[choice] = trial
-        if in_runtime and not (trial.shipped or trial.remarks):
-            self._ship(trial, samples)
+        if in_runtime and not trial.is_checked:
+            trial.shipped, trial.remarks = self._ship(trial, samples)
+            trial.is_checked = len(samples) == len(self.baselines)
         return trial
 
     def size(self, choice: Choice) -> int:
@@ -168,28 +172,30 @@ class Bench:
         )
         return {pairs[n]: self._miss(pairs[n][1], outputs) for n, outputs in self._map(tasks)}
 
-    def _ship(self, trial: Trial, samples: Sequence[int]) -> None:
-        worker, is_own = self._worker, False
+    def _ship(self, trial: Trial, samples: Sequence[int]) -> tuple[dict[int, Miss], list[str]]:
+        """Return how a draft does in ONNX Runtime, and remarks on that."""
+        worker, is_own, misses = self._worker, False, dict[int, Miss]()
         draft = worker.editor.draft(trial.choice)
         shipped = Shipped(draft, worker.original, is_random=bool(worker.random))
         for number in samples:
             try:
                 outputs = shipped.outputs(feeds := _read(self._feeds[number]))
             except UntriedError as error:
-                trial.remarks.append(str(error))
-                return
+                return misses, [str(error)]
             miss = self._miss(number, outputs)
-            # What it makes differently of the original too is no fault of the repair.
             is_odd = miss.error > max(self.goal.error, 2 * trial.ours[number].error)
+            if is_odd and worker.random and not miss.failure:
+                miss = self._miss(number, outputs := shipped.outputs(feeds, draws=_MANY_DRAWS))
+            # What it makes differently of the original too is no fault of the repair.
             expected = shipped.original_outputs(feeds) if is_odd else None
             if expected and (other := self._miss(number, outputs, expected)).error < miss.error / 2:
                 miss, is_own = other, True
-            trial.shipped[number] = miss
+            misses[number] = miss
             self._count()
             if miss.failure:
                 break
         own = "ONNX Runtime answers otherwise for the original too, so it is held to that answer."
-        trial.remarks += [own] * is_own + shipped.remarks()
+        return misses, [own] * is_own + shipped.remarks()
 
     def _miss(
         self,

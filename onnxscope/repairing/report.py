@@ -37,8 +37,10 @@ class Outcome:
         self.draft = editor.draft(trial.choice)
         self.kept = dict(sorted(editor.kept(trial.choice).items(), key=lambda each: each[0].id))
         self.error = trial.error(bench.everything)
-        self.is_met = self.error <= self.goal.error and trial.size <= self.goal.size
-        self.searched = bench.samples
+        self.is_met = (
+            trial.is_checked and self.error <= self.goal.error and trial.size <= self.goal.size
+        )
+        self.searched = [number for number in bench.samples if number in trial.ours]
         self.held_out = [number for number in trial.ours if number not in bench.samples]
         self.held_out_error = trial.error(self.held_out) if self.held_out else None
         self.names, self.runs = bench.names, bench.runs
@@ -109,12 +111,16 @@ def _limit(outcome: Outcome) -> str:
     miss, sample = max(runs)
     if trial.size > most:
         return f"Even the smallest model is over the size limit of {bytes_text(most)}."
+    if miss.error <= outcome.goal.error:
+        return "It has not been checked on every sample and in ONNX Runtime."
     if miss.failure:
         return f"It fails on sample {outcome.names[sample]}. {miss.failure.splitlines()[0]}"
     what = "NaN, infinity or another rank" if miss.error == math.inf else "the worst error"
     worst = f"Output {miss.output!r} has {what}, on sample {outcome.names[sample]}."
     if most < math.inf and trial.size < outcome.original_size:
         return f"{worst} No more fits within the size limit of {bytes_text(most)}."
+    if not trial.is_checked:
+        return worst
     if max(each.error for each in trial.ours.values()) <= outcome.goal.error:
         return f"{worst} Only ONNX Runtime is that far off: record(device='ort') can tell why."
     return f"{worst} Keeping more in float32 does not bring it within the goal."

@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 from onnxscope.comparison.mask import MaskOption, kept_mask
 from onnxscope.comparison.tables import strict
 from onnxscope.display import Displayable
-from onnxscope.errors import InputError, warn
+from onnxscope.errors import InputError, OnnxScopeError, warn
 from onnxscope.model.loading import Model
 from onnxscope.progress import progress
 from onnxscope.repairing.bench import Bench, Goal, Trial
@@ -45,7 +45,7 @@ def repair(
 
     The goal is that no output's relative L2 error is over `max_error` on any sample, in a file of
     at most `max_size` bytes. Without `keep_io_types`, inputs and outputs become half too, where
-    they fit. Ctrl-C returns the best so far.
+    they fit. Ctrl-C checks the best so far and returns it, and a second one skips the check.
     """
     goal = Goal(_checked(max_error, "max_error"), _checked(max_size, "max_size", math.inf))
     executor = checked_executor(executor)
@@ -62,6 +62,10 @@ def repair(
             if (best := bench.best()) is None:
                 raise
             trial, remarks = best, ["It was interrupted, and this is the best so far."]
+            if trial.error(bench.everything) <= goal.error:
+                # A second one, or workers that the first has ended, leave it unchecked and not ok.
+                with suppress(KeyboardInterrupt, OnnxScopeError):
+                    bench.measure(trial.choice, bench.everything, in_runtime=True)
             warn("The repair was interrupted. It has the best model so far.")
     return Repair(Outcome(worker, bench, trial, remarks))
 

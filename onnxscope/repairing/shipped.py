@@ -34,11 +34,13 @@ class Shipped:
         self._graph, self._is_random = draft.program().graph, is_random
         self._unsteady: dict[str, None] = {}
 
-    def outputs(self, feeds: Feeds) -> dict[str, Value] | str:
-        """Return the draft's, apart from random ones, or why there are none."""
+    def outputs(self, feeds: Feeds, draws: int = 2) -> dict[str, Value] | str:
+        """Return the draft's, apart from those that `draws` runs show to be random, or why not."""
         try:
             outputs = self._draft.run(fed := as_fed(self._graph, feeds))
-            again = self._draft.run(fed) if self._is_random else {}
+            for _ in range(draws - 1 if self._is_random else 0):
+                again = self._draft.run(fed).items()
+                self._unsteady |= {n: None for n, other in again if output_error(outputs[n], other)}
         except DeviceError as error:
             raise UntriedError("It was not tried in ONNX Runtime, for lack of one.") from error
         except (NotImplementedError, RuntimeError) as error:
@@ -53,11 +55,7 @@ class Shipped:
                     f"ONNX Runtime cannot run the original either: {reason}."
                 ) from error
             return f"ONNX Runtime cannot run it: {reason}."
-        for name, other in again.items():
-            if output_error(outputs[name], other) and NAN not in kinds_in([outputs[name], other]):
-                self._unsteady[name] = None
-                del outputs[name]
-        return outputs
+        return {n: x for n, x in outputs.items() if n not in self._unsteady or NAN in kinds_in([x])}
 
     def original_outputs(self, feeds: Feeds) -> dict[str, Value] | None:
         try:

@@ -92,9 +92,7 @@ class Worker:
         self._baseline, self._mask = prepare(self.program), job.mask
         self._baseline.check()
         self.editor = job.editor(self.original, self.program)
-        random = (node for node in self.program.graph.walk() if draws(node) and not node.bodies)
-        self.random = {node.outputs[0]: node.id for node in random}
-        """The ids of the nodes that draw random numbers, by their results."""
+        self.random = _random_nodes(self.program.graph)
         self._lock, self._last = threading.Lock(), dict[Choice, Engine]()
 
     def __call__(self, task: tuple[Any, ...]) -> Any:
@@ -136,6 +134,15 @@ class Worker:
                 self._last.clear()
                 self._last[choice] = prepare(self.editor.draft(choice).program(self.random))
             return self._last[choice]
+
+
+def _random_nodes(graph: Graph) -> dict[tuple[str, str], list[int]]:
+    """Return the ids of the nodes that draw random numbers, as `load` takes them."""
+    ids: dict[tuple[str, str], list[int]] = {}
+    for node in sorted(graph.walk(), key=lambda node: node.id):
+        if draws(node) and not node.bodies:
+            ids.setdefault((node.op_type, node.outputs[0]), []).append(node.id)
+    return ids
 
 
 def as_fed(graph: Graph, feeds: Feeds) -> dict[str, Value]:

@@ -167,3 +167,42 @@ def test_minilm_is_half_the_size_and_right_on_other_inputs(tmp_path):
     trace = ox.record(half, other)
     assert not trace.health().births
     assert relative(trace["last_hidden_state"], in_ort(path, other)[0]) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("gain", "presses", "is_ok"), [(1, 1, True), (1, 2, False), (1e5, 1, False)]
+)
+def test_after_ctrl_c_only_a_file_that_ran_every_sample_is_ok(gain, presses, is_ok, monkeypatch):
+    outputs, runs = worker.Worker.outputs, []
+
+    def interrupted(*arguments):
+        runs.append(None)
+        if 3 < len(runs) <= 3 + presses:  # At the sample that is held back.
+            raise KeyboardInterrupt
+        return outputs(*arguments)
+
+    monkeypatch.setattr(worker.Worker, "outputs", interrupted)
+    inputs = [*samples(4), {"x": normal(4) * np.float32(gain)}]
+    model = parse("g (float[4] x) => (float[4] y) { y = Mul(x, x) }")
+    with pytest.warns(RuntimeWarning, match="interrupted"):
+        result = ox.repair(model, inputs, candidate="float16")
+    assert result.ok == is_ok
+    assert ("has not been checked" in str(result)) == (presses == 2)
+
+
+def test_random_nodes_whose_results_share_a_name_each_keep_their_draws():
+    model = parse(
+        """g (float[64] x) => (float[64] y) { a = local.Noisy(x)  y = local.Noisy(a) }
+        <domain: "local", opset_import: ["": 20]>
+        Noisy (v) => (r) { noise = RandomNormalLike(v)  r = Add(noise, v) }""",
+        domains=', "local": 1',
+    )
+    result = ox.repair(model, samples(64), candidate="float16")
+    assert (result.ok, result.kept) == (True, ["RandomNormalLike#1", "RandomNormalLike#4"])
+
+
+def test_a_draw_that_often_repeats_is_still_known_to_be_random():
+    model = parse("""g (float[4] x) => (float[1] y, float[4] z) <float[1] p = {0.5}> {
+        [coin] y = Bernoulli(p)  z = Tanh(x) }""")
+    result = ox.repair(model, samples(4, count=12), candidate="float16")
+    assert (result.ok, result.kept) == (True, ["coin"])
