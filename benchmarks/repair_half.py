@@ -31,6 +31,7 @@ from tokenizers import Tokenizer
 import onnxscope as ox
 from benchmarks import make_models
 from benchmarks.make_models import CACHE, INPUTS_FILE, Inputs
+from benchmarks.repair_quantized import passes_checker
 from benchmarks.trace_speed import peak_megabytes
 from onnxscope.repairing.result import outcome_of
 
@@ -119,15 +120,6 @@ def worst(actual: list[list[np.ndarray]], expected: list[list[np.ndarray]] | Non
     return f"{max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs):.2g}"
 
 
-def is_valid(path: Path) -> bool:
-    """The checker refuses onnxruntime-genai's models, for an operator in ONNX's own domain."""
-    try:
-        onnx.checker.check_model(path)
-    except onnx.checker.ValidationError:
-        return False
-    return True
-
-
 def built(name: str) -> Path:
     if name == "smollm2-dynamo":
         from benchmarks.exports import exported
@@ -139,12 +131,12 @@ def built(name: str) -> Path:
 def judged(path: Path, original: Path, inputs: list[Inputs], expected: list | None) -> str:
     """Return a file's size, its two errors, and the number of inputs on which it overflows."""
     try:
-        if is_valid(original):
+        if passes_checker(original):  # onnxruntime-genai's models do not.
             onnx.checker.check_model(path, full_check=True)
         shipped = worst(in_ort(path, inputs), expected)
     except Exception as error:  # A peer's file may not load, in any way.
         print(f"{path.name}: {error}", file=sys.stderr)
-        return " | does not load | | "
+        return " | is not valid | | "
     outputs, overflows = [], 0
     for each in inputs:
         trace = ox.record(path, each)

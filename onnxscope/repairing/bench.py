@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxscope.device.memory import available_memory
+from onnxscope.difference.outputs import output_error
 from onnxscope.errors import InputError, OnnxScopeError
-from onnxscope.repairing.errors import output_error
 from onnxscope.repairing.shipped import Shipped, UntriedError
 from onnxscope.repairing.worker import Baseline, Choice, Feeds, Worker
 from onnxscope.runtime.feeds import checked_feeds

@@ -15,6 +15,7 @@ from onnxscope.trace.extents import parts_of
 from onnxscope.values import is_tensor
 
 _WIDTH, _NODES_SHOWN = 100, 3
+_NO_GAIN = 0.98  # Of the original's size.
 
 
 class Point(NamedTuple):
@@ -59,8 +60,13 @@ def report(outcome: Outcome) -> str:
 
 def headline(outcome: Outcome) -> str:
     title, error, limit = outcome.title, f"{outcome.error:.2g}", f"{outcome.goal.error:g}"
+    size = outcome.trial.size
+    if outcome.is_met and size > _NO_GAIN * outcome.original_size:
+        return f"Repaired {title}, but it is no smaller: error {error}, within {limit}."
     if outcome.is_met:
         return f"Repaired {title}: error {error}, within {limit}."
+    if size > outcome.goal.size:
+        return f"Could not repair {title} within {bytes_text(outcome.goal.size)}."
     return f"Could not repair {title}: the best has an error of {error}, for a goal of {limit}."
 
 
@@ -78,15 +84,17 @@ def figures(outcome: Outcome) -> Iterator[str]:
         yield f"  {_limit(outcome)}"
     size, searched = trial.size, outcome.searched
     yield f"Size: {bytes_text(size)}, which is {size / before:.0%} of {bytes_text(before)}."
-    errors = [f"{trial.error(searched):.2g} on {count(len(searched), 'sample')} of the search"]
+    errors = [f"{trial.error(searched):.2g} on {count(len(searched), 'sample')}"]
     if outcome.held_out:
-        errors.append(f"{outcome.held_out_error:.2g} on {len(outcome.held_out):,} held back")
+        errors.append(
+            f"{outcome.held_out_error:.2g} on {len(outcome.held_out):,} that the search never saw"
+        )
     yield f"Error: {', and '.join(errors)}."
     if trial.shipped:
         ours, shipped = (
             max(m.error for m in each.values()) for each in (trial.ours, trial.shipped)
         )
-        yield f"  It is {ours:.2g} on our kernels, and {shipped:.2g} in ONNX Runtime."
+        yield f"  It is {ours:.2g} on onnxscope's kernels, and {shipped:.2g} in ONNX Runtime."
 
 
 def _kept(outcome: Outcome) -> Iterator[str]:
@@ -99,7 +107,8 @@ def _kept(outcome: Outcome) -> Iterator[str]:
     total = sum(node.op_type != "Constant" for node in outcome.program.graph.walk())
     yield f"Kept in float32, {len(outcome.kept):,} of {count(total, 'node')}:"
     for reason, nodes in sorted(by_reason.items(), key=lambda each: -len(each[1])):
-        yield f"  {len(nodes):,} {reason}: {listing([node.label for node in nodes], _NODES_SHOWN)}"
+        names = listing([node.label for node in nodes], _NODES_SHOWN)
+        yield f"  {count(len(nodes), 'node')} {reason}: {names}"
 
 
 def _limit(outcome: Outcome) -> str:
@@ -131,7 +140,7 @@ def _how_outputs_are_judged(worker: Worker, bench: Bench) -> Iterator[str]:
     if exact := [name for name, x in outputs.items() if is_tensor(x) and not parts_of(x)]:
         yield f"{listing(exact)} holds no floats, so its error is the share that differs."
     if worker.random:
-        yield "The model draws random numbers. On our kernels, both files get the same draws."
+        yield "The model draws random numbers. On onnxscope's kernels, both get the same ones."
     if any(miss.is_reshaped for trial in bench.trials.values() for miss in trial.ours.values()):
         yield "Rounding can change an output's length. What only one side has counts as wrong."
     if any(mask is not None for mask in bench.baselines[0].masks.values()):

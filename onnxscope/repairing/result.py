@@ -121,7 +121,7 @@ class Repair(Displayable):
 
     @property
     def size(self) -> int:
-        """The bytes that `save` writes, to within a few."""
+        """The bytes that `save` writes, or slightly more."""
         return self._outcome.trial.size
 
     @property

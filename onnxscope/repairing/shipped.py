@@ -8,10 +8,10 @@ from typing import Any
 
 import onnx
 
+from onnxscope.difference.outputs import output_error
 from onnxscope.errors import DeviceError
 from onnxscope.model.declared import element_type
 from onnxscope.model.draft import Draft
-from onnxscope.repairing.errors import output_error
 from onnxscope.repairing.worker import Feeds, as_fed
 from onnxscope.runtime.sessions.ort_providers import onnxruntime
 from onnxscope.runtime.sessions.ort_session import plain_errors

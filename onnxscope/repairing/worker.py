@@ -40,7 +40,7 @@ class Editor(Protocol):
     """One kind of repair. Each worker makes its own, and only the caller's searches."""
 
     title: str
-    """What the result is, to follow "repaired": "in float16", or "from int8.onnx"."""
+    """What the result is, to follow "repaired": "in float16", or "from its quantized copy"."""
 
     def draft(self, choice: Any) -> Draft:
         """Return the model in which that stays in float32."""

@@ -25,7 +25,7 @@ def test_the_error_is_that_of_the_file_and_the_size_too(tmp_path):
     assert result.error == pytest.approx(max(errors), 0.01)
     assert result.held_out_error == pytest.approx(max(errors[3], errors[7]), 0.01)
     assert 0 <= result.size - (tmp_path / "repaired.onnx").stat().st_size < 100
-    assert "on 6 samples of the search, and" in str(result)
+    assert "on 6 samples, and" in str(result)
     assert json.loads(result.to_json())["kept"] == result.kept
 
 
@@ -95,6 +95,13 @@ def test_a_goal_that_the_size_rules_out_is_not_met():
     result = ox.repair(model, samples(64, 64), candidate="float16", max_size=12_000)
     assert (result.ok, result.size <= 12_000, result.error > 0.01) == (False, True, True)
     assert "No more fits within the size limit of 12 kB" in " ".join(str(result).split())
+
+
+def test_the_headline_says_if_nothing_is_gained_or_only_the_size_is_missed():
+    exact = ox.repair(layers([1]), samples(4, 64), candidate="float16", max_error=1e-5)
+    assert str(exact).startswith("Repaired g in float16, but it is no smaller")
+    small = ox.repair(layers([1]), samples(4, 64), candidate="float16", max_size=1000)
+    assert str(small).startswith("Could not repair g in float16 within 1 kB.")
 
 
 def test_both_files_draw_the_same_random_numbers(tmp_path):

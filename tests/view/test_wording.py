@@ -1,6 +1,7 @@
 import pytest
 
-from onnxscope.view.wording import bytes_text, error_text, rounded_text, seconds_text
+from onnxscope.text import bytes_text
+from onnxscope.view.wording import error_text, rounded_text, seconds_text
 
 
 @pytest.mark.parametrize(

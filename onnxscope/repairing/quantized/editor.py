@@ -18,7 +18,7 @@ from onnxscope.runtime.options import prepare
 from onnxscope.runtime.run import Run
 from onnxscope.text import bytes_text, count
 
-RESTORED = "for the error that quantizing them causes"
+RESTORED = "for the error of quantization"
 _OF_THE_GOAL = 0.9  # The rest is for other inputs.
 _PROBED = 2  # Samples. Each costs one run for each unit.
 _LEAST_COST = 1024  # Bytes. A unit without weights is still slower in float32.
@@ -35,7 +35,7 @@ class Restoring:
     """The editor for a quantized copy."""
 
     def __init__(self, original: Draft, program: Program, candidate: Draft) -> None:
-        self.title = f"from {candidate.name}"
+        self.title = "from its quantized copy"
         self._candidate = with_floats(candidate)
         self._theirs = self._candidate.program()
         self._original, self._program, self._base = original, program, program

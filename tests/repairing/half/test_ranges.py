@@ -52,7 +52,7 @@ def test_a_branch_that_no_sample_takes_is_kept(tmp_path):
         else_branch = b () => (float[4] e) { [up] u = Exp(x)  [down] e = Log(u) }> }""")
     result, repaired = checked(model, [{"x": normal(4), "c": np.array(True)}], tmp_path)
     assert {"up", "down"} <= {*result.kept}
-    assert "no sample runs them" in str(result)
+    assert "no sample takes" in str(result)
     other = {"x": np.full(4, 50, np.float32), "c": np.array(False)}
     np.testing.assert_allclose(ReferenceEvaluator(repaired).run(None, other)[0], 50, 1e-5)
 

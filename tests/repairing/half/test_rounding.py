@@ -26,7 +26,7 @@ def test_a_cancellation_is_kept_and_nothing_else(tmp_path):
     )
     result, _ = checked(model, samples(4, 32), tmp_path)
     assert result.kept == ["up", "down"]
-    assert "2 for rounding" in str(result)
+    assert "2 nodes for rounding" in str(result)
 
 
 def test_of_the_weights_only_the_one_that_must_be_exact_stays(tmp_path):

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from onnxscope.repairing.errors import output_error
+from onnxscope.difference.outputs import output_error
 from tests.support.models import floats
 
 LOWEST = np.finfo(np.float32).min

@@ -1,4 +1,4 @@
-"""How far an output is from the original model's, whatever it holds."""
+"""How far an output is from the expected one, as one number, whatever it holds."""
 
 from __future__ import annotations
 
