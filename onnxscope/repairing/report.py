@@ -90,7 +90,7 @@ def figures(outcome: Outcome) -> Iterator[str]:
             f"{outcome.held_out_error:.2g} on {len(outcome.held_out):,} that the search never saw"
         )
     yield f"Error: {', and '.join(errors)}."
-    if trial.shipped:
+    if any(miss.output or miss.failure for miss in trial.shipped.values()):
         ours, shipped = (
             max(m.error for m in each.values()) for each in (trial.ours, trial.shipped)
         )

@@ -111,6 +111,7 @@ def test_both_files_draw_the_same_random_numbers(tmp_path):
     assert result.ok
     assert 0 < result.error < 1e-3
     assert "only checked for NaN" in str(result)
+    assert "0 in ONNX Runtime" not in str(result)
     assert np.isfinite(in_ort(saved(result, tmp_path), samples(64)[0])[0]).all()
 
 
