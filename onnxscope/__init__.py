@@ -16,6 +16,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnxscope import backend as backend
+    from onnxscope.calls.decoding import decode
+    from onnxscope.calls.result import Calls
+    from onnxscope.calls.session import Session
     from onnxscope.cases.catalogue import get_test_case, list_test_cases
     from onnxscope.comparing import assert_close, compare
     from onnxscope.comparison.finding import Finding
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Calls",
     "Capture",
     "Comparison",
     "Debugger",
@@ -59,6 +63,7 @@ __all__ = [
     "OpenVinoDevice",
     "OrtDevice",
     "Repair",
+    "Session",
     "Step",
     "Sweep",
     "Trace",
@@ -67,6 +72,7 @@ __all__ = [
     "compare",
     "copied",
     "debug",
+    "decode",
     "devices",
     "get_test_case",
     "list_test_cases",
@@ -83,6 +89,9 @@ __all__ = [
 
 # A name is imported on first use, so that `onnxscope --help` and Jupyter's server start at once.
 _HOMES = {
+    "calls.decoding": ("decode",),
+    "calls.result": ("Calls",),
+    "calls.session": ("Session",),
     "cases.catalogue": ("get_test_case", "list_test_cases"),
     "comparison.finding": ("Finding",),
     "comparing": ("assert_close", "compare"),

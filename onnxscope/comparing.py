@@ -10,6 +10,8 @@ from typing import Any
 
 from onnx.model_container import ModelContainer
 
+from onnxscope.calls.comparing import compare_calls
+from onnxscope.calls.result import Calls, record_of
 from onnxscope.comparison.mask import MaskOption
 from onnxscope.comparison.reference import Side
 from onnxscope.comparison.report import why_agreement_is_empty
@@ -33,8 +35,8 @@ _OF_VALUES = (".npy", ".npz", ".safetensors")
 
 
 def compare(
-    actual: Side | Model,
-    expected: Side | Model,
+    actual: Side | Model | Calls,
+    expected: Side | Model | Calls,
     *,
     allow: str | None = None,
     rtol: float | None = None,
@@ -47,7 +49,8 @@ def compare(
     One side must be a `Trace`, or a model, which then runs on the other side's inputs. Its nodes
     are recomputed from the other side's values, which costs about one more run. The other may be
     such a side too, of the same model or another, a `Capture` of a PyTorch module, a mapping of
-    names to arrays, or a path to saved values. A path to a trace or a capture counts as that.
+    names to arrays, or a path to saved values. A path to a trace or a capture counts as that. Two
+    `Calls` are compared call by call.
 
     Each element may be off by what rounding could have done to it, unless `rtol` or `atol` is
     given. If a side computes more coarsely than its types say, no node is blamed for that, but the
@@ -57,6 +60,8 @@ def compare(
     that is 1 where elements count, the name of such an input, or a mapping of those by value name.
     """
     tolerances, sides = Tolerances(rtol, atol, allow), [*map(opened_side, (actual, expected))]
+    if any(isinstance(side, Calls) for side in sides):
+        return _compared_calls(sides, tolerances, names, mask)
     for place in (0, 1):
         if is_model(sides[place]):
             sides[place] = _run(sides, place, names)
@@ -69,6 +74,21 @@ def compare(
     run = Run(journal_of(ours)).with_every_value()
     return Comparison(
         open_blame(run, theirs, tolerances, names, mask, ours_is_actual=ours is sides[0])
+    )
+
+
+def _compared_calls(
+    sides: Sequence[Any], tolerances: Tolerances, names: Mapping[str, str] | None, mask: MaskOption
+) -> Comparison:
+    ours, theirs = sides if isinstance(sides[0], Calls) else sides[::-1]
+    if not isinstance(theirs, Calls | list | tuple):
+        raise InputError(
+            "Calls are compared with Calls, or with a list of the values of each call, not "
+            f"{_called(theirs)}. One of them, as calls[0], compares as any trace does."
+        )
+    other = record_of(theirs) if isinstance(theirs, Calls) else theirs
+    return compare_calls(
+        record_of(ours), other, tolerances, names, mask, ours_is_actual=ours is sides[0]
     )
 
 
@@ -88,7 +108,9 @@ def _detail(side: Side) -> int:
     return 1 + (journal_of(side).keep is None) if isinstance(side, Trace) else 0
 
 
-def assert_close(actual: Side | Model, expected: Side | Model, **options: Any) -> None:
+def assert_close(
+    actual: Side | Model | Calls, expected: Side | Model | Calls, **options: Any
+) -> None:
     """Raise `AssertionError` with the report, unless it is `ok`. The options are `compare`'s.
 
     It warns where passing proves nothing, as when both sides give NaN or are the same run.

@@ -253,6 +253,17 @@ class Blame:
             both = self._both(track, name, track.our(name))
             ours, theirs = both.ours, both.theirs
             dtypes = flat(ours).dtype, flat(theirs).dtype
+            call = None if track.frames else self.criteria.call
+            if call and (earlier := call.carried.get(name)):
+                precision = max(earlier.precision, self.test.arithmetic.precision)
+                tolerance = self.criteria.tolerances.at(
+                    precision, dtypes, many_nodes=not earlier.faulty
+                )
+                track.adopt(
+                    name, both, self.criteria.measure(name, ours, theirs, tolerance), earlier
+                )
+                track.differing.discard(name)  # It is no input of the user's that differs.
+                continue
             if not track.frames and self.test.input_differs(name, ours, theirs):
                 track.differing.add(name)
             precision = max(upstream.precision, self.test.arithmetic.precision)
@@ -394,6 +405,8 @@ class Blame:
             self.nan_births.append(finding)
 
     def _add(self, finding: Finding) -> None:
+        if self.criteria.call:
+            finding = replace(finding, call=self.criteria.call.number)
         found = self._by_frame.setdefault(innermost(finding.frames), {})
         if not (old := found.get(finding.value)):
             self.findings.append(finding)

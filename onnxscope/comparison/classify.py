@@ -255,7 +255,8 @@ def _is_reference_noise(pair: Pair) -> bool:
 
 def _why_it_agrees(pair: Pair) -> Reason:
     """An output can be near in every element, and yet choose another token or class."""
-    is_output = pair.name in pair.track.outputs
+    call = pair.criteria.call
+    is_output = pair.name in pair.track.outputs and not (call and pair.name in call.passed_on)
     has_rows = holds_floats(pair.ours) and pair.ours.ndim > 0
     if pair.is_equal or pair.criteria.tolerances.are_given or not (is_output and has_rows):
         return Reason.AGREES

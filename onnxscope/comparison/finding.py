@@ -66,6 +66,8 @@ class Finding:
     """What a runtime makes of the `region`, if that is wrong only when no value is exposed."""
     pytorch: Counterpart | None = None
     """What a captured module does in its place."""
+    call: int | None = None
+    """Its index in a `Calls`, if a sequence of calls was compared."""
 
     @cached_property
     def explanation(self) -> str:

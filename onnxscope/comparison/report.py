@@ -31,15 +31,15 @@ def report(blame: Blame) -> str:
     lines = [headline(blame)]
     if len(culprits) > _EXPLAINED:
         lines += _ranking(worst := [findings[0] for findings in culprits.values()])
-        lines += _wrapped(worst[0].explanation if worst[0].optimization else "", "")
+        lines += wrapped(worst[0].explanation if worst[0].optimization else "", "")
         lines += _lines_at_fault(worst)
     else:
         for findings in culprits.values():
             lines += _explained(findings, titled=len(culprits) > 1)
     if not culprits:
-        lines += _wrapped(" ".join(parting(blame)))
+        lines += wrapped(" ".join(parting(blame)))
     else:
-        lines += _wrapped(" ".join(about_the_arithmetic(blame)), "")
+        lines += wrapped(" ".join(about_the_arithmetic(blame)), "")
     lines += [f"Workaround: {code}" for code in workarounds(blame)]
     return "\n".join(map(printable, [*lines, *_about_the_devices(blame), *remarks(blame)]))
 
@@ -159,7 +159,7 @@ def _explained(findings: Sequence[Finding], *, titled: bool) -> Iterator[str]:
     worst = findings[0]
     if titled:
         yield suspects_of(worst)
-    yield from _wrapped(worst.explanation)
+    yield from wrapped(worst.explanation)
     figures = f"local error {worst.local_error:.2g}, tolerance {worst.tolerance:.2g}"
     if not (worst.optimization and worst.local_error == math.inf):
         yield f"  Value {worst.value!r}: {figures}."
@@ -185,10 +185,10 @@ def _lines_at_fault(culprits: Sequence[Finding]) -> Iterator[str]:
         by_line.setdefault(found.source, []).append(found)
     for line, (first, *others) in islice(by_line.items(), _EXPLAINED):
         yield f"{count(1 + len(others), 'culprit')} at {line}"
-        yield from _wrapped(f"In {first.module}: {first.cause}" if first.module else first.cause)
+        yield from wrapped(f"In {first.module}: {first.cause}" if first.module else first.cause)
 
 
-def _wrapped(text: str, indent: str = "  ") -> list[str]:
+def wrapped(text: str, indent: str = "  ") -> list[str]:
     lines = textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
     return [indent + line for line in lines]
 
@@ -216,7 +216,7 @@ def _about_the_devices(blame: Blame) -> Iterator[str]:
         yield f"Actual ran on {actual.options.device}, and expected on {expected.options.device}."
     for side, run in zip(("Actual", "Expected"), runs, strict=True):
         for note in run.notes if run else ():
-            yield from _wrapped(f"{side} run: {note}", "")
+            yield from wrapped(f"{side} run: {note}", "")
 
 
 def _about_the_runs(blame: Blame) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from onnxscope.comparison import tables
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.confirmation import Confirmation, confirmed
-from onnxscope.comparison.criteria import Criteria
+from onnxscope.comparison.criteria import Call, Criteria
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.mask import Mask, MaskOption
 from onnxscope.comparison.outputs import WeightDifference
@@ -41,9 +41,10 @@ def open_blame(
     mask: MaskOption,
     *,
     ours_is_actual: bool = True,
+    call: Call | None = None,
 ) -> Blame:
     """Line a run up with the other side. The options are those of `compare`."""
-    criteria = Criteria(tolerances, Mask(mask, run.journal), ours_is_actual)
+    criteria = Criteria(tolerances, Mask(mask, run.journal), ours_is_actual, call)
     side = opened(theirs)
     reference = (
         CapturedCall(run, side, names)
@@ -121,8 +122,10 @@ class Comparison(Displayable):
 
     def to_json(self) -> str:
         """Return the whole result as strict JSON: NaN is null, and infinity is "inf" or "-inf"."""
-        summary = {"ok": self.ok, "outputs_match": self.outputs_match, "report": self._text}
-        return tables.json_text(summary, self.culprits, self.findings, self.weights)
+        return tables.json_text(self._summary(), self.culprits, self.findings, self.weights)
+
+    def _summary(self) -> dict[str, Any]:
+        return {"ok": self.ok, "outputs_match": self.outputs_match, "report": self._text}
 
     def __repr__(self) -> str:
         return self._text

@@ -20,7 +20,7 @@ _PLAIN = [
     *("max_abs_error", "max_abs_index", "max_rel_error", "max_rel_index", "relative_l2", "cosine"),
     *("sqnr", "local_sqnr", "share_off", "other_name", "matched_by"),
 ]
-_COLUMNS = ["node", "op_type", *_PLAIN, "node_id", "iterations", "other_node"]
+_COLUMNS = ["node", "op_type", *_PLAIN, "node_id", "iterations", "other_node", "call"]
 _NESTED = ("optimization", "pytorch")
 
 
@@ -55,7 +55,7 @@ def _row(finding: Finding) -> dict[str, Any]:
     cells = node.label, node.op_type, *(getattr(finding, n) for n in _PLAIN), node.id, iterations
     other = finding.other_node and finding.other_node.label
     nested = {name: (found := getattr(finding, name)) and asdict(found) for name in _NESTED}
-    return dict(zip(_COLUMNS, (*cells, other), strict=True)) | nested
+    return dict(zip(_COLUMNS, (*cells, other, finding.call), strict=True)) | nested
 
 
 def strict(cell: Any) -> Any:

@@ -84,6 +84,9 @@ class Caster:
             self._lasting.add(id(converted))
         return self._converted[key]
 
+    def converted(self) -> list[Value]:
+        return [*self._converted.values()]
+
     def stored(self, graph: Graph, values: Mapping[str, Value]) -> dict[str, Value]:
         """Convert a graph's weights or inputs."""
         casts = self.plan.stored[graph]

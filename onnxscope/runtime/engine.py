@@ -90,6 +90,11 @@ class Engine:
             return None
         return Engine(self.program, replace(options, devices=devices, new_ops=new_ops))
 
+    def lasting(self) -> Iterator[Value]:
+        """Yield the tensors that it holds for all its runs."""
+        yield from self.program.graph.tensors()
+        yield from self.caster.converted() if self.caster else ()
+
     @cached_property
     def dataflow(self) -> Dataflow:
         return Dataflow(self.program.graph)

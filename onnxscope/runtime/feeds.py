@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -18,11 +18,12 @@ from onnxscope.model.declared import (
     TensorType,
     misfit,
 )
-from onnxscope.model.program import Graph
+from onnxscope.model.program import Graph, Program
 from onnxscope.ops.checks import check_fits
 from onnxscope.pytorch.capturing import Capture, log_of, open_capture
 from onnxscope.pytorch.file import CAPTURE
 from onnxscope.pytorch.inputs import feeds_from
+from onnxscope.runtime.decoder import Decoder
 from onnxscope.text import count, listing, suggestion
 from onnxscope.trace.saved import read_saved
 from onnxscope.values import (
@@ -42,8 +43,14 @@ Inputs: TypeAlias = Mapping[str, Any] | Sequence[Any] | str | os.PathLike[str]
 _OPEN_DIMENSION = 32  # Stands in for any dimension left open but the first, which gets 1.
 
 
+class Checked(dict[str, Value]):
+    """Inputs that are ours already: they fit, and never change. Runs share them."""
+
+
 def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Value]:
     """Return read-only copies of the inputs, by name and in the graph's order."""
+    if isinstance(inputs, Checked):
+        return dict(inputs)
     optional = [n for n in graph.required_inputs if isinstance(graph.types.get(n), OptionalType)]
     given = {**dict.fromkeys(optional), **_by_name(graph, inputs)}
     given.pop("", None)  # `dict(zip(node.input, values))` has this key for an omitted input.
@@ -100,9 +107,12 @@ def as_value(given: Any, declared: Declared | None, subject: str) -> Value:
     return _as_tensor(given, None, subject)
 
 
-def generated_feeds(graph: Graph) -> dict[str, Value]:
-    """Make seeded inputs from the declared types: normal floats, and integers that are 0 or 1."""
-    random = np.random.default_rng(0)
+def generated_feeds(program: Program) -> dict[str, Value]:
+    """Make seeded inputs from the declared types: normal floats, and integers that are 0 or 1.
+
+    A decoder gets a prompt, and an empty cache.
+    """
+    graph, random = program.graph, np.random.default_rng(0)
     dimensions: dict[str, int] = {}
 
     def generated(name: str, declared: Declared | None) -> Value:
@@ -121,7 +131,13 @@ def generated_feeds(graph: Graph) -> dict[str, Value]:
                     ) from error
         raise InputError(f"Input {name!r} declares no tensor type to generate. Pass inputs.")
 
-    return {name: generated(name, graph.types.get(name)) for name in graph.required_inputs}
+    def each(names: Iterable[str]) -> dict[str, Value]:
+        return {name: generated(name, graph.types.get(name)) for name in names}
+
+    decoder = Decoder(program)
+    if decoder.can_start:
+        return decoder.first(each([decoder.ids])[decoder.ids], each(decoder.fixed))
+    return each(graph.required_inputs)
 
 
 def _size(declared: int | str | None, axis: int, dimensions: dict[str, int]) -> int:

@@ -37,6 +37,7 @@ from onnxscope.text import suggestion
 from onnxscope.trace.events import Hook, checked_hooks
 from onnxscope.trace.journal import Edit, Journal, Stop
 from onnxscope.trace.steps import Frames, Step, in_branches, innermost, results_of
+from onnxscope.trace.store import Store
 from onnxscope.values import Value, to_host
 
 _LEAD_LIMIT = 100_000  # Steps. One of two runs may be in a loop that never ends.
@@ -76,11 +77,13 @@ class Run:
         hooks: Iterable[Hook] = (),
         timed: bool = True,
         enters_bodies: bool = False,
+        store: Store | None = None,
     ) -> Run:
         """Check the inputs, and stand before the first node. The first options are `record`'s.
 
-        The last two concern a runtime's session. Unless the run is `timed`, the engine keeps the
-        session for the next run. If it `enters_bodies`, their nodes run alone, for stepping.
+        The next two concern a runtime's session. Unless the run is `timed`, the engine keeps the
+        session for the next run. If it `enters_bodies`, their nodes run alone, for stepping. Runs
+        that are given one `store` share its memory limit.
         """
         if engine.options.seed is None:
             raise InputError("seed must be an integer of at least 0, not None.")
@@ -89,12 +92,14 @@ class Run:
         journal = Journal(
             engine.program,
             engine.options,
-            generated_feeds(graph) if inputs is None else checked_feeds(graph, inputs),
+            generated_feeds(engine.program) if inputs is None else checked_feeds(graph, inputs),
             feeds_generated=inputs is None,
             edits=edits,
             keep=None if keep is None else _kept_values(graph, keep) | {e.name for e in edits},
             hooks=checked_hooks(hooks),
         )
+        if store:
+            journal.store = store
         journal.notes += notes_on_feeds(graph, journal.feeds)
         if keep is not None:
             journal.notes.append(_SOME_KEPT)

@@ -190,6 +190,7 @@ class Journal(EventLog):
 
     def relocate(self, move: Callable[[Value], Value], steps: int = 0, changes: int = 0) -> None:
         """Put `move(value)`, an equal value, in the place of each, but for the first so many."""
+        self.feeds = {name: move(value) for name, value in self.feeds.items()}
         for step in self.steps[steps:]:
             for values in (operands_of(step), results_of(step)):
                 values[:] = map(move, values)

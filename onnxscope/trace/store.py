@@ -28,10 +28,19 @@ class Store:
         self._threshold = limit * 3 // 4
         self._storage = Storage(min(limit // 4, RESIDENT_BYTES))
         # Weights and inputs stay whatever happens, so their views are free.
-        self._free = {id(_block_of(value)) for value in given if isinstance(value, np.ndarray)}
+        self._free: set[int] = set()
         self._blocks: dict[int, HostArray] = {}
         self._bytes = 0
         self._sequences: set[int] = set()  # Those counted. Their steps keep the ids unique.
+        self.finished: list[Callable[[Callable[[Value], Value]], None]] = []
+        """For each earlier run that shares it and has values in memory, what swaps those."""
+        self.exempt(given)
+
+    def exempt(self, values: Iterable[Value]) -> None:
+        """Leave alone more values that stay whatever happens."""
+        for key in (id(_block_of(value)) for value in values if isinstance(value, np.ndarray)):
+            self._free.add(key)
+            self._bytes -= getattr(self._blocks.pop(key, None), "nbytes", 0)
 
     @property
     def is_full(self) -> bool:
@@ -81,7 +90,9 @@ class Store:
                 moved[id(value)] = value, self.paged(mapped)
             return moved[id(value)][1]
 
-        relocate(partial(_moved_throughout, move))
+        for each in (*self.finished, relocate):
+            each(partial(_moved_throughout, move))
+        self.finished = []
         self._blocks, self._bytes, self.has_spilled = {}, 0, True
 
     def _new_items(self, sequence: list[Value]) -> Sequence[Value]:

@@ -1,0 +1,187 @@
+"""`check_cache`: hold each cached call to a run of the same tokens without a cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
+
+import numpy as np
+
+from onnxscope.calls.history import History, history_after
+from onnxscope.calls.loop import Misfed, misfed_decoder, misfed_state, misfed_verdict, state_verdict
+from onnxscope.calls.record import Record
+from onnxscope.calls.uncached import Pairs, Span, error_of_call, unjudged
+from onnxscope.calls.verdict import CallsComparison, Verdict
+from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.criteria import Call, Criteria
+from onnxscope.comparison.finding import Finding, suspects_of
+from onnxscope.comparison.mask import Mask
+from onnxscope.comparison.report import wrapped
+from onnxscope.comparison.track import Lineage
+from onnxscope.difference.bounds import accuracy_level
+from onnxscope.difference.tolerance import Tolerances, precision_of
+from onnxscope.errors import InputError
+from onnxscope.progress import progress
+from onnxscope.runtime.decoder import Decoder
+from onnxscope.runtime.engine import Engine
+from onnxscope.runtime.feeds import Checked
+from onnxscope.runtime.run import Run
+from onnxscope.text import count
+from onnxscope.trace.journal import Journal
+from onnxscope.values import FLOAT32, holds_floats
+
+# The relative L2 error between two sound runs: where activations are rounded to int8, and otherwise
+# as a multiple of the tolerance of the coarsest type.
+_QUANTIZED, _BUILD_UP = 0.15, 2
+_QUANTIZERS = ("DynamicQuantize", "QAttention", "QuantizeLinear")
+
+
+def checked_cache(record: Record) -> CallsComparison:
+    is_decoder = any(decoder.caches for decoder in record.decoders)
+    return CallsComparison(_Check(record).verdict() if is_decoder else state_verdict(record))
+
+
+class _Check:
+    """One uncached run of each sequence screens all its calls. A suspect gets a run of its own."""
+
+    def __init__(self, record: Record) -> None:
+        self._record, self._calls, self._decoders = record, record.journals, record.decoders
+        self._errors: dict[int, float] = {}
+        self._histories: dict[int, History] = {}
+        """What each call ends, if that is known."""
+        history = record.history
+        for number, call in enumerate(self._calls):
+            if after := history_after(history, self._decoders[number], call):
+                self._histories[number] = after
+            history = history if call.error else after
+
+    def verdict(self) -> Verdict:
+        record, errors = self._record, self._errors
+        misfed = ((n, found) for n in range(len(self._calls)) if (found := self._misfed(n)))
+        end, faults = next(misfed, (len(self._calls), []))
+        cached = [n for n in self._histories if n < end and self._span(n).start]
+        with progress("Checking the cache", "call") as show:
+            for number in self._suspects(cached):
+                if verdict := self._examined(number):
+                    return verdict
+                if show:
+                    show(number, end)
+        if faults:
+            return misfed_verdict(record, end, faults, errors)
+        if unknown := [number for number in range(end) if number not in self._histories]:
+            raise InputError(
+                f"Call {unknown[0]} has a cache of tokens that no recorded call was given, so they "
+                "cannot be run without it. Record the sequence from its start, with an empty cache."
+            )
+        if failed := [number for number, call in enumerate(self._calls) if call.error]:
+            raise InputError(
+                f"Call {failed[0]} fails, with no cache. {self._calls[failed[0]].error}"
+            )
+        if not cached:
+            raise InputError(
+                "No call reads a cache, so there is nothing to check. Make two or more."
+            )
+        worst = max(errors, key=errors.__getitem__)
+        lines = [
+            f"No culprit: the cache changes nothing in {count(len(cached), 'call')}.",
+            f"Against uncached runs, the largest error is {errors[worst]:.2g}, in call {worst}. "
+            f"The limit is {self._limit:.2g}.",
+        ]
+        blames = {worst: unjudged(record.runs[worst], worst)}
+        return Verdict(record, True, True, lines, errors, blames, worst)
+
+    def _misfed(self, number: int) -> list[Misfed]:
+        decoder = self._decoders[number]
+        if history := self._histories.get(number):
+            return [*misfed_decoder(self._calls, number, decoder, history)]
+        own = {cache.name: cache.present for cache in decoder.caches if not cache.is_cross}
+        return [*misfed_state(self._calls, number, own)]
+
+    def _span(self, number: int, length: int = 0) -> Span:
+        stop = self._histories[number].ids.shape[1]
+        new = self._calls[number].feeds[self._decoders[number].ids].shape[-1]
+        return Span(stop - new, stop, length or stop)
+
+    def _suspects(self, cached: Sequence[int]) -> Iterator[int]:
+        """Yield the calls whose outputs are not those of their whole sequence's run."""
+        for _, sequence in groupby(enumerate(cached), lambda each: each[1] - each[0]):
+            numbers = [number for _, number in sequence]
+            whole = self._uncached(numbers[-1], keep=[])
+            yield from (n for n in numbers if self._parts(n, whole, self._span(numbers[-1]).stop))
+
+    def _uncached(self, number: int, keep: Sequence[str] | None = None) -> Journal:
+        feeds = Checked(self._histories[number].uncached(Decoder(self._record.starter)))
+        return Run.start(self._engine, feeds, keep=keep, timed=False).finish().journal
+
+    def _parts(self, number: int, uncached: Journal, length: int = 0) -> bool:
+        call, span, mask = (
+            self._calls[number],
+            self._span(number, length),
+            self._histories[number].mask,
+        )
+        self._errors[number] = error_of_call(call, self._decoders[number], uncached, span, mask)
+        return self._errors[number] > self._limit
+
+    def _examined(self, number: int) -> Verdict | None:
+        """Return the verdict on a call, unless it agrees with a run of exactly its tokens."""
+        if error := (uncached := self._uncached(number)).error:
+            raise InputError(f"The tokens up to call {number} fail without a cache. {error}")
+        if not self._parts(number, uncached):
+            return None
+        run = self._record.runs[number].with_every_value()
+        pairs = Pairs(
+            run.journal, self._decoders[number], uncached, self._span(number), self._limit
+        )
+        blame, culprits = self._blame(run, pairs, number)
+        if culprits and pairs.add_changed_cache(culprits[0].region):
+            blame, culprits = self._blame(run, pairs, number)
+        lines = [*self._lines(number, culprits)]
+        return Verdict(
+            self._record, False, False, lines, self._errors, {number: blame}, number, culprits
+        )
+
+    def _lines(self, number: int, culprits: Sequence[Finding]) -> Iterator[str]:
+        lead, (start, stop, _) = f"Call {number} parts from its uncached run", self._span(number)
+        for culprit in culprits:
+            yield f"{lead}. Culprit: {suspects_of(culprit)}"
+            yield from wrapped(culprit.explanation)
+        if not culprits:
+            yield f"{lead}, but at no one node."
+        tokens = f"{count(start, 'token')} in its cache and {stop - start:,} new"
+        yield f"It has {tokens}. Its inputs are right."
+        if (error := self._errors[number]) < math.inf:
+            yield f"Its worst output has an error of {error:.2g}. The limit is {self._limit:.2g}."
+        if before := sum(each < number for each in self._errors):
+            yield f"The cache changes nothing in the {count(before, 'call')} before."
+
+    def _blame(self, run: Run, pairs: Pairs, number: int) -> tuple[Blame, list[Finding]]:
+        """Return a call's blame with its first culprit, behind which positions can make others."""
+        tolerances = Tolerances(self._limit if self._rounds_to_int8 else None)
+        carried = {cache.name: Lineage() for cache in self._decoders[number].caches}
+        criteria = Criteria(tolerances, Mask(None, run.journal), call=Call(number, carried))
+        (blame := Blame(run, pairs.reference(), criteria)).catch_up()
+        return blame, [finding for finding in blame.findings if finding.verdict == "culprit"][:1]
+
+    @cached_property
+    def _engine(self) -> Engine:
+        record = self._record
+        run = next((run for run in record.runs if run.journal.program is record.starter), None)
+        return run.engine if run else Engine(record.starter, self._calls[0].options)
+
+    @cached_property
+    def _rounds_to_int8(self) -> bool:
+        """Our kernels take no `accuracy_level` up on that."""
+        nodes, device = [*self._calls[-1].graph.walk()], self._calls[-1].options.device
+        is_asked = not device.startswith(("cpu", "cuda")) and max(map(accuracy_level, nodes)) > 1
+        return is_asked or any(node.op_type.startswith(_QUANTIZERS) for node in nodes)
+
+    @cached_property
+    def _limit(self) -> float:
+        call = next((call for call in reversed(self._calls) if not call.error), self._calls[-1])
+        dtypes = {value.dtype for value in call.values.values() if holds_floats(value)}
+        # Other runtimes' accelerators may use TF32 or float16, and for one of the two shapes only.
+        is_plain = call.options.device.startswith("cuda") or "cpu" in call.options.device.lower()
+        coarsest = precision_of(*dtypes, FLOAT32 if is_plain else np.dtype(np.float16))
+        return _QUANTIZED if self._rounds_to_int8 else _BUILD_UP * coarsest

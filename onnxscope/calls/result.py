@@ -1,0 +1,87 @@
+"""`Calls`: the traces of one call after another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import overload
+
+from onnxscope.calls.cache import checked_cache
+from onnxscope.calls.record import Record, Texts
+from onnxscope.calls.state import links
+from onnxscope.calls.verdict import CallsComparison
+from onnxscope.display import Displayable
+from onnxscope.errors import InputError
+from onnxscope.recorded import Trace
+from onnxscope.text import count, listing, printable
+
+_TOKENS_SHOWN = 40
+
+
+class Calls(Sequence[Trace], Displayable):
+    """The traces of one call after another. Get them from `decode` or `Session.calls`."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._traces = [Trace(run.journal) for run in record.runs]
+
+    @overload
+    def __getitem__(self, index: int) -> Trace: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Trace]: ...
+    def __getitem__(self, index: int | slice) -> Trace | list[Trace]:
+        return self._traces[index]
+
+    def __len__(self) -> int:
+        return len(self._traces)
+
+    @property
+    def tokens(self) -> list[int]:
+        """For each call of a decoder, the next id: the one fed on, or else its top one."""
+        return self._record.next_tokens()
+
+    @property
+    def dropped(self) -> int:
+        """The number of earlier calls that `last` did not keep."""
+        return self._record.dropped
+
+    def with_texts(self, detokenize: Texts) -> Calls:
+        """Return the same calls, which show tokens as text. `detokenize` takes a list of ids."""
+        return Calls(replace(self._record, detokenize=detokenize))
+
+    def check_cache(self) -> CallsComparison:
+        """Compare each call that reads a cache with a run of the same tokens that reads none.
+
+        It names the first call and the node at which they part or, if the loop around the model is
+        at fault, the input. For state that is no decoder's, it checks only the loop.
+        """
+        if not self:
+            raise InputError("There are no calls to check. Run the session first.")
+        return checked_cache(self._record)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(printable, self._lines()))
+
+    def _lines(self) -> Iterator[str]:
+        record = self._record
+        if not self:
+            yield "No calls."
+            return
+        yield f"{count(len(self), 'call')} of {record.title}"
+        if record.dropped:
+            yield f"These are the last. {record.dropped:,} before them were not kept."
+        if tokens := self.tokens:
+            more = " ..." * (len(tokens) > _TOKENS_SHOWN)
+            yield f"  tokens: {' '.join(map(str, tokens[:_TOKENS_SHOWN]))}{more}"
+            if record.detokenize:
+                yield f"  text: {record.detokenize(tokens[:_TOKENS_SHOWN])!r}{more}"
+        if state := links(record.journals):
+            yield f"  state: {listing(state, 2)}"
+        for number, trace in enumerate(self):
+            if trace.error:
+                yield f"Call {number} failed. {str(trace.error).splitlines()[0]}"
+
+
+def record_of(calls: Calls) -> Record:
+    """Give the other layers what the public interface does not promise."""
+    return calls._record

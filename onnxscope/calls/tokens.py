@@ -1,0 +1,32 @@
+"""The token that a decoder's call chooses."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxscope.runtime.decoder import Decoder
+from onnxscope.trace.journal import Journal
+from onnxscope.values import HostArray, to_host
+
+
+class Top(NamedTuple):
+    token: int
+    margin: float
+    """The lead of its logit over the next."""
+
+
+def scores_of(call: Journal, decoder: Decoder) -> HostArray:
+    """Return the logits for the next token, of the first entry of the batch."""
+    logits = call.values[decoder.logits]
+    logits = to_host(logits)[0] if logits.ndim > 2 else to_host(logits)
+    return np.asarray(np.atleast_2d(logits)[-1], np.float32)
+
+
+def top_of(call: Journal, decoder: Decoder) -> Top | None:
+    """Return None if the call has failed, or the model gives no logits for ids."""
+    if not decoder.ids or decoder.logits not in call.values or not call.values[decoder.logits].size:
+        return None
+    token = int((scores := scores_of(call, decoder)).argmax())
+    return Top(token, float(scores[token] - np.delete(scores, token).max(initial=-np.inf)))
