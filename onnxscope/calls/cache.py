@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
 from itertools import groupby
 
 import numpy as np
@@ -20,7 +21,7 @@ from onnxscope.comparison.finding import Finding, suspects_of
 from onnxscope.comparison.mask import Mask
 from onnxscope.comparison.report import wrapped
 from onnxscope.comparison.track import Lineage
-from onnxscope.difference.bounds import accuracy_level
+from onnxscope.difference.bounds import accuracy_level, quantizes
 from onnxscope.difference.tolerance import Tolerances, precision_of
 from onnxscope.errors import InputError
 from onnxscope.progress import progress
@@ -32,10 +33,10 @@ from onnxscope.text import count
 from onnxscope.trace.journal import Journal
 from onnxscope.values import FLOAT32, holds_floats
 
-# The relative L2 error between two sound runs: where activations are rounded to int8, and otherwise
-# as a multiple of the tolerance of the coarsest type.
-_QUANTIZED, _BUILD_UP = 0.15, 2
-_QUANTIZERS = ("DynamicQuantize", "QAttention", "QuantizeLinear")
+_BUILD_UP = 2  # Times a type's tolerance: the relative L2 error between two sound runs.
+# Rounding to int8 tips codes, which moves outputs by a tenth and more. So only a gross error shows
+# there, and the nodes decide. A dynamic quantizer's scale also depends on the other tokens.
+_GROSS, _OF_DYNAMIC_SCALES = 0.3, 0.15
 
 
 def checked_cache(record: Record) -> CallsComparison:
@@ -49,6 +50,7 @@ class _Check:
     def __init__(self, record: Record) -> None:
         self._record, self._calls, self._decoders = record, record.journals, record.decoders
         self._errors: dict[int, float] = {}
+        self._show: Callable[[int, int], None] | None = None
         self._histories: dict[int, History] = {}
         """What each call ends, if that is known."""
         history = record.history
@@ -62,12 +64,9 @@ class _Check:
         misfed = ((n, found) for n in range(len(self._calls)) if (found := self._misfed(n)))
         end, faults = next(misfed, (len(self._calls), []))
         cached = [n for n in self._histories if n < end and self._span(n).start]
-        with progress("Checking the cache", "call") as show:
-            for number in self._suspects(cached):
-                if verdict := self._examined(number):
-                    return verdict
-                if show:
-                    show(number, end)
+        with progress("Checking the cache", "call") as self._show:
+            if verdict := self._first_parting(cached):
+                return verdict
         if faults:
             return misfed_verdict(record, end, faults, errors)
         if unknown := [number for number in range(end) if number not in self._histories]:
@@ -86,17 +85,34 @@ class _Check:
         worst = max(errors, key=errors.__getitem__)
         lines = [
             f"No culprit: the cache changes nothing in {count(len(cached), 'call')}.",
-            f"Against uncached runs, the largest error is {errors[worst]:.2g}, in call {worst}. "
-            f"The limit is {self._limit:.2g}.",
+            f"Against uncached runs, the largest error is {errors[worst]:.2g}, in call {worst}.",
         ]
+        if self._rounds_to_int8:
+            lines.append(
+                "Rounding to int8 moves the outputs, so the last call's nodes were tried too."
+            )
         blames = {worst: unjudged(record.runs[worst], worst)}
         return Verdict(record, True, True, lines, errors, blames, worst)
+
+    def _first_parting(self, cached: Sequence[int]) -> Verdict | None:
+        found = next(filter(None, map(self._examined, self._suspects(cached))), None)
+        if not (self._rounds_to_int8 and cached):
+            return found
+        # A fault that the noise hides at first is taken to last, so its start can be bisected.
+        examined, end = (
+            cache(self._examined),
+            cached.index(found.focus) if found else len(cached) - 1,
+        )
+        if not (found or examined(cached[end])):
+            return None
+        first = bisect_left(cached, True, hi=end, key=lambda number: bool(examined(number)))
+        return examined(cached[first])
 
     def _misfed(self, number: int) -> list[Misfed]:
         decoder = self._decoders[number]
         if history := self._histories.get(number):
             return [*misfed_decoder(self._calls, number, decoder, history)]
-        own = {cache.name: cache.present for cache in decoder.caches if not cache.is_cross}
+        own = {each.name: each.present for each in decoder.caches if not each.is_cross}
         return [*misfed_state(self._calls, number, own)]
 
     def _span(self, number: int, length: int = 0) -> Span:
@@ -122,21 +138,25 @@ class _Check:
             self._histories[number].mask,
         )
         self._errors[number] = error_of_call(call, self._decoders[number], uncached, span, mask)
-        return self._errors[number] > self._limit
+        return self._errors[number] > (_GROSS if self._rounds_to_int8 else self._tolerance)
 
     def _examined(self, number: int) -> Verdict | None:
         """Return the verdict on a call, unless it agrees with a run of exactly its tokens."""
+        if self._show:
+            self._show(number, len(self._calls))
         if error := (uncached := self._uncached(number)).error:
             raise InputError(f"The tokens up to call {number} fail without a cache. {error}")
-        if not self._parts(number, uncached):
+        if not (self._parts(number, uncached) or self._rounds_to_int8):
             return None
         run = self._record.runs[number].with_every_value()
         pairs = Pairs(
-            run.journal, self._decoders[number], uncached, self._span(number), self._limit
+            run.journal, self._decoders[number], uncached, self._span(number), self._tolerance
         )
         blame, culprits = self._blame(run, pairs, number)
         if culprits and pairs.add_changed_cache(culprits[0].region):
             blame, culprits = self._blame(run, pairs, number)
+        if self._rounds_to_int8 and not culprits and self._errors[number] <= 2 * _GROSS:
+            return None
         lines = [*self._lines(number, culprits)]
         return Verdict(
             self._record, False, False, lines, self._errors, {number: blame}, number, culprits
@@ -152,14 +172,14 @@ class _Check:
         tokens = f"{count(start, 'token')} in its cache and {stop - start:,} new"
         yield f"It has {tokens}. Its inputs are right."
         if (error := self._errors[number]) < math.inf:
-            yield f"Its worst output has an error of {error:.2g}. The limit is {self._limit:.2g}."
+            yield f"Its worst output has an error of {error:.2g}."
         if before := sum(each < number for each in self._errors):
             yield f"The cache changes nothing in the {count(before, 'call')} before."
 
     def _blame(self, run: Run, pairs: Pairs, number: int) -> tuple[Blame, list[Finding]]:
         """Return a call's blame with its first culprit, behind which positions can make others."""
-        tolerances = Tolerances(self._limit if self._rounds_to_int8 else None)
-        carried = {cache.name: Lineage() for cache in self._decoders[number].caches}
+        tolerances = Tolerances(_OF_DYNAMIC_SCALES if self._has_dynamic_scales else None)
+        carried = {each.name: Lineage() for each in self._decoders[number].caches}
         criteria = Criteria(tolerances, Mask(None, run.journal), call=Call(number, carried))
         (blame := Blame(run, pairs.reference(), criteria)).catch_up()
         return blame, [finding for finding in blame.findings if finding.verdict == "culprit"][:1]
@@ -175,13 +195,17 @@ class _Check:
         """Our kernels take no `accuracy_level` up on that."""
         nodes, device = [*self._calls[-1].graph.walk()], self._calls[-1].options.device
         is_asked = not device.startswith(("cpu", "cuda")) and max(map(accuracy_level, nodes)) > 1
-        return is_asked or any(node.op_type.startswith(_QUANTIZERS) for node in nodes)
+        return is_asked or self._has_dynamic_scales or any(map(quantizes, nodes))
 
     @cached_property
-    def _limit(self) -> float:
+    def _has_dynamic_scales(self) -> bool:
+        return any("DynamicQuantize" in node.op_type for node in self._calls[-1].graph.walk())
+
+    @cached_property
+    def _tolerance(self) -> float:
         call = next((call for call in reversed(self._calls) if not call.error), self._calls[-1])
         dtypes = {value.dtype for value in call.values.values() if holds_floats(value)}
         # Other runtimes' accelerators may use TF32 or float16, and for one of the two shapes only.
         is_plain = call.options.device.startswith("cuda") or "cpu" in call.options.device.lower()
         coarsest = precision_of(*dtypes, FLOAT32 if is_plain else np.dtype(np.float16))
-        return _QUANTIZED if self._rounds_to_int8 else _BUILD_UP * coarsest
+        return _BUILD_UP * coarsest

@@ -186,10 +186,9 @@ class _Judgement:
         margin, error = self._margin(number)
         tokens = f"{actual} where {expected} is expected"
         yield f"The top token first differs in call {number}: {tokens}."
-        lead = (
-            f"  The expected one leads by {margin:.2g}, and the logits differ by up to {error:.2g}."
-        )
-        yield f"{lead} That is {'a near tie, and no fault' if is_tie else 'no mere tie'}."
+        gap = f"differ by up to {error:.2g}" if np.isfinite(error) else "are not finite"
+        verdict = "a near tie, and no fault" if is_tie else "no mere tie"
+        yield f"  The expected one leads by {margin:.2g}, and the logits {gap}. That is {verdict}."
 
     def _has_other_top(self, number: int) -> bool:
         tops = [side.tops[number] for side in (self._ours, self._theirs) if side]

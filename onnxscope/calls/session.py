@@ -24,6 +24,7 @@ from onnxscope.model.declared import (
 )
 from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import Model, in_memory, path_of
+from onnxscope.model.program import Program
 from onnxscope.runtime.casts import WIDTHS, in_width
 from onnxscope.runtime.feeds import Inputs, checked_feeds
 from onnxscope.runtime.options import prepare
@@ -194,7 +195,8 @@ def _element(dtype: DType | None) -> str:
 def _metadata_of(model: Model, graph_name: str) -> ModelMetadata:
     """A program keeps none, but pipelines read their vocabularies and sample rates from it."""
     path = path_of(model)
-    proto = read_skeleton_or_file(path) if path else in_memory(model)
+    is_loaded = isinstance(model, Program)
+    proto = read_skeleton_or_file(path) if path else None if is_loaded else in_memory(model)
     if not isinstance(proto, ModelProto):
         proto = ModelProto()
     notes = proto.doc_string, proto.graph.doc_string

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from onnxscope.comparison.recompute import Region
 from onnxscope.comparison.reference import SavedValues
 from onnxscope.difference.outputs import output_error
 from onnxscope.difference.tolerance import Tolerances
+from onnxscope.model.passing import passed_out
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
 from onnxscope.runtime.decoder import Decoder
@@ -132,102 +132,110 @@ class Pairs:
     """
 
     def __init__(
-        self, call: Journal, decoder: Decoder, uncached: Journal, span: Span, limit: float
+        self, call: Journal, decoder: Decoder, uncached: Journal, span: Span, tolerance: float
     ) -> None:
-        self._call, self._decoder, self._span, self._limit = call, decoder, span, limit
-        self._ours: Any = _values_of(call)
-        self._theirs: Any = _values_of(uncached)
-        self._nodes = [step.node for step in call.steps if in_branches(step.frames)]
-        self.expected: dict[str, Value] = {}
+        self._call, self._decoder, self._span, self._tolerance = call, decoder, span, tolerance
+        self._ours, self._makers = _computed(call)
+        self._theirs, self._their_makers = _computed(uncached)
+        self._ends = {name: name for name in call.graph.outputs}
+        """The output that each value is, or becomes when its branch ends."""
+        for (_, node), frames in call.calls.items():
+            for frame in frames if node.is_if else ():
+                passed = passed_out(node, frame.graph).items()
+                self._ends |= {inner: self._ends[n] for n, inner in passed if n in self._ends}
+        self._expected: dict[str, Value] = {}
         for cache in decoder.caches:
-            self._add(
-                cache.name, self._theirs.get(cache.present) if cache.axis is not None else None
-            )
-        for name in call.graph.outputs:
-            self._add(name, self._theirs.get(name))
-        self._add_inner_values()
+            self._add(cache.name, self._theirs.get(cache.present))
+        errors = self._add_activations()
+        errors |= {name: self._add(name, self._theirs.get(end)) for name, end in self._ends.items()}
+        if first := next((n for n in self._makers if errors.get(n, 0) > tolerance), None):
+            self._add_positions(self._makers[first])
 
-    def _add_inner_values(self) -> None:
-        """Add the activations, and whatever else differs on its way into one."""
-        decoder, theirs = self._decoder, self._theirs
-        activations = {decoder.ids, *(cache.name for cache in decoder.caches)}
-        for node in self._nodes:
-            if not (has_trait(node, "reads_shape") or activations.isdisjoint(node.reads)):
-                activations.update(node.outputs)
-        made = {name: node for node in self._nodes for name in node.outputs}
-        errors = {name: self._add(name, theirs.get(name)) for name in made if name in activations}
-        for name in [name for name in errors if name in self.expected]:
-            if not holds_floats(self._ours.get(name)) and name not in self._call.graph.outputs:
-                del self.expected[name]
-        readers = (made[name] for name, error in errors.items() if error > self._limit)
-        waiting = [(read, True) for node in islice(readers, 1) for read in self._behind(node, made)]
-        seen = set(activations)
-        while waiting:
-            name, is_read = waiting.pop()
-            if name in made and name not in seen:
-                seen.add(name)
-                if self._differs(name, is_read=is_read):
-                    self._add(name, theirs[name])
-                waiting += ((read, False) for read in made[name].reads)
+    def reference(self) -> Uncached:
+        graph, expected = self._call.graph, self._expected
+        top = {name: value for name, value in expected.items() if name in graph.value_names}
+        alignment = Alignment({name: Match(name, "name") for name in top}, [], [], False, Layouts())
+        return Uncached(top, alignment, expected)
 
     def add_changed_cache(self, region: Sequence[Node]) -> bool:
         """Expect what is made of a cache, in its shape, to be that cache. Return if any is not."""
-        origins = {
-            cache.name: cache.name for cache in self._decoder.caches if cache.name in self.expected
-        }
-        for node in region[:-1]:
-            origin = next((origins[read] for read in node.reads if read in origins), None)
-            for name in node.outputs if origin and not has_trait(node, "reads_shape") else ():
-                assert origin
-                origins[name], cache, ours = origin, self.expected[origin], self._ours.get(name)
-                if (
-                    is_tensor(ours)
-                    and ours.shape == cache.shape
-                    and output_error(to_host(ours), cache) > self._limit
-                ):
-                    self.expected[name] = cache
-                    return True
+        *before, last = region
+        caches = [cache for cache in self._decoder.caches if cache.name in self._expected]
+        ends = [self._ends.get(name) for name in last.outputs]
+        wanted = [c.name for c in caches if c.present in ends and c.name not in last.reads]
+        origins = {cache.name: cache.name for cache in caches}
+        for node in (node for node in before if not has_trait(node, "reads_shape")):
+            for origin in [origins[read] for read in node.reads if read in origins][:1]:
+                origins |= dict.fromkeys(node.outputs, origin)
+                cache = self._expected[origin if origin in wanted or not wanted else wanted[0]]
+                for name in node.outputs:
+                    found = nearest_cut(self._ours.get(name), cache, self._span)
+                    if found and found[0].shape == cache.shape and found[1] > self._tolerance:
+                        self._expected[name] = cache
+                        return True
         return False
-
-    def reference(self) -> Uncached:
-        names = self._call.graph.value_names
-        top = {name: value for name, value in self.expected.items() if name in names}
-        inner = {name: value for name, value in self.expected.items() if name not in names}
-        alignment = Alignment({name: Match(name, "name") for name in top}, [], [], False, Layouts())
-        return Uncached(top, alignment, inner)
 
     def _add(self, name: str, theirs: Value) -> float:
         """Expect a part of their value, if one fits, and return how far ours is from it."""
         if found := nearest_cut(self._ours.get(name), theirs, self._span):
-            self.expected[name] = found[0]
+            self._expected[name] = found[0]
         return found[1] if found else 0.0
 
-    def _behind(self, node: Node, made: Mapping[str, Node]) -> Iterator[str]:
-        """Yield what a node reads, directly or through activations that cannot be compared."""
-        waiting, seen = [node], {node}
+    def _add_activations(self) -> dict[str, float]:
+        """Expect the floats that come of the tokens, and return their errors."""
+        decoder, codes, errors = self._decoder, set[str](), {}
+        self._activations = {decoder.ids, *(cache.name for cache in decoder.caches)}
+        for name, node in self._makers.items():
+            # A dynamic quantizer's codes differ with the other tokens, until its scale is back.
+            reads = len(codes.intersection(node.reads))
+            if node.op_type == "DynamicQuantizeLinear" or (
+                reads and (node.op_type, reads) != ("Mul", 2)
+            ):
+                codes.add(name)
+            if not (has_trait(node, "reads_shape") or self._activations.isdisjoint(node.reads)):
+                self._activations.add(name)
+                if holds_floats(self._ours[name]) and name not in codes:
+                    errors[name] = self._add(name, self._theirs.get(name))
+        # Two branches can give one name to different steps. Then what follows it agrees again.
+        sound = set[str]()
+        for name, node in reversed(self._makers.items()):
+            is_paired = name in errors and name in self._expected
+            if name in sound or (is_paired and errors[name] <= self._tolerance):
+                sound.update(() if has_trait(node, "reads_shape") else node.reads)
+            twin = self._their_makers.get(name, node)
+            is_other = twin is not node and (name in sound or twin.op_type != node.op_type)
+            if is_paired and is_other and errors[name] > self._tolerance:
+                del self._expected[name], errors[name]
+        return errors
+
+    def _add_positions(self, first: Node) -> None:
+        """Expect the masks and positions that differ, on their way into the first wrong node."""
+        waiting, seen = [(name, True) for name in first.reads], set[str]()
         while waiting:
-            for read in waiting.pop().reads:
-                maker = made.get(read)
-                if maker and read not in self.expected:
-                    yield read
-                    if maker not in seen and read not in self._theirs:
-                        seen.add(maker)
-                        waiting.append(maker)
+            name, is_read = waiting.pop()
+            if name in self._makers and name not in self._expected and name not in seen:
+                seen.add(name)
+                is_activation = name in self._activations
+                if not is_activation and self._differs(name, is_read=is_read):
+                    self._add(name, self._theirs[name])
+                waiting += ((read, is_activation) for read in self._makers[name].reads)
 
     def _differs(self, name: str, *, is_read: bool) -> bool:
         """Whether a position or a mask is wrong. One that no activation reads can count from 0."""
-        ours, theirs = self._ours.get(name), self._theirs.get(name)
-        start, stop, length = self._span
-        if not (found := nearest_cut(ours, theirs, self._span)) or ours.shape == theirs.shape:
+        ours, theirs, (start, stop, length) = self._ours[name], self._theirs.get(name), self._span
+        found = nearest_cut(ours, theirs, self._span)
+        if not found or ours.shape == self._theirs[name].shape:
             return False
         local = nearest_cut(ours, theirs, Span(0, stop - start, length))
-        return found[1] > self._limit and (is_read or not local or local[1] > self._limit)
+        is_local = not is_read and local is not None and local[1] <= self._tolerance
+        return found[1] > self._tolerance and not is_local
 
 
-def _values_of(journal: Journal) -> dict[str, Value]:
-    """Return a run's values, with those of the branches that it took."""
-    inner = (step for step in journal.steps if step.frames and in_branches(step.frames))
-    made = {
-        n: x for step in inner for n, x in zip(step.node.outputs, results_of(step), strict=False)
-    }
-    return made | journal.values
+def _computed(journal: Journal) -> tuple[dict[str, Value], dict[str, Node]]:
+    """Return a run's values and their makers, with those of the branches that it took."""
+    values, makers = dict(journal.values), dict[str, Node]()
+    for step in (step for step in journal.steps if in_branches(step.frames)):
+        for name, value in zip(step.node.outputs, results_of(step), strict=False):
+            if name and name not in makers:
+                values[name], makers[name] = value, step.node
+    return values, makers

@@ -17,6 +17,7 @@ from onnxscope.model.program import Program
 from onnxscope.values import FLOAT32, HostArray, Value, freeze
 
 _PAST = re.compile(r"^past(_key_values)?(?![a-z])")
+_LENGTH = re.compile("(?i)past|seq|len")
 _CROSS = re.compile("encoder|cross")
 _CONFIGURATIONS = ("genai_config.json", "config.json")
 
@@ -133,18 +134,22 @@ class Decoder:
             if is_cross := bool(_CROSS.search(name)):
                 present = present or _PAST.sub("present", name)  # Another model may give it.
             if present and (shape := self._declared(name).shape):
-                open_axes = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
-                named = (a for a in open_axes if re.search("past|seq|len", str(shape[a])))
-                yield Cache(name, present, next(named, next(iter(open_axes[1:]), None)), is_cross)
+                axes = [
+                    a
+                    for a, size in enumerate(shape)
+                    if not (isinstance(size, int) or _is_batch(a, size))
+                ]
+                named = (axis for axis in axes if _LENGTH.search(str(shape[axis])))
+                yield Cache(name, present, next(named, next(iter(axes), None)), is_cross)
 
     def _empty(self, cache: Cache, batch: int) -> HostArray:
         declared = self._declared(cache.name)
-        sizes, has_batch = [], False
+        sizes = []
         for axis, size in enumerate(declared.shape or ()):
             if axis == cache.axis:
                 size = 0
-            elif not isinstance(size, int) and not has_batch:
-                size, has_batch = batch, True
+            elif not isinstance(size, int) and _is_batch(axis, size):
+                size = batch
             elif not isinstance(size, int):
                 size = self._open_size(cache, is_last=axis == len(declared.shape or ()) - 1)
             sizes.append(size)
@@ -155,7 +160,10 @@ class Decoder:
         heads = self._setting("num_attention_heads", "num_heads", "n_head")
         if is_last:
             width = self._setting("hidden_size", "d_model", "n_embd")
-            size = self._head_size(cache) or self._setting("head_size", "head_dim", "d_kv")
+            shape = self._declared(cache.name).shape
+            alike = (each for each in self.caches if self._declared(each.name).shape == shape)
+            size = next(filter(None, map(self._head_size, alike)), None)
+            size = size or self._setting("head_size", "head_dim", "d_kv")
             size = size or (width and heads and width // heads)
         else:
             size = self._setting("num_key_value_heads") or heads
@@ -207,3 +215,7 @@ class Decoder:
                     **settings.get("decoder", {}),
                 }
         return {}
+
+
+def _is_batch(axis: int, size: int | str | None) -> bool:
+    return "batch" in str(size).lower() or (axis == 0 and not _LENGTH.search(str(size)))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 
 import onnxscope as ox
 from benchmarks.small_decoder import decoder, generate
@@ -52,6 +53,17 @@ def test_a_fault_in_the_model_gets_its_call_and_its_node(fault, call, has_positi
     (culprit,) = check.culprits
     assert (check.ok, culprit.call, culprit.node.name) == (False, call, "fault"), check
     assert str(check).startswith(f"Call {call} parts from its uncached run. Culprit: ")
+
+
+@pytest.mark.parametrize("device", ["cpu", "ort"])
+@pytest.mark.parametrize(("fault", "call"), [("", None), ("stale cache", 4), ("swapped caches", 1)])
+def test_a_dynamic_quantizers_scales_are_no_fault_and_hide_none(fault, call, device, tmp_path):
+    quantize_dynamic(
+        decoder(fault), path := tmp_path / "int8.onnx", op_types_to_quantize=["MatMul"]
+    )
+    check = ox.decode(path, PROMPT, 12, device=device).check_cache()
+    found = [(culprit.call, culprit.node.name) for culprit in check.culprits]
+    assert (check.ok, found) == (not fault, [(call, "fault")] * bool(fault)), check
 
 
 def swapped(step, feeds):

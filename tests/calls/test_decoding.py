@@ -86,3 +86,11 @@ def test_ctrl_c_keeps_the_calls_so_far():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ox.InputError, match=message):
         ox.decode(**{"model": decoder(), "prompt": PROMPT, "steps": 4} | options)
+
+
+def test_a_cache_needs_no_names_for_its_axes():
+    model = decoder()
+    for dims in (cache.type.tensor_type.shape.dim for cache in model.graph.input[3:]):
+        dims[0].dim_value = 1
+        dims[2].Clear()
+    assert ox.decode(model, PROMPT, 4).tokens == in_ort(decoder(), 4)
