@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onnxscope import backend as backend
     from onnxscope.calls.decoding import decode
+    from onnxscope.calls.opening import open_trace
     from onnxscope.calls.result import Calls
     from onnxscope.calls.session import Session
     from onnxscope.cases.catalogue import get_test_case, list_test_cases
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from onnxscope.errors import DeviceError, InputError, ModelError, NodeError, OnnxScopeError
     from onnxscope.model.program import Node
     from onnxscope.pytorch.capturing import Capture, capture, open_capture
-    from onnxscope.recorded import Trace, open_trace
+    from onnxscope.recorded import Trace
     from onnxscope.recorder import record
     from onnxscope.repairing.result import Repair, repair
     from onnxscope.runtime.choice import devices
@@ -90,6 +91,7 @@ __all__ = [
 # A name is imported on first use, so that `onnxscope --help` and Jupyter's server start at once.
 _HOMES = {
     "calls.decoding": ("decode",),
+    "calls.opening": ("open_trace",),
     "calls.result": ("Calls",),
     "calls.session": ("Session",),
     "cases.catalogue": ("get_test_case", "list_test_cases"),
@@ -108,7 +110,7 @@ _HOMES = {
     "runtime.sessions.openvino": ("OpenVinoDevice",),
     "runtime.sessions.ort": ("OrtDevice",),
     "runtime.sessions.registered": ("register_device",),
-    "recorded": ("Trace", "open_trace"),
+    "recorded": ("Trace",),
     "sweeping.result": ("Sweep", "sweep"),
     "trace.events": ("Event",),
     "trace.steps": ("Step",),

@@ -11,6 +11,7 @@ from typing import Any
 from onnx.model_container import ModelContainer
 
 from onnxscope.calls.comparing import compare_calls
+from onnxscope.calls.opening import opened_calls
 from onnxscope.calls.result import Calls, record_of
 from onnxscope.comparison.mask import MaskOption
 from onnxscope.comparison.reference import Side
@@ -59,7 +60,8 @@ def compare(
     `names` maps the other side's names to the model's. `mask` leaves out padding: it is an array
     that is 1 where elements count, the name of such an input, or a mapping of those by value name.
     """
-    tolerances, sides = Tolerances(rtol, atol, allow), [*map(opened_side, (actual, expected))]
+    tolerances = Tolerances(rtol, atol, allow)
+    sides = [opened_side(opened_calls(side)) for side in (actual, expected)]
     if any(isinstance(side, Calls) for side in sides):
         return _compared_calls(sides, tolerances, names, mask)
     for place in (0, 1):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
@@ -13,10 +12,8 @@ from typing import Any, Literal, TypeVar, cast
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError, NodeError, OnnxScopeError
 from onnxscope.health.report import Health
-from onnxscope.model.folders import MayRead
 from onnxscope.pytorch.capturing import Capture, open_capture
 from onnxscope.pytorch.file import CAPTURE
-from onnxscope.runtime.custom import NewOps, by_operator
 from onnxscope.text import count, printable
 from onnxscope.trace.events import Event
 from onnxscope.trace.export import export_npz, export_test_data, export_timeline
@@ -121,15 +118,7 @@ class Trace(RunValues, Displayable):
         With `weights="reference"`, they stay in the model's file, which is noted with its hash.
         A file that is already there is replaced only once the new one is complete.
         """
-        if weights not in ("embed", "reference"):
-            raise InputError(f"weights is 'embed' or 'reference', not {weights!r}.")
-        target = checked_path(path, "The file to save to")
-        if (suffix := target.suffix.lower()) in (".json", ".npz", ".onnx"):
-            raise InputError(
-                f"save writes a trace file, not {suffix}. Name it {target.stem + SUFFIX!r}, or "
-                "call export for another format."
-            )
-        write_journal(self._journal, target, embed_weights=weights == "embed")
+        write_journal(self._journal, place_to_save(path, weights), embed_weights=weights == "embed")
 
     def export(self, path: PathLike) -> None:
         """Write a part of the run for other tools, in the format that the path's end names.
@@ -183,18 +172,17 @@ def journal_of(trace: Trace) -> Journal:
     return trace._journal
 
 
-def open_trace(
-    path: PathLike, *, model: PathLike | None = None, new_ops: NewOps | None = None
-) -> Trace:
-    """Open what `Trace.save` wrote. A value is read from the file when it is first needed.
-
-    `model` says where the model is now, if the trace refers to its weights. A file holds no code,
-    so `new_ops` gives your own kernels again, for where a comparison has to run their nodes.
-    """
-    moved = None if model is None else checked_path(model, "model")
-    journal = read_journal(checked_path(path, "A trace to open"), moved)
-    journal.options = replace(journal.options, new_ops=by_operator(new_ops))
-    return Trace(journal)
+def place_to_save(path: PathLike, weights: object) -> Path:
+    """Check the arguments of a `save`."""
+    if weights not in ("embed", "reference"):
+        raise InputError(f"weights is 'embed' or 'reference', not {weights!r}.")
+    target = checked_path(path, "The file to save to")
+    if (suffix := target.suffix.lower()) in (".json", ".npz", ".onnx"):
+        raise InputError(
+            f"save writes a trace file, not {suffix}. Name it {target.stem + SUFFIX!r}, or "
+            "call export for another format."
+        )
+    return target
 
 
 def opened(subject: _Subject) -> _Subject | Trace | Capture:
@@ -202,7 +190,7 @@ def opened(subject: _Subject) -> _Subject | Trace | Capture:
     if not isinstance(subject, str | os.PathLike):
         return subject
     if TRACE.is_in(path := checked_path(subject, "A file")):
-        return open_trace(path)
+        return Trace(read_journal(path))
     return open_capture(path) if CAPTURE.is_in(path) else cast("_Subject", subject)
 
 
@@ -211,8 +199,3 @@ def opened_subject(subject: _Subject) -> _Subject | Trace:
     if isinstance(found := opened(subject), Capture):
         raise InputError("A capture has no graph of its own. Compare it with the exported model.")
     return found
-
-
-def reopened(path: PathLike, *, may_read: MayRead) -> Trace:
-    """Open a trace for someone who may read only some files."""
-    return Trace(read_journal(Path(path), may_read=may_read))

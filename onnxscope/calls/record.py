@@ -16,6 +16,8 @@ from onnxscope.trace.journal import Journal
 from onnxscope.values import to_host
 
 Texts: TypeAlias = Callable[[list[int]], str]
+TOKENS_SHOWN = 40
+"""Of the first calls, when they are printed."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,8 @@ class Record:
             return list(self.tokens)
         tokens = []
         for number, top in enumerate(self.tops):
-            following = zip(self.journals[number + 1 :], self.decoders[number + 1 :], strict=True)
+            after = slice(number + 1, number + 2)
+            following = zip(self.journals[after], self.decoders[after], strict=True)
             journal, decoder = next(following, (None, None))
             if top and journal and decoder and decoder.cached(journal.feeds):
                 tokens.append(int(to_host(journal.feeds[decoder.ids]).flat[0]))

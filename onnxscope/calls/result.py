@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import overload
+from typing import Literal, overload
 
 from onnxscope.calls.cache import checked_cache
-from onnxscope.calls.record import Record, Texts
+from onnxscope.calls.file import write_record
+from onnxscope.calls.record import TOKENS_SHOWN, Record, Texts
 from onnxscope.calls.state import links
 from onnxscope.calls.verdict import CallsComparison
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
-from onnxscope.recorded import Trace
+from onnxscope.recorded import Trace, place_to_save
 from onnxscope.text import count, listing, printable
-
-_TOKENS_SHOWN = 40
+from onnxscope.writing import PathLike
 
 
 class Calls(Sequence[Trace], Displayable):
@@ -59,6 +59,17 @@ class Calls(Sequence[Trace], Displayable):
             raise InputError("There are no calls to check. Run the session first.")
         return checked_cache(self._record)
 
+    def save(self, path: PathLike, *, weights: Literal["embed", "reference"] = "embed") -> None:
+        """Write every call and the model to one `.onnxtrace` file, for `open_trace`.
+
+        What calls share is written once, and so are the texts of their tokens. `weights` is as for
+        `Trace.save`.
+        """
+        target = place_to_save(path, weights)
+        if not self:
+            raise InputError("There are no calls to save. Run the session first.")
+        write_record(self._record, target, embed_weights=weights == "embed")
+
     def __repr__(self) -> str:
         return "\n".join(map(printable, self._lines()))
 
@@ -71,10 +82,10 @@ class Calls(Sequence[Trace], Displayable):
         if record.dropped:
             yield f"These are the last. {record.dropped:,} before them were not kept."
         if tokens := self.tokens:
-            more = " ..." * (len(tokens) > _TOKENS_SHOWN)
-            yield f"  tokens: {' '.join(map(str, tokens[:_TOKENS_SHOWN]))}{more}"
+            more = " ..." * (len(tokens) > TOKENS_SHOWN)
+            yield f"  tokens: {' '.join(map(str, tokens[:TOKENS_SHOWN]))}{more}"
             if record.detokenize:
-                yield f"  text: {record.detokenize(tokens[:_TOKENS_SHOWN])!r}{more}"
+                yield f"  text: {record.detokenize(tokens[:TOKENS_SHOWN])!r}{more}"
         if state := links(record.journals):
             yield f"  state: {listing(state, 2)}"
         for number, trace in enumerate(self):

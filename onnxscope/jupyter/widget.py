@@ -8,6 +8,7 @@ from typing import Any
 import anywidget
 import traitlets
 
+from onnxscope.calls.opening import opened_calls
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
 from onnxscope.jupyter import still
@@ -40,7 +41,7 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
     _key = traitlets.Unicode().tag(sync=True)
 
     def __init__(self, subject: Any) -> None:
-        subject = opened_subject(subject)
+        subject = opened_subject(opened_calls(subject))
         self._result = subject if isinstance(subject, Displayable) else None
         self._presenter = Presenter(subject, self._publish)
         self._views = 0

@@ -16,10 +16,10 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from onnxscope.calls.opening import reopened
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
 from onnxscope.reading import stamp_of
-from onnxscope.recorded import reopened
 from onnxscope.text import printable
 from onnxscope.view.presenter import Presenter, Screen
 from onnxscope.view.wire import to_json

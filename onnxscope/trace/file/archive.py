@@ -5,16 +5,15 @@ from __future__ import annotations
 import gc
 import os
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from onnxscope.device.base import CPU
 from onnxscope.errors import InputError, OnnxScopeError
 from onnxscope.model.folders import MayRead
-from onnxscope.model.program import Program
+from onnxscope.model.program import Graph, Program
 from onnxscope.trace.file.container import (
     Format,
     read_json,
@@ -46,8 +45,18 @@ from onnxscope.trace.saved.damage import (
 from onnxscope.values import Value, is_float
 from onnxscope.writing import replacing
 
-TRACE = Format("onnxtrace", 2, "trace")
+TRACE = Format("onnxtrace", 3, "trace")
 SUFFIX = f".{TRACE.name}"
+PICK_A_CALL = "Pick one call, as open_trace(path)[0]"
+_ONE_RUN = TRACE._replace(version=2)  # Version 3 adds only calls, so older readers get the others.
+
+
+class Opened(NamedTuple):
+    """A trace file whose manifest has been read."""
+
+    archive: zipfile.ZipFile
+    file: IO[bytes]
+    manifest: dict[str, Any]
 
 
 @contextmanager
@@ -62,52 +71,80 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-@_without_collecting()
 def write_journal(journal: Journal, path: Path, *, embed_weights: bool) -> None:
-    program, options = journal.program, journal.options
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        reference, elsewhere = (None, {}) if embed_weights else refer_to(program, path)
-        manifest = {
-            "device": options.device,
-            "device_details": options.device_details,
-            "notes": journal.notes,
-            "weights": reference,
-        }
-        TRACE.write_manifest(archive, manifest)
+    with writing(path) as (archive, file):
+        reference, elsewhere = (None, {}) if embed_weights else refer_to(journal.program, path)
+        _ONE_RUN.write_manifest(archive, device_json(journal) | {"weights": reference})
         with writing_values(archive, file, elsewhere) as values:
-            model = ProgramWriter(program, values)
-            run = _request_json(journal, values) | log_json(journal, model.numbers, values)
+            model = ProgramWriter(journal.program, values)
+            run = run_json(journal, model.numbers, values)
         write_json(archive, "model.json", model.json)
         write_json(archive, "run.json", run)
 
 
-@_without_collecting()
 def read_journal(path: Path, model: Path | None = None, may_read: MayRead | None = None) -> Journal:
     """`model` is where referenced weights are now."""
+    with reading(path) as (archive, file, manifest):
+        if "calls" in manifest:
+            raise ValueError(f"it holds many calls, and one trace is needed here. {PICK_A_CALL}")
+        source, weights = referred_weights(manifest.get("weights"), path, model, may_read)
+        with finding_damage():
+            values = read_values(archive, file, path, weights)
+            parts = ProgramReader(read_json(archive, "model.json"), values, source)
+            return read_run(manifest, typed(read_json(archive, "run.json"), dict), parts, values)
+
+
+def holds_calls(path: Path) -> bool:
+    """Whether a trace file is of many calls."""
+    with reading(path) as opened:
+        return "calls" in opened.manifest
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[tuple[zipfile.ZipFile, IO[bytes]]]:
+    with _without_collecting(), replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        yield archive, file
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Opened]:
+    """Provide a trace file. Whatever is wrong with it becomes an `InputError` that names it."""
     try:
-        with open_file(path) as file:
-            return _read(file, path, model, may_read)
+        with _without_collecting(), open_file(path) as file:
+            if not (start := file.read(2)):
+                raise ValueError(f"it is empty. {SAVE_AGAIN}")
+            if start != b"PK":
+                raise ValueError("it is not a trace file. trace.save writes one")
+            with open_archive(file) as archive:
+                yield Opened(archive, file, TRACE.read_manifest(archive))
     except DAMAGE as error:
         raise InputError(f"Cannot open the trace {os.fspath(path)!r}: {reason(error)}.") from error
 
 
-def _read(file: IO[bytes], path: Path, model: Path | None, may_read: MayRead | None) -> Journal:
-    if not (start := file.read(2)):
-        raise ValueError(f"it is empty. {SAVE_AGAIN}")
-    if start != b"PK":
-        raise ValueError("it is not a trace file. trace.save writes one")
-    with open_archive(file) as archive:
-        manifest = TRACE.read_manifest(archive)
-        source, weights = referred_weights(manifest.get("weights"), path, model, may_read)
-        try:
-            values = read_values(archive, file, path, weights)
-            parts = ProgramReader(read_json(archive, "model.json"), values)
-            run = typed(read_json(archive, "run.json"), dict)
-            program = replace(parts.program, path=source)
-            journal = _empty_journal(manifest, run, program, values)
-            LogReader(journal, parts, values).read(run)
-        except (KeyError, OnnxScopeError, RecursionError, ValueError, zipfile.error) as error:
-            raise ValueError(f"it is damaged ({reason(error)}). {SAVE_AGAIN}") from error
+@contextmanager
+def finding_damage() -> Iterator[None]:
+    """Call the file damaged if its members cannot be read."""
+    try:
+        yield
+    except (KeyError, OnnxScopeError, RecursionError, ValueError, zipfile.error) as error:
+        raise ValueError(f"it is damaged ({reason(error)}). {SAVE_AGAIN}") from error
+
+
+def device_json(journal: Journal) -> dict[str, Any]:
+    device, details = journal.options.device, journal.options.device_details
+    return {"device": device, "device_details": details, "notes": journal.notes}
+
+
+def run_json(journal: Journal, graphs: Mapping[Graph, int], values: ValueWriter) -> dict[str, Any]:
+    return _request_json(journal, values) | log_json(journal, graphs, values)
+
+
+def read_run(
+    device: dict[str, Any], run: dict[str, Any], model: ProgramReader, values: Sequence[Value]
+) -> Journal:
+    """Return the journal of what `device_json` and `run_json` gave."""
+    journal = _empty_journal(device, run, model.program, values)
+    LogReader(journal, model, values).read(run)
     return journal
 
 
@@ -126,7 +163,7 @@ def _request_json(journal: Journal, values: ValueWriter) -> dict[str, Any]:
 
 
 def _empty_journal(
-    manifest: dict[str, Any], run: dict[str, Any], program: Program, values: Sequence[Value]
+    device: dict[str, Any], run: dict[str, Any], program: Program, values: Sequence[Value]
 ) -> Journal:
     feeds = {name: row(values, number) for name, number in typed(run["inputs"], dict).items()}
     precision = None if run["precision"] is None else read_dtype(run["precision"])
@@ -136,12 +173,12 @@ def _empty_journal(
         raise malformed("seed and precision", [run["seed"], run["precision"]])
     options = Options(
         (CPU,),
-        typed(manifest["device_details"], dict),
+        typed(device["device_details"], dict),
         seed=run["seed"],
         precision=precision,
         keep_float32=frozenset(items(run["keep_float32"], int)),
-        notes=tuple(map(wording, typed(manifest["notes"], list))),
-        recorded_on=wording(manifest["device"]),
+        notes=tuple(map(wording, typed(device["notes"], list))),
+        recorded_on=wording(device["device"]),
     )
     return Journal(
         program,

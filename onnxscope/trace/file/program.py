@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -60,7 +61,8 @@ class ProgramWriter:
 
 
 class ProgramReader:
-    def __init__(self, found: Any, values: Sequence[Value]) -> None:
+    def __init__(self, found: Any, values: Sequence[Value], path: Path | None) -> None:
+        """`path` is the model's file, if the weights are there."""
         self._values = values
         self.graphs: list[Graph] = []
         self.nodes: dict[int, Node] = {}
@@ -71,7 +73,7 @@ class ProgramReader:
         if main.captures:
             raise malformed("main graph", main.name)
         opsets = {name: typed(n, int) for name, n in typed(found.get("opsets"), dict).items()}
-        self.program = Program(wording(found.get("name")), main, opsets)
+        self.program = Program(wording(found.get("name")), main, opsets, path)
 
     def _graph(self, found: dict[str, Any]) -> Graph:
         weights = {n: row(self._values, w) for n, w in typed(found.get("weights"), dict).items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import math
 import zlib
 from collections.abc import Iterator, Mapping
@@ -56,7 +57,8 @@ class ValueWriter:
         self._data, self._size = data, 0
         self._elsewhere = elsewhere
         self._numbers: dict[int, tuple[int, Value]] = {}  # With the value, so ids stay unique.
-        self._places: dict[tuple[int, int], dict[str, int]] = {}
+        self._by_memory: dict[object, dict[str, int]] = {}
+        self._by_checksum: dict[tuple[int, int], tuple[Value, dict[str, int]]] = {}
 
     def number(self, value: Value) -> int:
         if id(value) not in self._numbers:
@@ -79,27 +81,45 @@ class ValueWriter:
             return {"attribute": base64.b64encode(encoded).decode()}
         if is_list:
             return {"sequence": [*map(self.number, value)]}
-        array = np.asarray(from_foreign(value))
+        array = _array_of(value)
         array = array.astype(object) if array.dtype.kind in "UST" else array
         head = {"dtype": dtype_name(array.dtype.newbyteorder("=")), "shape": array.shape}
         if array.dtype == object:
             return head | {"strings": [*map(as_text, array.flat)]}
         if id(value) in self._elsewhere:
             return head | {"weight": self._elsewhere[id(value)], "crc32": checksum(array)}
-        # Reshape and its like give the same bytes again. A copy from a GPU is gone too soon.
-        if not array.flags.c_contiguous or is_on_gpu(value) or not isinstance(value, np.ndarray):
-            return head | self._write(array)
-        if (memory := (array.ctypes.data, array.nbytes)) not in self._places:
-            self._places[memory] = self._write(array)
-        return head | self._places[memory]
+        if is_on_gpu(value) or not isinstance(value, np.ndarray):  # The copy is gone too soon.
+            return head | self._place(value, array)
+        # Reshape gives the same memory again, as does each call's Transpose of a weight.
+        layout = None if array.flags.c_contiguous else (array.shape, array.strides)
+        if (memory := (array.ctypes.data, array.nbytes, layout)) not in self._by_memory:
+            self._by_memory[memory] = self._place(value, array)
+        return head | self._by_memory[memory]
 
-    def _write(self, array: HostArray) -> dict[str, int]:
+    def _place(self, value: Value, array: HostArray) -> dict[str, int]:
+        """Return where a tensor's bytes are, and write them unless an equal one's are there."""
+        crc = checksum(array)
+        earlier, place = self._by_checksum.get((array.nbytes, crc), (None, None))
+        if place and _digest(_array_of(earlier)) == _digest(array):
+            return place
         self._size += self._data.write(bytes(-self._size % ALIGNMENT))
-        offset, crc = self._size, 0
+        place = {"offset": self._size, "crc32": crc}
         for piece in pieces_of(array):
             self._size += self._data.write(piece)
-            crc = zlib.crc32(piece, crc)
-        return {"offset": offset, "crc32": crc}
+        self._by_checksum[array.nbytes, crc] = value, place
+        return place
+
+
+def _array_of(value: Value) -> HostArray:
+    return np.asarray(from_foreign(value))
+
+
+def _digest(array: HostArray) -> bytes:
+    """Among many tensors, two that differ can have one checksum."""
+    digest = hashlib.sha256()
+    for piece in pieces_of(array):
+        digest.update(piece)
+    return digest.digest()
 
 
 class ValueReader:

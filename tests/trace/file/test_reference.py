@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 import onnxscope as ox
-from onnxscope.recorded import reopened
+from onnxscope.calls.opening import reopened
 from tests.support.models import chain
 from tests.support.networks import transformer
 from tests.trace.file.support import contents, members_of

@@ -11,7 +11,6 @@ from onnx import helper
 
 import onnxscope as ox
 from onnxscope import example
-from onnxscope.trace.file.archive import TRACE
 from tests.support.comparing import culprits, verdicts
 from tests.support.models import chain, floats, hostile, looping, normal, parse, single
 from tests.support.networks import transformer
@@ -90,7 +89,7 @@ def test_it_is_a_stored_zip_whose_tensors_are_aligned(tmp_path):
     with zipfile.ZipFile(tmp_path / "run.onnxtrace") as archive:
         assert archive.testzip() is None
         assert {member.compress_type for member in archive.infolist()} == {zipfile.ZIP_STORED}
-    assert members_of(tmp_path / "run.onnxtrace")["manifest.json"]["version"] == TRACE.version
+    assert members_of(tmp_path / "run.onnxtrace")["manifest.json"]["version"] == 2
 
 
 def test_opening_reads_no_tensor_and_reading_one_reads_no_other(tmp_path, monkeypatch):
@@ -202,7 +201,7 @@ def test_bad_arguments(name, options, message, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("version", range(1, TRACE.version + 1))
+@pytest.mark.parametrize("version", [1, 2])
 def test_each_released_version_opens(version):
     """Each file is `varied()` as that version saved it. Never write one anew."""
     trace = ox.open_trace(Path(__file__).parents[2] / f"data/traces/version-{version}.onnxtrace")
