@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ class Displayable:
     """Shows as the widget when it ends a notebook cell."""
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
+        if isinstance(self, Sequence) and not self:  # There is no run to show; IPython prints it.
+            return None
         try:
             widget = show(self)
         except ImportError:  # A bare server has no widgets; IPython then prints the repr.

@@ -2,6 +2,7 @@
 
 import { parse, toBytes } from "../src/wire.js";
 
+/** @import { Strip } from "../src/calls.js" */
 /** @import { Controls } from "../src/controls.js" */
 /** @import { Graph } from "../src/graph.js" */
 /** @import { Entry } from "../src/graph-search.js" */
@@ -41,6 +42,7 @@ import { parse, toBytes } from "../src/wire.js";
 
 /**
  * @typedef {object} Contents
+ * @property {Partial<Strip>} calls Empty unless the run is a call of a sequence.
  * @property {Controls} controls
  * @property {Timeline[]} timelines
  * @property {string[]} colourings

@@ -108,6 +108,10 @@ export function createReplay(archive, publish) {
     },
     finding: (number) => select(findings.get(number)),
     link: (depth) => select(links.get(depth)),
+    call(number) {
+      if (number !== archive.calls.open) throw new LeftOut("the other calls");
+      select(archive.start);
+    },
     visit,
     seek(to) {
       answers += 1;
@@ -168,6 +172,7 @@ export function createReplay(archive, publish) {
     if (why) tabs.table.extras = { why: { ...why, lit: graph.traced } };
     const standing = controls.position && { ...controls.position, index: position };
     publish({
+      calls: archive.calls,
       timeline,
       controls: { ...controls, position: standing, answers, message },
       graph: graph.render(nodes.get(place.node ?? -1)?.box, place.value, offers),

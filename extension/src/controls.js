@@ -1,5 +1,6 @@
-// Everything above the graph: the toolbar, the timeline and the notices.
+// Everything above the graph: the calls, the toolbar, the timeline and the notices.
 
+import { createCalls } from "./calls.js";
 import { div, h, iconButton } from "./dom.js";
 import { createMoves } from "./moves.js";
 import { createNotices } from "./notices.js";
@@ -67,12 +68,14 @@ export function createControls(send, focusSearch) {
   const [model, sides] = [div("ox-model"), div("ox-sides")];
   const corner = div("ox-toolbar-end", fullScreen, help.element);
   const toolbar = div("ox-toolbar", moves.element, counter, status, model, sides, corner);
-  const element = div("ox-controls", toolbar, timeline.element, notices.element);
+  const calls = createCalls(send);
+  const element = div("ox-controls", calls.element, toolbar, timeline.element, notices.element);
   // Elsewhere the arrows go from box to box, or scroll.
   toolbar.onkeydown = timeline.element.onkeydown = timeline.onArrow;
 
   return {
     element,
+    calls,
     timeline,
     shortcuts: help.shortcuts,
     showError: notices.showError,

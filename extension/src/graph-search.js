@@ -139,6 +139,11 @@ export function createSearch(send, onchoose) {
 
   return {
     element: div("ox-search", input, popup),
+    /** Drop the names, since another model is on screen. */
+    forget() {
+      entries.length = 0;
+      total = Number.POSITIVE_INFINITY;
+    },
     /**
      * Take the page that came with a screen, and ask for the next until all are here.
      * @param {Page | null} page

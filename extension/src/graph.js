@@ -75,9 +75,11 @@ export function createGraph(send) {
   /** @type {Graph | null} */
   let placed = null;
 
+  /** @param {Graph} graph The calls of a sequence can be of two models. */
+  const modelOf = (graph) => graph.crumbs[0].label;
   /** @param {Graph} graph */
   const identity = (graph) =>
-    JSON.stringify(graph.crumbs.findLast(({ action }) => action === "body")?.target);
+    `${modelOf(graph)} ${graph.crumbs.findLast(({ action }) => action === "body")?.target}`;
 
   /** @param {Graph} graph */
   function place(graph) {
@@ -127,6 +129,7 @@ export function createGraph(send) {
         send("fill_in", graph.backlog);
       }
       crumbs.update(graph.crumbs);
+      if (latest && modelOf(latest) !== modelOf(graph)) search.forget();
       latest = graph;
       tools.update(graph.tools);
       search.update(graph.index);

@@ -113,6 +113,7 @@ function render({ model, el, peer = "kernel" }) {
   };
   const controls = createControls(send, focusSearch);
   const parts = {
+    _calls: controls.calls,
     _controls: controls,
     _timeline: controls.timeline,
     _graph: createGraph(send),

@@ -366,3 +366,12 @@ class Cursor:
                 self.hit, self.subject = point, step
             elif node in point.nodes and not self.hit:
                 self.hit = point
+
+
+def at_the_end(run: Run, blame: Blame | None) -> Cursor:
+    """Return a cursor that stands at the end of what a run has recorded."""
+    cursor = Cursor(run)
+    if blame:
+        cursor.history.reference = blame
+    cursor.position = len(cursor.journal.stops) - (not cursor.journal.ended)
+    return cursor

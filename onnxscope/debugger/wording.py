@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from onnxscope.calls.uncached import Uncached
 from onnxscope.comparison.finding import place_of
 from onnxscope.comparison.pytorch.reference import CapturedCall
 from onnxscope.comparison.result import Comparison
@@ -41,6 +42,8 @@ def sides(cursor: Cursor) -> tuple[str, str]:
     if not (other := blame.other.journal):
         if isinstance(blame.other, CapturedCall):
             return ours, "PyTorch"
+        if isinstance(blame.other, Uncached):
+            return ours, "its uncached run"
         return ours, "expected values" if blame.criteria.ours_is_actual else "given values"
     theirs = _run_name(other.options)
     if other.program.name != journal.program.name:

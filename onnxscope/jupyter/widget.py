@@ -29,12 +29,14 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
     _css = modules.style_sheet()
 
     # One trait for each part of the screen, so that only the parts that changed are sent.
+    _calls: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _controls: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _timeline: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _graph: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _inspector: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _tables: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     # The parts that are large, and of which a step changes little.
+    _calls_patch: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _timeline_patch: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _graph_patch: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
     _tables_patch: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
@@ -100,14 +102,20 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
         text, picture = repr(self), self._presenter.picture()
         if not still.is_needed(options):
             return data | {"text/plain": text, "image/svg+xml": picture}, metadata
-        self._still.publish(picture, text)
+        self._still.publish(picture, self._summary())
         # This output is never updated, so it says nothing of the run.
         return data | {"text/plain": f"Widget of {self._presenter.program.name}"}, metadata
 
     def _to_html(self) -> str:
         with self._presenter.at_rest() as cursor:
             asked = self._result if isinstance(self._result, Element) else None
-            return to_html(self._presenter.program, cursor, repr(self), asked)
+            presenter = self._presenter
+            return to_html(presenter.program, cursor, self._summary(), asked, presenter.strip)
+
+    def _summary(self) -> str:
+        """Return the text that goes with a picture."""
+        strip = self._presenter.strip
+        return repr(self) + (f"\nThe graph shows call {strip.number}." if strip else "")
 
     def _publish(self, screen: Screen) -> None:
         if not self._is_closed:
@@ -129,7 +137,7 @@ class Widget(anywidget.AnyWidget):  # type: ignore[misc]
             self._presenter.seen = self._views > 0
         elif "resting" in command:
             if self._still.is_published:
-                self._still.update(self._presenter.picture(), repr(self))
+                self._still.update(self._presenter.picture(), self._summary())
         else:
             try:
                 self._presenter.handle(command.get("action", ""), command.get("target"))

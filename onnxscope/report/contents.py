@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from onnxscope.comparison.finding import Finding
 from onnxscope.debugger.cursor import Cursor
 from onnxscope.health.births import BIRTHS
 from onnxscope.model.program import Graph, Node, Program
@@ -17,6 +18,7 @@ from onnxscope.report.scenes import Scenes, culprits_of, graphs_of
 from onnxscope.report.tabs import tables_of
 from onnxscope.report.why import places_of_links
 from onnxscope.trace.steps import Frames
+from onnxscope.view.calls import Strip
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline
 from onnxscope.view.graph.index import SearchIndex
@@ -40,22 +42,28 @@ class Rendered(NamedTuple):
     """The first picture, as SVG."""
 
 
-def render(program: Program, cursor: Cursor | None, asked: Element | None) -> Rendered:
+def render(
+    program: Program, cursor: Cursor | None, asked: Element | None, strip: Strip | None
+) -> Rendered:
     """The cursor stands at the end of what has been recorded, and is the report's own.
 
-    The report holds the chain of the element that was `asked` about.
+    The report holds the chain of the element that was `asked` about. Of a sequence it holds
+    the `strip`, and the call that is open there.
     """
     stage = Stage(program, cursor)
+    stage.verdict = strip.banner if strip else None
     if asked:
         present(stage, Chain(asked).extend())
-    return _Report(stage).render()
+    return _Report(stage, strip).render()
 
 
 class _Report:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, strip: Strip | None) -> None:
         self._stage, self._archive = stage, Archive()
+        self._calls = strip.render(stage.scene()) if strip else {}
+        self._lead = strip.culprit if strip else None
         self._controls, self._timelines = _controls_and_timelines(stage)
-        self._highlights = _highlights(stage, self._timelines)
+        self._highlights = _highlights(stage, self._timelines, self._lead)
         self._scenes = Scenes(stage, self._highlights)
         self._details = Details(stage, self._archive)
         self._drawings = Drawings(stage, self._scenes, self._archive)
@@ -71,6 +79,7 @@ class _Report:
         self._look_closely()
         nodes = self._nodes()
         contents = {
+            "calls": self._calls,
             "controls": self._controls,
             "timelines": self._timelines,
             "colourings": self._drawings.colourings,
@@ -240,7 +249,7 @@ class _Report:
     def _start(self) -> dict[str, Any]:
         stage = self._stage
         if self._highlights:
-            return self._place(*self._highlights[0], None)
+            return self._place(*self._highlights[0], self._lead.value if self._lead else None)
         if stage.cursor and stage.cursor.stop:
             return {"node": stage.cursor.stop.node.id, "value": None}
         outputs = stage.program.graph.outputs if stage.cursor else ()
@@ -265,13 +274,14 @@ def _controls_and_timelines(stage: Stage) -> tuple[dict[str, Any], list[dict[str
     return controls.render(scene) | {"message": stage.take_error()}, timelines
 
 
-def _highlights(stage: Stage, timelines: list[dict[str, Any]]) -> _Highlights:
-    """Return the failure, then the worst culprits or, with no other side, where NaN begins."""
+def _highlights(stage: Stage, timelines: list[dict[str, Any]], lead: Finding | None) -> _Highlights:
+    """Return `lead`, the failure, then the worst culprits or, if none can be, where NaN begins."""
     if (cursor := stage.cursor) is None:
         return []
     marks, stops = timelines[0]["marks"], cursor.journal.stops
     failed = [stops[at][:2] for kind, at, _ in marks if kind == "failure"]
     blamed = [(finding.node, finding.frames) for finding in culprits_of(stage)]
     births = sorted(at for kind, at, _ in marks if kind in BIRTHS and not cursor.blame)
-    found = dict.fromkeys((*failed, *blamed, *(stops[at][:2] for at in births)))
+    first = [(lead.node, lead.frames)] if lead else []
+    found = dict.fromkeys((*first, *failed, *blamed, *(stops[at][:2] for at in births)))
     return list(found)[:_MOST_HIGHLIGHTS]

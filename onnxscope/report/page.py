@@ -13,12 +13,17 @@ from onnxscope.model.program import Program
 from onnxscope.report import contents
 from onnxscope.report.why import worst_element
 from onnxscope.view import modules
+from onnxscope.view.calls import Strip
 from onnxscope.view.why.chain import Chain
 from onnxscope.why.element import Element
 
 
 def to_html(
-    program: Program, cursor: Cursor | None, summary: str, asked: Element | None = None
+    program: Program,
+    cursor: Cursor | None,
+    summary: str,
+    asked: Element | None = None,
+    strip: Strip | None = None,
 ) -> str:
     """Where scripts are forbidden, as in some CI servers' pages, `summary` and a picture show.
 
@@ -28,7 +33,7 @@ def to_html(
         asked = None
     if cursor and not asked and (asked := worst_element(cursor)):
         summary += f"\n\n{asked!r}"
-    archive, still = contents.render(program, cursor, asked)
+    archive, still = contents.render(program, cursor, asked, strip)
     linker = modules.script("report.js", REPORT_CODE).replace("export default", "const load =", 1)
     script = f"{linker}(await load())(document.body);\n"
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

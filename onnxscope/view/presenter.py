@@ -12,18 +12,21 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from onnxscope.calls.result import Calls
+from onnxscope.calls.verdict import CallsComparison
 from onnxscope.cases.case import Case
-from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.result import Comparison, blame_of
 from onnxscope.comparison.why import blame_behind
-from onnxscope.debugger.cursor import Cursor
+from onnxscope.debugger.cursor import Cursor, at_the_end
 from onnxscope.debugger.session import Debugger, cursor_of
 from onnxscope.errors import OnnxScopeError
 from onnxscope.model.loading import load
+from onnxscope.model.program import Program
 from onnxscope.recorded import Trace, journal_of
 from onnxscope.repairing.result import Repair, outcome_of
 from onnxscope.runtime.run import Run
 from onnxscope.sweeping.result import Sweep
+from onnxscope.view.calls import Strip
 from onnxscope.view.controls.banner import repaired
 from onnxscope.view.controls.part import Controls
 from onnxscope.view.controls.timeline import Timeline
@@ -72,8 +75,14 @@ class Presenter:
         """Whether anything displays the screens. If not, a move is spared the repaint."""
         self._sampler = Sampler(subject, self._present) if isinstance(subject, Sweep) else None
         self._outcome = outcome_of(subject) if isinstance(subject, Repair) else None
-        if cursor := _cursor_for(subject, sealed):
+        is_sequence = isinstance(subject, Calls | CallsComparison)
+        self.strip = Strip(subject, self._present, sealed=sealed) if is_sequence else None
+        self._cursors: dict[Program, Cursor] = {}
+        """The latest of each program that has been on screen, for its breakpoints and watches."""
+        if cursor := None if self.strip else _cursor_for(subject, sealed):
             self.program = cursor.journal.program
+        elif self.strip:
+            self.program = self.strip.program
         elif self._sampler:
             self.program = self._sampler.overview.program
         elif self._outcome:
@@ -83,7 +92,9 @@ class Presenter:
                 subject.model if isinstance(subject, Case) else subject, lazily=True
             )
         stage = self._arrange(cursor)
-        if self._sampler:
+        if self.strip:
+            self.strip.open(self.strip.number)
+        elif self._sampler:
             with stage.reporting():
                 self._sampler.open_worst()
             self._message = stage.take_error()
@@ -109,6 +120,7 @@ class Presenter:
             "graph": self.graph,
             "inspector": Inspector(stage, self._file),
             "tables": Panels(stage, self._own_tabs(stage)),
+            **({"calls": self.strip} if self.strip else {}),
         }
         self._commands = {a: c for part in self._parts.values() for a, c in part.commands.items()}
         if cursor:
@@ -121,17 +133,22 @@ class Presenter:
         return {"Kept": Kept(stage, self._outcome)} if self._outcome else {}
 
     def _present(self, run: Cursor | None) -> Stage:
-        """Show another run of the program. Folds, colours, tables and breakpoints stay as set."""
-        if run and self._cursor is None:
-            return self._arrange(run)
-        if run and self._cursor:
+        """Show another run. Within one program, folds, colours and tables stay as set."""
+        if run is None:
+            return self._stage
+        if self._cursor and run.journal.program is self.program:
             self._cursor.take_over(run)
             self._stage.cursor = self._cursor
-        return self._stage
+            return self._stage
+        self.program = run.journal.program
+        if earlier := self._cursors.get(self.program):
+            run.breakpoints, run.watches = earlier.breakpoints, earlier.watches
+        self._cursors[self.program] = run
+        return self._arrange(run)
 
     def handle(self, action: str, target: Any = None) -> None:
         """Carry out one command. An error shows in the widget, where the user is looking."""
-        cursor, stage = self._cursor, self._stage  # The first sample that opens replaces both.
+        cursor, stage = self._cursor, self._stage  # A sample or a call can replace both.
         with cursor.changing() if cursor else contextlib.nullcontext():
             self._heard += 1
             if action not in _UNASKED:
@@ -171,7 +188,7 @@ class Presenter:
             while transport.looking_ahead:
                 cursor.look_ahead(monotonic() + 1)
             cursor.history.judge()
-            lent = _at_the_end(Run(cursor.journal, sealed=True), cursor.blame)
+            lent = at_the_end(Run(cursor.journal, sealed=True), cursor.blame)
             lent.looks_ahead, lent.caption = False, cursor.caption
             lent.history.judge()
             yield lent
@@ -204,22 +221,14 @@ def _cursor_for(subject: Any, sealed: bool) -> Cursor | None:
     if isinstance(subject, Debugger):
         return cursor_of(subject)
     if isinstance(subject, Comparison):
-        return _at_the_end(Run(blame_of(subject).journal), blame_of(subject))
+        return at_the_end(Run(blame_of(subject).journal), blame_of(subject))
     if isinstance(subject, Trace):
-        return _at_the_end(Run(journal_of(subject), sealed=sealed), None)
+        return at_the_end(Run(journal_of(subject), sealed=sealed), None)
     if isinstance(subject, Element):
         # A run that has not ended is a debugger's, and only that may go on with it.
         tracer = tracer_of(subject)
         run = Run(tracer.journal, sealed=not tracer.journal.ended)
-        cursor = _at_the_end(run, blame_behind(tracer))
+        cursor = at_the_end(run, blame_behind(tracer))
         cursor.looks_ahead = not run.sealed
         return cursor
     return None
-
-
-def _at_the_end(run: Run, blame: Blame | None) -> Cursor:
-    cursor = Cursor(run)
-    if blame:
-        cursor.history.reference = blame
-    cursor.position = len(cursor.journal.stops) - (not cursor.journal.ended)
-    return cursor

@@ -66,6 +66,10 @@ class Stage:
         """Where the user has followed links from, since the cursor moved."""
         self.instead_of_a_run: dict[str, Any] | None = None
         """The banner that says why there is no run to show."""
+        self.call: int | None = None
+        """Which call of a sequence the run is."""
+        self.verdict: dict[str, Any] | None = None
+        """The banner on that whole sequence, if it was compared."""
         self.kept: Mapping[Node, str] = {}
         """The nodes that a repair keeps in float32, each with a phrase that says why."""
         self.selections = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from onnxscope.calls.verdict import Verdict
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.finding import place_of, suspects_of
 from onnxscope.comparison.report import (
@@ -105,6 +106,18 @@ def unopened(sample: Sample, reason: str) -> News:
     detail = " · ".join(printable(line.strip()) for line in lines.strip().splitlines())
     title = f"Sample {printable(sample.name)} cannot be opened."
     return _news("plain" if sample.ok else "bad", title, detail)
+
+
+def of_sequence(verdict: Verdict) -> News:
+    """Give the verdict on all calls, whichever is on screen."""
+    title, *lines = (printable(line.strip()) for line in verdict.lines)
+    blame, is_even = verdict.blames[verdict.focus], verdict.first_other_token is None
+    if not verdict.ok:
+        tone = "bad" if verdict.culprits or blame.unfinished() else "warning"
+    else:
+        tone = "good" if is_even and (not blame.findings or headline(blame) == AGREE) else "plain"
+    goal: list[object] | None = None if tone == "good" else ["call", verdict.focus]
+    return _news(tone, title, " ".join(filter(None, lines)), goal)
 
 
 def repaired(outcome: repair_report.Outcome) -> News:

@@ -56,6 +56,8 @@ class Controls:
             controls["activity"] = _activity(cursor)
         with stage.reporting():
             controls["position"] = self._position(cursor)
+        if stage.verdict and not cursor.journal.edits:  # It says nothing of an edited run.
+            return controls | {"banner": stage.verdict}
         with stage.reporting():
             controls["banner"] = self._banner.render(cursor, self._timeline.births)
         return controls

@@ -6,23 +6,24 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from onnxscope.model.program import Program
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import Frames, by_name, operands_of, results_of
 from onnxscope.values import Value
 from onnxscope.view.inspector.copies import package_name
 from onnxscope.view.scene import Scene
+from onnxscope.view.stage import Stage
 
 
-def expression_in(file: Path, program: Program, name: str, scene: Scene) -> str | None:
+def expression_in(file: Path, stage: Stage, name: str, scene: Scene) -> str | None:
     """Return None for a value that Python cannot reach by name, such as a weight of a body."""
     cursor, package, path = scene.cursor, package_name(), os.fspath(file)
     if name not in scene.values:
         return None
     if cursor is None:
-        is_main = scene.graph is program.graph
+        is_main = scene.graph is stage.program.graph
         return f"{package}.debug({path!r}).values[{name!r}]" if is_main else None
     journal, value, trace = cursor.journal, scene.values[name], f"{package}.open_trace({path!r})"
+    trace += "" if stage.call is None else f"[{stage.call}]"
     if name in journal.values and journal.values[name] is value:
         return f"{trace}[{name!r}]"
     frames = scene.frames or ()

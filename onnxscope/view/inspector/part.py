@@ -150,7 +150,7 @@ class Inspector:
         """Return an expression for each side, and the subscripts that take a part of it."""
         sides = {side: offer.expression for side, offer in opened.offers.items()}
         if self._file:
-            whole = expression_in(self._file, self._stage.program, opened.name, scene)
+            whole = expression_in(self._file, self._stage, opened.name, scene)
             sides = {"actual": whole + items.subscripts(opened.keys)} if whole else {}
         view, parts = self._view, {"all": ""}
         if opened.close_up and view.shape:
