@@ -6,7 +6,8 @@ function cellsFor(name) {
   const file = JSON.stringify(name.replace(/^~/, "./~"));
   if (name.toLowerCase().endsWith(".onnxtrace")) {
     return [
-      `import onnxscope as ox\n\ntrace = ox.open_trace(${file})\ndebugger = ox.debug(trace)\ndebugger`,
+      `import onnxscope as ox\n\ntrace = ox.open_trace(${file})\n` +
+        "debugger = ox.show(trace) if isinstance(trace, ox.Calls) else ox.debug(trace)\ndebugger",
       '# To find the node to blame, name another trace or saved values:\n# ox.compare(trace, "expected.npz")',
     ];
   }

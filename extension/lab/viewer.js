@@ -46,7 +46,8 @@ export function createViewer(element, path, request, isInSight) {
   }
 
   /** @param {typeof shown} screen An earlier one, of the same content. */
-  function returnTo({ controls, inspector, tables }) {
+  function returnTo({ calls, controls, inspector, tables }) {
+    if (calls) connection.send("call", calls.open);
     if (controls?.position) connection.send("seek", controls.position.index);
     if (inspector?.node) connection.send("find", [inspector.node.id, null]);
     if (tables) connection.send("open_tab", tables.open);

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import onnxscope as ox
+from benchmarks.small_decoder import decoder
 from onnxscope import example
 from tests.browser.support import box, browse, double_click, listed, press
 from tests.support.lab import PATIENCE_MS, Notebook, running_lab, settle, wait_for_the_kernel
@@ -67,6 +68,15 @@ def test_a_trace_steps_and_shows_its_values_and_comes_back_after_a_reload(lab, p
     expect(viewer.locator(".ox-counter")).to_have_text("1 / 25")
     page.reload()
     expect(viewer.locator(".ox-counter")).to_have_text("25 / 25")
+
+
+def test_saved_calls_show_their_strip_and_open_in_a_notebook(lab, page):
+    ox.decode(decoder(), [3, 14], 3, detokenize=lambda ids: " a").save(lab.folder / "c.onnxtrace")
+    viewer = double_click(lab, page, "c.onnxtrace")
+    viewer.get_by_role("option", name="Call 2, token ␣a").click()
+    expect(viewer.get_by_role("note")).to_contain_text("Call 2 is on screen")
+    page.locator(".jp-Toolbar").get_by_text("Debug in notebook").click()
+    expect(run_all(page).get_by_role("option", name="token ␣a")).to_have_count(3)
 
 
 def test_the_tab_follows_its_file_from_damaged_to_whole_to_changed(lab, page):
