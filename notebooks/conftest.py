@@ -17,6 +17,7 @@ _OF_PYTORCH = "pytorch-export.ipynb"
 _VARYING = {
     "backend-case.ipynb": [r"(?<='seconds': )[^,]+"],
     "devices.ipynb": [r"\d+(?= is expected)"],
+    "kv-cache.ipynb": [r"(?<= is )[\d.e-]+, in call \d+"],
     _OF_PYTORCH: [r"\d\.\d{4,}"],
     # Rounding tips the quantizers, so another BLAS gives other figures. The cells assert on them.
     "quantization.ipynb": [r" *\d+\.\d dB", r"\d+%"],
