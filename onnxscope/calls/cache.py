@@ -37,6 +37,7 @@ _BUILD_UP = 2  # Times a type's tolerance: the relative L2 error between two sou
 # Rounding to int8 tips codes, which moves outputs by a tenth and more. So only a gross error shows
 # there, and the nodes decide. A dynamic quantizer's scale also depends on the other tokens.
 _GROSS, _OF_DYNAMIC_SCALES = 0.3, 0.15
+_DRIFT = 4  # Another device's error grows with the sequence, from what it is without a cache.
 
 
 def checked_cache(record: Record) -> CallsComparison:
@@ -53,6 +54,8 @@ class _Check:
         self._show: Callable[[int, int], None] | None = None
         self._histories: dict[int, History] = {}
         """What each call ends, if that is known."""
+        self._is_elsewhere = self._calls[0].options.recorded_on not in ("", "cpu")
+        """Whether the calls are from a file, and the CPU stands in for their device."""
         history = record.history
         for number, call in enumerate(self._calls):
             if after := history_after(history, self._decoders[number], call):
@@ -91,6 +94,7 @@ class _Check:
             lines.append(
                 "Rounding to int8 moves the outputs, so the last call's nodes were tried too."
             )
+        lines += self._about_the_device()
         blames = {worst: unjudged(record.runs[worst], worst)}
         return Verdict(record, True, True, lines, errors, blames, worst)
 
@@ -128,7 +132,8 @@ class _Check:
             yield from (n for n in numbers if self._parts(n, whole, self._span(numbers[-1]).stop))
 
     def _uncached(self, number: int, keep: Sequence[str] | None = None) -> Journal:
-        feeds = Checked(self._histories[number].uncached(Decoder(self._record.starter)))
+        starter = Decoder(self._record.starter, self._calls[number].feeds)
+        feeds = Checked(self._histories[number].uncached(starter))
         return Run.start(self._engine, feeds, keep=keep, timed=False).finish().journal
 
     def _parts(self, number: int, uncached: Journal, length: int = 0) -> bool:
@@ -157,7 +162,7 @@ class _Check:
             blame, culprits = self._blame(run, pairs, number)
         if self._rounds_to_int8 and not culprits and self._errors[number] <= 2 * _GROSS:
             return None
-        lines = [*self._lines(number, culprits)]
+        lines = [*self._lines(number, culprits), *self._about_the_device()]
         return Verdict(
             self._record, False, False, lines, self._errors, {number: blame}, number, culprits
         )
@@ -176,9 +181,15 @@ class _Check:
         if before := sum(each < number for each in self._errors):
             yield f"The cache changes nothing in the {count(before, 'call')} before."
 
+    def _about_the_device(self) -> Iterator[str]:
+        if self._is_elsewhere:
+            device = self._calls[0].options.device
+            yield f"The calls ran on {device} and the uncached runs on cpu, which counts too."
+
     def _blame(self, run: Run, pairs: Pairs, number: int) -> tuple[Blame, list[Finding]]:
         """Return a call's blame with its first culprit, behind which positions can make others."""
-        tolerances = Tolerances(_OF_DYNAMIC_SCALES if self._has_dynamic_scales else None)
+        usual = self._tolerance if self._is_elsewhere and not self._rounds_to_int8 else None
+        tolerances = Tolerances(_OF_DYNAMIC_SCALES if self._has_dynamic_scales else usual)
         carried = {each.name: Lineage() for each in self._decoders[number].caches}
         criteria = Criteria(tolerances, Mask(None, run.journal), call=Call(number, carried))
         (blame := Blame(run, pairs.reference(), criteria)).catch_up()
@@ -208,4 +219,22 @@ class _Check:
         # Other runtimes' accelerators may use TF32 or float16, and for one of the two shapes only.
         is_plain = call.options.device.startswith("cuda") or "cpu" in call.options.device.lower()
         coarsest = precision_of(*dtypes, FLOAT32 if is_plain else np.dtype(np.float16))
-        return _BUILD_UP * coarsest
+        if self._rounds_to_int8 or not self._is_elsewhere:
+            return _BUILD_UP * coarsest
+        return max(_BUILD_UP * coarsest, min(_DRIFT * self._between_devices(), _GROSS))
+
+    def _between_devices(self) -> float:
+        """Return how far the CPU is from the recorded device in a call that reads no cache."""
+        whole = (n for n in self._histories if not (self._span(n).start or self._calls[n].error))
+        if (number := next(whole, None)) is None:
+            return precision_of(np.dtype(np.float16))
+        call, uncached = self._calls[number], self._uncached(number, keep=[])
+        span, mask = self._span(number), self._histories[number].mask
+        error = error_of_call(call, self._decoders[number], uncached, span, mask)
+        if error > _GROSS / 2:
+            raise InputError(
+                f"The cpu cannot stand in for {call.options.device}: they differ in call {number}, "
+                "which reads no cache. Compare that call with the model, or check the cache where "
+                "it was recorded."
+            )
+        return error

@@ -24,6 +24,9 @@ LFS_POINTER = b"version https://git-lfs"
 _EXPORT, _CONVERT = "Export the model to ONNX first", "Convert it to ONNX first"
 _OTHER_FORMATS = {  # How such a file starts; what it is, and what to do.
     LFS_POINTER: "it is a git-LFS pointer. Run `git lfs pull` to get the model",
+    rb'PK.{28}manifest.json.{,64}"onnxtrace".{,16}"calls"': (
+        "it holds recorded calls. Pick one call, as open_trace(path)[0]"
+    ),
     rb'PK.{28}manifest.json.{,64}"onnxtrace"': "it is a trace file. Open it with open_trace",
     rb"PK\x03\x04": f"it is a ZIP archive, such as a PyTorch or NumPy file. {_EXPORT}",
     rb"\x80[\x02-\x05]": f"it is a pickle, such as a PyTorch checkpoint. {_EXPORT}",

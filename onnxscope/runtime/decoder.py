@@ -39,8 +39,9 @@ class Decoder:
     One without `caches` is no decoder. The names are "" where the model has no such input.
     """
 
-    def __init__(self, program: Program) -> None:
-        self.program, self._graph = program, program.graph
+    def __init__(self, program: Program, like: Mapping[str, Value] | None = None) -> None:
+        """`like` has the inputs of some call, which tell the sizes that the model leaves open."""
+        self.program, self._graph, self._like = program, program.graph, like or {}
         self.ids = self._input("input_ids", "decoder_input_ids")
         self.mask = self._input("decoder_attention_mask", "attention_mask")
         self.positions = self._input("position_ids", "cache_position")
@@ -150,6 +151,8 @@ class Decoder:
                 size = 0
             elif not isinstance(size, int) and _is_batch(axis, size):
                 size = batch
+            elif not isinstance(size, int) and cache.name in self._like:
+                size = self._like[cache.name].shape[axis]
             elif not isinstance(size, int):
                 size = self._open_size(cache, is_last=axis == len(declared.shape or ()) - 1)
             sizes.append(size)

@@ -64,6 +64,41 @@ def test_a_fault_gets_its_call_and_node_from_files():
     assert ox.compare("calls.onnxtrace", "sound.onnxtrace").call == 4
 
 
+def from_elsewhere(model, **options):
+    """Return calls as if a runtime had computed them in its own way, and in float32's name."""
+    ox.decode(model, PROMPT, 8, **options).save("calls.onnxtrace")
+    members = members_of("calls.onnxtrace")
+    runs = {n: run | {"device": "openvino:cpu"} for n, run in members.items() if "runs/" in n}
+    return ox.open_trace(rewritten("calls.onnxtrace", members | runs))
+
+
+def product_in(dtype):
+    return {"MatMul": lambda a, b: (a.astype(dtype) @ b.astype(dtype)).astype(np.float32)}
+
+
+@pytest.mark.parametrize("last", [None, 3])
+def test_another_devices_rounding_is_no_fault_of_the_cache(last):
+    check = from_elsewhere(decoder(), new_ops=product_in(np.float16), last=last).check_cache()
+    assert check.ok, check
+    assert "ran on openvino:cpu and the uncached runs on cpu" in str(check)
+    check = from_elsewhere(decoder("stale cache"), new_ops=product_in(np.float16)).check_cache()
+    assert [(f.call, f.node.name) for f in check.culprits] == [(4, "fault")]
+
+
+def test_a_device_that_differs_without_a_cache_has_no_stand_in():
+    with pytest.raises(ox.InputError, match=r"cannot stand in for openvino:cpu: .* in call 0"):
+        from_elsewhere(decoder(), new_ops=product_in(np.int32)).check_cache()
+
+
+def test_the_cache_is_checked_without_the_configuration_beside_the_model():
+    model = decoder()
+    for cache in model.graph.input[3:]:
+        cache.type.tensor_type.shape.dim[3].dim_param = "head"
+    onnx.save(model, "model.onnx")
+    Path("config.json").write_text('{"head_dim": 8}')
+    assert reopened(ox.decode("model.onnx", PROMPT, 3)).check_cache().ok
+
+
 def test_texts_are_data():
     calls = ox.decode(decoder(), PROMPT, 3, detokenize=words)
     texts = record_of(reopened(calls)).detokenize
@@ -115,13 +150,14 @@ def test_weights_can_stay_in_the_model():
     "use",
     [
         lambda path, trace: ox.debug(path),
+        lambda path, trace: ox.record(path),
         lambda path, trace: ox.debug(trace, expected=path),
         lambda path, trace: ox.compare(trace, path),
     ],
 )
 def test_where_one_trace_is_needed_the_error_says_to_pick_one(use):
     calls = reopened(ox.decode(decoder(), PROMPT, 2))
-    with pytest.raises(ox.InputError, match=r"(?i)pick one call|One of them"):
+    with pytest.raises(ox.OnnxScopeError, match=r"(?i)pick one call|One of them"):
         use("calls.onnxtrace", calls[0])
 
 
