@@ -12,6 +12,7 @@ from onnx.model_container import ModelContainer
 
 from onnxscope.calls.comparing import compare_calls
 from onnxscope.calls.opening import opened_calls
+from onnxscope.calls.recording import Recorder
 from onnxscope.calls.result import Calls, record_of
 from onnxscope.comparison.mask import MaskOption
 from onnxscope.comparison.reference import Side
@@ -22,15 +23,17 @@ from onnxscope.errors import InputError, ModelError, warn
 from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import Model, Proto, load
 from onnxscope.model.program import Graph
+from onnxscope.progress import progress
 from onnxscope.pytorch.capturing import Capture, is_module, log_of
 from onnxscope.pytorch.inputs import feeds_from
 from onnxscope.recorded import Trace, journal_of, opened
 from onnxscope.recorder import record
 from onnxscope.runtime.feeds import checked_feeds
+from onnxscope.runtime.options import prepare
 from onnxscope.runtime.run import Run
-from onnxscope.trace.saved import read_saved
+from onnxscope.trace.saved import read_iterations
 from onnxscope.values import Value
-from onnxscope.writing import checked_path
+from onnxscope.writing import PathLike, checked_path
 
 _OF_VALUES = (".npy", ".npz", ".safetensors")
 
@@ -50,8 +53,10 @@ def compare(
     One side must be a `Trace`, or a model, which then runs on the other side's inputs. Its nodes
     are recomputed from the other side's values, which costs about one more run. The other may be
     such a side too, of the same model or another, a `Capture` of a PyTorch module, a mapping of
-    names to arrays, or a path to saved values. A path to a trace or a capture counts as that. Two
-    `Calls` are compared call by call.
+    names to arrays, or a path to saved values. A path to a trace or a capture counts as that.
+
+    `Calls` are compared call by call: with other `Calls`, a list of mappings, or Polygraphy's
+    iterations. Against any of those, a model runs on the inputs of each.
 
     Each element may be off by what rounding could have done to it, unless `rtol` or `atol` is
     given. If a side computes more coarsely than its types say, no node is blamed for that, but the
@@ -62,11 +67,11 @@ def compare(
     """
     tolerances = Tolerances(rtol, atol, allow)
     sides = [opened_side(opened_calls(side)) for side in (actual, expected)]
-    if any(isinstance(side, Calls) for side in sides):
-        return _compared_calls(sides, tolerances, names, mask)
     for place in (0, 1):
         if is_model(sides[place]):
             sides[place] = _run(sides, place, names)
+    if any(isinstance(side, Calls) for side in sides):
+        return _compared_calls(sides, tolerances, names, mask)
     ours, theirs = max(sides, sides[::-1], key=lambda pair: _detail(pair[0]))
     if not isinstance(ours, Trace):
         raise InputError(
@@ -83,14 +88,24 @@ def _compared_calls(
     sides: Sequence[Any], tolerances: Tolerances, names: Mapping[str, str] | None, mask: MaskOption
 ) -> Comparison:
     ours, theirs = sides if isinstance(sides[0], Calls) else sides[::-1]
+    if isinstance(theirs, str | os.PathLike) and ours:
+        saved = saved_iterations(theirs, journal_of(ours[0]).graph)
+        # One iteration is read again by its path, which keeps what its format knows of it.
+        theirs = saved if len(saved) > 1 else [theirs] if len(ours) == 1 else theirs
     if not isinstance(theirs, Calls | list | tuple):
         raise InputError(
-            "Calls are compared with Calls, or with a list of the values of each call, not "
-            f"{_called(theirs)}. One of them, as calls[0], compares as any trace does."
+            "Calls are compared with Calls, a model, or the values of each call, not with those of "
+            f"one run, as {_called(theirs)} is. Pick one call, as calls[0]."
         )
     other = record_of(theirs) if isinstance(theirs, Calls) else theirs
     return compare_calls(
         record_of(ours), other, tolerances, names, mask, ours_is_actual=ours is sides[0]
+    )
+
+
+def saved_iterations(path: PathLike, graph: Graph) -> list[dict[str, Value]]:
+    return read_iterations(
+        path, inputs=graph.required_inputs, outputs=graph.outputs, types=graph.types
     )
 
 
@@ -138,27 +153,32 @@ def is_model(side: object) -> bool:
 
 def inputs_for(
     graph: Graph, sides: Sequence[Any], place: int, names: Mapping[str, str] | None, advice: str
-) -> dict[str, Value] | None:
-    """Return what the other side ran on, as inputs of the model at a place among the sides.
+) -> list[dict[str, Value] | None]:
+    """Return what each run of the other side took, as inputs of the model at a place among them.
 
     If neither side has run, any inputs will do. `advice` says what to do if it lacks some.
     """
     if is_model(other := sides[1 - place]):
-        return None
+        return [None]
+    if isinstance(other, str | os.PathLike):
+        other = saved_iterations(other, graph)
+    runs = other if isinstance(other, Calls | list | tuple) and other else [other]
+    return [_inputs_of(run, graph, place, names, advice) for run in runs]
+
+
+def _inputs_of(
+    other: Any, graph: Graph, place: int, names: Mapping[str, str] | None, advice: str
+) -> dict[str, Value]:
     held, ours = other, {*graph.required_inputs}
     renamed = names if isinstance(names, Mapping) else {}
     if isinstance(other, Trace):  # It may have been given a weight too.
         held, ours = journal_of(other).feeds, {*graph.inputs, *graph.weights}
         if place == 1 and journal_of(other).keep is None:  # Then `names` lead to the trace's.
             renamed = {to: name for name, to in renamed.items()}
-    elif isinstance(other, str | os.PathLike):
-        held = read_saved(
-            other, inputs=graph.required_inputs, outputs=graph.outputs, types=graph.types
-        )
     elif not isinstance(other, Mapping):
         raise InputError(
-            "A model is compared with a Capture, a Trace, a model, a mapping from names to arrays, "
-            f"or a path to one of those, not {type(other).__name__}."
+            "A model is compared with a Capture, a Trace, Calls, a model, a mapping from names to "
+            f"arrays, or a path to one of those, not {type(other).__name__}."
         )
     try:
         if isinstance(other, Capture):
@@ -170,9 +190,26 @@ def inputs_for(
         raise InputError(f"{lead}{error} {advice}") from error
 
 
-def _run(sides: Sequence[Any], place: int, names: Mapping[str, str] | None) -> Trace:
+def record_each(model: Model, inputs: Sequence[Any], **options: Any) -> Calls:
+    """Call a model with one set of inputs after another. It goes on after a call that fails."""
+    (engine := prepare(model, **options)).check()
+    recorder = Recorder([engine], None)
+    with progress("Recording", "call") as show:
+        for number, given in enumerate(inputs, 1):
+            recorder.call(engine, checked_feeds(engine.program.graph, given))
+            if show:
+                show(number, len(inputs))
+    return Calls(recorder.record())
+
+
+def _run(sides: Sequence[Any], place: int, names: Mapping[str, str] | None) -> Trace | Calls:
     program = load(sides[place])
-    advice = "To give them yourself, put record(model, inputs) in the model's place."
+    advice = (
+        "To give them yourself, put record(model, inputs) in the model's place, or for several "
+        "runs a Session's calls."
+    )
     inputs = inputs_for(program.graph, sides, place, names, advice)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # The report has them.
-        return record(program, inputs)
+        if len(inputs) > 1 or isinstance(sides[1 - place], Calls | list | tuple):
+            return record_each(program, inputs)
+        return record(program, inputs[0])

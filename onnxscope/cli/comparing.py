@@ -7,21 +7,22 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from onnxscope.calls.opening import opened_calls
+from onnxscope.calls.result import Calls
 from onnxscope.cli.dumps import compare_dumps
 from onnxscope.cli.output import FINDING, FINE, say
-from onnxscope.cli.running import check_output, recorded
+from onnxscope.cli.running import check_output, inputs_of, recorded
 from onnxscope.cli.settings import configured
 from onnxscope.cli.showing import draw
-from onnxscope.comparing import compare, inputs_for, is_model
+from onnxscope.comparing import compare, inputs_for, is_model, record_each, saved_iterations
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError
 from onnxscope.model.loading import load
 from onnxscope.pytorch.capturing import Capture
-from onnxscope.pytorch.file import CAPTURE
 from onnxscope.recorded import Trace, opened
 from onnxscope.runtime.feeds import Inputs
 from onnxscope.text import count
-from onnxscope.writing import checked_path
+from onnxscope.trace.saved import read_iterations
 
 
 def compare_files(
@@ -46,15 +47,18 @@ def compare_files(
         check_output(report, *paths, inputs)
         if report.suffix.lower() not in (".html", ".svg"):
             raise InputError(f"--report ends in .html or .svg, unlike {str(report)!r}.")
-    sides = [opened(path) for path in paths]
+    sides = [opened(opened_calls(path)) for path in paths]
     models = [i for i, side in enumerate(sides) if is_model(side)]
     if expected is None and not (models and (devices or precisions)):
         raise InputError("Give a second file, or a model with a --device or a --precision.")
     runs = _options_of_runs(len(models), inputs, devices, precisions, keep_float32, settings)
     for index, options in zip(models, runs, strict=True):
         given = _inputs(inputs, sides, index, dict(names))
-        sides[index] = recorded(paths[index], given, seed=seed, **options)
-    if not any(isinstance(side, Trace) for side in sides):
+        if len(given) > 1 or isinstance(sides[1 - index], Calls):
+            sides[index] = record_each(paths[index], given, seed=seed, **options)
+        else:
+            sides[index] = recorded(paths[index], given[0], seed=seed, **options)
+    if not any(isinstance(side, Trace | Calls) for side in sides):
         if any(isinstance(side, Capture) for side in sides):
             raise InputError("A capture is compared with its export: give a model or a trace too.")
         if mask or report:
@@ -95,10 +99,21 @@ def _options_of_runs(
 
 def _inputs(
     given: Path | None, sides: Sequence[Any], place: int, names: Mapping[str, str]
-) -> Inputs | None:
-    """Return the inputs of the model at a place. Those of a capture are paired with `names`."""
-    if given and not CAPTURE.is_in(checked_path(given, "--inputs")):
-        return given
-    graph = load(sides[place], lazily=True).graph
-    advice = "Pass --inputs, or pair names with --name THEIRS OURS."
-    return inputs_for(graph, [opened(given)] * 2 if given else sides, place, names, advice)
+) -> Sequence[Inputs | None]:
+    """Return the inputs of each run of the model at a place. A capture's are paired by `names`."""
+    graph, other = load(sides[place], lazily=True).graph, sides[1 - place]
+    source = given and opened(opened_calls(given))
+    if source is None or isinstance(source, Capture):
+        advice = "Pass --inputs, or pair names with --name THEIRS OURS."
+        return inputs_for(graph, sides if source is None else [source] * 2, place, names, advice)
+    if isinstance(source, Trace):
+        return [inputs_of(source)]
+    each = (
+        [*map(inputs_of, source)]
+        if isinstance(source, Calls)
+        else read_iterations(source, inputs=graph.required_inputs, outputs=None, types=graph.types)
+    )
+    if len(each) == 1 or isinstance(other, Calls) or is_model(other):
+        return each
+    is_several = isinstance(other, Path) and len(saved_iterations(other, graph)) > 1
+    return each if is_several else [given]  # Reading it for one run says what is left out.

@@ -157,7 +157,7 @@ def test_weights_can_stay_in_the_model():
 )
 def test_where_one_trace_is_needed_the_error_says_to_pick_one(use):
     calls = reopened(ox.decode(decoder(), PROMPT, 2))
-    with pytest.raises(ox.OnnxScopeError, match=r"(?i)pick one call|One of them"):
+    with pytest.raises(ox.OnnxScopeError, match=r"(?i)pick one call"):
         use("calls.onnxtrace", calls[0])
 
 

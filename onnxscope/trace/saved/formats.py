@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -33,7 +34,7 @@ from onnxscope.trace.saved.npy import (
     read_npz,
 )
 from onnxscope.trace.saved.ort_dump import ORT_SUFFIX, dumped_files, read_ort_dump
-from onnxscope.trace.saved.polygraphy import read_polygraphy, warn_of_iterations
+from onnxscope.trace.saved.polygraphy import read_polygraphy
 from onnxscope.trace.saved.safetensors import read_safetensors, read_shards
 from onnxscope.trace.saved.trtexec import TRTEXEC_START, as_json, read_trtexec
 from onnxscope.values import Value
@@ -57,8 +58,30 @@ def read_saved(
     outputs: Sequence[str] | None,
     types: Mapping[str, Declared | None] | None = None,
 ) -> dict[str, Value]:
+    """Read the values of one run. Of several, only inputs may be cut to the first."""
+    first, *later = read_iterations(source, inputs=inputs, outputs=outputs, types=types)
+    held = f"{os.fspath(source)!r} holds {len(later) + 1:,} iterations"
+    if later and outputs is not None:
+        raise InputError(
+            f"{held}, and one run cannot agree with them all. Run each one's inputs in a Session "
+            "and call compare(session.calls, path), or use `onnxscope compare MODEL OUTPUTS "
+            "--inputs INPUTS` with as many iterations in both files."
+        )
+    if later:
+        warnings.warn(f"{held}. The first is used.", stacklevel=2)
+    return first
+
+
+def read_iterations(
+    source: str | os.PathLike[str],
+    *,
+    inputs: Sequence[str],
+    outputs: Sequence[str] | None,
+    types: Mapping[str, Declared | None] | None = None,
+) -> list[dict[str, Value]]:
     """Read a file or a folder of values, in any of the formats in docs/saved-values.md.
 
+    It returns those of each run. Only Polygraphy saves more than one.
     ONNX's test data is numbered, so `inputs` and `outputs` name the values that carry no name.
     With `outputs=None`, only its inputs are read. `types` has the model's values, each with its
     declared type or None. It restores the names and types that a format loses.
@@ -73,21 +96,21 @@ def read_saved(
         ) from error
 
 
-def _read_file(path: Path, wanted: Wanted) -> dict[str, Value]:
+def _read_file(path: Path, wanted: Wanted) -> list[dict[str, Value]]:
     with open_file(path) as file:
         start = file.read(1024)
         file.seek(0)
         # First, as it starts with a length, which can look like the start of any other format.
         if re.match(rb".{4}\0{4}\s*\{", start, re.DOTALL):
-            return read_safetensors(path)
+            return [read_safetensors(path)]
         if path.suffix.lower() == ORT_SUFFIX:
-            return read_ort_dump([path], wanted)
+            return [read_ort_dump([path], wanted)]
         if kind := our_kind(start):
             raise ValueError(f"it is a {kind}, not saved values. Open it with open_{kind}")
         if start.startswith(b"PK"):
-            return read_npz(file, wanted)
+            return [read_npz(file, wanted)]
         if start.startswith(MAGIC):
-            return _read_one_array(path.stem, file, wanted)
+            return [_read_one_array(path.stem, file, wanted)]
         for form, message in _OTHER_FORMATS.items():
             if re.match(form, start):
                 raise ValueError(message)
@@ -115,7 +138,7 @@ def _read_one_array(stem: str, file: IO[bytes], wanted: Wanted) -> dict[str, Val
     return {name if is_other else meant: array}
 
 
-def _read_json(path: Path, file: IO[bytes], wanted: Wanted) -> dict[str, Value]:
+def _read_json(path: Path, file: IO[bytes], wanted: Wanted) -> list[dict[str, Value]]:
     try:
         text = _decoded(file.read())
         is_trtexec = TRTEXEC_START.match(text)
@@ -123,10 +146,10 @@ def _read_json(path: Path, file: IO[bytes], wanted: Wanted) -> dict[str, Value]:
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise ValueError(f"it is not valid JSON ({error}). {SAVE_AGAIN}, as UTF-8") from error
     if is_trtexec:
-        return read_trtexec(document, wanted)
+        return [read_trtexec(document, wanted)]
     match document:
         case {"weight_map": dict(places)} if "polygraphy_class" not in places:
-            return read_shards(path, places)
+            return [read_shards(path, places)]
     return read_polygraphy(document, wanted)
 
 
@@ -134,9 +157,9 @@ def _decoded(data: bytes) -> str:
     return data.decode(json.detect_encoding(data))
 
 
-def _read_folder(folder: Path, wanted: Wanted) -> dict[str, Value]:
+def _read_folder(folder: Path, wanted: Wanted) -> list[dict[str, Value]]:
     if numbered_files(folder, "input") or numbered_files(folder, "output"):
-        return read_data_set(folder, wanted)
+        return [read_data_set(folder, wanted)]
     entries = sorted(path.name for path in folder.iterdir())
     if sets := [name for name in entries if re.fullmatch("(?i)test_data_set_[0-9]+", name)]:
         if len(sets) > 1:
@@ -144,14 +167,15 @@ def _read_folder(folder: Path, wanted: Wanted) -> dict[str, Value]:
         with within(sets[0]):
             return _read_folder(folder / sets[0], wanted)
     if dumped := dumped_files(folder):
-        return read_ort_dump(dumped, wanted)
+        return [read_ort_dump(dumped, wanted)]
     if files := npy_files(folder):
-        return read_npy_files(files, wanted)
-    if iterations := [name for name in entries if re.fullmatch(r"(?i)[0-9]+\.json", name)]:
-        with within(iterations[0]):
-            values = _read_file(folder / iterations[0], wanted)
-        warn_of_iterations(len(iterations))
-        return values
+        return [read_npy_files(files, wanted)]
+    if numbered := [name for name in entries if re.fullmatch(r"(?i)[0-9]+\.json", name)]:
+        iterations = []
+        for name in sorted(numbered, key=lambda name: int(name.partition(".")[0])):
+            with within(name):
+                iterations += _read_file(folder / name, wanted)
+        return iterations
     others = f"If the values are in one of {listing(entries)}, name that" if entries else _SAVEZ
     raise ValueError(
         f"the folder holds no .npy or .tensorproto files and no input_N.pb or output_N.pb. {others}"

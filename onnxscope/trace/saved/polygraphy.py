@@ -6,7 +6,6 @@ import base64
 import io
 import pickletools
 import re
-import warnings
 from typing import Any
 
 import ml_dtypes
@@ -46,27 +45,25 @@ _INTEGER_OPCODES = frozenset({"BININT", "BININT1", "BININT2", "LONG1"})
 _NOT_PLAIN = "it is no plain PyTorch tensor, and pickles are never loaded. Save a NumPy array"
 
 
-def read_polygraphy(document: Any, wanted: Wanted) -> dict[str, Value]:
-    """Return the first iteration of the only runner."""
+def read_polygraphy(document: Any, wanted: Wanted) -> list[dict[str, Value]]:
+    """Return the iterations of the only runner."""
     if _is(document, "RunResults"):
         document = _iterations(document.get("lst"))
     iterations = document if isinstance(document, list) else [document]
     if not iterations:
         raise ValueError("it holds no iteration. Run Polygraphy again")
-    first = iterations[0].get("outputs") if _is(iterations[0], "IterationResult") else iterations[0]
-    if not isinstance(first, dict) or "polygraphy_class" in first:
+    return [_iteration(each, wanted) for each in iterations]
+
+
+def _iteration(found: Any, wanted: Wanted) -> dict[str, Value]:
+    named = found.get("outputs") if _is(found, "IterationResult") else found
+    if not isinstance(named, dict) or "polygraphy_class" in named:
         raise ValueError(_FOREIGN)
     values = {}
-    for name, encoded in first.items():
+    for name, encoded in named.items():
         with within(name):
             values[name] = _value(encoded, wanted.dtype(name))
-    warn_of_iterations(len(iterations))
     return values
-
-
-def warn_of_iterations(saved: int) -> None:
-    if saved > 1:
-        warnings.warn(f"Polygraphy saved {saved:,} iterations. The first is used.", stacklevel=2)
 
 
 def _is(encoded: Any, name: str) -> bool:

@@ -1,3 +1,4 @@
+import base64
 import io
 import zipfile
 from pathlib import Path
@@ -30,6 +31,14 @@ def npy(array, version=None):
     file = io.BytesIO()
     np.lib.format.write_array(file, np.asarray(array), version)
     return file.getvalue()
+
+
+def encoded(**arrays):
+    """Return one iteration's arrays as Polygraphy's JSON has them."""
+    return {
+        name: {"array": base64.b64encode(npy(array)).decode(), "polygraphy_class": "ndarray"}
+        for name, array in arrays.items()
+    }
 
 
 def zipped(members, compression=zipfile.ZIP_STORED):

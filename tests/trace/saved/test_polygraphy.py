@@ -5,8 +5,8 @@ import pickle
 import pytest
 
 import onnxscope as ox
-from tests.support.models import chain
-from tests.trace.saved.support import DATA, assert_typed, listed, read, written, zipped
+from tests.support.models import chain, floats
+from tests.trace.saved.support import DATA, assert_typed, encoded, listed, read, written, zipped
 
 OUTPUTS = {"c": [3, 5], "y": [-3, -5]}
 
@@ -54,14 +54,10 @@ def test_encodings_and_line_ends(tmp_path, encoding):
     assert listed(read(written(tmp_path / "OUT.TXT", text.encode(encoding)))) == OUTPUTS
 
 
-def test_of_several_iterations_the_first_is_used_with_a_warning(tmp_path):
-    for index, document in enumerate([results(), {}]):
-        written(tmp_path / f"folder/{index:010}.json", json.dumps(document).encode())
-    document = results()
-    document["lst"][0][1].append({"outputs": {}, "polygraphy_class": "IterationResult"})
-    for path in (saved(tmp_path, document), tmp_path / "folder"):
-        with pytest.warns(UserWarning, match="2 iterations. The first"):
-            assert listed(read(path)) == OUTPUTS
+def test_of_several_iterations_of_inputs_the_first_is_used_with_a_warning(tmp_path):
+    path = saved(tmp_path, [encoded(x=floats(4, 12)), encoded(x=floats(0, 0))])
+    with pytest.warns(UserWarning, match="2 iterations. The first"):
+        assert ox.record(chain(), path)["y"].tolist() == OUTPUTS["y"]
 
 
 @pytest.mark.parametrize(
