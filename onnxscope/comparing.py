@@ -66,7 +66,8 @@ def compare(
     that is 1 where elements count, the name of such an input, or a mapping of those by value name.
     """
     tolerances = Tolerances(rtol, atol, allow)
-    sides = [opened_side(opened_calls(side)) for side in (actual, expected)]
+    given = map(opened_calls, (actual, expected))
+    sides: list[Any] = [side if isinstance(side, Calls) else opened_side(side) for side in given]
     for place in (0, 1):
         if is_model(sides[place]):
             sides[place] = _run(sides, place, names)
@@ -110,7 +111,9 @@ def saved_iterations(path: PathLike, graph: Graph) -> list[dict[str, Value]]:
 
 
 def opened_side(side: object) -> Any:
-    """Return a side, with the path to a trace or a capture opened."""
+    """Return a side of one run, with the path to a trace or a capture opened."""
+    if isinstance(side, Calls):
+        raise InputError("One run is needed here, not Calls. Pick one call, as calls[0].")
     if is_module(side):
         raise InputError("To compare a module, capture a call of it: capture(module, *inputs).")
     return opened(side)

@@ -152,6 +152,7 @@ def test_weights_can_stay_in_the_model():
         lambda path, trace: ox.debug(path),
         lambda path, trace: ox.record(path),
         lambda path, trace: ox.debug(trace, expected=path),
+        lambda path, trace: ox.debug(trace, expected=ox.open_trace(path)),
         lambda path, trace: ox.compare(trace, path),
     ],
 )

@@ -47,7 +47,6 @@ from onnxscope.writing import replacing
 
 TRACE = Format("onnxtrace", 3, "trace")
 SUFFIX = f".{TRACE.name}"
-PICK_A_CALL = "Pick one call, as open_trace(path)[0]"
 _ONE_RUN = TRACE._replace(version=2)  # Version 3 adds only calls, so older readers get the others.
 
 
@@ -86,7 +85,9 @@ def read_journal(path: Path, model: Path | None = None, may_read: MayRead | None
     """`model` is where referenced weights are now."""
     with reading(path) as (archive, file, manifest):
         if "calls" in manifest:
-            raise ValueError(f"it holds many calls, and one trace is needed here. {PICK_A_CALL}")
+            raise ValueError(
+                "it holds calls, where one run is needed. Pick one call, as open_trace(path)[0]"
+            )
         source, weights = referred_weights(manifest.get("weights"), path, model, may_read)
         with finding_damage():
             values = read_values(archive, file, path, weights)
