@@ -8,6 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from onnxscope.calls.opening import opened_calls
+from onnxscope.calls.result import Calls
 from onnxscope.cli.output import FINDING, FINE, say, say_json
 from onnxscope.cli.running import node_json, recorded
 from onnxscope.cli.settings import configured
@@ -102,6 +104,12 @@ def check_file(
     model: Path, device: str, settings: Mapping[str, Any], as_json: bool, **options: Any
 ) -> int:
     (chosen,) = configured([device], settings)
+    if isinstance(calls := opened_calls(model), Calls):
+        if device != "cpu" or any(options.values()):
+            raise InputError("Saved calls have their own inputs and settings. Pass only --json.")
+        check = calls.check_cache()
+        say(check.to_json() if as_json else check)
+        return FINE if check.ok else FINDING
     checks = Checks(model, device=chosen, **options)
     problems = [(check, each) for check, found in checks.problems.items() for each in found]
     if as_json:

@@ -14,8 +14,10 @@ import click
 from onnxscope import __version__
 from onnxscope.cli.output import say, say_json
 
+PRECISIONS = ("float16", "bfloat16", "float32", "float64")
+
 _PATH = click.Path(path_type=Path, readable=False)  # The readers say better what is wrong.
-_PRECISION = click.Choice(["float16", "bfloat16", "float32", "float64"], case_sensitive=False)
+_PRECISION = click.Choice(PRECISIONS, case_sensitive=False)
 _SIZE = re.compile(r"(\d+\.?\d*(?:e\+?\d+)?|\.\d+) *(?:([kmgt])(i?))?b?")
 _DEVICES = "cpu (the default), cuda[:N], ort[:PROVIDER] or openvino[:DEVICE]; or several: cuda,cpu."
 
@@ -34,6 +36,18 @@ _keep_float32 = click.option(
     help="Exempt nodes from the precision, by name, glob, scope or operator. Repeatable.",
 )
 _seed = click.option("--seed", default=0, help="Decides what random operators draw.")
+_keep = click.option(
+    "--keep", multiple=True, metavar="VALUES", help="Keep only these, by name, glob or scope."
+)
+_memory_limit = click.option(
+    "--memory-limit", type=float, metavar="BYTES", help="Values beyond it, such as 4e9, go to disk."
+)
+_weights = click.option(
+    "--weights",
+    type=click.Choice(["embed", "reference"]),
+    default="embed",
+    help="Copy the weights into the trace (the default), or refer to the model's file.",
+)
 _allow = click.option(
     "--allow",
     type=click.Choice(["tf32", "float16", "bfloat16", "int8"]),
@@ -139,12 +153,8 @@ def onnxscope() -> None:
 @_precision
 @_keep_float32
 @_seed
-@click.option(
-    "--keep", multiple=True, metavar="VALUES", help="Keep only these, by name, glob or scope."
-)
-@click.option(
-    "--memory-limit", type=float, metavar="BYTES", help="Values beyond it, such as 4e9, go to disk."
-)
+@_keep
+@_memory_limit
 @click.option("--max-events", type=int, help="Stop after so many events, 5,000,000 by default.")
 @click.option(
     "-o",
@@ -155,12 +165,7 @@ def onnxscope() -> None:
     help="The trace file; by default the model's name with .onnxtrace, in this folder. A name that "
     "ends in .npz gets the values, .json the timeline, and / ONNX's test layout. Repeatable.",
 )
-@click.option(
-    "--weights",
-    type=click.Choice(["embed", "reference"]),
-    default="embed",
-    help="Copy the weights into the trace (the default), or refer to the model's file.",
-)
+@_weights
 @_settings
 @_json
 def run(**options: Any) -> int:
@@ -178,6 +183,7 @@ def run(**options: Any) -> int:
         "compare gpu.onnxtrace cpu.onnxtrace",
         "compare model.onnx call.onnxcapture",
         "compare model.onnx dump.npz -i inputs.npz --report report.html",
+        "compare model.onnx outputs.json -i inputs.json",
         "compare int8.onnx model.onnx -i inputs.npz",
         "compare model.onnx -d cuda -d ort",
         "compare model.onnx -d ort --disable-optimizer LayerNormFusionL1",
@@ -216,13 +222,58 @@ def run(**options: Any) -> int:
 def compare(**options: Any) -> int:
     """Name the node at which two runs part.
 
-    Each side is a trace, a model, saved values or a capture of a PyTorch module. Without EXPECTED,
-    a model is compared with itself. The first --device and --precision are for the first model,
-    and any second ones for the second.
+    Each side is a trace, saved calls, a model, saved values or a capture of a PyTorch module.
+    Without EXPECTED, a model is compared with itself. The first --device and --precision are for
+    the first model, and any second ones for the second.
     """
     from onnxscope.cli.comparing import compare_files
 
     return compare_files(**options)
+
+
+@onnxscope.command(
+    epilog=_examples(
+        "decode model.onnx --prompt 1,2,3 --steps 32 --check-cache",
+        "decode model.onnx --prompt Hello -p float16 --against cpu -o half.onnxtrace",
+        "decode int4.onnx --prompt 1,2,3 --against model.onnx",
+        "decode decoder_model_merged.onnx --prompt 0 -i encoded.npz --json",
+    )
+)
+@click.argument("model", type=_PATH)
+@click.option(
+    "--prompt",
+    required=True,
+    help="Ids, such as 1,2,3, or a text for the tokenizer.json beside the model.",
+)
+@click.option("--steps", type=click.IntRange(1), help="The tokens to decode, 32 by default.")
+@click.option(
+    "-i", "--inputs", type=_PATH, help="Saved inputs that stay fixed, such as an encoder's output."
+)
+@_device
+@_precision
+@_keep_float32
+@_seed
+@_keep
+@_memory_limit
+@click.option("--check-cache", is_flag=True, help="Compare each call with a run without a cache.")
+@click.option(
+    "--against",
+    metavar="SIDE",
+    help="Compare with a device, a precision, another model or saved calls, on its tokens.",
+)
+@_allow
+@click.option("-o", "--save", "output", type=_PATH, help="Save the calls to this .onnxtrace file.")
+@_weights
+@_settings
+@_json
+def decode(**options: Any) -> int:
+    """Decode tokens greedily, and judge each call.
+
+    The exit status is 1 if a call fails, or if --check-cache or --against has a finding.
+    """
+    from onnxscope.cli.decoding import decode_file
+
+    return decode_file(**options)
 
 
 @onnxscope.command(
@@ -299,7 +350,11 @@ def repair(**options: Any) -> int:
 
 
 @onnxscope.command(
-    epilog=_examples("check model.onnx", "check model.onnx -i inputs.npz -p float16 --json")
+    epilog=_examples(
+        "check model.onnx",
+        "check model.onnx -i inputs.npz -p float16 --json",
+        "check calls.onnxtrace",
+    )
 )
 @click.argument("model", type=_PATH)
 @_inputs
@@ -313,7 +368,7 @@ def check(**options: Any) -> int:
     """Report a model's problems, node by node.
 
     It runs ONNX's checker and strict shape inference, looks for a kernel for each node, and then
-    runs the model to find failures, NaN and infinity.
+    runs the model to find failures, NaN and infinity. Given saved calls, it checks their cache.
     """
     from onnxscope.cli.checking import check_file
 

@@ -102,7 +102,7 @@ def _inputs(
 ) -> Sequence[Inputs | None]:
     """Return the inputs of each run of the model at a place. A capture's are paired by `names`."""
     graph, other = load(sides[place], lazily=True).graph, sides[1 - place]
-    source = given and opened(opened_calls(given))
+    source: Any = opened(opened_calls(given))
     if source is None or isinstance(source, Capture):
         advice = "Pass --inputs, or pair names with --name THEIRS OURS."
         return inputs_for(graph, sides if source is None else [source] * 2, place, names, advice)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from onnxscope.calls.opening import opened_calls
 from onnxscope.cli.lab import check_lab, open_in_lab
 from onnxscope.display import show
 from onnxscope.errors import InputError, OnnxScopeError
@@ -17,7 +18,7 @@ def show_file(file: Path, output: Path | None) -> None:
     if output:
         draw(file, output)
         return
-    if is_model := opened_subject(file) is file:
+    if is_model := opened_subject(opened_calls(file)) is file:
         read_skeleton_or_file(file)  # A mistake is better told here than in a browser.
     if file.suffix.lower() != (suffix := ".onnx" if is_model else SUFFIX):
         raise InputError(f"JupyterLab knows it only by the ending {suffix}. Rename it, or pass -o.")
