@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from onnx.model_container import ModelContainer
 
@@ -35,6 +35,7 @@ from onnxscope.trace.saved import read_iterations
 from onnxscope.values import Value
 from onnxscope.writing import PathLike, checked_path
 
+_Given = TypeVar("_Given")
 _OF_VALUES = (".npy", ".npz", ".safetensors")
 
 
@@ -112,11 +113,15 @@ def saved_iterations(path: PathLike, graph: Graph) -> list[dict[str, Value]]:
 
 def opened_side(side: object) -> Any:
     """Return a side of one run, with the path to a trace or a capture opened."""
-    if isinstance(side, Calls):
-        raise InputError("One run is needed here, not Calls. Pick one call, as calls[0].")
     if is_module(side):
         raise InputError("To compare a module, capture a call of it: capture(module, *inputs).")
-    return opened(side)
+    return opened(one_run(side))
+
+
+def one_run(given: _Given) -> _Given:
+    if isinstance(given, Calls):
+        raise InputError("One run is needed here, not Calls. Pick one call, as calls[0].")
+    return given
 
 
 def _called(side: object) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from onnxscope.cases.case import Case, expected_outputs, rtol_for
-from onnxscope.comparing import opened_side
+from onnxscope.comparing import one_run, opened_side
 from onnxscope.comparison.mask import MaskOption
 from onnxscope.comparison.reference import Side
 from onnxscope.comparison.result import Comparison, open_blame
@@ -78,7 +78,7 @@ def debug(
             rtol, atol = rtol_for(model, outputs.values()), model.atol
     tolerances = Tolerances(rtol, atol, allow)
     theirs: Side | Run | None = opened_side(expected)
-    if isinstance(model := opened_subject(model), Trace):
+    if isinstance(model := opened_subject(one_run(model)), Trace):
         is_set = (inputs is not None, precision is not None, against is not None, device != "cpu")
         if any((*is_set, keep_float32, overrides, new_ops, seed, node_by_node)):
             raise InputError(

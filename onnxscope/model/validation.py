@@ -48,6 +48,14 @@ class Validation:
     def __init__(self, model: onnx.ModelProto, program: Program | None) -> None:
         self._model = model
         self._nodes: dict[int, Node] = {}
+        # ONNX follows shapes as data by name alone, and so mixes up the branches of an If.
+        made = [
+            name
+            for node in (program.graph.walk() if program else ())
+            for name in node.outputs
+            if name
+        ]
+        self._has_unique_names = len(made) == len({*made})
         if program:
             self._tag(model.graph, program.graph)
             self._inline_small_weights(program.graph)
@@ -71,7 +79,7 @@ class Validation:
 
     def inference_problems(self) -> Problems:
         try:
-            onnx.shape_inference.infer_shapes(self._model, True, True, True)
+            onnx.shape_inference.infer_shapes(self._model, True, True, self._has_unique_names)
         except _ERRORS as error:
             lines = re.split(r"\n(?=\(op_type:)", str(error))
             # A node that fails leaves its outputs untyped, and each reader then complains.

@@ -46,6 +46,12 @@ def test_each_shape_that_cannot_be_is_named_but_not_what_follows_from_it(problem
     assert found == [("shapes", "product"), ("shapes", "declared"), ("run", "product")]
 
 
+def test_two_branches_may_use_one_name_as_a_merged_decoders_do(problems):
+    assert not problems("""g (bool go, float[2] x, float[3] v) => (int64[1] y) { y = If(go) <
+        then_branch = yes () => (int64[1] a) { size = Shape(x)  a = Abs(size) },
+        else_branch = no () => (int64[1] b) { size = Shape(v)  b = Abs(size) }> }""")
+
+
 def test_a_problem_in_a_body_names_the_inner_node(problems):
     found = problems("""g (bool go, float[2] x, float[3] v) => (float[2] y) {
         [outer] y = If(go) <

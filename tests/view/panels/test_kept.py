@@ -38,7 +38,7 @@ def test_the_banner_has_the_headline_and_what_limits_it():
 
 
 def test_a_row_selects_its_node_and_the_inspector_says_why():
-    tab = Tab(result := repaired(), "Kept")
+    tab = Tab(result := repaired(keep_io_types=False), "Kept")
     assert tab.column("node") == result.kept == tab.boxes("kept")
     assert "tail/negate" not in result.kept
     assert tab.screen["graph"]["spotlight"] == "n0"
