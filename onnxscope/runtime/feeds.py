@@ -78,7 +78,8 @@ def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Value]:
 def notes_on_feeds(graph: Graph, feeds: Mapping[str, Value]) -> list[str]:
     """Say where one dimension name has two sizes. Runtimes accept that, and some models need it."""
     sizes: dict[str, tuple[int, str]] = {}
-    clashes = (misfit(v, graph.types.get(n), sizes, f"input {n!r}") for n, v in feeds.items())
+    filled = {n: v for n, v in feeds.items() if getattr(v, "size", 1)}  # A cache starts empty.
+    clashes = (misfit(v, graph.types.get(n), sizes, f"input {n!r}") for n, v in filled.items())
     first = next(filter(None, clashes), "")
     return [f"The inputs give one name two sizes: {first}."] if first else []
 
