@@ -1,11 +1,13 @@
-"""From the arguments of ONNX Runtime's `InferenceSession` to a device."""
+"""From the arguments of ONNX Runtime's `InferenceSession` to a device, and back to its errors."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
-from onnxscope.errors import DeviceError, InputError, warn
+from onnxscope.errors import DeviceError, InputError, NodeError, warn
 from onnxscope.runtime.choice import DeviceChoice
 from onnxscope.runtime.sessions.ort import OrtDevice
 from onnxscope.runtime.sessions.ort_providers import find_provider, onnxruntime, short_name
@@ -52,6 +54,26 @@ def device_for(
         disabled_optimizers=[*disabled],
     )
     return device, {name: options} | ({} if name == _CPU else {_CPU: {}})
+
+
+def also_of_ort(error: Exception) -> Exception:
+    """Return a copy of an error that is also of each type that ONNX Runtime raises for such."""
+    if not (theirs := sys.modules.get("onnxruntime.capi.onnxruntime_pybind11_state")):
+        return error
+    # Which of its types a kernel raises is up to that kernel.
+    others = (
+        (theirs.Fail, theirs.RuntimeException) if isinstance(error, NodeError) else (ValueError,)
+    )
+    ours: type = type(error)
+    kind = _joined(ours, theirs.InvalidArgument, *others)
+    copy = kind.__new__(kind, *error.args)
+    vars(copy).update(vars(error))
+    return copy
+
+
+@cache
+def _joined(ours: type, *others: type) -> type[Exception]:
+    return type(ours.__name__, (ours, *others), {"__module__": ours.__module__})
 
 
 def _is_there(name: str, options: Mapping[str, Any]) -> bool:

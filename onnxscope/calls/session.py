@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
-from onnxscope.calls.providers import device_for
+from onnxscope.calls.providers import also_of_ort, device_for
 from onnxscope.calls.recording import Recorder, split_options
 from onnxscope.calls.result import Calls
 from onnxscope.calls.state import is_same, outputs_of
-from onnxscope.errors import InputError, UnknownNameError
+from onnxscope.errors import InputError, NodeError, UnknownNameError
 from onnxscope.model.declared import (
     Declared,
     MapType,
@@ -26,8 +26,10 @@ from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import Model, in_memory, path_of
 from onnxscope.model.program import Program
 from onnxscope.runtime.casts import WIDTHS, in_width
+from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.feeds import Inputs, checked_feeds
 from onnxscope.runtime.options import prepare
+from onnxscope.runtime.sessions.ort_providers import onnxruntime
 from onnxscope.text import count, suggestion
 from onnxscope.values import DType, Value, is_tensor, to_host
 
@@ -72,14 +74,12 @@ class Session:
     ) -> None:
         theirs = {name: options.pop(name) for name in _OF_ORT if name in options}
         of_engine, of_runs = split_options(options, "Session")
-        disabled = theirs.get("disabled_optimizers") or ()
-        device, self._providers = device_for(providers, provider_options, sess_options, disabled)
-        if of_engine.get("precision") is None:
-            of_engine.setdefault("device", device)
-        self._engine, self._sess_options = prepare(path_or_bytes, **of_engine), sess_options
-        self._engine.check()
+        self._disabled, self._sess_options = theirs.get("disabled_optimizers") or (), sess_options
+        self._model, self._of_engine = path_or_bytes, of_engine
+        self._engine = self._prepared(providers, provider_options)
         self._metadata = _metadata_of(path_or_bytes, self._engine.program.graph.name)
         self._graph, self._lock = self._engine.program.graph, threading.Lock()
+        self._last, self._of_runs = last, of_runs
         self._recorder = Recorder([self._engine], last, **of_runs)
 
     @property
@@ -91,22 +91,43 @@ class Session:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Inputs, run_options: Any = None
     ) -> list[Any]:
-        """Return the outputs that are named, or all. A node that fails raises `NodeError`."""
-        graph = self._graph
-        if isinstance(output_names, str):
-            raise InputError(f"output_names is a list. Did you mean [{output_names!r}]?")
-        for name in (names := [*(output_names or graph.outputs)]):
-            if name not in graph.outputs:
-                hint = suggestion(name, graph.outputs)
-                raise UnknownNameError(f"The model has no output {name!r}.{hint}")
-        if isinstance(input_feed, Mapping):
-            input_feed = {name: _plain(given) for name, given in input_feed.items()}
-        feeds = checked_feeds(graph, input_feed)
+        """Return the outputs that are named, or all.
+
+        A node that fails raises `NodeError`, and a wrong input `InputError`. What catches the
+        errors of ONNX Runtime catches these too.
+        """
+        try:
+            return self._run(output_names, input_feed)
+        except (InputError, NodeError) as error:
+            raise also_of_ort(error) from None
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Inputs,
+        run_options: Any = None,
+    ) -> list[Any]:
+        outputs = self.run(output_names, input_dict_ort_values)
+        return [onnxruntime().OrtValue.ortvalue_from_numpy(output) for output in outputs]
+
+    def set_providers(
+        self,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Start anew on another device, with no calls."""
         with self._lock:
-            journal = self._recorder.call(self._engine, self._shared(feeds)).journal
-        if journal.error:
-            raise journal.error.with_traceback(None)
-        return [_theirs(journal.values[n], element_type(graph.types.get(n))) for n in names]
+            self._engine = self._prepared(providers, provider_options)
+            self._recorder = Recorder([self._engine], self._last, **self._of_runs)
+
+    def disable_fallback(self) -> None:
+        """Do nothing, since a call that fails is never tried on another provider."""
+
+    enable_fallback = disable_fallback
+
+    def end_profiling(self) -> str:
+        """Return no file's name, as ONNX Runtime does when it has not profiled."""
+        return ""
 
     def get_inputs(self) -> list[NodeArg]:
         return self._described(self._graph.required_inputs)
@@ -135,6 +156,32 @@ class Session:
     def __repr__(self) -> str:
         program, calls = self._engine.program, count(len(self._recorder.runs), "call")
         return f"Session of {program.name} on {self._engine.options.device}: {calls}"
+
+    def _prepared(
+        self, providers: Sequence[Any] | None, options: Sequence[Mapping[str, Any]] | None
+    ) -> Engine:
+        device, chosen = device_for(providers, options, self._sess_options, self._disabled)
+        default: dict[str, Any] = {} if self._of_engine.get("precision") else {"device": device}
+        (engine := prepare(self._model, **default | self._of_engine)).check()
+        self._model, self._providers = engine.program, chosen
+        return engine
+
+    def _run(self, output_names: Sequence[str] | None, input_feed: Inputs) -> list[Any]:
+        graph = self._graph
+        if isinstance(output_names, str):
+            raise InputError(f"output_names is a list. Did you mean [{output_names!r}]?")
+        for name in (names := [*(output_names or graph.outputs)]):
+            if name not in graph.outputs:
+                hint = suggestion(name, graph.outputs)
+                raise UnknownNameError(f"The model has no output {name!r}.{hint}")
+        if isinstance(input_feed, Mapping):
+            input_feed = {name: _plain(given) for name, given in input_feed.items()}
+        feeds = checked_feeds(graph, input_feed)
+        with self._lock:
+            journal = self._recorder.call(self._engine, self._shared(feeds)).journal
+        if journal.error:
+            raise journal.error.with_traceback(None)
+        return [_theirs(journal.values[n], element_type(graph.types.get(n))) for n in names]
 
     def _shared(self, feeds: Mapping[str, Value]) -> dict[str, Value]:
         """Put the last call's arrays in the place of equal inputs, so that none is held twice."""

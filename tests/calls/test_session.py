@@ -111,3 +111,33 @@ def test_only_the_last_calls_are_kept_if_asked():
     gc.collect()
     assert (len(session.calls), session.calls.dropped, first()) == (2, 4, None)
     assert session.calls.tokens == tokens[-2:]
+
+
+@pytest.mark.parametrize(
+    ("names", "feeds"),
+    [
+        (None, {"a": normal(2), "b": normal(3)}),
+        (None, {"a": normal(2)}),
+        (None, {"a": normal(2), "b": np.ones(2)}),
+        (None, {"a": normal(2), "b": normal(2, 2)}),
+        (["z"], {"a": normal(2), "b": normal(2)}),
+    ],
+)
+def test_what_catches_the_real_ones_error_catches_ours(names, feeds):
+    model = parse("g (float[N] a, float[M] b) => (float[N] y) { y = Add(a, b) }")
+    with pytest.raises(Exception, match=r"ONNXRuntimeError|missing") as real:
+        onnxruntime.InferenceSession(model.SerializeToString()).run(names, feeds)
+    with pytest.raises(real.type) as ours:
+        ox.Session(model).run(names, feeds)
+    assert isinstance(ours.value, ox.OnnxScopeError)
+
+
+def test_it_has_the_other_methods_that_pipelines_call():
+    model = parse("g (float[2] x) => (float[2] y) { y = Neg(x) }").SerializeToString()
+    session = ox.Session(path_or_bytes=model, sess_options=onnxruntime.SessionOptions())
+    session.disable_fallback()
+    session.set_providers(((CPU, {}),))
+    x = onnxruntime.OrtValue.ortvalue_from_numpy(np.float32([1, 2]))
+    (y,) = session.run_with_ort_values(["y"], {"x": x})
+    assert (y.numpy().tolist(), session.calls[0].device) == ([-1, -2], "ort:cpu")
+    assert session.end_profiling() == onnxruntime.InferenceSession(model).end_profiling()
