@@ -10,6 +10,7 @@ from onnxscope.calls.cache import checked_cache
 from onnxscope.calls.file import write_record
 from onnxscope.calls.record import TOKENS_SHOWN, Record, Texts
 from onnxscope.calls.state import links
+from onnxscope.calls.tokens import first_nan
 from onnxscope.calls.verdict import CallsComparison
 from onnxscope.display import Displayable
 from onnxscope.errors import InputError
@@ -88,6 +89,8 @@ class Calls(Sequence[Trace], Displayable):
                 yield f"  text: {record.detokenize(tokens[:TOKENS_SHOWN])!r}{more}"
         if state := links(record.journals):
             yield f"  state: {listing(state, 2)}"
+        if (number := first_nan(record.tops)) is not None:
+            yield f"The logits are NaN in call {number}, so the tokens from there mean nothing."
         for number, trace in enumerate(self):
             if trace.error:
                 yield f"Call {number} failed. {str(trace.error).splitlines()[0]}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ class Top(NamedTuple):
     token: int
     margin: float
     """The lead of its logit over the next."""
+    is_nan: bool
+    """Whether a logit is NaN, so that no token is the top one."""
 
 
 def scores_of(call: Journal, decoder: Decoder) -> HostArray:
@@ -29,4 +32,10 @@ def top_of(call: Journal, decoder: Decoder) -> Top | None:
     if not decoder.ids or decoder.logits not in call.values or not call.values[decoder.logits].size:
         return None
     token = int((scores := scores_of(call, decoder)).argmax())
-    return Top(token, float(scores[token] - np.delete(scores, token).max(initial=-np.inf)))
+    margin = float(scores[token]) - float(np.delete(scores, token).max(initial=-np.inf))
+    return Top(token, margin, bool(np.isnan(scores[token])))
+
+
+def first_nan(tops: Iterable[Top | None]) -> int | None:
+    """Return the first call whose logits have a NaN."""
+    return next((number for number, top in enumerate(tops) if top and top.is_nan), None)
