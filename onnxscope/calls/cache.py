@@ -6,14 +6,23 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
-from itertools import groupby
 
 import numpy as np
 
-from onnxscope.calls.history import History, history_after
-from onnxscope.calls.loop import Misfed, misfed_decoder, misfed_state, misfed_verdict, state_verdict
+from onnxscope.calls.history import places_of
+from onnxscope.calls.loop import (
+    Misfed,
+    changed_inputs,
+    is_reset,
+    misfed_decoder,
+    misfed_state,
+    misfed_verdict,
+    plain_culprit,
+    state_verdict,
+)
 from onnxscope.calls.record import Record
-from onnxscope.calls.uncached import Pairs, Span, error_of_call, unjudged
+from onnxscope.calls.tokens import top_of
+from onnxscope.calls.uncached import Pairs, Span, cut_in, error_of_call, unjudged
 from onnxscope.calls.verdict import CallsComparison, Verdict
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.criteria import Call, Criteria
@@ -31,7 +40,7 @@ from onnxscope.runtime.feeds import Checked
 from onnxscope.runtime.run import Run
 from onnxscope.text import count
 from onnxscope.trace.journal import Journal
-from onnxscope.values import FLOAT32, holds_floats
+from onnxscope.values import FLOAT32, freeze, holds_floats, to_host
 
 _BUILD_UP = 2  # Times a type's tolerance: the relative L2 error between two sound runs.
 # Rounding to int8 tips codes, which moves outputs by a tenth and more. So only a gross error shows
@@ -41,7 +50,7 @@ _DRIFT = 4  # Another device's error grows with the sequence, from what it is wi
 
 
 def checked_cache(record: Record) -> CallsComparison:
-    is_decoder = any(decoder.caches for decoder in record.decoders)
+    is_decoder = any(decoder.is_understood for decoder in record.decoders)
     return CallsComparison(_Check(record).verdict() if is_decoder else state_verdict(record))
 
 
@@ -52,21 +61,25 @@ class _Check:
         self._record, self._calls, self._decoders = record, record.journals, record.decoders
         self._errors: dict[int, float] = {}
         self._show: Callable[[int, int], None] | None = None
-        self._histories: dict[int, History] = {}
-        """What each call ends, if that is known."""
         self._is_elsewhere = self._calls[0].options.recorded_on not in ("", "cpu")
         """Whether the calls are from a file, and the CPU stands in for their device."""
-        history = record.history
-        for number, call in enumerate(self._calls):
-            if after := history_after(history, self._decoders[number], call):
-                self._histories[number] = after
-            history = history if call.error else after
+        self._places = [*places_of(self._calls, self._decoders, record.history)]
+        self._histories = {n: each.history for n, each in enumerate(self._places) if each.history}
 
     def verdict(self) -> Verdict:
         record, errors = self._record, self._errors
         misfed = ((n, found) for n in range(len(self._calls)) if (found := self._misfed(n)))
         end, faults = next(misfed, (len(self._calls), []))
         cached = [n for n in self._histories if n < end and self._span(n).start]
+        for number in cached:
+            call, decoder = self._calls[number], self._decoders[number]
+            if changed := changed_inputs(call, decoder, self._histories[number]):
+                if faults:
+                    return misfed_verdict(record, end, faults, errors)
+                raise InputError(
+                    f"Call {number} has another {changed[0]!r} than the first call, so there is no "
+                    "telling what a run without a cache would take for it."
+                )
         with progress("Checking the cache", "call") as self._show:
             if verdict := self._first_parting(cached):
                 return verdict
@@ -77,19 +90,20 @@ class _Check:
                 f"Call {unknown[0]} has a cache of tokens that no recorded call was given, so they "
                 "cannot be run without it. Record the sequence from its start, with an empty cache."
             )
-        if failed := [number for number, call in enumerate(self._calls) if call.error]:
-            raise InputError(
-                f"Call {failed[0]} fails, with no cache. {self._calls[failed[0]].error}"
-            )
-        if not cached:
-            raise InputError(
-                "No call reads a cache, so there is nothing to check. Make two or more."
-            )
+        if error := self._calls[-1].error:
+            raise InputError(f"Call {len(self._calls) - 1} fails, and not for its cache. {error}")
+        if not errors:
+            advice = "Make two or more." if end == 1 else "Pass each call's cache on to the next."
+            raise InputError(f"No call reads a cache, so there is nothing to check. {advice}")
         worst = max(errors, key=errors.__getitem__)
         lines = [
-            f"No culprit: the cache changes nothing in {count(len(cached), 'call')}.",
+            f"No culprit: the cache changes nothing in {count(len(errors), 'call')}.",
             f"Against uncached runs, the largest error is {errors[worst]:.2g}, in call {worst}.",
         ]
+        if (sequences := len({self._places[number].first for number in errors})) > 1:
+            lines.append(f"They belong to {sequences:,} sequences.")
+        if failed := [number for number, call in enumerate(self._calls) if call.error]:
+            lines.append(f"Call {failed[0]} fails, but not for its cache.")
         if self._rounds_to_int8:
             lines.append(
                 "Rounding to int8 moves the outputs, so the last call's nodes were tried too."
@@ -113,23 +127,36 @@ class _Check:
         return examined(cached[first])
 
     def _misfed(self, number: int) -> list[Misfed]:
-        decoder = self._decoders[number]
-        if history := self._histories.get(number):
-            return [*misfed_decoder(self._calls, number, decoder, history)]
+        calls, decoder, (source, _, history) = (
+            self._calls,
+            self._decoders[number],
+            self._places[number],
+        )
+        if history:
+            return [*misfed_decoder(calls, number, source, decoder, history)]
         own = {each.name: each.present for each in decoder.caches if not each.is_cross}
-        return [*misfed_state(self._calls, number, own)]
+        is_new = is_reset(calls[number], calls[0], own)
+        return [] if is_new else [*misfed_state(calls, number, source, own)]
 
     def _span(self, number: int, length: int = 0) -> Span:
         stop = self._histories[number].ids.shape[1]
-        new = self._calls[number].feeds[self._decoders[number].ids].shape[-1]
-        return Span(stop - new, stop, length or stop)
+        feeds, decoder = self._calls[number].feeds, self._decoders[number]
+        start = stop - feeds[decoder.ids].shape[-1]
+        return Span(start, stop, length or stop, max(start - decoder.cached(feeds), 0))
 
     def _suspects(self, cached: Sequence[int]) -> Iterator[int]:
         """Yield the calls whose outputs are not those of their whole sequence's run."""
-        for _, sequence in groupby(enumerate(cached), lambda each: each[1] - each[0]):
-            numbers = [number for _, number in sequence]
-            whole = self._uncached(numbers[-1], keep=[])
-            yield from (n for n in numbers if self._parts(n, whole, self._span(numbers[-1]).stop))
+        ends = {self._places[n].first: n for n in cached if not self._calls[n].error}
+        wholes: dict[int, Journal] = {}
+        for number in cached:
+            if self._calls[number].error:
+                yield number
+                continue
+            if (end := ends[self._places[number].first]) not in wholes:
+                wholes[end] = self._uncached(end, keep=[])
+            whole = wholes.pop(end) if number == end else wholes[end]
+            if self._parts(number, whole, self._span(end).stop):
+                yield number
 
     def _uncached(self, number: int, keep: Sequence[str] | None = None) -> Journal:
         starter = Decoder(self._record.starter, self._calls[number].feeds)
@@ -143,16 +170,20 @@ class _Check:
             self._histories[number].mask,
         )
         self._errors[number] = error_of_call(call, self._decoders[number], uncached, span, mask)
-        return self._errors[number] > (_GROSS if self._rounds_to_int8 else self._tolerance)
+        return self._errors[number] > self._limit
 
     def _examined(self, number: int) -> Verdict | None:
         """Return the verdict on a call, unless it agrees with a run of exactly its tokens."""
         if self._show:
             self._show(number, len(self._calls))
         if error := (uncached := self._uncached(number)).error:
+            if self._calls[number].error:
+                return None
             raise InputError(f"The tokens up to call {number} fail without a cache. {error}")
         if not (self._parts(number, uncached) or self._rounds_to_int8):
             return None
+        if self._errors[number] > self._limit and (verdict := self._cut_short(number, uncached)):
+            return verdict
         run = self._record.runs[number].with_every_value()
         pairs = Pairs(
             run.journal, self._decoders[number], uncached, self._span(number), self._tolerance
@@ -162,22 +193,68 @@ class _Check:
             blame, culprits = self._blame(run, pairs, number)
         if self._rounds_to_int8 and not culprits and self._errors[number] <= 2 * _GROSS:
             return None
+        tops = (top_of(each, self._decoders[number]) for each in (run.journal, uncached))
+        if not culprits and all(top and top.is_nan for top in tops):
+            raise InputError(
+                f"The logits of call {number} are NaN with and without a cache, which changes "
+                "nothing before. To find the node, compare the calls with those of another "
+                f"precision or device, or print calls[{number}]."
+            )
+        return self._parted(number, blame, culprits)
+
+    def _cut_short(self, number: int, uncached: Journal) -> Verdict | None:
+        """Blame the node that cut the cache in the call before, if the whole one would do."""
+        decoder, source, span = (
+            self._decoders[number],
+            self._places[number].source,
+            self._span(number),
+        )
+        call, history = self._calls[number], self._histories[number]
+        own = [each for each in decoder.caches if each.axis is not None and not each.is_cross]
+        short = [each for each in own if call.feeds[each.name].shape[each.axis] < span.start]
+        if source is None or not short:
+            return None
+        before = self._record.runs[source].with_every_value().journal
+        cuts = {each: cut for each in short if (cut := cut_in(before, each, span.start))}
+        if len(cuts) < len(short):
+            return None
+        feeds = {**call.feeds, **{each.name: to_host(whole) for each, (_, whole) in cuts.items()}}
+        if decoder.mask:
+            feeds[decoder.mask] = freeze(history.mask.astype(feeds[decoder.mask].dtype))
+        run = self._record.runs[number]
+        again = Run.start(run.engine, Checked(feeds), keep=[], timed=False).finish().journal
+        if error_of_call(again, decoder, uncached, span, history.mask) > self._limit:
+            return None
+        first, blame = short[0], unjudged(run, number)
+        held = call.feeds[first.name].shape[first.axis]
+        why = (
+            f"In call {source}, it cuts {first.present!r} to {held:,} of {span.start:,} tokens. "
+            f"With the whole cache, call {number} agrees."
+        )
+        culprit = plain_culprit(blame, cuts[first][0], first.present, why, number)
+        return self._parted(number, blame, [culprit])
+
+    def _parted(self, number: int, blame: Blame, culprits: Sequence[Finding]) -> Verdict:
         lines = [*self._lines(number, culprits), *self._about_the_device()]
         return Verdict(
             self._record, False, False, lines, self._errors, {number: blame}, number, culprits
         )
 
     def _lines(self, number: int, culprits: Sequence[Finding]) -> Iterator[str]:
-        lead, (start, stop, _) = f"Call {number} parts from its uncached run", self._span(number)
+        lead, (start, stop, *_) = f"Call {number} parts from its uncached run", self._span(number)
         for culprit in culprits:
             yield f"{lead}. Culprit: {suspects_of(culprit)}"
             yield from wrapped(culprit.explanation)
         if not culprits:
             yield f"{lead}, but at no one node."
-        tokens = f"{count(start, 'token')} in its cache and {stop - start:,} new"
-        yield f"It has {tokens}. Its inputs are right."
+        is_dropped = self._places[number].source is None
+        inputs = "." if is_dropped else ", and its inputs are right."
+        tokens = f"{count(stop - start, 'new token')} after {count(start, 'earlier one')}"
+        yield f"The call has {tokens}{inputs}"
+        if is_dropped:
+            yield "Its cache comes from calls that were not kept, so the fault can begin in those."
         if (error := self._errors[number]) < math.inf:
-            yield f"Its worst output has an error of {error:.2g}."
+            yield f"The call's worst output has an error of {error:.2g}."
         if before := sum(each < number for each in self._errors):
             yield f"The cache changes nothing in the {count(before, 'call')} before."
 
@@ -194,6 +271,11 @@ class _Check:
         criteria = Criteria(tolerances, Mask(None, run.journal), call=Call(number, carried))
         (blame := Blame(run, pairs.reference(), criteria)).catch_up()
         return blame, [finding for finding in blame.findings if finding.verdict == "culprit"][:1]
+
+    @property
+    def _limit(self) -> float:
+        """The largest error of a sound call's output."""
+        return _GROSS if self._rounds_to_int8 else self._tolerance
 
     @cached_property
     def _engine(self) -> Engine:

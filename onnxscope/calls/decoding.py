@@ -117,7 +117,9 @@ def _programs(program: Program) -> list[Program]:
         "It has no recognisable cache: decode needs input_ids, logits, and inputs "
         "past_key_values.* that grow into outputs present.*."
     )
-    if decoder.caches and any(cache.is_cross for cache in decoder.caches):
+    if decoder.caches and not decoder.is_understood:
+        why = "Its cache has a fixed size, or its mask has more than two axes."
+    elif any(cache.is_cross for cache in decoder.caches):
         why = f"It takes an encoder's caches, which only the {_FIRST}.onnx beside it can give."
     raise InputError(
         f"Cannot decode with {program.name}. {why} It takes {listing(graph.required_inputs)}, and "

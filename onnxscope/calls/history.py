@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onnxscope.calls.state import is_same
 from onnxscope.runtime.decoder import Decoder
 from onnxscope.trace.journal import Journal
 from onnxscope.values import HostArray, Value, to_host
@@ -23,6 +25,50 @@ class History(NamedTuple):
         """Return the inputs that run all of it at once."""
         fixed = {name: self.fixed[name] for name in decoder.fixed}
         return decoder.inputs(self.ids, self.mask, fixed, {}, self.positions)
+
+
+class Place(NamedTuple):
+    """Where a call stands among the sequences of a session."""
+
+    source: int | None
+    """The call that it goes on from, if that was kept."""
+    first: int
+    """The first call of its sequence that was kept."""
+    history: History | None
+    """What it ends, if that is known."""
+
+
+def places_of(
+    calls: Sequence[Journal], decoders: Sequence[Decoder], dropped: History | None
+) -> Iterator[Place]:
+    """Yield each call's place. Sequences can take turns, as those of threads do."""
+    ends: dict[int, Place] = {}  # The last sound call of each sequence.
+    for number, (call, decoder) in enumerate(zip(calls, decoders, strict=True)):
+        fitting = (end for end in reversed(ends) if _takes_cache(call, decoder, calls[end]))
+        source = next(fitting, next(reversed(ends), None))
+        before = dropped if source is None else ends[source].history
+        history = history_after(before, decoder, call)
+        is_new = history is not None and history.ids.shape[1] == call.feeds[decoder.ids].shape[-1]
+        if source is None or is_new:
+            yield (place := Place(None, number, history))
+        else:
+            yield (place := Place(source, ends[source].first, history))
+        if not call.error:
+            if source is not None and not (is_new and _is_prompt(history, before)):
+                del ends[source]
+            ends[number] = place
+
+
+def _takes_cache(call: Journal, decoder: Decoder, earlier: Journal) -> bool:
+    own = (cache for cache in decoder.caches if not cache.is_cross)
+    return bool(decoder.cached(call.feeds)) and all(
+        is_same(call.feeds[cache.name], earlier.values.get(cache.present)) for cache in own
+    )
+
+
+def _is_prompt(new: History | None, other: History | None) -> bool:
+    """One token that does not start the other sequence too is a step of it, without its cache."""
+    return not (new and other) or new.ids.shape[1] > 1 or new.ids[0, 0] == other.ids[0, 0]
 
 
 def history_after(before: History | None, decoder: Decoder, call: Journal) -> History | None:
@@ -44,8 +90,9 @@ def history_after(before: History | None, decoder: Decoder, call: Journal) -> Hi
         return None
     old, new = before.ids.shape[1], ids.shape[1]
     # New tokens can be padding, as in a prompt, or after a row of the batch has ended.
-    is_padded = given.shape == (len(ids), old + new) and (len(ids) > 1 or new > 1)
-    mask = np.hstack([before.mask, given[:, old:] if is_padded else np.ones_like(ids)]).astype(int)
+    fits = given.shape in {(len(ids), size + new) for size in (old, decoder.cached(feeds))}
+    is_padded = fits and (len(ids) > 1 or new > 1)
+    mask = np.hstack([before.mask, given[:, -new:] if is_padded else np.ones_like(ids)]).astype(int)
     counted = np.broadcast_to(np.arange(old, old + new), ids.shape)
     positions = np.maximum(mask.cumsum(1) - 1, 0)[:, old:]
     if decoder.positions and (own := rows_of(feeds[decoder.positions], ids)) is not None:

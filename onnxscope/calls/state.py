@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from onnxscope.model.program import Graph
 from onnxscope.runtime.casts import in_width, widths_in
 from onnxscope.runtime.decoder import Decoder
 from onnxscope.trace.journal import Journal
@@ -44,6 +45,13 @@ def links(calls: Sequence[Journal]) -> dict[str, str]:
         link for earlier, later in pairwise(calls) for link in _seen(earlier, later, named)
     )
     return {name: output for (name, output), _ in reversed(seen.most_common())} | named
+
+
+def recurrent_links(graph: Graph) -> dict[str, str]:
+    """Return the inputs that are an RNN's first states, and the outputs that are its last ones."""
+    nodes = (node for node in graph.nodes if node.op_type in ("LSTM", "GRU", "RNN"))
+    pairs = (pair for n in nodes for pair in zip(n.inputs[5:], n.outputs[1:], strict=False))
+    return {i: o for i, o in pairs if i in graph.required_inputs and o in graph.outputs}
 
 
 def _seen(earlier: Journal, later: Journal, named: Mapping[str, str]) -> Iterator[tuple[str, str]]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxscope.calls.state import is_same
 from onnxscope.comparison.alignment import Alignment, Match
 from onnxscope.comparison.alignment.layouts import Layouts
 from onnxscope.comparison.blame import Blame
@@ -22,7 +23,7 @@ from onnxscope.difference.tolerance import Tolerances
 from onnxscope.model.passing import passed_out
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
-from onnxscope.runtime.decoder import Decoder
+from onnxscope.runtime.decoder import Cache, Decoder
 from onnxscope.runtime.run import Run
 from onnxscope.trace.journal import Journal
 from onnxscope.trace.steps import in_branches, results_of
@@ -35,6 +36,8 @@ class Span(NamedTuple):
     start: int
     stop: int
     length: int
+    oldest: int = 0
+    """The first that is still in the cache, if that is a sliding window."""
 
 
 def cuts(ours: Sequence[int], theirs: HostArray, span: Span) -> Iterator[HostArray]:
@@ -42,17 +45,18 @@ def cuts(ours: Sequence[int], theirs: HostArray, span: Span) -> Iterator[HostArr
 
     An axis can count the call's new tokens, all tokens so far, or the cached ones.
     """
-    start, stop, length = span
+    start, stop, length, oldest = span
     if len(ours) != theirs.ndim:
         return
     ways = []
     for size, whole in zip(ours, theirs.shape, strict=True):
         rows, rest = divmod(whole, length)  # A batch can share an axis with the tokens.
-        parts = [] if rest or not rows else [range(start, stop), range(stop), range(start)]
+        parts = [range(start, stop), range(stop), range(start)]
+        parts += [range(oldest, stop), range(oldest, start)] if oldest else []
         picks = [
             np.add.outer(np.arange(rows) * length, p).ravel()
             for p in parts
-            if rows * len(p) == size
+            if rows and not rest and rows * len(p) == size
         ]
         ways.append([slice(None)] if size == whole else picks)
     for chosen in itertools.product(*ways):
@@ -78,10 +82,10 @@ def error_of_call(
     """Return the error of a call's worst output, in the tokens that are no padding."""
     if call.error or uncached.error:
         return math.inf
-    start, stop, length = span
+    start, stop, length, _ = span
     new, is_real = stop - start, mask != 0
 
-    def error(name: str, axis: int, tokens: int) -> float:
+    def error(name: str, axis: int, batch: int | None, tokens: int) -> float:
         """Compare the call's last so many tokens."""
         ours, theirs = (
             np.moveaxis(to_host(run.values[name]), axis, -1) for run in (call, uncached)
@@ -89,20 +93,26 @@ def error_of_call(
         end = theirs.shape[-1] - (length - stop)  # A sliding window keeps only the last ones.
         if not 0 < tokens <= min(end, ours.shape[-1]):
             return math.inf
-        where = is_real[:, -tokens:].reshape(len(mask), *[1] * (ours.ndim - 2), tokens)
         sides = ours[..., -tokens:], theirs[..., end - tokens : end]
-        return output_error(*sides, where if len(where) == len(ours) else None)
+        sizes = [*[1] * (ours.ndim - 1), tokens]
+        if batch is not None:
+            at = batch - (batch > axis)
+            sizes[at] = ours.shape[at]
+        where = is_real[:, -tokens:].repeat(max(math.prod(sizes[:-1]) // len(mask), 1), 0)
+        return output_error(
+            *sides, where.reshape(sizes) if where.size == math.prod(sizes) else None
+        )
 
     if (logits := call.values[decoder.logits]).ndim > 2:
-        errors = [error(decoder.logits, 1, logits.shape[1])]
+        errors = [error(decoder.logits, 1, 0, logits.shape[1])]
     else:  # It has only those of the last position.
         whole = to_host(uncached.values[decoder.logits])
         errors = [output_error(to_host(logits), whole) if stop == length else math.inf]
-    for name, axis in ((c.present, c.axis) for c in decoder.caches if not c.is_cross):
-        if axis is not None:  # The new rows count apart too, or a long cache would hide them.
-            errors += (
-                error(name, axis, n) for n in (new, min(stop, uncached.values[name].shape[axis]))
-            )
+    for _, name, axis, batch, is_cross in decoder.caches:
+        if axis is not None and not is_cross:
+            held = min(stop, uncached.values[name].shape[axis])
+            # The new rows count apart too, or a long cache would hide them.
+            errors += (error(name, axis, batch, tokens) for tokens in (min(new, held), held))
     return max(errors)
 
 
@@ -144,8 +154,12 @@ class Pairs:
                 passed = passed_out(node, frame.graph).items()
                 self._ends |= {inner: self._ends[n] for n, inner in passed if n in self._ends}
         self._expected: dict[str, Value] = {}
+        self._wholes: dict[str, Value] = {}
+        """Each cache with all tokens, as it is before a sliding window cuts it."""
         for cache in decoder.caches:
-            self._add(cache.name, self._theirs.get(cache.present))
+            cut = None if cache.is_cross else cut_in(uncached, cache, span.length)
+            self._wholes[cache.name] = cut[1] if cut else self._theirs.get(cache.present)
+            self._add(cache.name, self._wholes[cache.name])
         errors = self._add_activations()
         errors |= {name: self._add(name, self._theirs.get(end)) for name, end in self._ends.items()}
         if first := next((n for n in self._makers if errors.get(n, 0) > tolerance), None):
@@ -161,8 +175,9 @@ class Pairs:
         """Expect what is made of a cache, in its shape, to be that cache. Return if any is not."""
         *before, last = region
         caches = [cache for cache in self._decoder.caches if cache.name in self._expected]
-        ends = [self._ends.get(name) for name in last.outputs]
-        wanted = [c.name for c in caches if c.present in ends and c.name not in last.reads]
+        made = [self._theirs.get(self._ends.get(name, name)) for name in last.outputs]
+        grown = (c for c in caches if any(is_same(x, self._wholes[c.name]) for x in made))
+        wanted = [cache.name for cache in grown if cache.name not in last.reads]
         origins = {cache.name: cache.name for cache in caches}
         for node in (node for node in before if not has_trait(node, "reads_shape")):
             for origin in [origins[read] for read in node.reads if read in origins][:1]:
@@ -222,13 +237,32 @@ class Pairs:
 
     def _differs(self, name: str, *, is_read: bool) -> bool:
         """Whether a position or a mask is wrong. One that no activation reads can count from 0."""
-        ours, theirs, (start, stop, length) = self._ours[name], self._theirs.get(name), self._span
+        ours, theirs, (start, stop, length, _) = (
+            self._ours[name],
+            self._theirs.get(name),
+            self._span,
+        )
         found = nearest_cut(ours, theirs, self._span)
         if not found or ours.shape == self._theirs[name].shape:
             return False
         local = nearest_cut(ours, theirs, Span(0, stop - start, length))
         is_local = not is_read and local is not None and local[1] <= self._tolerance
         return found[1] > self._tolerance and not is_local
+
+
+def cut_in(call: Journal, cache: Cache, length: int) -> tuple[Node, Value] | None:
+    """Return the node that made a cache shorter than its `length`, and what it was before."""
+    short = call.values[name := cache.present].shape
+    whole = tuple(length if axis == cache.axis else size for axis, size in enumerate(short))
+    if short == whole:
+        return None
+    values, makers = _computed(call)
+    while node := makers.get(name):
+        reads = {getattr(values.get(read), "shape", None): read for read in node.reads}
+        if whole in reads:
+            return node, values[reads[whole]]
+        name = reads.get(short, "")
+    return None
 
 
 def _computed(journal: Journal) -> tuple[dict[str, Value], dict[str, Node]]:

@@ -9,9 +9,13 @@ from typing import Any
 from onnxscope.calls.record import Record
 from onnxscope.comparison import tables
 from onnxscope.comparison.blame import Blame
+from onnxscope.comparison.confirmation import Confirmation
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.result import Comparison
+from onnxscope.errors import InputError
 from onnxscope.text import printable
+from onnxscope.trace.steps import Frames
+from onnxscope.why.element import Element
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +51,10 @@ class CallsComparison(Comparison):
         self._findings = [*dict.fromkeys((*judged, *verdict.culprits))]
         self._culprits = list(verdict.culprits)
         self._ok, self._outputs_match = verdict.ok, verdict.outputs_match
-        self._text = "\n".join(map(printable, verdict.lines))
+        lines = [*verdict.lines]
+        if dropped := verdict.record.dropped:
+            lines.append(f"Call 0 is the first that was kept, after {dropped:,} that were not.")
+        self._text = "\n".join(map(printable, lines))
 
     @property
     def call(self) -> int | None:
@@ -68,6 +75,20 @@ class CallsComparison(Comparison):
     def is_near_tie(self) -> bool:
         """Whether rounding explains that: no node is at fault so far, and the logits match."""
         return self._verdict.is_near_tie
+
+    def why(self, name: str, index: Any = None, *, frames: Frames = ()) -> Element:
+        self._check_judged(f"Ask its trace, as calls[{self._verdict.focus}].why({name!r}, index).")
+        return super().why(name, index, frames=frames)
+
+    def confirm(self, top: int = 3) -> list[Confirmation]:
+        if self.ok:
+            return []
+        self._check_judged("So there is no node to put right.")
+        return super().confirm(top)
+
+    def _check_judged(self, advice: str) -> None:
+        if not self._blame.findings:
+            raise InputError(f"The values of this call were not compared. {advice}")
 
     def _summary(self) -> dict[str, Any]:
         errors = {str(call): tables.strict(error) for call, error in self.errors.items()}

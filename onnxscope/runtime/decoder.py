@@ -29,6 +29,8 @@ class Cache(NamedTuple):
     present: str
     axis: int | None
     """The one that counts the tokens. A state of a fixed size has none."""
+    batch: int | None
+    """The axis of the batch, if that is left open."""
     is_cross: bool
     """Whether it is of an encoder's output, and so comes from the first call alone."""
 
@@ -59,7 +61,13 @@ class Decoder:
         """Whether it runs from an empty cache. One that only takes an encoder's caches does not."""
         own = {*self._graph.outputs}
         is_complete = all(cache.present in own for cache in self.caches)
-        return is_complete and any(cache.axis is not None for cache in self.caches)
+        return is_complete and self.is_understood
+
+    @property
+    def is_understood(self) -> bool:
+        """Whether its cache grows, and its mask has one number for each token."""
+        is_plain = len(self._declared(self.mask).shape or ()) <= 2
+        return is_plain and any(cache.axis is not None for cache in self.caches)
 
     def first(self, ids: HostArray, fixed: Mapping[str, Value]) -> dict[str, Value]:
         """Return the inputs that run some rows of tokens from an empty cache."""
@@ -135,13 +143,11 @@ class Decoder:
             if is_cross := bool(_CROSS.search(name)):
                 present = present or _PAST.sub("present", name)  # Another model may give it.
             if present and (shape := self._declared(name).shape):
-                axes = [
-                    a
-                    for a, size in enumerate(shape)
-                    if not (isinstance(size, int) or _is_batch(a, size))
-                ]
+                free = [axis for axis, size in enumerate(shape) if not isinstance(size, int)]
+                batch = next((axis for axis in free if _is_batch(axis, shape[axis])), None)
+                axes = [axis for axis in free if axis != batch]
                 named = (axis for axis in axes if _LENGTH.search(str(shape[axis])))
-                yield Cache(name, present, next(named, next(iter(axes), None)), is_cross)
+                yield Cache(name, present, next(named, next(iter(axes), None)), batch, is_cross)
 
     def _empty(self, cache: Cache, batch: int) -> HostArray:
         declared = self._declared(cache.name)
@@ -149,7 +155,7 @@ class Decoder:
         for axis, size in enumerate(declared.shape or ()):
             if axis == cache.axis:
                 size = 0
-            elif not isinstance(size, int) and _is_batch(axis, size):
+            elif axis == cache.batch:
                 size = batch
             elif not isinstance(size, int) and cache.name in self._like:
                 size = self._like[cache.name].shape[axis]
