@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxscope.calls.record import Record
 from onnxscope.calls.state import is_same, links
-from onnxscope.calls.tokens import scores_of
+from onnxscope.calls.tokens import first_nan, scores_of
 from onnxscope.calls.verdict import CallsComparison, Verdict
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.criteria import Call
@@ -16,7 +16,7 @@ from onnxscope.comparison.finding import Finding, place_of
 from onnxscope.comparison.mask import MaskOption
 from onnxscope.comparison.ranking import harms
 from onnxscope.comparison.reference import Side
-from onnxscope.comparison.report import AGREE, headline, report
+from onnxscope.comparison.report import AGREE, headline, remarks, report
 from onnxscope.comparison.result import open_blame
 from onnxscope.comparison.track import Lineage
 from onnxscope.difference.tolerance import Tolerances
@@ -139,9 +139,13 @@ class _Judgement:
     def _lines(self, focus: int, culprits: Sequence[Finding], *, is_tie: bool) -> Iterator[str]:
         blame, compared = self._blames[focus], count(len(self._blames), "call")
         answer, *details = report(blame).splitlines()
+        details = details if self._wrong else []
+        remarked = len("\n".join(remarks(blame)).splitlines())
+        indented = (n + 1 for n, line in enumerate(details[: -remarked or None]) if line[:1] == " ")
+        explained = max(indented, default=0)
         if self._wrong:
-            yield f"Call {focus}: {answer}"
-            yield from details
+            yield f"Call {focus} {'fails' if blame.unfinished() else 'goes wrong'}. {answer}"
+            yield from details[:explained]
         elif len(self._blames) < max(self._lengths):
             yield f"No culprit in the first {compared}, but the others could not be compared."
         elif self._other_token is not None:
@@ -152,6 +156,7 @@ class _Judgement:
             doubt = answer.removeprefix("No culprit. ")
             yield f"No culprit in {compared}. In call {focus}: {doubt}"
         yield from self._about_the_tokens(is_tie=is_tie)
+        yield from details[explained:]
         for finding in [each for each in culprits if each.call != focus][:3]:
             place = place_of(finding.node, finding.frames)
             yield f"Call {finding.call} has another culprit: {place}."
@@ -176,7 +181,14 @@ class _Judgement:
     def _about_the_tokens(self, *, is_tie: bool) -> Iterator[str]:
         if not (self._theirs and self._ours.tops[0] and self._theirs.tops[0]):
             return
-        if (number := self._other_token) is None:
+        sides = zip(("actual", "expected"), self._oriented(self._ours, self._theirs), strict=True)
+        number, nans = self._other_token, {name: first_nan(side.tops) for name, side in sides}
+        end = len(self._blames) - 1 if number is None else number
+        if spoilt := {name: n for name, n in nans.items() if n is not None and n <= end}:
+            for name, first in spoilt.items():
+                yield f"The {name} logits are NaN in call {first}, so it has no top token."
+            return
+        if number is None:
             yield "The top token is the same in each call that was compared."
             return
         speller = self._ours if self._ours.detokenize else self._theirs
@@ -192,7 +204,7 @@ class _Judgement:
 
     def _has_other_top(self, number: int) -> bool:
         tops = [side.tops[number] for side in (self._ours, self._theirs) if side]
-        return len({top.token for top in tops if top}) > 1
+        return len({(top.token, top.is_nan) for top in tops if top}) > 1
 
     def _scores(self, number: int) -> tuple[HostArray, HostArray]:
         assert self._theirs

@@ -36,8 +36,10 @@ def test_an_overflow_at_a_late_token_is_blamed_where_it_is_born():
     comparison = ox.compare(actual, expected)
     # Call 9 has position 12, and exp(12) is the first beyond 65504.
     assert [(each.call, each.node.name) for each in comparison.culprits] == [(9, "fault")]
-    assert str(comparison).startswith("Call 9: Culprit: fault (Exp)")
+    assert str(comparison).startswith("Call 9 goes wrong. Culprit: fault (Exp)")
     assert (comparison.first_other_token, comparison.is_near_tie) == (9, False)
+    answer = [line for line in str(comparison).splitlines() if not line.startswith(" ")]
+    assert answer[1] == "The actual logits are NaN in call 9, so it has no top token."
     assert json.loads(comparison.to_json())["culprits"][0]["call"] == 9
 
 

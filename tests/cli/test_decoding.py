@@ -72,7 +72,7 @@ def test_a_late_overflow_is_found(command):
     onnx.save(decoder("overflow"), "big.onnx")
     line = "decode big.onnx --prompt 3,14,15,9 --steps 12 -p float16 --against cpu"
     status, printed, _ = command(line)
-    assert (status, "\nCall 9: Culprit: fault" in printed) == (1, True)
+    assert (status, "\nCall 9 goes wrong. Culprit: fault" in printed) == (1, True)
 
 
 def test_a_call_that_fails_is_a_finding_and_is_saved(command):

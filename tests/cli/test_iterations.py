@@ -67,7 +67,7 @@ def test_a_model_runs_on_the_inputs_of_each(command):
     for other in ("whole.json", values("xabcy", 10)):
         assert blamed(ox.compare(chain(), other)) == (False, [(10, "b")])
     assert str(ox.compare(calls(), chain())).startswith("No culprit in 12 calls")
-    assert command("compare model.onnx whole.json")[1].startswith("Call 10: ")
+    assert command("compare model.onnx whole.json")[1].startswith("Call 10 ")
     with pytest.raises(ox.InputError, match=r"does not hold the inputs.* a Session's calls"):
         ox.compare(chain(), "wrong.json")
 
