@@ -20,6 +20,7 @@ from onnxscope.comparison.report import why_agreement_is_empty
 from onnxscope.comparison.result import Comparison, blame_of, open_blame
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import InputError, ModelError, warn
+from onnxscope.model.declared import element_type
 from onnxscope.model.files import read_skeleton_or_file
 from onnxscope.model.loading import Model, Proto, load
 from onnxscope.model.program import Graph
@@ -28,6 +29,7 @@ from onnxscope.pytorch.capturing import Capture, is_module, log_of
 from onnxscope.pytorch.inputs import feeds_from
 from onnxscope.recorded import Trace, journal_of, opened
 from onnxscope.recorder import record
+from onnxscope.runtime.casts import WIDTHS, in_width
 from onnxscope.runtime.feeds import checked_feeds
 from onnxscope.runtime.options import prepare
 from onnxscope.runtime.run import Run
@@ -181,6 +183,14 @@ def _inputs_of(
     renamed = names if isinstance(names, Mapping) else {}
     if isinstance(other, Trace):  # It may have been given a weight too.
         held, ours = journal_of(other).feeds, {*graph.inputs, *graph.weights}
+        if journal_of(other).options.precision:  # State comes back in that type.
+            types = {name: element_type(graph.types.get(name)) for name in held}
+            widths = {
+                name: dtype
+                for name, dtype in types.items()
+                if dtype is not None and dtype in WIDTHS
+            }
+            held = {n: in_width(x, widths[n]) if n in widths else x for n, x in held.items()}
         if place == 1 and journal_of(other).keep is None:  # Then `names` lead to the trace's.
             renamed = {to: name for name, to in renamed.items()}
     elif not isinstance(other, Mapping):

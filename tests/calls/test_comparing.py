@@ -96,3 +96,9 @@ def test_calls_are_not_compared_with_one_trace():
     calls = ox.decode(decoder(), PROMPT, 2)
     with pytest.raises(ox.InputError, match=r"as calls\[0\]"):
         ox.compare(calls, calls[0])
+
+
+def test_calls_in_another_precision_are_compared_with_the_model():
+    calls = ox.decode(decoder("overflow"), PROMPT, 10, precision="float16")
+    comparison = ox.compare(calls, decoder("overflow"))
+    assert [(each.call, each.node.name) for each in comparison.culprits] == [(9, "fault")]
