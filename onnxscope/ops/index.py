@@ -54,7 +54,11 @@ def _gather_terms(query: Query, *, by_element: bool = False) -> list[Part]:
 def gather(xp: ArrayModule, x: Array, indices: Array, *, axis: int) -> Array:
     axis = checked_axis(axis, x.ndim)
     # Flat indices keep the result an array, also for one string.
-    taken = xp.take(x, checked_indices(indices, x.shape[axis], axis).ravel(), axis=axis)
+    places = checked_indices(indices, x.shape[axis], axis).ravel()
+    if x.flags.c_contiguous:
+        taken = xp.take(x, places, axis=axis)
+    else:  # `take` would first copy all of it, such as a transposed embedding.
+        taken = xp.ascontiguousarray(x[*(slice(None),) * axis, places])
     return taken.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
 
 

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import onnxscope as ox
 from tests.ops.operands import (
     ANY_TYPE,
     FLAGS,
@@ -13,7 +14,7 @@ from tests.ops.operands import (
     axis_lists,
     ints,
 )
-from tests.support.models import floats, normal
+from tests.support.models import floats, normal, parse
 from tests.support.oracle import assert_agrees, opsets, shapes, tensors
 
 DATA = tensors(shapes(1, min_size=1), ANY_TYPE)
@@ -116,3 +117,13 @@ def test_selecting_nothing(device):
 )
 def test_invalid_operands_are_refused(op_type, inputs, options, cause):
     assert_refused(op_type, inputs, cause, **options)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_gather_from_a_transposed_tensor(axis, device):
+    model = parse(f"""g (float[2, 3, 4] x, int64[2, 2] at) => (float[A, B, C, D] y) {{
+        t = Transpose(x)  y = Gather<axis = {axis}>(t, at) }}""")
+    x, at = normal(2, 3, 4), np.array([[1, -1], [0, -2]])
+    y = ox.record(model, [x, at], device=device)["y"]
+    np.testing.assert_array_equal(y, x.T.take(at, axis))
+    assert y.flags.c_contiguous
