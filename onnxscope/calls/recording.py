@@ -10,7 +10,6 @@ from typing import Any
 from onnxscope.calls.history import History, history_after
 from onnxscope.calls.record import Record
 from onnxscope.comparison.unexposed.examination import examine
-from onnxscope.device.memory import available_memory
 from onnxscope.errors import InputError, warn
 from onnxscope.runtime.decoder import Decoder
 from onnxscope.runtime.engine import Engine
@@ -43,8 +42,7 @@ class Recorder:
         self.dropped = 0
         self.history: History | None = None
         """The tokens of the calls that were dropped, if they are a decoder's."""
-        limit = engines[0].options.memory_limit
-        self._limit = available_memory() // 2 if limit is None else limit
+        self._limit = engines[0].options.memory
         self._store = self._new_store()
 
     def call(self, engine: Engine, feeds: Mapping[str, Value]) -> Run:
@@ -54,8 +52,7 @@ class Recorder:
         if run.refusal and not self.runs:
             warn(run.refusal)
         self.runs.append(run)
-        if len(self.runs) + self.dropped <= 2:  # By now each engine has converted its weights.
-            self._store.exempt(engine.lasting())
+        self._store.exempt(engine.lasting())  # Any call may have added to those.
         self._store.finished.append(run.journal.relocate)
         if self._last and len(self.runs) > self._last:
             self._drop()

@@ -95,9 +95,10 @@ def op(
     position of the input whose dtype it takes, or None to leave it as returned. The function's
     own signature then serves as the schema, with its keyword-only parameters as the attributes.
 
-    Two parameter names are special: `output_count` receives the number of outputs that the node
-    has, and `random` a NumPy generator, seeded by the node's `seed` attribute or else by the run.
-    A kernel that takes `random` runs on the host, unless its `host` predicate says otherwise.
+    Three parameter names are special: `output_count` receives the number of outputs that the node
+    has, `memo` the engine's `Memo` for work on weights, and `random` a NumPy generator, seeded by
+    the node's `seed` attribute or else by the run. A kernel that takes `random` runs on the host,
+    unless its `host` predicate says otherwise.
     """
 
     def register(function: _Function) -> _Function:

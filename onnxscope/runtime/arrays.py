@@ -24,6 +24,7 @@ from onnxscope.device.cuda import CudaDevice
 from onnxscope.model.program import Node
 from onnxscope.ops.checks import check_fits
 from onnxscope.ops.halves import to_half, widened
+from onnxscope.ops.memo import NO_MEMO, Memo
 from onnxscope.ops.registry import Kernel, has_trait
 from onnxscope.runtime.backend import Backend, Call, Execution, Outcome
 from onnxscope.runtime.casts import RESULT_TYPES, WIDTHS, Cast, Caster, in_width, widest, widths_in
@@ -52,21 +53,35 @@ class ArrayBackend(Backend):
     """Binds nodes to kernels that take arrays. What a GPU cannot run stays on the host."""
 
     def __init__(
-        self, device: Device, kernels: Kernels, seed: int | None, caster: Caster | None
+        self, device: Device, kernels: Kernels, seed: int | None, caster: Caster | None, memo: Memo
     ) -> None:
         super().__init__(device)
         self._kernels, self._seed, self._caster = kernels, seed, caster
+        self._memo = memo if device is CPU else NO_MEMO  # A GPU's memory is too scarce.
+        self._of_weights: set[str] = set()  # The names of the values that weights alone decide.
 
     def _bind(self, node: Node, operands: Sequence[Value], rounds: bool) -> Call:
         chosen, dtypes = self._kernels[node], [getattr(v, "dtype", None) for v in operands]
+        is_constant = self._is_constant(node, chosen, operands)
+        memo = NO_MEMO if is_constant else self._memo  # Its results are kept, so nothing else is.
         if self._caster or not rounds:
-            call = self._with_casts(node, chosen, operands, dtypes, rounds)
+            call = self._with_casts(node, chosen, operands, dtypes, rounds, memo)
         else:
-            call = self._placed(node, chosen, operands, dtypes)
+            call = self._placed(node, chosen, operands, dtypes, memo)
         if node.op_type == "Constant" and not chosen.is_foreign:  # Exporters make many of them.
             outcome = call(operands, (), False)
             return lambda operands, frames, timed: outcome
-        return call
+        return _once(call, self._memo) if is_constant else call
+
+    def _is_constant(self, node: Node, chosen: NodeKernel, operands: Sequence[Value]) -> bool:
+        """Whether weights alone seem to decide a node's results. The memo checks each call."""
+        if self._memo is NO_MEMO or chosen.is_foreign or "random" in chosen.kernel.parameters:
+            return False
+        for name, value in zip(node.inputs, operands, strict=True):
+            if name and name not in self._of_weights and not self._memo.is_weight(value):
+                return False
+        self._of_weights.update(node.outputs)
+        return True
 
     def _with_casts(
         self,
@@ -75,6 +90,7 @@ class ArrayBackend(Backend):
         operands: Sequence[Value],
         dtypes: Sequence[DType | None],
         rounds: bool,
+        memo: Memo,
     ) -> Call:
         """Bind a node whose operands are not all in the type that it is to compute in."""
         caster = self._caster
@@ -83,7 +99,7 @@ class ArrayBackend(Backend):
         if planned and planned.dtype is not None and not chosen.is_foreign:
             wide = widest((planned.dtype, *(() if rounds else widths_in(operands))))
             chosen = _retyped(chosen, wide)
-            # Outside a loop, a lasting wide copy of each weight would cost memory and save no time.
+            # Outside a loop, a wide copy of a weight pays only in later runs, through the memo.
             is_lasting = [planned.is_in_loop and each.is_constant for each in planned.declared]
             widths = zip(_one_width(node, chosen, operands, wide), is_lasting, strict=True)
             casts = [None if dtype is None else Cast(dtype, lasts) for dtype, lasts in widths]
@@ -93,8 +109,8 @@ class ArrayBackend(Backend):
             casts = [None if t is None else Cast(t) for t in _one_width(node, chosen, operands)]
         pairs = zip(dtypes, casts, strict=True)
         dtypes = [cast.dtype if cast and dtype in WIDTHS else dtype for dtype, cast in pairs]
-        inner = self._placed(node, chosen, operands, dtypes)
-        convert = caster.cast if caster else _cast
+        inner = self._placed(node, chosen, operands, dtypes, memo)
+        convert = partial(_cast, caster, memo)
 
         def call(operands: Sequence[Value], frames: Frames, timed: bool) -> Outcome:
             results, execution = inner([*map(convert, operands, casts)], frames, timed)
@@ -108,11 +124,12 @@ class ArrayBackend(Backend):
         chosen: NodeKernel,
         operands: Sequence[Value],
         dtypes: Sequence[DType | None],
+        memo: Memo,
     ) -> Call:
         """Bind a node to this device, or else to the host with a note that says why."""
         bound = chosen.signature.bind_types(operands, dtypes)
         results = tuple(chosen.signature.output_type(i, bound) for i in range(len(node.outputs)))
-        on = partial(_KernelCall, node, chosen, dtypes, results, self._seed)
+        on = partial(_KernelCall, node, chosen, dtypes, results, self._seed, memo)
         if self.device is CPU or (node.operator == "Constant" and not chosen.is_foreign):
             return on(CPU).run
         if chosen.host_reason or has_trait(node, "reads_shape"):
@@ -147,16 +164,18 @@ class _KernelCall:
         dtypes: Sequence[DType | None],
         result_types: tuple[DType | None, ...],
         seed: int | None,
+        memo: Memo,
         device: Device,
         note: str = "",
     ) -> None:
         kernel = chosen.kernel
-        self._function = partial(kernel.function, device.xp, **chosen.attributes)
+        supplied = {"memo": memo} if "memo" in kernel.parameters else {}
+        self._function = partial(kernel.function, device.xp, **chosen.attributes, **supplied)
         self._execution = _execution(device.name, kernel.name, note)
         self._outputs, self._result_types = node.outputs, result_types
         self._draw = partial(_generator, node, seed) if "random" in kernel.parameters else None
         reads_elements = chosen.is_foreign or not has_trait(node, "reads_shape")
-        self._conversions = _conversions(kernel, dtypes, device) if reads_elements else ()
+        self._conversions = _conversions(kernel, dtypes, device, memo) if reads_elements else ()
         self._downloads = reads_elements and device is CPU
 
     def run(self, operands: Sequence[Value], frames: Frames, timed: bool) -> Outcome:
@@ -182,6 +201,20 @@ class _KernelCall:
         if any(self._outputs[len(made) :]):
             raise ValueError(f"it has {len(self._outputs)} outputs, but only {len(made)} exist")
         return [*map(_result, made, dtypes)], self._execution
+
+
+def _once(call: Call, memo: Memo) -> Call:
+    """Return a call that gives the same results again for the same weights."""
+
+    def compute(*operands: Value) -> tuple[Any, ...]:
+        results, execution = call(operands, (), False)
+        return *results, execution
+
+    def recall(operands: Sequence[Value], frames: Frames, timed: bool) -> Outcome:
+        kept = memo.recall(compute, *operands)
+        return (kept[:-1], kept[-1]) if kept else call(operands, frames, timed)
+
+    return recall
 
 
 def _gpu_call(
@@ -222,7 +255,7 @@ def _gpu_call(
 
 
 def _conversions(
-    kernel: Kernel, dtypes: Sequence[DType | None], device: Device
+    kernel: Kernel, dtypes: Sequence[DType | None], device: Device, memo: Memo
 ) -> tuple[tuple[int, Callable[[Value], Value]], ...]:
     """Return what turns operands into the kernel's arguments, by position and in order."""
     found: list[tuple[int, Callable[[Value], Value]]] = []
@@ -233,7 +266,7 @@ def _conversions(
         if device is not CPU:
             found.append((position, device.adopt))
         if not kernel.exact and dtype in NARROW_FLOATS:
-            found.append((position, widened))
+            found.append((position, partial(memo, widened)))
     return tuple(found)
 
 
@@ -268,8 +301,13 @@ def _generator(node: Node, seed: int | None, frames: Frames) -> np.random.Genera
     return np.random.default_rng(None if seed is None else [seed, node.id, *iterations])
 
 
-def _cast(value: Value, cast: Cast | None) -> Value:
-    return in_width(value, cast.dtype) if cast else value
+def _cast(caster: Caster | None, memo: Memo, value: Value, cast: Cast | None) -> Value:
+    if cast is None or (type(value) is ndarray and value.dtype == cast.dtype):
+        return value
+    if caster and cast.is_constant:
+        return caster.cast(value, cast)
+    is_float = type(value) is ndarray and value.dtype in WIDTHS
+    return memo(in_width, value, cast.dtype) if is_float else in_width(value, cast.dtype)
 
 
 def _one_width(

@@ -69,7 +69,8 @@ class Caster:
 
     def __init__(self, plan: PrecisionPlan, tensors: Iterable[Value]) -> None:
         self.plan = plan
-        self._lasting = {id(tensor) for tensor in tensors}  # They outlive this, so ids stay unique.
+        self.lasting = {id(tensor) for tensor in tensors}
+        """The ids of those tensors and of their conversions, all of which outlive this."""
         self._converted: dict[tuple[int, DType], Value] = {}
 
     def cast(self, value: Value, cast: Cast | None) -> Value:
@@ -77,11 +78,11 @@ class Caster:
             return value
         if not (cast.is_constant and is_tensor(value) and value.dtype != cast.dtype):
             return in_width(value, cast.dtype)
-        if id(value) not in self._lasting:
+        if id(value) not in self.lasting:
             return _constant_in_width(value, cast.dtype)
         if (key := (id(value), cast.dtype)) not in self._converted:
             converted = self._converted.setdefault(key, _constant_in_width(value, cast.dtype))
-            self._lasting.add(id(converted))
+            self.lasting.add(id(converted))
         return self._converted[key]
 
     def converted(self) -> list[Value]:

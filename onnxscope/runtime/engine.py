@@ -13,6 +13,7 @@ from onnxscope.device.base import CPU, Device
 from onnxscope.device.memory import reuse_freed_memory
 from onnxscope.errors import ModelError
 from onnxscope.model.program import Graph, Node, Program
+from onnxscope.ops.memo import Memo
 from onnxscope.ops.registry import KERNELS
 from onnxscope.runtime import control
 from onnxscope.runtime.arrays import ArrayBackend
@@ -33,7 +34,7 @@ _PROBLEMS_SHOWN = 10
 
 
 class Engine:
-    """A program with its options: the backends, the precision plan and the converted weights.
+    """A program with its options: the backends, the precision plan and its work on the weights.
 
     It holds no inputs, so any number of runs can share it. Nodes are bound when they first run.
     """
@@ -52,6 +53,8 @@ class Engine:
         if options.precision is not None:
             plan = plan_precision(graph, options.precision, options.keep_float32)
             self.caster = Caster(plan, graph.tensors())
+        weights = self.caster.lasting if self.caster else {*map(id, graph.tensors())}
+        self.memo = Memo(weights, options.memory // 2)
         self.drivers: Mapping[Node, control.Driver] = {
             node: driver
             for node in graph.walk()
@@ -94,6 +97,7 @@ class Engine:
         """Yield the tensors that it holds for all its runs."""
         yield from self.program.graph.tensors()
         yield from self.caster.converted() if self.caster else ()
+        yield from self.memo.arrays()
 
     @cached_property
     def dataflow(self) -> Dataflow:
@@ -154,7 +158,7 @@ class Engine:
 
     def _backend_for(self, device: Device) -> Backend:
         options = self.options
-        ours = ArrayBackend(device, self.kernels, options.seed, self.caster)
+        ours = ArrayBackend(device, self.kernels, options.seed, self.caster, self.memo)
         if not isinstance(device, Runtime):
             return ours
         return SessionBackend(

@@ -21,7 +21,7 @@ from onnxscope.ops.registry import Kernel, find_kernel
 from onnxscope.text import listing
 from onnxscope.values import DType, Value, describe, kind_of, numpy_type, type_text
 
-SUPPLIED = frozenset({"output_count", "random"})
+SUPPLIED = frozenset({"memo", "output_count", "random"})
 """The kernel parameters that the backend fills."""
 
 # Past these, `get_schema` answers with the newest that it has, which may have been replaced.

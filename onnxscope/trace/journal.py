@@ -90,6 +90,11 @@ class Options:
     def device(self) -> str:
         return self.recorded_on or self.devices[0].name
 
+    @property
+    def memory(self) -> int:
+        """The memory limit in bytes: the user's, or else the default."""
+        return available_memory() // 2 if self.memory_limit is None else self.memory_limit
+
 
 class Journal(EventLog):
     """The record of one run: all that decides it, and every event, step and value so far."""
@@ -181,9 +186,7 @@ class Journal(EventLog):
     @cached_property
     def store(self) -> Store:
         """What keeps its values within the memory limit."""
-        limit = self.options.memory_limit
-        limit = available_memory() // 2 if limit is None else limit
-        return Store(limit, (*self.graph.tensors(), *self.feeds.values()))
+        return Store(self.options.memory, (*self.graph.tensors(), *self.feeds.values()))
 
     def vacate(self, download: Download) -> None:
         self.relocate(partial(download, self.store))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -28,7 +29,7 @@ class Store:
         self._threshold = limit * 3 // 4
         self._storage = Storage(min(limit // 4, RESIDENT_BYTES))
         # Weights and inputs stay whatever happens, so their views are free.
-        self._free: set[int] = set()
+        self._free: WeakValueDictionary[int, HostArray] = WeakValueDictionary()
         self._blocks: dict[int, HostArray] = {}
         self._bytes = 0
         self._sequences: set[int] = set()  # Those counted. Their steps keep the ids unique.
@@ -38,9 +39,10 @@ class Store:
 
     def exempt(self, values: Iterable[Value]) -> None:
         """Leave alone more values that stay whatever happens."""
-        for key in (id(_block_of(value)) for value in values if isinstance(value, np.ndarray)):
-            self._free.add(key)
-            self._bytes -= getattr(self._blocks.pop(key, None), "nbytes", 0)
+        for block in (_block_of(value) for value in values if isinstance(value, np.ndarray)):
+            if block.nbytes >= _SMALL and id(block) not in self._free:
+                self._free[id(block)] = block
+                self._bytes -= getattr(self._blocks.pop(id(block), None), "nbytes", 0)
 
     @property
     def is_full(self) -> bool:
@@ -144,4 +146,6 @@ def _file_of(block: HostArray) -> mmap.mmap | None:
 
 
 def _in_memory_order(block: HostArray) -> HostArray:
+    if block.flags.c_contiguous:
+        return block
     return block.transpose(sorted(range(block.ndim), key=lambda axis: -block.strides[axis]))

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
 from onnxscope.ops.blocks import blocks
 from onnxscope.ops.checks import check_shape
 from onnxscope.ops.linear import matmul
+from onnxscope.ops.memo import NO_MEMO, Memo
 from onnxscope.ops.microsoft.operands import with_bias
 from onnxscope.ops.registry import MICROSOFT, op
-from onnxscope.values import Array, ArrayModule
+from onnxscope.values import Array, ArrayModule, DType, HostArray
 
+BITS = (2, 4, 8)
 _WEIGHT_BUDGET = 1 << 20  # Weights held as floats at once. A vocabulary's would take gigabytes.
 
 
@@ -28,8 +35,9 @@ def matmul_nbits(
     bits: int = 4,
     accuracy_level: int = 0,  # The least accuracy allowed, which full precision always meets.
     weight_prepacked: int = 0,
+    memo: Memo = NO_MEMO,
 ) -> Array:
-    if bits not in (2, 4, 8):
+    if bits not in BITS:
         raise NotImplementedError(f"onnxscope unpacks weights of 2, 4 or 8 bits, not {bits}")
     if weight_prepacked:
         raise NotImplementedError("onnxscope cannot unpack weights that were prepacked for CUDA")
@@ -40,22 +48,54 @@ def matmul_nbits(
     if b.size == 0:  # It stands for a projection that is left out.
         return with_bias(y, bias)
 
-    row_blocks = -(-K // block_size)
-    b = _by_output(b, "B", N, row_blocks * block_size * bits // 8)
-    scales = _by_output(scales, "scales", N, row_blocks)
-    zero_points = _zero_points(xp, zero_points, scales, bits)
-    if g_idx is not None:
-        g_idx = _checked_groups(g_idx, K, row_blocks)
-    for (rows,) in blocks(xp, (N,), _WEIGHT_BUDGET // K):
-        weights = _unpack(xp, b[rows], bits).astype(a.dtype)
-        if g_idx is None:
+    stored = b, scales, zero_points, g_idx, K, N, block_size, bits, a.dtype
+    kept = memo.recall(_all_dequantized, *stored, size=N * K * a.dtype.itemsize)
+    start = 0
+    for weights in kept or _dequantized(xp, *stored):
+        y[..., start : start + len(weights)] = matmul(xp, a, weights.T)
+        start += len(weights)
+    return with_bias(y, bias)
+
+
+def _dequantized(
+    xp: ArrayModule,
+    b: Array,
+    scales: Array,
+    zero_points: Array,
+    groups: Array,
+    inputs: int,
+    outputs: int,
+    block_size: int,
+    bits: int,
+    dtype: DType,
+) -> Iterator[Array]:
+    """Yield the weights as floats, some rows at a time. Each output has one row."""
+    row_blocks = -(-inputs // block_size)
+    b = _by_output(b, "B", outputs, row_blocks * block_size * bits // 8)
+    scales = _by_output(scales, "scales", outputs, row_blocks)
+    # The usual zero point is subtracted from the bytes, which is quicker and as exact.
+    is_usual = zero_points is None and groups is None
+    zero_points = None if is_usual else _zero_points(xp, zero_points, scales, bits)
+    if groups is not None:
+        groups = _checked_groups(groups, inputs, row_blocks)
+    for (rows,) in blocks(xp, (outputs,), _WEIGHT_BUDGET // inputs):
+        codes = unpacked(xp, b[rows], bits)
+        if is_usual:
+            codes -= 1 << (bits - 1)
+        weights = (codes.view(xp.int8) if is_usual else codes).astype(dtype)
+        if groups is None:
             by_block = weights.reshape((len(weights), row_blocks, block_size))
-            by_block -= zero_points[rows, :, None]
+            if not is_usual:
+                by_block -= zero_points[rows, :, None]
             by_block *= scales[rows, :, None]
         else:
-            weights = (weights[:, :K] - zero_points[rows, g_idx]) * scales[rows, g_idx]
-        y[..., rows] = matmul(xp, a, weights[:, :K].T)
-    return with_bias(y, bias)
+            weights = (weights[:, :inputs] - zero_points[rows, groups]) * scales[rows, groups]
+        yield weights[:, :inputs]
+
+
+def _all_dequantized(*stored: Any) -> tuple[HostArray, ...]:
+    """They stay in their parts, since BLAS may round a row by its place in one."""
+    return tuple(_dequantized(np, *stored))
 
 
 def _by_output(operand: Array, role: str, outputs: int, width: int) -> Array:
@@ -72,7 +112,7 @@ def _zero_points(xp: ArrayModule, given: Array, scales: Array, bits: int) -> Arr
     if given.dtype != xp.uint8:
         return _by_output(given, "zero_points", outputs, blocks)
     packed = _by_output(given, "zero_points", outputs, -(-blocks * bits // 8))
-    return _unpack(xp, packed, bits)[:, :blocks].astype(scales.dtype)
+    return unpacked(xp, packed, bits)[:, :blocks].astype(scales.dtype)
 
 
 def _checked_groups(groups: Array, inputs: int, blocks: int) -> Array:
@@ -84,9 +124,15 @@ def _checked_groups(groups: Array, inputs: int, blocks: int) -> Array:
     return groups
 
 
-def _unpack(xp: ArrayModule, packed: Array, bits: int) -> Array:
+def unpacked(xp: ArrayModule, packed: Array, bits: int) -> Array:
     """Give each number in the rows of bytes a byte of its own. The low bits come first."""
     if packed.dtype != xp.uint8:
         raise TypeError(f"packed weights must be uint8, but are {packed.dtype}")
-    fields = [(packed >> shift) & ((1 << bits) - 1) for shift in range(0, 8, bits)]
-    return xp.stack(fields, axis=-1).reshape((len(packed), -1))
+    # Each byte grows into a little-endian word, in which its numbers move apart.
+    count = 8 // bits
+    words = packed.astype(f"<u{count}", order="C")
+    for places in (count // 2, count // 4):
+        if places:
+            words |= words << places * (8 - bits)
+    words &= int.from_bytes(bytes([(1 << bits) - 1] * count))
+    return words.view(xp.uint8)

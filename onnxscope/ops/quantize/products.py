@@ -11,6 +11,7 @@ import numpy as np
 
 from onnxscope.ops.checks import check_broadcasts_to, checked_scalar
 from onnxscope.ops.linear import matmul
+from onnxscope.ops.memo import NO_MEMO, Memo
 from onnxscope.ops.quantize.linear import centred, quantized
 from onnxscope.ops.registry import Ints, op
 from onnxscope.ops.spatial.conv import conv
@@ -37,10 +38,17 @@ def _integer_terms(query: Query) -> list[Part] | None:
 
 @op("MatMulInteger", terms=_integer_terms)
 def matmul_integer(
-    xp: ArrayModule, a: Array, b: Array, a_zero_point: Array = None, b_zero_point: Array = None
+    xp: ArrayModule,
+    a: Array,
+    b: Array,
+    a_zero_point: Array = None,
+    b_zero_point: Array = None,
+    *,
+    memo: Memo = NO_MEMO,
 ) -> Array:
     check_bytes(a, b)
     a_zero_point = _by_row(a_zero_point, a, "a_zero_point")
+    kept = memo.recall(_centred_columns, b, b_zero_point, size=b.size * FLOAT32.itemsize)
     b_zero_point = by_column(b_zero_point, b, "b_zero_point")
     if isinstance(b_zero_point, np.ndarray) and not b_zero_point.any():  # A GPU would have to wait.
         b_zero_point = None
@@ -48,15 +56,19 @@ def matmul_integer(
     at_once = _EXACT_TERMS * (2 if b_zero_point is None and b.dtype == np.int8 else 1)
 
     def product(terms: slice) -> Array:
-        columns = b[..., terms, :] if b.ndim > 1 else b[terms]
-        left, right = centred(a[..., terms], a_zero_point), centred(columns, b_zero_point)
-        return matmul(xp, left, right).astype(xp.int32)
+        rows = (..., terms, slice(None)) if b.ndim > 1 else terms
+        right = centred(b[rows], b_zero_point) if kept is None else kept[rows]
+        return matmul(xp, centred(a[..., terms], a_zero_point), right).astype(xp.int32)
 
     inner = _inner_size(a, b)
     total = product(slice(at_once))
     for start in range(at_once, inner, at_once):
         total += product(slice(start, start + at_once))
     return total
+
+
+def _centred_columns(b: Array, zero_point: Array) -> Array:
+    return centred(b, by_column(zero_point, b, "b_zero_point"))
 
 
 def _inner_size(a: Array, b: Array) -> int:
@@ -76,12 +88,14 @@ def qlinear_matmul(
     b_zero_point: Array,
     y_scale: Array,
     y_zero_point: Array,
+    *,
+    memo: Memo = NO_MEMO,
 ) -> Array:
     if is_float(a.dtype) or is_float(b.dtype):
         left = centred(a, _by_row(a_zero_point, a, "a_zero_point"))
-        total = matmul(xp, left, centred(b, by_column(b_zero_point, b, "b_zero_point")))
+        total = matmul(xp, left, memo(_centred_columns, b, b_zero_point))
     else:
-        total = matmul_integer(xp, a, b, a_zero_point, b_zero_point)
+        total = matmul_integer(xp, a, b, a_zero_point, b_zero_point, memo=memo)
     a_scale = _by_row(a_scale, a, "a_scale").astype(FLOAT32)
     b_scale = by_column(b_scale, b, "b_scale").astype(FLOAT32)
     # A product with a vector lacks that vector's axis.
