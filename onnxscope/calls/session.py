@@ -193,8 +193,12 @@ class Session:
             by_shape.setdefault(value.shape, []).append(value)
 
         def shared(value: Value) -> Value:
-            known = by_shape.get(getattr(value, "shape", None), ())
-            return next((to_host(each) for each in known if is_same(value, each)), value)
+            known = by_shape.get(getattr(value, "shape", None), [])
+            for place, each in enumerate(known):
+                if is_same(value, each):
+                    known.append(known.pop(place))  # Caches come in order, so the next is first.
+                    return to_host(each)
+            return value
 
         return {name: shared(value) for name, value in feeds.items()}
 
