@@ -47,6 +47,8 @@ class Weights:
         return self._known[key]
 
     def _difference(self, pair: WeightPair) -> WeightDifference | None:
+        if pair.is_stored_alike():
+            return None
         ours, theirs = pair.arrays()
         arithmetic, tolerances = self._test.arithmetic, self._criteria.tolerances
         tolerance = tolerances.at(arithmetic.precision, (ours.dtype, theirs.dtype))

@@ -27,6 +27,8 @@ class WeightPair(NamedTuple):
     arrays: Callable[[], tuple[HostArray, HostArray]]
     """Gives ours and theirs in one shape, dequantized. It keeps nothing, to save memory."""
     quantized: bool
+    is_stored_alike: Callable[[], bool]
+    """Whether both are the same codes with the same scales, and so need no dequantizing."""
 
 
 @dataclass(frozen=True)

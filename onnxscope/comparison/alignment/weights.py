@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -13,6 +13,7 @@ import numpy as np
 from onnxscope.comparison.alignment.pairs import WeightPair
 from onnxscope.comparison.alignment.side import CASTS, DEQUANTIZE, QUANTIZE, Side, operand
 from onnxscope.model.program import Node
+from onnxscope.ops.microsoft.matmul_nbits import BITS, unpacked
 from onnxscope.ops.quantize.linear import dequantize_linear
 from onnxscope.values import FLOAT32, HostArray, is_float
 
@@ -32,6 +33,22 @@ _BIASES = {"QLinearConv": 8, "QGemm": 6}
 _INTEGER_PRODUCTS = {"MatMulInteger": -1, "ConvInteger": 0}
 
 
+class Codes(NamedTuple):
+    """How one side stores a quantized weight."""
+
+    scheme: Linear | Packed
+    side: Side
+
+    def arrays(self) -> list[HostArray]:
+        return [np.asarray(self.side.tensor(name)) for name in self.scheme.operands]
+
+    def equal(self, other: Codes) -> bool:
+        if self.scheme.layout != other.scheme.layout:
+            return False
+        ours, theirs = self.arrays(), other.arrays()
+        return len(ours) == len(theirs) and all(map(_are_identical, ours, theirs))
+
+
 class Weight(NamedTuple):
     """One weight, which is loaded as floats on demand."""
 
@@ -40,8 +57,12 @@ class Weight(NamedTuple):
     load: Callable[[], HostArray]
     transposed: bool = False
     """Whether the product that reads it transposes it first."""
-    quantized: bool = False
     floats: bool = True
+    codes: Codes | None = None
+
+    @property
+    def quantized(self) -> bool:
+        return self.codes is not None
 
     def upright(self) -> HostArray:
         return self.load().T if self.transposed else self.load()
@@ -59,7 +80,8 @@ class Weights:
         shape = scheme.shape(side) if scheme else side.constants[name].shape
         transposed = len(shape) == 2 and name in self._transposed
         floats = bool(scheme) or is_float(side.constants[name].dtype)
-        return Weight(name, shape, partial(self._floats, name), transposed, bool(scheme), floats)
+        codes = Codes(scheme, side) if scheme else None
+        return Weight(name, shape, partial(self._floats, name), transposed, floats, codes)
 
     def as_stored(self, name: str) -> Weight:
         side = self._side
@@ -118,7 +140,15 @@ def weight_pair(ours: Weight, theirs: Weight) -> WeightPair | None:
     def arrays() -> tuple[HostArray, HostArray]:
         return ours.load(), theirs.load().T if turn else theirs.load().reshape(ours.shape)
 
-    return WeightPair(ours.name, theirs.name, arrays, ours.quantized or theirs.quantized)
+    def is_stored_alike() -> bool:
+        return bool(not turn and ours.codes and theirs.codes and ours.codes.equal(theirs.codes))
+
+    quantized = ours.quantized or theirs.quantized
+    return WeightPair(ours.name, theirs.name, arrays, quantized, is_stored_alike)
+
+
+def _are_identical(ours: HostArray, theirs: HostArray) -> bool:
+    return ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
 
 
 @dataclass(frozen=True)
@@ -134,6 +164,10 @@ class Linear:
     @property
     def operands(self) -> tuple[str, ...]:
         return self.codes, *self.scales, *filter(None, [self.zero_point])
+
+    @property
+    def layout(self) -> Hashable:
+        return len(self.scales), self.axis, self.block_size
 
     def shape(self, side: Side) -> tuple[int, ...]:
         return side.constants[self.codes].shape
@@ -158,27 +192,28 @@ class Packed:
     def operands(self) -> tuple[str, ...]:
         return tuple(filter(None, self.node.inputs[1:4]))
 
+    @property
+    def layout(self) -> Hashable:
+        return self.node.attributes.get("bits", 4), self.node.attributes["K"]
+
     def shape(self, side: Side) -> tuple[int, ...]:
         return self.node.attributes["K"], self.node.attributes["N"]
 
     def floats(self, side: Side) -> HostArray:
         (inputs, outputs), bits = self.shape(side), self.node.attributes.get("bits", 4)
+        if bits not in BITS:
+            raise ValueError(f"weights of {bits} bits cannot be unpacked")
         codes, scales, *given = (
             np.asarray(side.tensor(name)).reshape(outputs, -1) for name in self.operands
         )
         blocks = scales.shape[1]
         zero_points = given[0] if given else np.full((1, 1), 1 << (bits - 1))
         if zero_points.dtype == np.uint8:
-            zero_points = _unpacked(zero_points, bits)[:, :blocks]
-        steps = _unpacked(codes, bits).reshape(outputs, blocks, -1).astype(FLOAT32)
+            zero_points = unpacked(np, zero_points, bits)[:, :blocks]
+        steps: HostArray = unpacked(np, codes, bits).reshape(outputs, blocks, -1).astype(FLOAT32)
         steps -= zero_points[..., None]
         steps *= scales[..., None]
         return steps.reshape(outputs, -1)[:, :inputs].T
-
-
-def _unpacked(rows: HostArray, bits: int) -> HostArray:
-    numbers: HostArray = rows[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)
-    return (numbers & ((1 << bits) - 1)).reshape(len(rows), -1)
 
 
 def quantized_weights(side: Side) -> dict[str, Linear | Packed]:

@@ -158,3 +158,19 @@ def test_four_bit_weights_are_unpacked(symmetric):
     ours, theirs = pair.arrays()
     np.testing.assert_allclose(ours, packed["y"], rtol=1e-6)
     assert relative_error(ours, theirs) < 0.15
+
+
+@pytest.mark.parametrize("changed", [None, "W_Q4", "W_scales", "W_zero_points"])
+def test_weights_are_stored_alike_only_if_codes_and_scales_are_equal(changed):
+    product = model("[n] y = MatMul(x, W)", inputs="float[N, 40] x", W=normal(40, 8, seed=1))
+    quantizer = MatMulNBitsQuantizer(product, block_size=16, is_symmetric=False)
+    quantizer.process()
+    inputs = [normal(2, 40)]
+    ours = run(quantizer.model.model, inputs)
+    for tensor in quantizer.model.model.graph.initializer:
+        if tensor.name == changed:
+            other = onnx.numpy_helper.to_array(tensor)[::-1]
+            tensor.CopyFrom(onnx.numpy_helper.from_array(other, changed))
+    theirs = run(quantizer.model.model, inputs)
+    (pair,) = (each for each in aligned(ours, theirs).weights if each.quantized)
+    assert pair.is_stored_alike() == np.array_equal(*pair.arrays()) == (changed is None)
