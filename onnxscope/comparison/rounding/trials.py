@@ -45,6 +45,8 @@ _GLANCE = 16
 _BY_CHANCE, _ALL_BY_CHANCE = 2.0**-14, 2.0**-4  # A step this fine seldom lands on a whole number.
 _UNDERFLOW = 20  # Times a tensor's RMS: if its format's normal range starts above, that is a fault.
 _STEP, _INT8_STEPS = 2.5, 4  # Times the largest error of one rounding.
+_DROWNED = 1 / 100  # An error in each term of a sum that is this share of another adds nothing.
+_SCALES = 2  # Their position among the operands of MatMulNBits.
 
 
 class Trials:
@@ -180,6 +182,8 @@ class _Noise:
             moved[0] = moved[0] * (1 - _STEP * unit)
         for position, step in int8_steps(node, operands, arithmetic).items():
             moved[position] = moved[position] + self._draw(moved[position]) * (step * _INT8_STEPS)
+            if node.op_type == "MatMulNBits" and bounds.operands < _DROWNED * INT8.unit:
+                moved[_SCALES] = operands[_SCALES]  # So all trials share one dequantized weight.
         if has_trait(node, "interpolates") and format_of(image := moved[0]) is not NO_FLOAT:
             moved[0] = image + self._draw(image) * _slopes(image) * stored_error(SINGLE)
         results = kernel(moved)
