@@ -8,6 +8,7 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from weakref import WeakSet
 
 import numpy as np
@@ -76,7 +77,8 @@ class Storage:
 
     def watched(self, array: HostArray) -> LazyTensor:
         """Return a stand-in for an array over one of the `files`, which counts each read."""
-        return self.lazy(array.dtype, array.shape, lambda: array)
+        # Closures would be twice the objects, and a long run makes many for the collector to visit.
+        return LazyTensor(array.dtype, array.shape, partial(self._note, array))
 
     def lazy(
         self, dtype: DType, shape: Sequence[int], fetch: Callable[[], HostArray]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 from contextlib import suppress
 from functools import cache
@@ -39,3 +40,9 @@ def reuse_freed_memory() -> None:
     """
     with suppress(MemoryError):
         np.empty(2**25 - 2**16, np.uint8)
+
+
+def return_freed_memory() -> None:
+    """Have glibc give back the free pages between the blocks in use. Other libraries lack that."""
+    with suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)

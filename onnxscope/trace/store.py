@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from onnxscope.device.memory import return_freed_memory
 from onnxscope.storage import RESIDENT_BYTES, Storage
 from onnxscope.values import HostArray, Items, Value, relocate_items
 
@@ -94,8 +95,11 @@ class Store:
 
         for each in (*self.finished, relocate):
             each(partial(_moved_throughout, move))
-        self.finished = []
+        is_of_many_runs, self.finished = len(self.finished) > 1, []
         self._blocks, self._bytes, self.has_spilled = {}, 0, True
+        if is_of_many_runs:  # Each later one spills as it ends, and so would never reuse this room.
+            moved.clear()
+            return_freed_memory()
 
     def _new_items(self, sequence: list[Value]) -> Sequence[Value]:
         if id(sequence) in self._sequences:
@@ -112,7 +116,7 @@ class Store:
         if id(block) not in places:
             return value if _file_of(block) in self._storage.files else None
         file, start = places[id(block)]
-        offset = start + value.ctypes.data - block.ctypes.data
+        offset = start if value is block else start + value.ctypes.data - block.ctypes.data
         return np.ndarray(value.shape, value.dtype, file, offset, value.strides)
 
     def _is_ours_to_move(self, block: HostArray) -> bool:
