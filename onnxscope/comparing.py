@@ -13,7 +13,7 @@ from onnx.model_container import ModelContainer
 from onnxscope.calls.comparing import compare_calls
 from onnxscope.calls.opening import opened_calls
 from onnxscope.calls.recording import Recorder
-from onnxscope.calls.result import Calls, record_of
+from onnxscope.calls.result import Calls, series_of
 from onnxscope.comparison.mask import MaskOption
 from onnxscope.comparison.reference import Side
 from onnxscope.comparison.report import why_agreement_is_empty
@@ -101,9 +101,9 @@ def _compared_calls(
             "Calls are compared with Calls, a model, or the values of each call, not with those of "
             f"one run, as {_called(theirs)} is. Pick one call, as calls[0]."
         )
-    other = record_of(theirs) if isinstance(theirs, Calls) else theirs
+    other = series_of(theirs) if isinstance(theirs, Calls) else theirs
     return compare_calls(
-        record_of(ours), other, tolerances, names, mask, ours_is_actual=ours is sides[0]
+        series_of(ours), other, tolerances, names, mask, ours_is_actual=ours is sides[0]
     )
 
 
@@ -217,7 +217,7 @@ def record_each(model: Model, inputs: Sequence[Any], **options: Any) -> Calls:
             recorder.call(engine, checked_feeds(engine.program.graph, given))
             if show:
                 show(number, len(inputs))
-    return Calls(recorder.record())
+    return Calls(recorder.series())
 
 
 def _run(sides: Sequence[Any], place: int, names: Mapping[str, str] | None) -> Trace | Calls:

@@ -20,7 +20,7 @@ from onnxscope.calls.loop import (
     plain_culprit,
     state_verdict,
 )
-from onnxscope.calls.record import Record
+from onnxscope.calls.series import Series
 from onnxscope.calls.tokens import top_of
 from onnxscope.calls.uncached import Pairs, Span, cut_in, error_of_call, unjudged
 from onnxscope.calls.verdict import CallsComparison, Verdict
@@ -49,25 +49,25 @@ _GROSS, _OF_DYNAMIC_SCALES = 0.3, 0.15
 _DRIFT = 4  # Another device's error grows with the sequence, from what it is without a cache.
 
 
-def checked_cache(record: Record) -> CallsComparison:
-    is_decoder = any(decoder.is_understood for decoder in record.decoders)
-    return CallsComparison(_Check(record).verdict() if is_decoder else state_verdict(record))
+def checked_cache(series: Series) -> CallsComparison:
+    is_decoder = any(decoder.is_understood for decoder in series.decoders)
+    return CallsComparison(_Check(series).verdict() if is_decoder else state_verdict(series))
 
 
 class _Check:
     """One uncached run of each sequence screens all its calls. A suspect gets a run of its own."""
 
-    def __init__(self, record: Record) -> None:
-        self._record, self._calls, self._decoders = record, record.journals, record.decoders
+    def __init__(self, series: Series) -> None:
+        self._series, self._calls, self._decoders = series, series.journals, series.decoders
         self._errors: dict[int, float] = {}
         self._show: Callable[[int, int], None] | None = None
         self._is_elsewhere = self._calls[0].options.recorded_on not in ("", "cpu")
         """Whether the calls are from a file, and the CPU stands in for their device."""
-        self._places = [*places_of(self._calls, self._decoders, record.history)]
+        self._places = [*places_of(self._calls, self._decoders, series.history)]
         self._histories = {n: each.history for n, each in enumerate(self._places) if each.history}
 
     def verdict(self) -> Verdict:
-        record, errors = self._record, self._errors
+        series, errors = self._series, self._errors
         misfed = ((n, found) for n in range(len(self._calls)) if (found := self._misfed(n)))
         end, faults = next(misfed, (len(self._calls), []))
         cached = [n for n in self._histories if n < end and self._span(n).start]
@@ -75,7 +75,7 @@ class _Check:
             call, decoder = self._calls[number], self._decoders[number]
             if changed := changed_inputs(call, decoder, self._histories[number]):
                 if faults:
-                    return misfed_verdict(record, end, faults, errors)
+                    return misfed_verdict(series, end, faults, errors)
                 raise InputError(
                     f"Call {number} has another {changed[0]!r} than the first call, so there is no "
                     "telling what a run without a cache would take for it."
@@ -84,11 +84,11 @@ class _Check:
             if verdict := self._first_parting(cached):
                 return verdict
         if faults:
-            return misfed_verdict(record, end, faults, errors)
+            return misfed_verdict(series, end, faults, errors)
         if unknown := [number for number in range(end) if number not in self._histories]:
             raise InputError(
                 f"Call {unknown[0]} has a cache of tokens that no recorded call was given, so they "
-                "cannot be run without it. Record the sequence from its start, with an empty cache."
+                "cannot be run without it. Series the sequence from its start, with an empty cache."
             )
         if error := self._calls[-1].error:
             raise InputError(f"Call {len(self._calls) - 1} fails, and not for its cache. {error}")
@@ -109,8 +109,8 @@ class _Check:
                 "Rounding to int8 moves the outputs, so the last call's nodes were tried too."
             )
         lines += self._about_the_device()
-        blames = {worst: unjudged(record.runs[worst], worst)}
-        return Verdict(record, True, True, lines, errors, blames, worst)
+        blames = {worst: unjudged(series.runs[worst], worst)}
+        return Verdict(series, True, True, lines, errors, blames, worst)
 
     def _first_parting(self, cached: Sequence[int]) -> Verdict | None:
         found = next(filter(None, map(self._examined, self._suspects(cached))), None)
@@ -159,7 +159,7 @@ class _Check:
                 yield number
 
     def _uncached(self, number: int, keep: Sequence[str] | None = None) -> Journal:
-        starter = Decoder(self._record.starter, self._calls[number].feeds)
+        starter = Decoder(self._series.starter, self._calls[number].feeds)
         feeds = Checked(self._histories[number].uncached(starter))
         return Run.start(self._engine, feeds, keep=keep, timed=False).finish().journal
 
@@ -184,7 +184,7 @@ class _Check:
             return None
         if self._errors[number] > self._limit and (verdict := self._cut_short(number, uncached)):
             return verdict
-        run = self._record.runs[number].with_every_value()
+        run = self._series.runs[number].with_every_value()
         pairs = Pairs(
             run.journal, self._decoders[number], uncached, self._span(number), self._tolerance
         )
@@ -214,14 +214,14 @@ class _Check:
         short = [each for each in own if call.feeds[each.name].shape[each.axis] < span.start]
         if source is None or not short:
             return None
-        before = self._record.runs[source].with_every_value().journal
+        before = self._series.runs[source].with_every_value().journal
         cuts = {each: cut for each in short if (cut := cut_in(before, each, span.start))}
         if len(cuts) < len(short):
             return None
         feeds = {**call.feeds, **{each.name: to_host(whole) for each, (_, whole) in cuts.items()}}
         if decoder.mask:
             feeds[decoder.mask] = freeze(history.mask.astype(feeds[decoder.mask].dtype))
-        run = self._record.runs[number]
+        run = self._series.runs[number]
         again = Run.start(run.engine, Checked(feeds), keep=[], timed=False).finish().journal
         if error_of_call(again, decoder, uncached, span, history.mask) > self._limit:
             return None
@@ -237,7 +237,7 @@ class _Check:
     def _parted(self, number: int, blame: Blame, culprits: Sequence[Finding]) -> Verdict:
         lines = [*self._lines(number, culprits), *self._about_the_device()]
         return Verdict(
-            self._record, False, False, lines, self._errors, {number: blame}, number, culprits
+            self._series, False, False, lines, self._errors, {number: blame}, number, culprits
         )
 
     def _lines(self, number: int, culprits: Sequence[Finding]) -> Iterator[str]:
@@ -279,9 +279,9 @@ class _Check:
 
     @cached_property
     def _engine(self) -> Engine:
-        record = self._record
-        run = next((run for run in record.runs if run.journal.program is record.starter), None)
-        return run.engine if run else Engine(record.starter, self._calls[0].options)
+        series = self._series
+        run = next((run for run in series.runs if run.journal.program is series.starter), None)
+        return run.engine if run else Engine(series.starter, self._calls[0].options)
 
     @cached_property
     def _rounds_to_int8(self) -> bool:

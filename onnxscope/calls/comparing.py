@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from onnxscope.calls.record import Record
+from onnxscope.calls.series import Series
 from onnxscope.calls.state import is_same, links
 from onnxscope.calls.tokens import first_nan, scores_of
 from onnxscope.calls.verdict import CallsComparison, Verdict
@@ -29,8 +29,8 @@ from onnxscope.values import HostArray
 
 
 def compare_calls(
-    ours: Record,
-    theirs: Record | Sequence[Side],
+    ours: Series,
+    theirs: Series | Sequence[Side],
     tolerances: Tolerances,
     names: Mapping[str, str] | None,
     mask: MaskOption,
@@ -39,11 +39,11 @@ def compare_calls(
 ) -> CallsComparison:
     """Judge each call against the other side's, which can be saved values for each."""
     others = (
-        [Run(j, sealed=True) for j in theirs.journals] if isinstance(theirs, Record) else theirs
+        [Run(j, sealed=True) for j in theirs.journals] if isinstance(theirs, Series) else theirs
     )
     if not (ours.runs and others):
         raise InputError("One side has no calls. Run its session first.")
-    if isinstance(theirs, Record) and theirs.dropped != ours.dropped:
+    if isinstance(theirs, Series) and theirs.dropped != ours.dropped:
         raise InputError(
             f"The sides begin at different calls, {ours.dropped:,} and {theirs.dropped:,}, since "
             "last= has dropped the earlier ones."
@@ -52,7 +52,7 @@ def compare_calls(
     carried = dict.fromkeys(state, Lineage()) if ours.dropped else {}
     with progress("Comparing", "call") as show:
         for number, (run, other) in enumerate(zip(ours.runs, others, strict=False)):
-            if number and isinstance(theirs, Record) and _has_other_tokens(ours, theirs, number):
+            if number and isinstance(theirs, Series) and _has_other_tokens(ours, theirs, number):
                 break
             carried = _carried(carried, blames.get(number - 1), run, state)
             whole, call = run.with_every_value(), Call(number, carried, {*state.values()})
@@ -65,7 +65,7 @@ def compare_calls(
     return CallsComparison(_Judgement(ours, theirs, blames, len(others)).verdict())
 
 
-def _has_other_tokens(ours: Record, theirs: Record, number: int) -> bool:
+def _has_other_tokens(ours: Series, theirs: Series, number: int) -> bool:
     """Whether each side has gone on from a token of its own, so that nothing more can agree."""
     call, decoder = ours.journals[number], ours.decoders[number]
     other = theirs.journals[number].feeds.get(theirs.decoders[number].ids)
@@ -94,13 +94,13 @@ def _carried(
 class _Judgement:
     def __init__(
         self,
-        ours: Record,
-        theirs: Record | Sequence[Side],
+        ours: Series,
+        theirs: Series | Sequence[Side],
         blames: Mapping[int, Blame],
         others: int,
     ) -> None:
         self._ours, self._blames = ours, blames
-        self._theirs = theirs if isinstance(theirs, Record) else None
+        self._theirs = theirs if isinstance(theirs, Series) else None
         self._oriented = blames[0].criteria.oriented
         self._lengths = self._oriented(len(ours.runs), others)
         self._wrong = [number for number, blame in blames.items() if not blame.is_ok()]

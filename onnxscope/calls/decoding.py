@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxscope.calls.record import Texts
 from onnxscope.calls.recording import Recorder, split_options
 from onnxscope.calls.result import Calls
+from onnxscope.calls.series import Texts
 from onnxscope.calls.tokens import scores_of
 from onnxscope.errors import InputError, warn
 from onnxscope.model.declared import TensorType, misfit
@@ -93,8 +93,8 @@ def decode(
         if not recorder.runs:
             raise
         warn(f"Decoding was interrupted after {len(recorder.runs) + recorder.dropped:,} calls.")
-    record = recorder.record()
-    return Calls(replace(record, tokens=tokens[record.dropped :], detokenize=detokenize))
+    series = recorder.series()
+    return Calls(replace(series, tokens=tokens[series.dropped :], detokenize=detokenize))
 
 
 def _programs(program: Program) -> list[Program]:
@@ -183,7 +183,9 @@ def _fixed(inputs: Mapping[str, Any], decoders: Sequence[Decoder]) -> dict[str, 
     if states is not None and isinstance(mask, TensorType):
         fixed.setdefault("encoder_attention_mask", freeze(np.ones(states.shape[:2], mask.dtype)))
     if missing := [f"{name!r}: {kind}" for name, kind in types.items() if name not in fixed]:
-        raise InputError(f"The decoder also takes {', '.join(missing)}. Give that in inputs=.")
+        raise InputError(
+            f"The decoder also takes {', '.join(missing)}. Give that as a fixed input."
+        )
     for name, value in fixed.items():
         if wrong := misfit(value, types[name], None, name):
             raise InputError(f"Input {name!r} has the wrong shape: {wrong}.")

@@ -1,4 +1,4 @@
-"""Write a record of calls as one trace file, and read it back."""
+"""Write a series of calls as one trace file, and read it back."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from onnxscope.calls.history import History
-from onnxscope.calls.record import TOKENS_SHOWN, Record, Texts
+from onnxscope.calls.series import TOKENS_SHOWN, Series, Texts
 from onnxscope.model.folders import MayRead
 from onnxscope.model.program import Program
 from onnxscope.runtime.engine import Engine
@@ -31,8 +31,8 @@ from onnxscope.trace.journal import Journal
 from onnxscope.values import HostArray, Value, is_tensor, to_host
 
 
-def write_record(record: Record, path: Path, *, embed_weights: bool) -> None:
-    programs = [*dict.fromkeys((record.starter, *(call.program for call in record.journals)))]
+def write_record(series: Series, path: Path, *, embed_weights: bool) -> None:
+    programs = [*dict.fromkeys((series.starter, *(call.program for call in series.journals)))]
     references: list[dict[str, str] | None] = []
     elsewhere: dict[int, str] = {}
     for number, program in enumerate(programs):
@@ -40,25 +40,25 @@ def write_record(record: Record, path: Path, *, embed_weights: bool) -> None:
         references.append(reference)
         elsewhere |= {key: f"{number}/{name}" for key, name in names.items()}
     with writing(path) as (archive, file):
-        TRACE.write_manifest(archive, {"calls": len(record.runs), "weights": references})
+        TRACE.write_manifest(archive, {"calls": len(series.runs), "weights": references})
         with writing_values(archive, file, elsewhere) as values:
             models = [ProgramWriter(program, values) for program in programs]
             members: dict[str, Any] = {f"models/{n}.json": m.json for n, m in enumerate(models)}
-            for number, call in enumerate(record.journals):
+            for number, call in enumerate(series.journals):
                 place = programs.index(call.program)
                 run = run_json(call, models[place].numbers, values)
                 members[f"runs/{number}.json"] = {"model": place} | device_json(call) | run
             members["calls.json"] = {
-                "dropped": record.dropped,
-                "history": record.history and _history_json(record.history, values),
-                "tokens": record.tokens,
-                "texts": [*_texts_json(record, record.detokenize)] if record.detokenize else None,
+                "dropped": series.dropped,
+                "history": series.history and _history_json(series.history, values),
+                "tokens": series.tokens,
+                "texts": [*_texts_json(series, series.detokenize)] if series.detokenize else None,
             }
         for name, content in members.items():
             write_json(archive, name, content)
 
 
-def read_record(path: Path, model: Path | None = None, may_read: MayRead | None = None) -> Record:
+def read_record(path: Path, model: Path | None = None, may_read: MayRead | None = None) -> Series:
     """`model` is where referenced weights are now. A second model is beside it."""
     with reading(path) as (archive, file, manifest):
         with finding_damage():
@@ -80,7 +80,7 @@ def read_record(path: Path, model: Path | None = None, may_read: MayRead | None 
             if not (calls and all(call.ended for call in calls)):
                 raise ValueError("it lacks calls, or their ends")
             found = typed(read_json(archive, "calls.json"), dict)
-            return _record(found, calls, models[0].program, values)
+            return _series(found, calls, models[0].program, values)
 
 
 def _beside(model: Path, reference: Any) -> Path:
@@ -90,9 +90,9 @@ def _beside(model: Path, reference: Any) -> Path:
     return model
 
 
-def _record(
+def _series(
     found: dict[str, Any], calls: Sequence[Journal], starter: Program, values: Sequence[Value]
-) -> Record:
+) -> Series:
     tokens = None if found["tokens"] is None else [*items(found["tokens"], int)]
     if (dropped := typed(found["dropped"], int)) < 0 or len(tokens or ()) > len(calls):
         raise malformed("number of dropped calls and list of tokens", [dropped, tokens])
@@ -100,7 +100,7 @@ def _record(
     runs = [_Reopened(call) for call in calls]
     for run in runs:
         run.first = firsts.setdefault(run.journal.program, Run(run.journal))
-    return Record(
+    return Series(
         runs,
         starter,
         dropped,
@@ -136,11 +136,11 @@ def _read_history(found: Any, values: Sequence[Value]) -> History:
     raise malformed("history", found)
 
 
-def _texts_json(record: Record, detokenize: Texts) -> Iterator[tuple[list[int], str]]:
+def _texts_json(series: Series, detokenize: Texts) -> Iterator[tuple[list[int], str]]:
     """Yield the text of each token that was fed or chosen, and the one that printing shows."""
-    tokens = record.next_tokens()
-    known = {*tokens, *(top.token for top in record.tops if top)}
-    for call, decoder in zip(record.journals, record.decoders, strict=True):
+    tokens = series.next_tokens()
+    known = {*tokens, *(top.token for top in series.tops if top)}
+    for call, decoder in zip(series.journals, series.decoders, strict=True):
         if decoder.caches and not call.error:  # An id that has failed may have no text.
             known.update(map(int, to_host(call.feeds[decoder.ids]).flat))
     # A tokenizer's text for several tokens is not always theirs joined.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxscope.calls.history import History, rows_of
-from onnxscope.calls.record import Record
+from onnxscope.calls.series import Series
 from onnxscope.calls.state import is_same, links, outputs_of, recurrent_links
 from onnxscope.calls.uncached import unjudged
 from onnxscope.calls.verdict import Verdict
@@ -125,9 +125,9 @@ def changed_inputs(call: Journal, decoder: Decoder, history: History) -> list[st
     return [name for name in names if not is_same(call.feeds[name], history.fixed[name])]
 
 
-def state_verdict(record: Record) -> Verdict:
+def state_verdict(series: Series) -> Verdict:
     """Check the loop around a model that cannot run without its state."""
-    calls = record.journals
+    calls = series.journals
     if not (state := links(calls)):
         raise InputError(
             "No output of one call comes back as an input of the next, so there is no state to "
@@ -138,7 +138,7 @@ def state_verdict(record: Record) -> Verdict:
     for number, call in enumerate(calls):
         faults = [*misfed_state(calls, number, source, state)]
         if faults and not is_reset(call, calls[0], state):
-            return misfed_verdict(record, number, faults, {})
+            return misfed_verdict(series, number, faults, {})
         resets += [number] * bool(faults)
         source = source if call.error else number
     if error := calls[-1].error:
@@ -154,7 +154,7 @@ def state_verdict(record: Record) -> Verdict:
         )
     lines += _never_passed(calls, state)
     lines.append("The model's nodes were not checked, since it cannot run without its state.")
-    return Verdict(record, True, True, lines, {}, {0: unjudged(record.runs[0], 0)}, 0)
+    return Verdict(series, True, True, lines, {}, {0: unjudged(series.runs[0], 0)}, 0)
 
 
 def _never_passed(calls: Sequence[Journal], state: Mapping[str, str]) -> Iterator[str]:
@@ -168,10 +168,10 @@ def _never_passed(calls: Sequence[Journal], state: Mapping[str, str]) -> Iterato
 
 
 def misfed_verdict(
-    record: Record, number: int, faults: Sequence[Misfed], errors: Mapping[int, float]
+    series: Series, number: int, faults: Sequence[Misfed], errors: Mapping[int, float]
 ) -> Verdict:
     """Blame each wrong input, at the first node that reads it."""
-    blame, call = unjudged(record.runs[number], number), record.journals[number]
+    blame, call = unjudged(series.runs[number], number), series.journals[number]
     culprits = [
         plain_culprit(blame, call.graph.readers.get(name, call.graph.nodes)[0], name, why, number)
         for name, why in faults
@@ -181,7 +181,7 @@ def misfed_verdict(
     if len(faults) > _LISTED:
         lines.append(f"  and {count(len(faults) - _LISTED, 'more input')}")
     lines += str(call.error or "").splitlines()[:1]
-    return Verdict(record, False, False, lines, errors, {number: blame}, number, culprits)
+    return Verdict(series, False, False, lines, errors, {number: blame}, number, culprits)
 
 
 def plain_culprit(blame: Blame, node: Node, value: str, why: str, call: int) -> Finding:

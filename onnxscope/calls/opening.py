@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from onnxscope.calls.file import read_record
-from onnxscope.calls.result import Calls, record_of
+from onnxscope.calls.result import Calls, series_of
 from onnxscope.model.folders import MayRead
 from onnxscope.recorded import Trace, journal_of
 from onnxscope.runtime.custom import NewOps, by_operator
@@ -29,7 +29,7 @@ def open_trace(
     moved = None if model is None else checked_path(model, "model")
     found = reopened(checked_path(path, "A trace to open"), model=moved)
     kernels = by_operator(new_ops)
-    for journal in record_of(found).journals if isinstance(found, Calls) else [journal_of(found)]:
+    for journal in series_of(found).journals if isinstance(found, Calls) else [journal_of(found)]:
         journal.options = replace(journal.options, new_ops=kernels)
     return found
 

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from onnxscope.calls.history import History, history_after
-from onnxscope.calls.record import Record
+from onnxscope.calls.series import Series
 from onnxscope.comparison.unexposed.examination import examine
 from onnxscope.errors import InputError, warn
 from onnxscope.runtime.decoder import Decoder
@@ -58,8 +58,8 @@ class Recorder:
             self._drop()
         return run
 
-    def record(self) -> Record:
-        return Record([*self.runs], self._engines[0].program, self.dropped, self.history)
+    def series(self) -> Series:
+        return Series([*self.runs], self._engines[0].program, self.dropped, self.history)
 
     def _drop(self) -> None:
         journal = self.runs.popleft().journal

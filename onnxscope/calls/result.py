@@ -8,7 +8,7 @@ from typing import Literal, overload
 
 from onnxscope.calls.cache import checked_cache
 from onnxscope.calls.file import write_record
-from onnxscope.calls.record import TOKENS_SHOWN, Record, Texts
+from onnxscope.calls.series import TOKENS_SHOWN, Series, Texts
 from onnxscope.calls.state import links
 from onnxscope.calls.tokens import first_nan
 from onnxscope.calls.verdict import CallsComparison
@@ -22,9 +22,9 @@ from onnxscope.writing import PathLike
 class Calls(Sequence[Trace], Displayable):
     """The traces of one call after another. Get them from `decode` or `Session.calls`."""
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
-        self._traces = [Trace(run.journal) for run in record.runs]
+    def __init__(self, series: Series) -> None:
+        self._series = series
+        self._traces = [Trace(run.journal) for run in series.runs]
 
     @overload
     def __getitem__(self, index: int) -> Trace: ...
@@ -39,16 +39,16 @@ class Calls(Sequence[Trace], Displayable):
     @property
     def tokens(self) -> list[int]:
         """For each call of a decoder, the next id: the one fed on, or else its top one."""
-        return self._record.next_tokens()
+        return self._series.next_tokens()
 
     @property
     def dropped(self) -> int:
         """The number of earlier calls that `last` did not keep."""
-        return self._record.dropped
+        return self._series.dropped
 
     def with_texts(self, detokenize: Texts) -> Calls:
         """Return the same calls, which show tokens as text. `detokenize` takes a list of ids."""
-        return Calls(replace(self._record, detokenize=detokenize))
+        return Calls(replace(self._series, detokenize=detokenize))
 
     def check_cache(self) -> CallsComparison:
         """Compare each call that reads a cache with a run of the same tokens that reads none.
@@ -58,7 +58,7 @@ class Calls(Sequence[Trace], Displayable):
         """
         if not self:
             raise InputError("There are no calls to check. Run the session first.")
-        return checked_cache(self._record)
+        return checked_cache(self._series)
 
     def save(self, path: PathLike, *, weights: Literal["embed", "reference"] = "embed") -> None:
         """Write every call and the model to one `.onnxtrace` file, for `open_trace`.
@@ -69,33 +69,33 @@ class Calls(Sequence[Trace], Displayable):
         target = place_to_save(path, weights)
         if not self:
             raise InputError("There are no calls to save. Run the session first.")
-        write_record(self._record, target, embed_weights=weights == "embed")
+        write_record(self._series, target, embed_weights=weights == "embed")
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, self._lines()))
 
     def _lines(self) -> Iterator[str]:
-        record = self._record
+        series = self._series
         if not self:
             yield "No calls."
             return
-        yield f"{count(len(self), 'call')} of {record.title}"
-        if record.dropped:
-            yield f"These are the last. {record.dropped:,} before them were not kept."
+        yield f"{count(len(self), 'call')} of {series.title}"
+        if series.dropped:
+            yield f"These are the last. {series.dropped:,} before them were not kept."
         if tokens := self.tokens:
             more = " ..." * (len(tokens) > TOKENS_SHOWN)
             yield f"  tokens: {' '.join(map(str, tokens[:TOKENS_SHOWN]))}{more}"
-            if record.detokenize:
-                yield f"  text: {record.detokenize(tokens[:TOKENS_SHOWN])!r}{more}"
-        if state := links(record.journals):
+            if series.detokenize:
+                yield f"  text: {series.detokenize(tokens[:TOKENS_SHOWN])!r}{more}"
+        if state := links(series.journals):
             yield f"  state: {listing(state, 2)}"
-        if (number := first_nan(record.tops)) is not None:
+        if (number := first_nan(series.tops)) is not None:
             yield f"The logits are NaN in call {number}, so the tokens from there mean nothing."
         for number, trace in enumerate(self):
             if trace.error:
                 yield f"Call {number} failed. {str(trace.error).splitlines()[0]}"
 
 
-def record_of(calls: Calls) -> Record:
+def series_of(calls: Calls) -> Series:
     """Give the other layers what the public interface does not promise."""
-    return calls._record
+    return calls._series

@@ -79,14 +79,13 @@ class Session:
         self._engine = self._prepared(providers, provider_options)
         self._metadata = _metadata_of(path_or_bytes, self._engine.program.graph.name)
         self._graph, self._lock = self._engine.program.graph, threading.Lock()
-        self._last, self._of_runs = last, of_runs
         self._recorder = Recorder([self._engine], last, **of_runs)
 
     @property
     def calls(self) -> Calls:
         """Those so far. A failed one is among them."""
         with self._lock:
-            return Calls(self._recorder.record())
+            return Calls(self._recorder.series())
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Inputs, run_options: Any = None
@@ -115,10 +114,9 @@ class Session:
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
-        """Start anew on another device, with no calls."""
+        """Make later calls on another device."""
         with self._lock:
             self._engine = self._prepared(providers, provider_options)
-            self._recorder = Recorder([self._engine], self._last, **self._of_runs)
 
     def disable_fallback(self) -> None:
         """Do nothing, since a call that fails is never tried on another provider."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onnxscope.calls.record import Record
+from onnxscope.calls.series import Series
 from onnxscope.comparison import tables
 from onnxscope.comparison.blame import Blame
 from onnxscope.comparison.confirmation import Confirmation
@@ -22,7 +22,7 @@ from onnxscope.why.element import Element
 class Verdict:
     """The answer for a whole sequence of calls."""
 
-    record: Record
+    series: Series
     """That of the side whose nodes are judged."""
     ok: bool
     outputs_match: bool
@@ -52,7 +52,7 @@ class CallsComparison(Comparison):
         self._culprits = list(verdict.culprits)
         self._ok, self._outputs_match = verdict.ok, verdict.outputs_match
         lines = [*verdict.lines]
-        if dropped := verdict.record.dropped:
+        if dropped := verdict.series.dropped:
             lines.append(f"Call 0 is the first that was kept, after {dropped:,} that were not.")
         self._text = "\n".join(map(printable, lines))
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from onnxscope.calls.decoding import decode
 from onnxscope.calls.opening import opened_calls
-from onnxscope.calls.result import Calls, record_of
+from onnxscope.calls.result import Calls, series_of
 from onnxscope.cli.commands import PRECISIONS
 from onnxscope.cli.output import FINDING, FINE, INTERRUPTED, complain, say, say_json
 from onnxscope.cli.running import check_output, node_json
@@ -153,7 +153,7 @@ def _fixed(model: Path, inputs: Path | None) -> dict[str, Value] | None:
 
 
 def _summary(calls: Calls) -> dict[str, Any]:
-    error, detokenize = calls[-1].error, record_of(calls).detokenize
+    error, detokenize = calls[-1].error, series_of(calls).detokenize
     return {
         "calls": len(calls),
         "tokens": calls.tokens,

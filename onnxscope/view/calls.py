@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from typing import Any
 
-from onnxscope.calls.record import Record
-from onnxscope.calls.result import Calls, record_of
+from onnxscope.calls.result import Calls, series_of
+from onnxscope.calls.series import Series
 from onnxscope.calls.uncached import Uncached
 from onnxscope.calls.verdict import CallsComparison, verdict_of
 from onnxscope.comparison.blame import Blame
@@ -40,15 +40,15 @@ class Strip:
         sealed: bool,
     ) -> None:
         if isinstance(subject, Calls):
-            self._record, self._verdict = record_of(subject), None
+            self._series, self._verdict = series_of(subject), None
         else:
             self._verdict = verdict_of(subject)
-            self._record = self._verdict.record
-        if not self._record.runs:
+            self._series = self._verdict.series
+        if not self._series.runs:
             raise InputError("There are no calls to show. Run the session first.")
         self._present, self._sealed = present, sealed
-        self.number = self._verdict.focus if self._verdict else _first_to_see(self._record)
-        self.program = self._record.journals[self.number].program
+        self.number = self._verdict.focus if self._verdict else _first_to_see(self._series)
+        self.program = self._series.journals[self.number].program
         """That of the call that opens first."""
         self.banner = of_sequence(self._verdict) if self._verdict else None
         self.commands: Commands = {"call": self.open}
@@ -60,7 +60,7 @@ class Strip:
 
     def open(self, number: int) -> None:
         """Stand at its end. Unless something is wrong there, the selected node stays selected."""
-        journal = item_at(self._record.journals, number, "call", "the sequence")
+        journal = item_at(self._series.journals, number, "call", "the sequence")
         blame, before = self._blame(number), self._present(None)
         selected, value = before.node, before.value
         cursor = at_the_end(Run(blame.journal if blame else journal, sealed=self._sealed), blame)
@@ -81,24 +81,28 @@ class Strip:
 
     @cached_property
     def _rows(self) -> list[list[object]]:
-        record, errors = self._record, self._verdict.errors if self._verdict else {}
-        following = iter(record.next_tokens())  # A call without a top token has none.
+        series, errors = self._series, self._verdict.errors if self._verdict else {}
+        following = iter(series.next_tokens())  # A call without a top token has none.
 
         @cache
         def spelled(token: int) -> tuple[int, str]:
-            text = str(record.detokenize([token])) if record.detokenize else ""
+            text = str(series.detokenize([token])) if series.detokenize else ""
             return token, shorten(text.translate(_BLANKS), _TOKEN_LENGTH, tail=False)
 
         rows: list[list[object]] = []
-        for number, top in enumerate(record.tops):
+        for number, top in enumerate(series.tops):
             tokens = dict.fromkeys((top.token, next(following, top.token)) if top else ())
             margin = rounded_text(top.margin, 2).replace("nan", "NaN") if top else ""
             error = error_text(errors[number]) if number in errors else ""
-            rows.append([[*map(spelled, tokens)], margin, error, [*self._marks(number)]])
+            shown = [
+                (token, "NaN") if top and top.is_nan and not place else spelled(token)
+                for place, token in enumerate(tokens)
+            ]
+            rows.append([shown, margin, error, [*self._marks(number)]])
         return rows
 
     def _marks(self, number: int) -> Iterator[str]:
-        if self._record.journals[number].error:
+        if self._series.journals[number].error:
             yield "failure"
         if not (verdict := self._verdict):
             return
@@ -124,11 +128,11 @@ class Strip:
             yield from blame.culprits()
 
     def _caption(self, number: int) -> Iterator[str]:
-        record, verdict, blame = self._record, self._verdict, self._blame(number)
-        journal = record.journals[number]
-        yield f"Call {number} is on screen, of {count(len(record.runs), 'call')}."
-        if record.dropped:
-            yield f"{record.dropped:,} before them were not kept."
+        series, verdict, blame = self._series, self._verdict, self._blame(number)
+        journal = series.journals[number]
+        yield f"Call {number} is on screen, of {count(len(series.runs), 'call')}."
+        if series.dropped:
+            yield f"{series.dropped:,} before them were not kept."
         if not verdict:
             return
         if not blame and number in verdict.errors:
@@ -146,7 +150,7 @@ class Strip:
             yield str(journal.error).splitlines()[0]
 
 
-def _first_to_see(record: Record) -> int:
+def _first_to_see(series: Series) -> int:
     """Return the first call that fails or has NaN among its logits, or else the first of all."""
-    calls = enumerate(zip(record.journals, record.tops, strict=True))
+    calls = enumerate(zip(series.journals, series.tops, strict=True))
     return next((n for n, (j, top) in calls if j.error or (top and math.isnan(top.margin))), 0)

@@ -7,7 +7,7 @@ import pytest
 
 import onnxscope as ox
 from benchmarks.small_decoder import decoder, generate
-from onnxscope.calls.result import record_of
+from onnxscope.calls.result import series_of
 from onnxscope.reading import Source
 from onnxscope.trace.file.archive import TRACE
 from tests.support.models import parse
@@ -101,7 +101,7 @@ def test_the_cache_is_checked_without_the_configuration_beside_the_model():
 
 def test_texts_are_data():
     calls = ox.decode(decoder(), PROMPT, 3, detokenize=words)
-    texts = record_of(reopened(calls)).detokenize
+    texts = series_of(reopened(calls)).detokenize
     unknown = min({*range(50)} - {*PROMPT, *calls.tokens})
     assert [texts([token]) for token in (*calls.tokens, 14)] == [
         f"w{token}" for token in (*calls.tokens, 14)
@@ -124,7 +124,7 @@ def test_weights_and_state_are_stored_once_and_shared_again(options):
     assert len(members_of("calls.onnxtrace")["tensors.bin"]) == 13 * weight.nbytes
     assert np.shares_memory(again[3]["next"], again[4]["state"])
     assert np.shares_memory(again[0]["turned"], again[9]["turned"])
-    assert len({run.engine for run in record_of(again).runs}) == 1
+    assert len({run.engine for run in series_of(again).runs}) == 1
 
 
 def test_opening_reads_no_tensor(monkeypatch):

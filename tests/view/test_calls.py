@@ -5,7 +5,7 @@ import pytest
 
 import onnxscope as ox
 from benchmarks.small_decoder import decoder, generate
-from onnxscope.calls.result import Calls, record_of
+from onnxscope.calls.result import Calls, series_of
 from onnxscope.view.wire import to_json
 from tests.calls.test_cache import PROMPT, recorded, stale, streamed
 from tests.view.support import Viewer
@@ -162,7 +162,7 @@ def test_copied_code_reads_the_open_call_from_the_viewers_file(tmp_path):
 
 def test_calls_can_be_of_two_models_which_keep_their_own_breakpoints():
     first, later = (
-        record_of(ox.decode(model, PROMPT, 2)) for model in (decoder(), decoder("position"))
+        series_of(ox.decode(model, PROMPT, 2)) for model in (decoder(), decoder("position"))
     )
     viewer = Viewer(Calls(replace(first, runs=[first.runs[0], later.runs[1]])))
     viewer.send("add_breakpoint", "head")
@@ -188,3 +188,8 @@ def test_a_report_says_which_call_its_picture_shows(tmp_path):
     text = (tmp_path / "report.html").read_text()
     assert "<pre>Call 3 gets a wrong" in text
     assert "The graph shows call 1." in text
+
+
+def test_logits_that_are_nan_name_no_token():
+    calls = ox.decode(decoder("overflow"), PROMPT, 10, precision="float16")
+    assert [tokens[0][1] for tokens in column(Viewer(calls), 0)][8:] == ["", "NaN"]

@@ -21,7 +21,7 @@ TOKENS_SHOWN = 40
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class Series:
     """The runs of one call after another, with what they alone do not tell."""
 
     runs: Sequence[Run]
