@@ -26,13 +26,13 @@ import numpy as np
 import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import onnxscope as ox
 from benchmarks import make_models
 from benchmarks.make_models import CACHE, INPUTS_FILE, Inputs
 from benchmarks.repair_quantized import passes_checker
 from benchmarks.trace_speed import peak_megabytes
+from onnxscope.cli.decoding import read_tokenizer
 from onnxscope.repairing.result import outcome_of
 
 SEEN, PEERS = 4, ("onnxconverter-common", "autocast")
@@ -69,8 +69,7 @@ def samples(name: str, path: Path) -> list[Inputs]:
         return [
             {"input": x, "input_lengths": np.array([x.size]), "scales": scales} for x in phonemes
         ]
-    tokenizer = Tokenizer.from_file(hf_hub_download(TOKENIZERS[name], "tokenizer.json"))
-    tokenizer.no_padding()
+    tokenizer = read_tokenizer(hf_hub_download(TOKENIZERS[name], "tokenizer.json"))
     found = []
     for number, sentence in enumerate(SENTENCES):
         ids = np.array([tokenizer.encode(sentence).ids])

@@ -25,10 +25,10 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import onnxscope as ox
 from benchmarks.make_models import CACHE, MINILM_REPO, Inputs, build, image, smollm2_inputs
+from onnxscope.cli.decoding import read_tokenizer
 from onnxscope.repairing.bench import Bench, Goal
 from onnxscope.repairing.candidates import editor_for
 from onnxscope.repairing.quantized.editor import Restoring
@@ -60,13 +60,13 @@ def samples_for(name: str) -> list[Inputs]:
     if name == "resnet50":
         return [{"pixel_values": image(seed)} for seed in range(10, 22)]  # Calibration had 1 to 4.
     if name == "minilm":
-        tokenizer = Tokenizer.from_file(hf_hub_download(MINILM_REPO, "tokenizer.json"))
-        tokenizer.enable_padding(length=32)
+        tokenizer = read_tokenizer(hf_hub_download(MINILM_REPO, "tokenizer.json"))
+        encoded = (tokenizer.encode(text).ids for text in TEXTS)
         return [
             {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
-            for ids in (np.array([tokenizer.encode(text).ids]) for text in TEXTS)
+            for ids in (np.array([each + [0] * (32 - len(each))]) for each in encoded)
         ]
-    tokenizer = Tokenizer.from_file(str(CACHE / name / "tokenizer.json"))
+    tokenizer = read_tokenizer(CACHE / name / "tokenizer.json")
     caches = smollm2_inputs(CACHE / name)
     return [
         caches | {"input_ids": ids, "attention_mask": np.ones_like(ids)}

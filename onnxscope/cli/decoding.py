@@ -115,6 +115,16 @@ def _was_interrupted(calls: Calls, steps: int) -> bool:
     return len(calls) < steps and not calls[-1].error
 
 
+def read_tokenizer(file: str | Path) -> Any:
+    """Return the tokenizer of a tokenizer.json. It neither pads a text nor cuts it short."""
+    from tokenizers import Tokenizer
+
+    settings = json.loads(Path(file).read_bytes()) | {"padding": None, "truncation": None}
+    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    # Since tokenizers 1.0 only a compiled one encodes, but transformers still installs 0.x.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
 def _tokenizer_beside(model: Path) -> Any:
     """Return None if there is none. Hubs keep it beside the model's folder "onnx"."""
     folder = model.expanduser().absolute().parent
@@ -123,11 +133,9 @@ def _tokenizer_beside(model: Path) -> Any:
     if file is None:
         return None
     try:
-        from tokenizers import Tokenizer
+        return read_tokenizer(file)
     except ImportError:
         return None
-    try:
-        return Tokenizer.from_file(str(file))
     except Exception as error:  # It raises nothing narrower.
         complain(f"Warning: Cannot read {str(file)!r}, so tokens have no texts: {error}")
         return None

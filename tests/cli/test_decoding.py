@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from tokenizers import Tokenizer, models, pre_tokenizers
 
 import onnxscope as ox
 from benchmarks.small_decoder import VOCABULARY, decoder
@@ -21,13 +20,21 @@ def _models(command):
 
 
 @pytest.fixture
-def tokenizer():
-    """Most of its tokens would steer a terminal."""
-    words = {f"w{n}" if n in PROMPT else f"\x1b[2J{n}": n for n in range(VOCABULARY)}
-    made = Tokenizer(models.WordLevel(words, "w3"))
-    made.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    made.save("tokenizer.json")
-    return made
+def words():
+    """The text of each token of a tokenizer.json. Most would steer a terminal."""
+    words = [f"w{n}" if n in PROMPT else f"\x1b[2J{n}" for n in range(VOCABULARY)]
+    ids = {word: n for n, word in enumerate(words)}
+    padding = {"direction": "Right", "pad_id": 0, "pad_type_id": 0, "pad_token": words[0]}
+    saved = {
+        "version": "1.0",
+        "model": {"type": "WordLevel", "vocab": ids, "unk_token": "w3"},
+        "pre_tokenizer": {"type": "WhitespaceSplit"},
+        # Training leaves these in the file, and they would change the prompt.
+        "padding": padding | {"strategy": {"Fixed": 8}},
+        "truncation": {"max_length": 3, "strategy": "LongestFirst", "stride": 0},
+    }
+    Path("tokenizer.json").write_text(json.dumps(saved))
+    return words
 
 
 def result(command, line):
@@ -106,19 +113,17 @@ def test_fixed_inputs_come_from_a_file(command):
     assert (found["ok"], found["tokens"]) == (True, ox.decode(decoder(), PROMPT, 6).tokens)
 
 
-def test_a_tokenizer_gives_the_prompt_and_the_texts(command, tokenizer):
-    line, tokens = (
-        "decode model.onnx --prompt 'w3 w14 w15 w9'",
-        ox.decode(decoder(), PROMPT, 32).tokens,
-    )
+def test_a_tokenizer_gives_the_prompt_and_the_texts(command, words):
+    line = "decode model.onnx --prompt 'w3 w14 w15 w9'"
+    tokens = ox.decode(decoder(), PROMPT, 32).tokens
     found = result(command, line)
-    assert (found["tokens"], found["text"]) == (tokens, tokenizer.decode(tokens))
+    assert (found["tokens"], found["text"]) == (tokens, " ".join(words[n] for n in tokens))
     printed = command(f"{line} -o a.onnxtrace")[1]
     assert ("x1b" in printed, printed.replace("\n", "").isprintable()) == (True, True)
     assert repr(ox.open_trace("a.onnxtrace")) in printed
 
 
-def test_ids_need_no_tokenizer(command, tokenizer, monkeypatch):
+def test_ids_need_no_tokenizer(command, monkeypatch):
     Path("tokenizer.json").write_text("{")
     status, _, errors = command(f"decode model.onnx {SHORT}")
     assert (status, "Cannot read" in errors) == (0, True)
