@@ -5,7 +5,9 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, InvalidStateError, wait
+from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from onnxscope.errors import InputError, OnnxScopeError
@@ -39,7 +41,9 @@ class Pool:
     """An executor whose workers prepare a job once. Threads use `work`, if it is given."""
 
     def __init__(self, executor: Executor, job: Preparation, work: Work | None = None) -> None:
-        self._executor, self._job = executor, job
+        is_dask = type(executor).__module__.startswith("distributed.")
+        self._submit = partial(_submit_to_dask, executor) if is_dask else executor.submit
+        self._job = job
         self._room = 1  # With more, every first task would ask for its own copy of the model.
         if work:
             with _lock:
@@ -58,7 +62,7 @@ class Pool:
         def submit(number: int, task: _Task, *job: Preparation) -> None:
             nonlocal broken
             try:
-                future = self._executor.submit(_do, self._job.key, task, *job)
+                future = self._submit(_do, self._job.key, task, *job)
             except Exception as error:  # Each executor has its own.
                 broken, future = error, Future()
                 future.set_exception(error)
@@ -87,6 +91,23 @@ class Pool:
         """Forget what threads have prepared in this process."""
         with _lock:
             _prepared.pop(self._job.key, None)
+
+
+def _submit_to_dask(executor: Any, *call: Any) -> Future[Any]:
+    """Its own futures never end if a result dies with its worker, and the task then fails."""
+    theirs = executor._client.submit(*call, **executor._kwargs)
+    ours: Future[Any] = Future()
+
+    def pass_on(_: Any) -> None:
+        with suppress(InvalidStateError):  # Ours was cancelled meanwhile.
+            try:
+                ours.set_result(theirs.result())
+            except BaseException as error:
+                ours.set_exception(error)
+
+    ours.add_done_callback(lambda _: theirs.cancel() if ours.cancelled() else theirs.release())
+    theirs.add_done_callback(pass_on)
+    return ours
 
 
 _prepared: OrderedDict[str, Work] = OrderedDict()

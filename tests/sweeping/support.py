@@ -22,3 +22,17 @@ def deadly_root(x):
     if x[0] == 11:
         os._exit(1)
     return np.sqrt(x)
+
+
+class FailsWhenRedone:
+    """A job whose task is a path. It has a result once, which kills the worker that sends it."""
+
+    key = "fails when redone"
+
+    def __call__(self):
+        return lambda path: path.touch(exist_ok=False) or _Deadly()
+
+
+class _Deadly:
+    def __reduce__(self):
+        os._exit(1)

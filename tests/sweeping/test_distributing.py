@@ -3,6 +3,7 @@ import multiprocessing
 import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
+import dask
 import numpy as np
 import onnx
 import pytest
@@ -12,7 +13,7 @@ import onnxscope as ox
 from onnxscope.cli import main
 from onnxscope.sweeping import distributing
 from tests.support.models import chain, counting_up
-from tests.sweeping.support import deadly_root, samples
+from tests.sweeping.support import FailsWhenRedone, deadly_root, samples
 
 
 def processes():
@@ -22,7 +23,13 @@ def processes():
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, processes=True, **options) as cluster, Client(cluster) as client:
+    # Else Dask retires a worker that is slow to come back, and calls a dead one for 30 seconds.
+    patience = {"deploy.lost-worker-timeout": "1h", "comm.timeouts.connect": "5s"}
+    with (
+        dask.config.set({f"distributed.{key}": value for key, value in patience.items()}),
+        LocalCluster(n_workers=2, processes=True, **options) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
@@ -81,6 +88,12 @@ def test_dask_goes_on_after_a_worker_dies(client):
     assert len(result.samples) == 12
     assert "KilledWorker" in result.samples[5].failure
     assert all(sample.ok or "KilledWorker" in sample.failure for sample in result.samples)
+
+
+def test_a_result_that_dask_loses_and_cannot_make_again_is_a_failure(client, tmp_path):
+    pool = distributing.Pool(client.get_executor(), FailsWhenRedone())
+    ((_, _, future),) = pool.map(enumerate([tmp_path / "mark"]))
+    assert isinstance(future.exception(), FileExistsError)
 
 
 @pytest.mark.parametrize("where", ["", "--workers 2", "--scheduler"])
