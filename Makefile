@@ -11,6 +11,7 @@ demo: .venv/with-lab
 
 # Files keep their order, so that those which share a browser follow each other.
 # Each process computes in one thread, since more would spin on the other process's core.
+test: ARGS ?= -m 'not pytorch'
 test: .venv/with-dev
 	OPENBLAS_NUM_THREADS=1 ORT_INTRA_OP_NUM_THREADS=1 $(BIN)/pytest --nbval --nbval-current-env \
 		--numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)

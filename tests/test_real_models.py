@@ -22,6 +22,8 @@ on_every_model = pytest.mark.parametrize("run", EVERY, indirect=True)
 @pytest.fixture(scope="module")
 def run(request, real_model):
     path, inputs = real_model(request.param)
+    if request.param == "kokoro":  # The same nodes on a shorter sound. Benchmarks use all of it.
+        inputs["speed"] *= 4
     return path, inputs, ox.record(path, inputs), ort_dump(path, inputs)
 
 
