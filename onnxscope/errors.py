@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -37,6 +38,10 @@ class NodeError(OnnxScopeError):
     def __init__(self, message: str, node: Node) -> None:
         super().__init__(message)
         self.node = node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process gets the node without its attributes and bodies, which can hold weights.
+        return type(self), (*self.args, replace(self.node, attributes={}, function=None))
 
 
 class DeviceNodeError(NodeError, DeviceError):

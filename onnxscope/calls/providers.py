@@ -65,7 +65,10 @@ def also_of_ort(error: Exception) -> Exception:
         (theirs.Fail, theirs.RuntimeException) if isinstance(error, NodeError) else (ValueError,)
     )
     ours: type = type(error)
-    kind = _joined(ours, theirs.InvalidArgument, *others)
+    return _copied(error, _joined(ours, theirs.InvalidArgument, *others))
+
+
+def _copied(error: Exception, kind: type[Exception]) -> Exception:
     copy = kind.__new__(kind, *error.args)
     vars(copy).update(vars(error))
     return copy
@@ -73,7 +76,11 @@ def also_of_ort(error: Exception) -> Exception:
 
 @cache
 def _joined(ours: type, *others: type) -> type[Exception]:
-    return type(ours.__name__, (ours, *others), {"__module__": ours.__module__})
+    def reduce(error: Exception) -> tuple[Any, ...]:  # Pickle cannot find this type by its name.
+        return also_of_ort, (_copied(error, ours),)
+
+    members = {"__module__": ours.__module__, "__reduce__": reduce}
+    return type(ours.__name__, (ours, *others), members)
 
 
 def _is_there(name: str, options: Mapping[str, Any]) -> bool:

@@ -1,4 +1,5 @@
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -142,3 +143,15 @@ def test_it_has_the_other_methods_that_pipelines_call():
     (y,) = session.run_with_ort_values(["y"], {"x": x})
     assert (y.numpy().tolist(), [c.device for c in session.calls]) == ([-1, -2], ["cpu", "ort:cpu"])
     assert session.end_profiling() == onnxruntime.InferenceSession(model).end_profiling()
+
+
+@pytest.mark.parametrize("kind", [ox.NodeError, ox.InputError])
+def test_an_error_passes_to_another_process_as_the_real_ones_do(kind):
+    session = ox.Session(
+        parse("g (float[N] a, float[M] b) => (float[N] y) { [sum] y = Add(a, b) }")
+    )
+    with pytest.raises(kind) as raised:
+        session.run(None, {"a": normal(2), "b": normal(3)} if kind is ox.NodeError else {})
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (type(copy), str(copy)) == (raised.type, str(raised.value))
+    assert kind is ox.InputError or copy.node.name == "sum"
