@@ -10,11 +10,11 @@ demo: .venv/with-lab
 	$(BIN)/onnxscope demo $(ARGS)
 
 # Files keep their order, so that those which share a browser follow each other.
-# Each process computes in one thread, since more would spin on the other process's core.
+# Three processes fill two cores, since browser tests wait much. Each computes in one thread.
 test: ARGS ?= -m 'not pytorch'
 test: .venv/with-dev
 	OPENBLAS_NUM_THREADS=1 ORT_INTRA_OP_NUM_THREADS=1 $(BIN)/pytest --nbval --nbval-current-env \
-		--numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+		--numprocesses 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/with-dev extension/node_modules
 	$(BIN)/ruff check
