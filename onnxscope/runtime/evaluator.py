@@ -185,7 +185,7 @@ class Evaluator:
         engine, graph, refusal = self._engine, self._program.graph, None
         log = EventLog(hooks) if hooks else None
         interpreter = Interpreter(engine, log, release=self._release and not every, held=wanted)
-        self._notes = (*engine.options.notes, *notes_on_feeds(graph, feeds))
+        self._notes = (*engine.options.notes, *notes_on_feeds(self._program, feeds))
         try:
             if engine.whole and not (hooks or every):
                 return engine.whole.outputs([*graph.outputs, *wanted], feeds)

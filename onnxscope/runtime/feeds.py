@@ -75,11 +75,16 @@ def checked_feeds(graph: Graph, inputs: Inputs) -> dict[str, Value]:
     return feeds
 
 
-def notes_on_feeds(graph: Graph, feeds: Mapping[str, Value]) -> list[str]:
+def notes_on_feeds(program: Program, feeds: Mapping[str, Value]) -> list[str]:
     """Say where one dimension name has two sizes. Runtimes accept that, and some models need it."""
     sizes: dict[str, tuple[int, str]] = {}
-    filled = {n: v for n, v in feeds.items() if getattr(v, "size", 1)}  # A cache starts empty.
-    clashes = (misfit(v, graph.types.get(n), sizes, f"input {n!r}") for n, v in filled.items())
+    # A decoder's first call has no cache of its encoder's output yet, which is no mistake.
+    unused = {c.name for c in Decoder(program).caches if c.is_cross and not np.size(feeds[c.name])}
+    clashes = (
+        misfit(value, program.graph.types.get(name), sizes, f"input {name!r}")
+        for name, value in feeds.items()
+        if name not in unused
+    )
     first = next(filter(None, clashes), "")
     return [f"The inputs give one name two sizes: {first}."] if first else []
 

@@ -100,7 +100,7 @@ class Run:
         )
         if store:
             journal.store = store
-        journal.notes += notes_on_feeds(graph, journal.feeds)
+        journal.notes += notes_on_feeds(engine.program, journal.feeds)
         if keep is not None:
             journal.notes.append(_SOME_KEPT)
         return cls._writing(_Writer(engine, journal, timed, enters_bodies))

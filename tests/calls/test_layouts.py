@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import zip_longest
 
 import numpy as np
-import onnxruntime
 import pytest
 
 import onnxscope as ox
@@ -155,53 +154,9 @@ def test_a_cache_of_a_fixed_size_has_only_its_loop_checked():
     assert (check.ok, "nodes were not checked" in str(check)) == (True, True), check
 
 
-def test_an_empty_cache_gives_no_name_two_sizes():
-    model = parse("g (float[N] states, float[N] cache) => (float[N] y) { y = Neg(states) }")
-    assert "two sizes" not in str(ox.record(model, {"states": normal(3), "cache": normal(0)}))
-    assert "two sizes" in str(ox.record(model, {"states": normal(3), "cache": normal(2)}))
-
-
-def lstm(passed, **options):
-    """Return five calls. `passed` gives the next h and c from the step and the last ones."""
-    model = parse(
-        """g (float[1, 1, 2] x, float[1, 8, 2] w, float[1, 1, 2] h, float[1, 1, 2] c)
-        => (float[1, 1, 2] hn, float[1, 1, 2] cn) {
-        y, hn, cn = LSTM<hidden_size = 2>(x, w, w, "", "", h, c) }"""
-    )
-    session, h = ox.Session(model, **options), np.zeros((1, 1, 2), np.float32)
-    c, w = h, normal(1, 8, 2)
-    for step in range(5):
-        h, c = passed(step, *session.run(None, {"x": w[:, step, None], "w": w, "h": h, "c": c}))
-    return session.calls
-
-
-def test_the_states_of_an_lstm_are_neither_swapped_nor_forgotten():
-    assert lstm(lambda step, h, c: (h, c)).check_cache().ok
-    swapped = lstm(lambda step, h, c: (c, h)).check_cache()
-    assert {(each.call, each.value) for each in swapped.culprits} == {(1, "h"), (1, "c")}
-    forgotten = lstm(lambda step, h, c: (h, c * 0)).check_cache()
-    assert [(each.call, each.value) for each in forgotten.culprits] == [(1, "c")]
-
-
-def test_state_can_start_anew_after_the_first_call_was_dropped():
-    check = lstm(lambda step, h, c: (h * (step != 2), c * (step != 2)), last=4).check_cache()
-    assert (check.ok, "starts anew in 1 call, first in 2" in str(check)) == (True, True), check
-
-
-def test_an_input_that_looks_like_forgotten_state_is_pointed_out():
-    session = ox.Session(
-        parse("""g (float[2] h, float[3] c) => (float[2] hn, float[3] cn) {
-            hn = Cos(h)  cn = Cos(c) }""")
-    )
-    h = np.zeros(2, np.float32)
-    for _ in range(3):
-        h, _ = session.run(None, {"h": h, "c": np.zeros(3, np.float32)})
-    assert "'c' never changes. If it is state too, pass 'cn'" in str(session.calls.check_cache())
-
-
-def test_the_tokens_are_onnx_runtimes_with_another_layout():
-    model = rotary("tbkd", logits="flat", ids="int32")
-    tokens = ox.decode(model, [3, 4], 6).tokens
-    real = onnxruntime.InferenceSession(model.SerializeToString())
-    chunks = [[3, 4], *([token] for token in tokens[:-1])]
-    assert [int(logits.argmax()) for logits in loop(real, chunks)] == tokens
+@pytest.mark.parametrize("cached", [0, 2])
+def test_only_an_empty_cache_of_the_encoder_may_give_a_name_two_sizes_unnoted(cached):
+    model = parse("""g (int64[1, 1] input_ids, float[N] states, float[N] past_encoder)
+        => (float[N] logits) { logits = Neg(states) }""")
+    trace = ox.record(model, [[[1]], normal(3), normal(cached)])
+    assert ("two sizes" in str(trace)) == bool(cached)

@@ -40,7 +40,7 @@ def test_a_bad_input_is_named(inputs, cause, function):
 @pytest.mark.parametrize(
     ("declared", "inputs", "clash"),
     [
-        ("float[n] x, float[n] past", [[1, -2], [3]], "2 in input 'x' but 1 in input 'past'"),
+        ("float[n] x, float[n] past", [[1, -2], []], "2 in input 'x' but 0 in input 'past'"),
         ("float[n, n] x", [[[1, -2]]], "1 in input 'x' but 2 in input 'x'"),
     ],
 )
