@@ -19,6 +19,7 @@ from onnxscope.model.draft import Draft
 from onnxscope.model.loading import Model
 from onnxscope.model.program import Graph, Node, Program
 from onnxscope.ops.random import draws
+from onnxscope.repairing.opsets import originals_of
 from onnxscope.runtime.casts import HALVES, in_width
 from onnxscope.runtime.engine import Engine
 from onnxscope.runtime.interpreter import Interpreter, Scope
@@ -41,6 +42,8 @@ class Editor(Protocol):
 
     title: str
     """What the result is, to follow "repaired": "in float16", or "from its quantized copy"."""
+    base: Program
+    """The original, at the opset of the drafts."""
 
     def draft(self, choice: Any) -> Draft:
         """Return the model in which that stays in float32."""
@@ -92,7 +95,9 @@ class Worker:
         self._baseline, self._mask = prepare(self.program), job.mask
         self._baseline.check()
         self.editor = job.editor(self.original, self.program)
-        self.random = _random_nodes(self.program.graph)
+        graph = self.program.graph
+        # A draft's nodes have the original's names, or those that inlining gave them.
+        self.random = _random_nodes(graph, graph) | _random_nodes(self.editor.base.graph, graph)
         self._lock, self._last = threading.Lock(), dict[Choice, Engine]()
 
     def __call__(self, task: tuple[Any, ...]) -> Any:
@@ -136,12 +141,12 @@ class Worker:
             return self._last[choice]
 
 
-def _random_nodes(graph: Graph) -> dict[tuple[str, str], list[int]]:
-    """Return the ids of the nodes that draw random numbers, as `load` takes them."""
+def _random_nodes(graph: Graph, original: Graph) -> dict[tuple[str, str], list[int]]:
+    """Return the original's ids for the nodes that draw random numbers, as `load` takes them."""
     ids: dict[tuple[str, str], list[int]] = {}
-    for node in sorted(graph.walk(), key=lambda node: node.id):
+    for node, old in sorted(originals_of(graph, original).items(), key=lambda pair: pair[0].id):
         if draws(node) and not node.bodies:
-            ids.setdefault((node.op_type, node.outputs[0]), []).append(node.id)
+            ids.setdefault((node.op_type, node.outputs[0]), []).append(old.id)
     return ids
 
 

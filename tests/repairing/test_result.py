@@ -209,6 +209,17 @@ def test_random_nodes_whose_results_share_a_name_each_keep_their_draws():
     assert (result.ok, result.kept) == (True, ["RandomNormalLike#1", "RandomNormalLike#4"])
 
 
+def test_random_nodes_keep_their_draws_when_their_function_is_inlined():
+    model = parse(
+        """g (float[64] x) => (float[64] y) { s = Sin(x)  a = local.Noisy(s)  y = local.Noisy(a) }
+        <domain: "local", opset_import: ["": 20]>
+        Noisy (v) => (r) { noise = RandomNormalLike(v)  r = Add(noise, v) }""",
+        domains=', "local": 1',
+    )
+    result = ox.repair(model, samples(64), candidate="bfloat16")
+    assert (result.ok, "functions are inlined" in str(result)) == (True, True), result
+
+
 def test_a_draw_that_often_repeats_is_still_known_to_be_random():
     model = parse("""g (float[4] x) => (float[1] y, float[4] z) <float[1] p = {0.5}> {
         [coin] y = Bernoulli(p)  z = Tanh(x) }""")

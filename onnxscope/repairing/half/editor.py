@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -10,14 +9,14 @@ from typing import NamedTuple, TypeVar
 from onnxscope.dataflow import Wire
 from onnxscope.model.draft import Draft
 from onnxscope.model.passing import passes_values
-from onnxscope.model.program import Graph, Node, Program
+from onnxscope.model.program import Node, Program
 from onnxscope.repairing.bench import Bench
 from onnxscope.repairing.half.keeping import Keeping, wide_values
 from onnxscope.repairing.half.layout import Layout
-from onnxscope.repairing.half.opsets import with_bfloat16
 from onnxscope.repairing.half.ranges import Ranges, Survey, surveyed
 from onnxscope.repairing.half.rounding import ranked
 from onnxscope.repairing.half.writing import Types, Writer
+from onnxscope.repairing.opsets import originals_of, with_bfloat16
 from onnxscope.runtime.options import prepare
 from onnxscope.runtime.run import Run
 from onnxscope.text import bytes_text, listing
@@ -41,14 +40,14 @@ class Halving:
         self, original: Draft, program: Program, dtype: DType, keep_io_types: bool
     ) -> None:
         self.title = f"in {dtype.name}"
-        self._program = self._base = program
+        self._program = self.base = program
         self._has_defaults = original.proto.ir_version > 3  # Until then, all weights were inputs.
         self._notes: list[str] = []
         if dtype == BFLOAT16:
             raised, self._notes = with_bfloat16(original, program)
-            original, self._base = raised, program if raised is original else raised.program()
-        self._layout = layout = Layout(self._base.graph, dtype)
-        self._originals = _paired(self._base.graph, program.graph)
+            original, self.base = raised, program if raised is original else raised.program()
+        self._layout = layout = Layout(self.base.graph, dtype)
+        self._originals = originals_of(self.base.graph, program.graph)
         self._writer = Writer(original, layout)
         given = (w for wires in layout.flow.given.values() for w in wires.values())
         values = dict.fromkeys((*layout.constants, *given, *layout.outputs))
@@ -59,9 +58,9 @@ class Halving:
 
     def survey(self, run: Run) -> tuple[Survey, list[str]]:
         """Return the sizes of a run's values, and the weights that its inputs override."""
-        if self._base is not self._program:
-            run = Run.start(prepare(self._base), run.journal.feeds, timed=False).finish()
-        overridden = [name for name in run.journal.feeds if name in self._base.graph.weights]
+        if self.base is not self._program:
+            run = Run.start(prepare(self.base), run.journal.feeds, timed=False).finish()
+        overridden = [name for name in run.journal.feeds if name in self.base.graph.weights]
         return surveyed(run.journal, self._layout), overridden
 
     def draft(self, choice: Choice) -> Draft:
@@ -141,22 +140,3 @@ class Halving:
         computing = (n for n in reasons if not (passes_values(n) or n.operator == "Constant"))
         self._reasons.setdefault(choice, {node: reasons[node] for node in computing})
         return choice
-
-
-def _paired(raised: Graph, original: Graph) -> dict[Node, Node]:
-    """Return the original of each node, after the opset was raised and functions were inlined.
-
-    That renames values, but keeps the order. Names decide only for an operator that it adds.
-    """
-    sides: dict[str, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
-    for side, graph in enumerate((raised, original)):
-        for node in graph.walk():
-            sides[node.operator][side].append(node)
-    by_outputs = {node.outputs: node for node in original.walk()}
-    pairs: dict[Node, Node] = {}
-    for new, old in sides.values():
-        if len(new) == len(old):
-            pairs.update(zip(new, old, strict=True))
-        else:
-            pairs.update((n, by_outputs[n.outputs]) for n in new if n.outputs in by_outputs)
-    return pairs

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from onnxscope.model.draft import Draft
 from onnxscope.model.program import Node, Program
 from onnxscope.repairing.bench import Bench
-from onnxscope.repairing.half.opsets import at_opset
+from onnxscope.repairing.opsets import at_opset
 from onnxscope.repairing.quantized.codes import with_floats
 from onnxscope.repairing.quantized.pairing import Pairs, paired
 from onnxscope.repairing.quantized.splicing import spliced
@@ -38,13 +38,13 @@ class Restoring:
         self.title = "from its quantized copy"
         self._candidate = with_floats(candidate)
         self._theirs = self._candidate.program()
-        self._original, self._program, self._base = original, program, program
+        self._original, self._program, self.base = original, program, program
         self._notes: list[str] = []
         opset = self._theirs.opsets.get("", 0)
         if program.opsets.get("", opset) != opset:
             self._original, self._notes = at_opset(original, program, opset, "the candidate")
-            self._base = self._original.program()
-        self._cut = cache(lambda pairs: Cut(self._base.graph, self._theirs.graph, pairs))
+            self.base = self._original.program()
+        self._cut = cache(lambda pairs: Cut(self.base.graph, self._theirs.graph, pairs))
         self._pairs: Pairs | None = None
         self.ranking: list[int] | None = None
         """The numbers of the units, the best to put back first. The first search measures it."""
@@ -52,8 +52,8 @@ class Restoring:
     def survey(self, run: Run) -> Pairs:
         """Return the values that both models share. One sample is enough to tell."""
         if self._pairs is None:
-            if self._base is not self._program:
-                run = Run.start(prepare(self._base), run.journal.feeds, timed=False).finish()
+            if self.base is not self._program:
+                run = Run.start(prepare(self.base), run.journal.feeds, timed=False).finish()
             self._pairs = paired(run, self._theirs)
         return self._pairs
 
@@ -63,7 +63,7 @@ class Restoring:
 
     def kept(self, choice: Choice) -> dict[Node, str]:
         nodes = {each for node in self._nodes(choice) for each in node.walk()}
-        if self._base is not self._program:
+        if self.base is not self._program:
             outputs = {node.outputs for node in nodes}
             nodes = {node for node in self._program.graph.walk() if node.outputs in outputs}
         return {node: RESTORED for node in nodes if node.operator != "Constant"}

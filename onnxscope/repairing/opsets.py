@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from onnx import helper, inliner, version_converter
 
 from onnxscope.model.calls import canonical_domain
 from onnxscope.model.draft import Draft, copied
-from onnxscope.model.program import Program
+from onnxscope.model.program import Graph, Node, Program
 from onnxscope.text import printable
 
 _FOR_CAST, _FOR_MOST = 13, 22
@@ -62,6 +63,25 @@ def at_opset(
         raised.graph.input.extend(inputs)
     raised.ir_version = max(raised.ir_version, least)
     return replace(original, proto=raised), notes
+
+
+def originals_of(raised: Graph, original: Graph) -> dict[Node, Node]:
+    """Return the original of each node, after the opset was raised and functions were inlined.
+
+    That renames values, but keeps the order. Names decide only for an operator that it adds.
+    """
+    sides: dict[str, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+    for side, graph in enumerate((raised, original)):
+        for node in graph.walk():
+            sides[node.operator][side].append(node)
+    by_outputs = {node.outputs: node for node in original.walk()}
+    pairs: dict[Node, Node] = {}
+    for new, old in sides.values():
+        if len(new) == len(old):
+            pairs.update(zip(new, old, strict=True))
+        else:
+            pairs.update((n, by_outputs[n.outputs]) for n in new if n.outputs in by_outputs)
+    return pairs
 
 
 def _first_opset(operator: str, opset: int) -> int:
