@@ -14,6 +14,7 @@ import numpy as np
 
 from onnxscope.comparison.alignment import Alignment, Evaluate, Match, align
 from onnxscope.comparison.recompute import Region, recomputed
+from onnxscope.device.base import Details
 from onnxscope.difference.arithmetic import NO_FLOAT, SIX_DIGITS, Format
 from onnxscope.errors import InputError
 from onnxscope.model.declared import TensorType
@@ -55,6 +56,11 @@ class Reference(Protocol):
     def __contains__(self, name: str) -> bool:
         match = self.alignment.matches.get(name)
         return match is not None and match.name in self.values
+
+    @property
+    def device_details(self) -> Details:
+        """What is known of the device that made their values."""
+        return self.journal.options.device_details if self.journal else {}
 
     def stored(self, name: str) -> Value:
         return self.values[self.alignment.matches[name].name]

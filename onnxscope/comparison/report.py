@@ -130,12 +130,15 @@ def why_agreement_is_empty(blame: Blame) -> str:
 def parting(blame: Blame) -> list[str]:
     """Say what stands in the way of `ok`, although no node is to blame."""
     graph, waiting = blame.journal.graph, blame.differing_outputs()
-    upstream = set(waiting)
+    findings, upstream = blame.findings_in(()), set(waiting)
     while waiting:
-        if node := graph.producers.get(waiting.pop()):
+        value = waiting.pop()
+        # A difference that has vanished, such as noise times zero, is not the cause.
+        has_vanished = value in findings and findings[value].total_error == 0
+        if (node := graph.producers.get(value)) and not has_vanished:
             waiting += (name for name in node.reads if name not in upstream)
             upstream.update(node.reads)
-    causes = [f for f in blame.findings_in(()).values() if f.value in upstream]
+    causes = [f for f in findings.values() if f.value in upstream]
     for verdicts in (("random",), ("amplified", "discontinuous")):
         for cause in causes:
             if cause.verdict in verdicts and cause not in blame.divergences:

@@ -193,3 +193,11 @@ def test_a_few_elements_may_stray_in_a_reference_that_is_allowed_to_be_coarser()
     assert not ox.compare(trace, coarse).ok
     assert not ox.compare(coarse, trace, allow="bfloat16").ok  # Now the result is what strays.
     assert not ox.compare(*sides(strays=8), allow="bfloat16").ok
+
+
+def test_noise_that_is_turned_off_is_not_where_the_outputs_part():
+    model = parse("""g (float[1] x) => (float[1] y) <float one = {1}, float zero = {0}> {
+        noise = RandomUniformLike(x)  quiet = Mul(noise, zero)
+        a = Abs(x)  [near] b = Sub(a, one)  y = Add(b, quiet) }""")
+    dump = ort_dump(model, inputs := {"x": floats(above(1, 9))}) | inputs
+    assert "They part at near" in str(ox.compare(ox.record(model, [[above(1, 8)]]), dump))

@@ -65,23 +65,27 @@ class Recognition:
     def learns(self, track: Track, name: str | None = None) -> bool:
         """Look for coarser arithmetic, since a value is off. Return whether more was found.
 
-        An economy that is asked for counts as soon as this value shows it. Any other must be
-        general, which one survey of the whole run decides.
+        A half type that a device says it computes in counts at once, since it may use that for
+        any node. An economy that is asked for counts as soon as this value shows it. Any other
+        must be general, which one survey of the whole run decides.
         """
         known = len(self.found)
         for side in self._sides(track):
             is_ours, specimens = side.is_mirror, []
             if surveys := is_ours not in self._asked:
                 self._asked[is_ours], specimens = self._asked_of(is_ours), self._survey(side)
-            asked = self._asked[is_ours]
+            asked, ours = self._asked[is_ours], self._run.journal.options
+            stated = (ours if is_ours else self._top.other).device_details.get(
+                "inference_precision"
+            )
             if name and name in side.other and (surveys or asked):
                 specimens.append(Specimen(self._run.engine.plain, side, name))
             for economy in ECONOMIES:
                 if economy in self.arithmetic.economies:
                     continue
-                if (
-                    economy in asked and economy.scope != "sums"
-                ):  # Those leave no mark of their own.
+                if (economy.scope, economy.format.name) == ("values", stated):
+                    is_used = True
+                elif economy in asked and economy.scope != "sums":  # Those leave no mark.
                     is_used = any(
                         s.shows(economy, self.arithmetic) or s.could_be(economy, self.arithmetic)
                         for s in specimens

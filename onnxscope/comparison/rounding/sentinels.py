@@ -17,7 +17,7 @@ def with_our_sentinels(theirs: Value, ours: Value) -> Value:
     """
     if not all(is_tensor(side) and side.dtype == np.int64 for side in (theirs, ours)):
         return theirs
-    if theirs.shape != ours.shape or ours.size > _MOST:
+    if theirs.shape != ours.shape or ours.ndim > 1 or ours.size > _MOST:
         return theirs
     low, high = np.minimum(theirs, ours), np.maximum(theirs, ours)
     alike = (low == _INT32.max) & (high == _INT64.max)

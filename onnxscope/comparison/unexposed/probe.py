@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 
 from onnxscope.comparison.alignment import Alignment, Match
@@ -14,6 +14,7 @@ from onnxscope.comparison.criteria import Criteria
 from onnxscope.comparison.finding import Finding
 from onnxscope.comparison.mask import Mask
 from onnxscope.comparison.reference import SavedValues
+from onnxscope.device.base import Details
 from onnxscope.difference.arithmetic import Economy
 from onnxscope.difference.tolerance import Tolerances
 from onnxscope.errors import DeviceError
@@ -27,8 +28,15 @@ from onnxscope.values import Value
 _SAME_WORDS = 0.6
 
 
+@dataclass(eq=False)
 class _SameGraph(SavedValues):
-    """Values of our own graph, for which no other layout or batch dimension will do."""
+    """Values of our own graph and device, for which no other layout or batch dimension will do."""
+
+    details: Details = field(default_factory=dict)
+
+    @property
+    def device_details(self) -> Details:
+        return self.details
 
     def value(self, name: str, ours: Value) -> Value:
         return self.stored(name)
@@ -47,7 +55,9 @@ class Dump:
             matches = {name: Match(name, "name") for name in self.values}
             alignment = Alignment(matches, [], [], same_graph=False, layouts=Layouts(()))
             criteria = Criteria(Tolerances(allow=allow), Mask(None, self.run.journal), False)
-            blame = Blame(self.run, _SameGraph(self.values, alignment, {}), criteria)
+            details = self.run.journal.options.device_details
+            theirs = _SameGraph(self.values, alignment, {}, details=details)
+            blame = Blame(self.run, theirs, criteria)
             blame.catch_up()
             self._blames[allow] = blame
         return self._blames[allow]

@@ -52,6 +52,8 @@ class Search:
             return found
         survey = self._survey(whole)
         if not whole.failure:
+            stated = self._run.journal.options.device_details.get("inference_precision")
+            self._allow([e for e in self._symptom.economies(whole) if e.format.name == stated])
             self._allow(self._symptom.economies(survey))
         allowed = self._symptom.allow
         found = self._located(whole, survey)

@@ -46,6 +46,9 @@ class OpenVinoSession(Session):
         self._compiled, self._outputs, self._timed = compiled, outputs, timed
         self._file = file  # It maps large weights.
         self._seconds: dict[str, float] = {}
+        # It would show an empty Constant as a scalar.
+        constants = file.constants_among([name for name in outputs if name in file.producers])
+        self._empty = {name: value for name, value in constants.items() if not value.size}
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Value]) -> list[Value]:
         with plain_errors():
@@ -56,7 +59,9 @@ class OpenVinoSession(Session):
             made = dict(zip(self._outputs, request.output_tensors, strict=True))
             if self._timed and not self._seconds:
                 self._seconds = self._profile(request)
-            return [_read(made[name]) for name in outputs]
+            return [
+                self._empty[name] if name in self._empty else _read(made[name]) for name in outputs
+            ]
 
     def seconds(self) -> Mapping[str, float]:
         return self._seconds

@@ -7,12 +7,15 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import onnxscope as ox
 from benchmarks.ort_dumps import ort_dump
 from onnxscope.runtime.sessions.ort import OrtRuntime
+from onnxscope.runtime.sessions.runtime import Runtime
 from tests.support.comparing import culprits
 from tests.support.models import normal, single, weighted
+from tests.support.runtimes import rewriting
 
 f32, DEPTH = np.float32, 8
 WEIGHTS = {f"w{i}": normal(128, 128, seed=i) * f32(0.12) for i in range(DEPTH)}
@@ -294,3 +297,34 @@ def test_tf32_that_the_user_turned_on_in_cupy_is_asked_for(trace, cuda, monkeypa
 )
 def test_so_is_what_the_user_set_in_a_providers_options(options, allow):
     assert OrtRuntime(ox.OrtDevice(options=options)).details().get("allow") == allow
+
+
+@pytest.mark.parametrize("only_unexposed", [False, True])
+def test_a_device_that_states_a_half_type_may_use_it_for_any_node(
+    only_unexposed, register, monkeypatch
+):
+    """OpenVINO chooses node by node, so too few values bear the mark for a survey."""
+
+    def round_one_value(graph):
+        nodes = [*graph.node]
+        makers = [n for n, node in enumerate(nodes) if node.output[0] == "r4"]
+        if makers and not (only_unexposed and len(graph.output) > 1):
+            nodes[makers[0]].output[0] = "wide"
+            down = helper.make_node("Cast", ["wide"], ["narrow"], to=TensorProto.BFLOAT16)
+            up = helper.make_node("Cast", ["narrow"], ["r4"], to=TensorProto.FLOAT)
+            graph.node.insert(makers[0] + 1, up)
+            graph.node.insert(makers[0] + 1, down)
+
+    register("npu", rewriting(round_one_value))
+    ours = ox.record(DEEP, [X])
+    assert ox.compare(ox.record(DEEP, [X], device="npu"), ours).culprits
+
+    details = Runtime.details
+    stating = {"inference_precision": "bfloat16"}
+    monkeypatch.setattr(Runtime, "details", lambda self: details(self) | stating)
+    theirs = ox.record(DEEP, [X], device="npu")
+    for sides in ((theirs, ours), (ours, theirs)):
+        comparison = ox.compare(*sides)
+        assert (comparison.ok, comparison.culprits) == (False, []), comparison
+        assert "computes in bfloat16" in str(comparison)
+        assert ox.compare(*sides, allow="bfloat16").ok

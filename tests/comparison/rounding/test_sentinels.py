@@ -1,9 +1,10 @@
 """OpenVINO keeps integers in 32 bits, and so clamps the ends of int64."""
 
+import numpy as np
 import pytest
 
 import onnxscope as ox
-from tests.support.comparing import verdicts
+from tests.support.comparing import culprits, verdicts
 from tests.support.models import floats, parse
 
 
@@ -27,3 +28,11 @@ def test_an_output_or_any_other_number_that_is_clamped_is_a_fault(number, culpri
     text = f"""g (int64[1] x) => (int64[2] y) {{
         limit = Constant<value_ints = [{number}]>() y = Concat<axis = 0>(x, limit) }}"""
     assert both_orders(text, [[1]])[culprit] == "culprit"
+
+
+def test_the_cast_of_an_infinity_is_not_blamed_on_its_reader():
+    model = parse("""g (float[1, 2] x) => (int64[1, 2] y) <int64 n = {16}> {
+        cast = Cast<to = 7>(x)  y = Add(cast, n) }""")
+    ours = ox.record(model, [[[-np.inf, 1]]])
+    clamped = np.clip(ours["cast"], -(2**31), 2**31 - 1)
+    assert culprits(ours, {"cast": clamped, "y": clamped + 16}) == ["cast"]

@@ -45,6 +45,21 @@ def test_minilm_has_no_culprit(real_model):
     assert ox.compare(ours, theirs).ok
 
 
+def test_minilm_has_no_culprit_in_the_precision_of_this_processor(real_model):
+    path, inputs = real_model("minilm")
+    theirs, ours = ox.record(path, inputs, device="openvino"), ox.record(path, inputs)
+    assert ox.compare(theirs, ours).culprits == ox.compare(ours, theirs).culprits == []
+    assert ox.compare(theirs, ours, allow="bfloat16").ok
+
+
+def test_an_empty_constant_stays_empty():
+    model = parse("""g (float[2] x) => (float[2] y) {
+        none = Constant<value = int64[0] {}>()
+        one = ConstantOfShape<value = float[1] {1}>(none)  y = Add(x, one) }""")
+    trace = recorded(model, X)
+    assert (trace["none"].shape, trace["y"].tolist()) == ((0,), [5, 13])
+
+
 @pytest.mark.parametrize("name", ["openvino", "OpenVINO:cpu", ox.OpenVinoDevice()])
 def test_steps_say_who_ran_them(name):
     trace = ox.record(chain(), X, device=name)
