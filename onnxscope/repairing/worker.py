@@ -137,8 +137,15 @@ class Worker:
         with self._lock:
             if choice not in self._last:
                 self._last.clear()
-                self._last[choice] = prepare(self.editor.draft(choice).program(self.random))
+                program = self.editor.draft(choice).program(self.random)
+                # Else its engine would keep a float32 copy of every weight.
+                saved = _weight_bytes(self.program) - _weight_bytes(program)
+                self._last[choice] = prepare(program, memory_limit=max(saved, 0))
             return self._last[choice]
+
+
+def _weight_bytes(program: Program) -> int:
+    return sum(tensor.nbytes for tensor in program.graph.tensors())
 
 
 def _random_nodes(graph: Graph, original: Graph) -> dict[tuple[str, str], list[int]]:

@@ -19,7 +19,7 @@ from onnxscope.comparison.unexposed.diagnosis import (
 )
 from onnxscope.comparison.unexposed.probe import Dump, Probe, Symptom
 from onnxscope.comparison.unexposed.reduction import fewest_nodes, repeats_of
-from onnxscope.difference.arithmetic import INT8, Economy
+from onnxscope.difference.arithmetic import BRAIN, HALF, INT8, Economy
 from onnxscope.model.program import Graph, Node
 from onnxscope.ops.random import draws
 from onnxscope.runtime.overrides import ifs_around
@@ -53,7 +53,8 @@ class Search:
         survey = self._survey(whole)
         if not whole.failure:
             stated = self._run.journal.options.device_details.get("inference_precision")
-            self._allow([e for e in self._symptom.economies(whole) if e.format.name == stated])
+            if stated in (HALF.name, BRAIN.name):  # It may use that only where nothing is exposed.
+                self._allow([e for e in self._symptom.economies(whole) if e.format.name == stated])
             self._allow(self._symptom.economies(survey))
         allowed = self._symptom.allow
         found = self._located(whole, survey)
