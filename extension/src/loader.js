@@ -31,3 +31,21 @@ export async function link(sources, entry) {
     for (const address of addresses.values()) URL.revokeObjectURL(address);
   }
 }
+
+/**
+ * Stand in for a widget while its modules load. anywidget drops every message from the kernel to
+ * a widget that was not initialized within two seconds, which a busy page can take.
+ *
+ * @param {Promise<any>} loading
+ */
+export function deferred(loading) {
+  return {
+    /** @param {object} context */
+    initialize(context) {
+      const started = loading.then((widget) => widget.initialize(context));
+      return () => started.then((stop) => stop?.());
+    },
+    /** @param {object} context */
+    render: async (context) => (await loading).render(context),
+  };
+}

@@ -25,7 +25,7 @@ from onnxscope.writing import PathLike, checked_path, replacing
 class Widget(anywidget.AnyWidget):  # type: ignore[misc]
     """Shows a model or a result. It is an ipywidgets widget, and composes with the others."""
 
-    _esm = modules.script()
+    _esm = modules.widget_script()
     _css = modules.style_sheet()
 
     # One trait for each part of the screen, so that only the parts that changed are sent.

@@ -21,7 +21,7 @@ from tests.browser.support import (
     rows,
 )
 from tests.support.lab import Notebook, close_documents, settle
-from tests.support.models import failing, hostile, looping
+from tests.support.models import chain, failing, hostile, looping
 
 
 def expect_no_kernel(widget):
@@ -215,3 +215,22 @@ ipywidgets.VBox([ox.show(ox.compare(run, run))])"""
     expect(widget.locator(".ox-timeline-tip")).to_contain_text("<img src=x")
     assert widget.locator("img").count() == 0
     assert page.evaluate("window.hacked") is None
+
+
+def test_a_widget_whose_code_is_slow_to_load_still_hears_the_kernel(lab, page):
+    """anywidget drops all messages to a widget that is not ready within two seconds."""
+    lab.visit(page)
+    page.evaluate("""() => {
+        const Plain = Blob, wait = "await new Promise(done => setTimeout(done, 2500));";
+        window.Blob = class extends Plain {
+            constructor(parts, options) {
+                const isEntry = String(parts?.[0]).startsWith("// The anywidget entry point");
+                if (isEntry) Object.assign(window, {Blob: Plain, wasSlow: true});
+                super(isEntry ? [wait, ...parts] : parts, options);
+            }
+        };
+    }""")
+    widget = open_model(lab, page, chain(), "ox.debug('model.onnx')")
+    assert page.evaluate("wasSlow")
+    press(widget, "Step")
+    expect(widget.locator(".ox-counter")).to_contain_text("1 / ")
