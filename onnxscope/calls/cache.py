@@ -88,7 +88,7 @@ class _Check:
         if unknown := [number for number in range(end) if number not in self._histories]:
             raise InputError(
                 f"Call {unknown[0]} has a cache of tokens that no recorded call was given, so they "
-                "cannot be run without it. Series the sequence from its start, with an empty cache."
+                "cannot be run without it. Record the sequence from its start, with an empty cache."
             )
         if error := self._calls[-1].error:
             raise InputError(f"Call {len(self._calls) - 1} fails, and not for its cache. {error}")

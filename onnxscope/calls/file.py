@@ -31,7 +31,7 @@ from onnxscope.trace.journal import Journal
 from onnxscope.values import HostArray, Value, is_tensor, to_host
 
 
-def write_record(series: Series, path: Path, *, embed_weights: bool) -> None:
+def write_series(series: Series, path: Path, *, embed_weights: bool) -> None:
     programs = [*dict.fromkeys((series.starter, *(call.program for call in series.journals)))]
     references: list[dict[str, str] | None] = []
     elsewhere: dict[int, str] = {}
@@ -58,7 +58,7 @@ def write_record(series: Series, path: Path, *, embed_weights: bool) -> None:
             write_json(archive, name, content)
 
 
-def read_record(path: Path, model: Path | None = None, may_read: MayRead | None = None) -> Series:
+def read_series(path: Path, model: Path | None = None, may_read: MayRead | None = None) -> Series:
     """`model` is where referenced weights are now. A second model is beside it."""
     with reading(path) as (archive, file, manifest):
         with finding_damage():

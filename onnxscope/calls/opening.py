@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar, cast
 
-from onnxscope.calls.file import read_record
+from onnxscope.calls.file import read_series
 from onnxscope.calls.result import Calls, series_of
 from onnxscope.model.folders import MayRead
 from onnxscope.recorded import Trace, journal_of
@@ -39,7 +39,7 @@ def reopened(
 ) -> Trace | Calls:
     """Open a trace file, also for someone who may read only some files."""
     if holds_calls(path):
-        return Calls(read_record(path, model, may_read))
+        return Calls(read_series(path, model, may_read))
     return Trace(read_journal(path, model, may_read))
 
 
@@ -48,5 +48,5 @@ def opened_calls(subject: _Subject) -> _Subject | Calls:
     if not isinstance(subject, str | os.PathLike):
         return subject
     if TRACE.is_in(path := checked_path(subject, "A file")) and holds_calls(path):
-        return Calls(read_record(path))
+        return Calls(read_series(path))
     return cast("_Subject", subject)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal, overload
 
 from onnxscope.calls.cache import checked_cache
-from onnxscope.calls.file import write_record
+from onnxscope.calls.file import write_series
 from onnxscope.calls.series import TOKENS_SHOWN, Series, Texts
 from onnxscope.calls.state import links
 from onnxscope.calls.tokens import first_nan
@@ -69,7 +69,7 @@ class Calls(Sequence[Trace], Displayable):
         target = place_to_save(path, weights)
         if not self:
             raise InputError("There are no calls to save. Run the session first.")
-        write_record(self._series, target, embed_weights=weights == "embed")
+        write_series(self._series, target, embed_weights=weights == "embed")
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, self._lines()))
