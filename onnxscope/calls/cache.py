@@ -134,7 +134,7 @@ class _Check:
         )
         if history:
             return [*misfed_decoder(calls, number, source, decoder, history)]
-        own = {each.name: each.present for each in decoder.caches if not each.is_cross}
+        own = {each.name: each.present for each in decoder.own_caches}
         is_new = is_reset(calls[number], calls[0], own)
         return [] if is_new else [*misfed_state(calls, number, source, own)]
 
@@ -210,7 +210,7 @@ class _Check:
             self._span(number),
         )
         call, history = self._calls[number], self._histories[number]
-        own = [each for each in decoder.caches if each.axis is not None and not each.is_cross]
+        own = [each for each in decoder.own_caches if each.axis is not None]
         short = [each for each in own if call.feeds[each.name].shape[each.axis] < span.start]
         if source is None or not short:
             return None

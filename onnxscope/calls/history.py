@@ -60,9 +60,9 @@ def places_of(
 
 
 def _takes_cache(call: Journal, decoder: Decoder, earlier: Journal) -> bool:
-    own = (cache for cache in decoder.caches if not cache.is_cross)
     return bool(decoder.cached(call.feeds)) and all(
-        is_same(call.feeds[cache.name], earlier.values.get(cache.present)) for cache in own
+        is_same(call.feeds[cache.name], earlier.values.get(cache.present))
+        for cache in decoder.own_caches
     )
 
 

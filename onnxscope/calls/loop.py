@@ -80,7 +80,7 @@ def misfed_decoder(
     if length > new:
         if decoder.branch and not np.any(feeds[decoder.branch]):
             yield Misfed(decoder.branch, f"{decoder.branch!r} is false, so the cache is not read.")
-        own = {cache.name: cache.present for cache in decoder.caches if not cache.is_cross}
+        own = {cache.name: cache.present for cache in decoder.own_caches}
         yield from misfed_state(calls, number, source, own)
         for cache in (cache for cache in decoder.caches if cache.is_cross):
             if source is not None and not is_same(feeds[cache.name], _cross(calls[source], cache)):

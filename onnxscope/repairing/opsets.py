@@ -12,6 +12,7 @@ from onnx import helper, inliner, version_converter
 from onnxscope.model.calls import canonical_domain
 from onnxscope.model.draft import Draft, copied
 from onnxscope.model.program import Graph, Node, Program
+from onnxscope.repairing.protos import graphs_in
 from onnxscope.text import printable
 
 _FOR_CAST, _FOR_MOST = 13, 22
@@ -110,7 +111,4 @@ def _take_nodes(graph: onnx.GraphProto, converted: onnx.GraphProto) -> None:
 
 
 def _nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes_in(attribute.g)
+    return (node for each in graphs_in(graph) for node in each.node)

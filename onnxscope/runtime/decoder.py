@@ -52,6 +52,8 @@ class Decoder:
         outputs = program.graph.outputs
         self.logits = next((name for name in outputs if "logits" in name), "")
         self.caches = [*self._caches()] if self.ids and self.logits else []
+        self.own_caches = [cache for cache in self.caches if not cache.is_cross]
+        """Those of its own tokens, which each call passes on to the next."""
         roles = {self.ids, self.mask, self.positions, self.branch, *(c.name for c in self.caches)}
         self.fixed = [name for name in self._graph.required_inputs if name not in roles]
         """The inputs that stay the same from call to call, such as an encoder's output."""
@@ -97,7 +99,7 @@ class Decoder:
         """Return the number of tokens in the cache that a call reads."""
         if self.branch and not np.any(feeds[self.branch]):
             return 0
-        own = (c for c in self.caches if c.axis is not None and not c.is_cross)
+        own = (cache for cache in self.own_caches if cache.axis is not None)
         return next((int(feeds[cache.name].shape[cache.axis]) for cache in own), 0)
 
     @cached_property

@@ -155,7 +155,7 @@ def test_what_cannot_be_checked_is_not_called_sound():
     with pytest.raises(ox.InputError, match="no calls"):
         session.calls.check_cache()
     session.run(None, {each.name: later[each.name] for each in session.get_inputs()})
-    with pytest.raises(ox.InputError, match="tokens that no recorded call was given"):
+    with pytest.raises(ox.InputError, match=r"tokens that no recorded call was given.* Record the"):
         session.calls.check_cache()
 
 

@@ -160,16 +160,3 @@ def test_only_an_empty_cache_of_the_encoder_may_give_a_name_two_sizes_unnoted(ca
         => (float[N] logits) { logits = Neg(states) }""")
     trace = ox.record(model, [[[1]], normal(3), normal(cached)])
     assert ("two sizes" in str(trace)) == bool(cached)
-
-
-def test_a_sequence_that_was_joined_midway_has_to_be_recorded_from_its_start():
-    session = ox.Session(model := rotary())
-
-    def also_record(step, feeds):
-        if step:
-            session.run(None, feeds)
-        return {}
-
-    recorded(model, spoil=also_record)
-    with pytest.raises(ox.InputError, match="Record the sequence from its start"):
-        session.calls.check_cache()

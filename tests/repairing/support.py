@@ -7,6 +7,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnxscope as ox
 from tests.support.models import weighted
+from tests.support.runtimes import every_node
 
 
 def normal(*shape, seed=0):
@@ -61,14 +62,7 @@ def checked(model, inputs, folder, **options):
     return result, repaired
 
 
-def nodes_of(graph):
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from nodes_of(attribute.g)
-
-
 def round_trips(model):
     """Return the values that a Cast rounds only for another to widen."""
-    casts = [node for node in nodes_of(model.graph) if node.op_type == "Cast"]
+    casts = [node for node in every_node(model.graph) if node.op_type == "Cast"]
     return {node.input[0] for node in casts} & {node.output[0] for node in casts}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple, TypeAlias
 
@@ -18,6 +17,7 @@ from onnxscope.model.program import Graph, Node
 from onnxscope.ops.registry import has_trait
 from onnxscope.repairing.half.layout import Layout
 from onnxscope.repairing.half.masks import narrowed
+from onnxscope.repairing.protos import unique
 from onnxscope.runtime.casts import RESULT_TYPES
 from onnxscope.trace.extents import written_in
 from onnxscope.values import HostArray, as_text
@@ -205,7 +205,7 @@ class _Edit:
         self._import_cast(function)
         if (key := function.SerializeToString(deterministic=True)) not in self._variants:
             if self._unused.pop(_identity(function), None) is None:
-                function.name = _unique(function.name, self._function_names)
+                function.name = unique(function.name, self._function_names)
             self._variants[key] = function
         return self._variants[key].name
 
@@ -219,7 +219,7 @@ class _Edit:
         if (name, is_wide) not in owner.known:
             self._cast(name, self._new(name, is_wide), is_wide, owner)
         if is_result and owner is not names:  # A body's result is its own.
-            names.known[name, is_wide] = _unique(name, self._taken)
+            names.known[name, is_wide] = unique(name, self._taken)
             names.nodes.append(
                 helper.make_node(
                     "Identity", [owner.known[name, is_wide]], [names.known[name, is_wide]]
@@ -230,12 +230,12 @@ class _Edit:
 
     def _cast(self, name: str, result: str, is_wide: bool, names: _Names) -> None:
         source, to = names.known[name, not is_wide], TensorProto.FLOAT if is_wide else self._half
-        label = _unique(f"{result}_Cast", self._taken)
+        label = unique(f"{result}_Cast", self._taken)
         names.nodes.append(helper.make_node("Cast", [source], [result], label, to=to))
         names.known[name, is_wide] = result
 
     def _new(self, name: str, is_wide: bool) -> str:
-        return _unique(f"{name}_{'float32' if is_wide else self._layout.dtype.name}", self._taken)
+        return unique(f"{name}_{'float32' if is_wide else self._layout.dtype.name}", self._taken)
 
     def _set_type(self, proto: onnx.NodeProto, node: Node) -> None:
         """Make half the results whose type an attribute gives, or its default."""
@@ -260,13 +260,6 @@ class _Edit:
 def _names_in(graph: Graph) -> set[str]:
     values = (name for each in graph.graphs() for name in each.value_names)
     return {*values, *(node.name for node in graph.walk())}
-
-
-def _unique(name: str, taken: set[str]) -> str:
-    """Return a name like this one that is not taken, and take it."""
-    numbered = (f"{name}_{number}" for number in itertools.count(1))
-    taken.add(new := next(n for n in itertools.chain([name], numbered) if n not in taken))
-    return new
 
 
 def _identity(function: onnx.FunctionProto) -> tuple[str, str, str]:

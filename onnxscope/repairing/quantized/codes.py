@@ -11,7 +11,7 @@ from onnx import helper
 from onnxscope.comparison.alignment.side import DEQUANTIZE, may_be_codes
 from onnxscope.model.draft import Draft
 from onnxscope.model.program import Graph, Node
-from onnxscope.repairing.quantized.protos import Names, graphs_in, producers_in
+from onnxscope.repairing.protos import Names, graphs_in, producers_in
 from onnxscope.values import HostArray
 
 _QUANTIZED = re.compile(r"Quantize|Integer|NBits|Bnb4|^Q[A-Z]")

@@ -14,7 +14,7 @@ from onnxscope.model.calls import canonical_domain
 from onnxscope.model.draft import Draft, copied
 from onnxscope.model.program import Node
 from onnxscope.ops.registry import has_trait
-from onnxscope.repairing.quantized.protos import Names, bodies_of, producers_in, rename, tidy
+from onnxscope.repairing.protos import Names, bodies_of, producers_in, rename, tidy
 from onnxscope.repairing.quantized.units import Cut, Link, upstream
 
 _FREE_WEIGHTS = 4  # The IR version from which a weight need not be an input.

@@ -8,7 +8,6 @@ from tests.repairing.support import (
     checked,
     in_ort,
     layers,
-    nodes_of,
     normal,
     relative,
     round_trips,
@@ -16,6 +15,7 @@ from tests.repairing.support import (
     saved,
 )
 from tests.support.models import parse, weighted
+from tests.support.runtimes import every_node
 
 
 def test_names_notes_and_open_shapes_survive(tmp_path):
@@ -105,7 +105,7 @@ def test_no_value_goes_down_and_up_through_a_reshape(tmp_path):
         a = Add(x, k)  b = Reshape(a, to)  y = Sub(b, k) }""")
     _, repaired = checked(model, samples(4), tmp_path, max_error=1e-3)
     assert not round_trips(repaired)
-    assert "Cast" not in {node.op_type for node in nodes_of(repaired.graph)}
+    assert "Cast" not in {node.op_type for node in every_node(repaired.graph)}
 
 
 @pytest.mark.parametrize("opset", [11, 17])
@@ -154,7 +154,7 @@ def test_no_value_goes_down_and_up_on_its_way_through_a_loop(tmp_path):
         domains=', "ai.onnx.ml": 3',
     )
     repaired = saved(ox.repair(model, samples(4), candidate="float16"), tmp_path)
-    assert "Cast" not in {node.op_type for node in nodes_of(repaired.graph)}
+    assert "Cast" not in {node.op_type for node in every_node(repaired.graph)}
 
 
 def test_a_cast_of_the_models_own_reads_a_value_before_it_is_rounded(tmp_path):

@@ -7,6 +7,8 @@ from onnx import numpy_helper, parser
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+from tests.support.runtimes import every_node
+
 UINT8 = quantization.QuantType.QUInt8  # With signed weights, products saturate on some processors.
 
 
@@ -20,17 +22,10 @@ def model(text, seed=0, opset=17, **shapes):
         if name == "bad":
             weight[(0, slice(None)) if len(shape) < 3 else (slice(None), 0)] = 20
         proto.graph.initializer.append(numpy_helper.from_array(weight, name))
-    for node in nodes_in(proto.graph):
+    for node in every_node(proto.graph):
         node.name = f"node_{node.output[0]}"
     proto.metadata_props.add(key="licence", value="MIT")
     return proto
-
-
-def nodes_in(graph):
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from nodes_in(attribute.g)
 
 
 def perceptron(seed=0, width=64, opset=17):
@@ -141,7 +136,7 @@ def saved(result, folder):
     result.save(path := folder / "repaired.onnx")
     onnx.checker.check_model(path, full_check=True)
     graph = onnx.load(path).graph
-    read = {name for node in nodes_in(graph) for name in node.input}
+    read = {name for node in every_node(graph) for name in node.input}
     read |= {output.name for output in graph.output}
     assert {weight.name for weight in graph.initializer} <= read
     assert all(read & set(node.output) for node in graph.node)

@@ -18,7 +18,6 @@ from tests.repairing.quantized.support import (
     inputs,
     model,
     nbits,
-    nodes_in,
     perceptron,
     qdq,
     qoperator,
@@ -26,6 +25,7 @@ from tests.repairing.quantized.support import (
     weight_only,
     zeroed,
 )
+from tests.support.runtimes import every_node
 
 
 def optimised(quantize, source, target):
@@ -205,40 +205,36 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize("kind", BODIES)
-def test_one_node_of_a_body_is_put_back(kind, tmp_path):
+def nested(folder, condition, body):
+    """Return a model with a body, and the files of it and of its quantized copy."""
     proto = model(
         f"""nested (float[N, 32] x) => (float[N, 32] y) {{
-            two = Constant<value = int64 {{2}}>()  n = Size(x)  go = Greater(n, two)
+            {condition}
             h = MatMul(x, first)
-            {BODIES[kind]}
+            {body}
         }}""",
         first=(32, 32),
         bad=(32, 32),
         last=(32, 32),
     )
     zeroed(proto, "first", np.s_[:, 0])
-    source, target = files(tmp_path, proto, dynamic, extra_options={"EnableSubgraph": True})
+    return proto, *files(folder, proto, dynamic, extra_options={"EnableSubgraph": True})
+
+
+@pytest.mark.parametrize("kind", BODIES)
+def test_one_node_of_a_body_is_put_back(kind, tmp_path):
+    condition = "two = Constant<value = int64 {2}>()  n = Size(x)  go = Greater(n, two)"
+    proto, source, target = nested(tmp_path, condition, BODIES[kind])
     result = ox.repair(source, inputs(proto, 2), candidate=target, max_error=0.04)
     path, unseen = saved(result, tmp_path), inputs(proto, 2, seed=1)
     assert result.kept == ["node_b"]
     assert error(path, source, unseen) <= 0.04 < error(target, source, unseen)
-    assert sum(node.op_type == "MatMul" for node in nodes_in(onnx.load(path).graph)) == 1
+    assert sum(node.op_type == "MatMul" for node in every_node(onnx.load(path).graph)) == 1
 
 
 def test_a_branch_that_the_first_sample_skips_is_repaired(tmp_path):
-    proto = model(
-        f"""nested (float[N, 32] x) => (float[N, 32] y) {{
-            row = Constant<value = int64 {{32}}>()  n = Size(x)  go = Greater(n, row)
-            h = MatMul(x, first)
-            {BODIES["If"]}
-        }}""",
-        first=(32, 32),
-        bad=(32, 32),
-        last=(32, 32),
-    )
-    zeroed(proto, "first", np.s_[:, 0])
-    source, target = files(tmp_path, proto, dynamic, extra_options={"EnableSubgraph": True})
+    condition = "row = Constant<value = int64 {32}>()  n = Size(x)  go = Greater(n, row)"
+    proto, source, target = nested(tmp_path, condition, BODIES["If"])
     samples = inputs(proto, 1, batch=1) + inputs(proto, 1)
     result = ox.repair(source, samples, candidate=target, max_error=0.04)
     assert result.kept == ["node_b"]
